@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from featpipe.errors import FeatpipeWarning as FeatpipeWarning
     from featpipe.interop.padded import from_padded as from_padded
     from featpipe.interop.padded import to_padded as to_padded
-    from featpipe.io.cmvn_state import read_cmvn_state as read_cmvn_state
-    from featpipe.io.stats import read_stats as read_stats
-    from featpipe.io.tables import read_table as read_table
-    from featpipe.io.tables import write_table as write_table
+    from featpipe.io.formats.cmvn_state import read_cmvn_state as read_cmvn_state
+    from featpipe.io.formats.stats import read_stats as read_stats
+    from featpipe.io.tables.api import read_table as read_table
+    from featpipe.io.tables.api import write_table as write_table
     from featpipe.pipeline import Pipeline as Pipeline
     from featpipe.ragged import Ragged as Ragged
     from featpipe.stages.append_pitch import AppendPitch as AppendPitch
@@ -57,11 +57,11 @@ _EXPORTS = {
     "Stream": "streams",
     "from_padded": "interop.padded",
     "pinned_empty": "backends",
-    "read_cmvn_state": "io.cmvn_state",
-    "read_stats": "io.stats",
-    "read_table": "io.tables",
+    "read_cmvn_state": "io.formats.cmvn_state",
+    "read_stats": "io.formats.stats",
+    "read_table": "io.tables.api",
     "to_padded": "interop.padded",
-    "write_table": "io.tables",
+    "write_table": "io.tables.api",
     **{name: f"stages.{module}" for module, name in (place.split(".") for place in STAGES.values())},
 }
 __all__ = sorted(_EXPORTS)

@@ -100,7 +100,7 @@ def _field(stage: str, key: str) -> Option:
 
 def _beside(folder: Path, source: str) -> str:
     """A file's name, alone or in an rspecifier, taken from `folder`. Commands and standard input stay as they are."""
-    from featpipe.io.specifiers import is_rspecifier
+    from featpipe.io.tables.specifiers import is_rspecifier
 
     prefix = source[: source.index(":") + 1] if is_rspecifier(source) else ""
     name = source.removeprefix(prefix)

@@ -8,7 +8,7 @@ from pipelines import build
 from signals import assert_close, assert_same, frames, pack, speech, stats_of
 
 import featpipe as fp
-from featpipe.io.stats import write_stats
+from featpipe.io.formats.stats import write_stats
 
 SAMPLES = speech(0.1)
 

@@ -6,7 +6,7 @@ from signals import frames, stats_of
 
 from featpipe import Pipeline
 from featpipe.errors import OptionError
-from featpipe.io.stats import write_stats
+from featpipe.io.formats.stats import write_stats
 
 FBANK = '[[stage]]\nname = "fbank"\nnum-mel-bins = 40\n'
 

@@ -1,6 +1,6 @@
 from featpipe.cli.command import Call, command, show
 from featpipe.cli.file_flags import FILE_FLAGS
-from featpipe.io.comparison import Difference, compare, pairs
+from featpipe.io.tables.comparison import Difference, compare, pairs
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.signals import unwinding
 from featpipe.options import Options, option

@@ -78,7 +78,7 @@ class FlagReader:
                 self._given[field.name] = value
 
     def _read_file(self, name: str) -> None:
-        from featpipe.io.config import read_config
+        from featpipe.io.formats.config import read_config
 
         if not name:
             raise OptionError("--config= names no file")

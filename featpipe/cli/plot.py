@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from featpipe.cli.command import Call, command
 from featpipe.cli.file_flags import FILE_FLAGS
 from featpipe.errors import DataError, OptionError
-from featpipe.io.objects import open_object, write_file
+from featpipe.io.formats.objects import open_object, write_file
 from featpipe.io.rows import PartRows, Rows
-from featpipe.io.specifiers import is_rspecifier
+from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option

@@ -12,7 +12,7 @@ from featpipe import messages
 from featpipe.cli import table
 from featpipe.cli.command import Call, command, show
 from featpipe.errors import OptionError, OutputError
-from featpipe.io.outputs import Outputs
+from featpipe.io.files.transaction import Outputs
 
 HEADER = (
     b"#!/bin/sh\n# A featpipe shim, version 1. `featpipe shims` replaces files that start like this, and no others.\n"

@@ -7,7 +7,7 @@ from typing import Any
 
 from featpipe.cli.flags import Config, FlagReader, Flags, options_of
 from featpipe.errors import OptionError
-from featpipe.io.specifiers import is_wspecifier
+from featpipe.io.tables.specifiers import is_wspecifier
 from featpipe.options import Option, Options, option
 from featpipe.stages import STAGES, stage_class
 from featpipe.stages.base import Stage

@@ -88,7 +88,7 @@ class SpooledTape:
     """Rows of float32 that wait in a spool."""
 
     def __init__(self, backend: Backend, signal: Signal) -> None:
-        from featpipe.io.spool import Spool
+        from featpipe.io.files.spool import Spool
 
         self._backend, self._shape, self._spool, self._rows = backend, signal.row_shape, Spool(), 0
         self._row_bytes = 4 * math.prod(self._shape)

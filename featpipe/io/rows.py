@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.io import limits
-from featpipe.io.stores import FileSpan, Store
+from featpipe.io.files.buffers import FileSpan, Store
 
 FLOAT, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 

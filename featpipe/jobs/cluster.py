@@ -15,7 +15,7 @@ from typing import Any
 
 from featpipe import messages
 from featpipe.errors import FeatpipeError, OptionError
-from featpipe.io.specifiers import is_rspecifier, parse_rspecifier
+from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
 from featpipe.jobs.device import choose_device
 from featpipe.jobs.identity import job_digest
 from featpipe.jobs.job import Job

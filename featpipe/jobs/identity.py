@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from featpipe.errors import OptionError
-from featpipe.io.specifiers import is_rspecifier, parse_rspecifier
+from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
 from featpipe.jobs.source import is_file
 from featpipe.jobs.task import Task
 from featpipe.jobs.work import Utterance

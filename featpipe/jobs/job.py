@@ -7,16 +7,16 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from featpipe import messages
-from featpipe.io.output import ConsumerGone
-from featpipe.io.outputs import Outputs
-from featpipe.io.reader import Entry, TableReader
+from featpipe.io.files.output import ConsumerGone
+from featpipe.io.files.transaction import Outputs
+from featpipe.io.tables.reader import Entry, TableReader
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.signals import unwinding
 
 if TYPE_CHECKING:
-    from featpipe.io.random_access import RandomAccess
     from featpipe.io.rows import Rows
-    from featpipe.io.writer import TableWriter
+    from featpipe.io.tables.random_access import RandomAccess
+    from featpipe.io.tables.writer import TableWriter
 
 INCOMPLETE = 1
 CONSUMER_GONE = 128 + signal.SIGPIPE
@@ -90,14 +90,14 @@ class Job:
 
     def lookup(self, rspecifier: str, kind: str) -> "RandomAccess":
         """A table whose `get(key)` gives a value or None."""
-        from featpipe.io.random_access import RandomAccess
+        from featpipe.io.tables.random_access import RandomAccess
 
         return self.hold(RandomAccess(rspecifier, kind, allow_commands=self.options.allow_commands))
 
     def writer(
         self, wspecifier: str, kind: Any, *, compression: int | None = None, in_place: bool = False
     ) -> "TableWriter":
-        from featpipe.io.writer import TableWriter
+        from featpipe.io.tables.writer import TableWriter
 
         return TableWriter(wspecifier, kind, self.outputs, compression=compression, in_place=in_place)
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.errors import DataError, OptionError
-from featpipe.io.destinations import Index
-from featpipe.io.specifiers import parse_wspecifier
+from featpipe.io.tables.destinations import Index
+from featpipe.io.tables.specifiers import parse_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.sink import shard_specs
 from featpipe.jobs.task import Task
@@ -45,7 +45,7 @@ class Ledger:
 
     def close(self) -> None:
         if self._stats_file:
-            from featpipe.io.encoding import encode
+            from featpipe.io.formats.encoding import encode
 
             stats = np.zeros((0, 0)) if self._stats is None else self._stats
             self._stats_file.write(*encode(stats, "matrix", True))

@@ -14,7 +14,7 @@ from featpipe.engine.measure import add_statistics
 from featpipe.engine.pieces import NotFiniteError, in_pieces
 from featpipe.engine.speakers import Speakers
 from featpipe.errors import DataError
-from featpipe.io.spool import Spool
+from featpipe.io.files.spool import Spool
 from featpipe.jobs.packer import Long
 from featpipe.jobs.shop import Shop
 from featpipe.jobs.work import Utterance

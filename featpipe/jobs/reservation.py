@@ -7,9 +7,9 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from featpipe.io.output import write_error
-from featpipe.io.partial import partial_name
-from featpipe.io.writer import TableWriter
+from featpipe.io.files.atomic import partial_name
+from featpipe.io.files.output import write_error
+from featpipe.io.tables.writer import TableWriter
 
 STEP_BYTES = 32 << 20
 MOST_BYTES = 2 << 30  # A start does not last for more.

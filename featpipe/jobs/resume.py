@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from featpipe import messages
 from featpipe.errors import OptionError, StateError
-from featpipe.io.output import Output
-from featpipe.io.partial import partial_name
+from featpipe.io.files.atomic import partial_name
+from featpipe.io.files.output import Output
 from featpipe.jobs import journal
 from featpipe.jobs.identity import inputs_digest
 from featpipe.jobs.relay import Totals

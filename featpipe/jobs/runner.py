@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from featpipe.backends import get_backend
-from featpipe.io.writer import TableWriter
+from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.device import choose_device, threads_for
 from featpipe.jobs.feed import Feed, with_own
 from featpipe.jobs.job import Job

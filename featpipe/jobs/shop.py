@@ -4,9 +4,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from featpipe.io.commands import kill_all
-from featpipe.io.specifiers import parse_rspecifier
-from featpipe.io.writer import TableWriter
+from featpipe.io.files.commands import kill_all
+from featpipe.io.tables.specifiers import parse_rspecifier
+from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.feed import Feed
 from featpipe.jobs.relay import Totals
 from featpipe.jobs.routes import Routes

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 
 from featpipe.errors import OptionError
-from featpipe.io.outputs import Outputs
-from featpipe.io.specifiers import Wspecifier, parse_wspecifier
-from featpipe.io.writer import TableWriter
+from featpipe.io.files.transaction import Outputs
+from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
+from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.task import Task
 
 SHARD_MARK = "JOB"

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from featpipe.errors import OptionError
-from featpipe.io.reader import Entry
-from featpipe.io.specifiers import is_rspecifier
+from featpipe.io.tables.reader import Entry
+from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.task import Task
 from featpipe.jobs.work import Utterance
 
 if TYPE_CHECKING:
-    from featpipe.io.random_access import RandomAccess
+    from featpipe.io.tables.random_access import RandomAccess
 
 
 class Source(NamedTuple):
@@ -65,7 +65,7 @@ def _always() -> bool:
 def _speakers(job: Job, task: Task) -> dict[str, str] | None:
     if not task.utt2spk and not task.spk2utt:
         return None
-    from featpipe.io.speakers import read_spk2utt, read_utt2spk
+    from featpipe.io.tables.speakers import read_spk2utt, read_utt2spk
 
     allowed = job.options.allow_commands
     if task.utt2spk:

@@ -6,8 +6,8 @@ import os
 from typing import NamedTuple
 
 from featpipe.errors import FeatpipeError
-from featpipe.io.reader import Entry, TableReader
-from featpipe.io.specifiers import is_rspecifier, parse_rspecifier
+from featpipe.io.tables.reader import Entry, TableReader
+from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
 from featpipe.jobs.source import is_file, kind_of
 from featpipe.jobs.task import Task
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.errors import DataError
-from featpipe.io.forms import Prepared
+from featpipe.io.formats.forms import Prepared
 from featpipe.jobs.batches import compute_batch
 from featpipe.jobs.packer import Long, Packed, Packer
 from featpipe.jobs.relay import Relay

@@ -60,7 +60,7 @@ class Table(Source):
         self._check = check
         self._latest: tuple[str | None, Any] = None, None  # A speaker's utterances tend to come together.
         if isinstance(source, str):
-            from featpipe.io.random_access import RandomAccess
+            from featpipe.io.tables.random_access import RandomAccess
 
             super().__init__(source, RandomAccess(source, kind, allow_commands=allow_commands))
         else:
@@ -89,13 +89,13 @@ class Table(Source):
 def _is_table(value: Any) -> bool:
     if not isinstance(value, str):
         return isinstance(value, Mapping)
-    from featpipe.io.specifiers import is_rspecifier
+    from featpipe.io.tables.specifiers import is_rspecifier
 
     return is_rspecifier(value)
 
 
 def _checked_stats(value: Any, name: str) -> NDArray[np.float64]:
-    from featpipe.io.stats import check_stats
+    from featpipe.io.formats.stats import check_stats
 
     return check_stats(np.array(to_numpy(value)), name)
 
@@ -116,7 +116,7 @@ def _checked_number(value: Any, name: str) -> float:
 def stats_file(value: Any, allow_commands: bool) -> Source:
     if not isinstance(value, str):
         return Source(GIVEN, _checked_stats(value, GIVEN))
-    from featpipe.io.stats import read_stats
+    from featpipe.io.formats.stats import read_stats
 
     return Source(value, read_stats(value, allow_commands=allow_commands))
 
@@ -124,7 +124,7 @@ def stats_file(value: Any, allow_commands: bool) -> Source:
 def matrix_file(value: Any, allow_commands: bool) -> Source:
     if not isinstance(value, str):
         return Source(GIVEN, _checked_matrix(value, GIVEN))
-    from featpipe.io.objects import read_matrix
+    from featpipe.io.formats.objects import read_matrix
 
     return Source(value, _checked_matrix(read_matrix(value, allow_commands=allow_commands), value))
 

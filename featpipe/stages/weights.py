@@ -22,7 +22,7 @@ def weights_file(value: Any, allow_commands: bool) -> Source:
         return Source("the given weights", {str(name): tensor for name, tensor in value.items()})
     if not isinstance(value, str):
         raise OptionError(f"--weights: expected a file's name or a state_dict(), not a {type(value).__name__}")
-    from featpipe.io.weights import read_weights
+    from featpipe.io.formats.weights import read_weights
 
     return Source(value, read_weights(value, allow_commands=allow_commands))
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from featpipe.backends.reference.online_cmvn import FROZEN
 from featpipe.errors import OptionError
-from featpipe.io.cmvn_state import read_cmvn_state, write_cmvn_state
-from featpipe.io.stats import check_stats
+from featpipe.io.formats.cmvn_state import read_cmvn_state, write_cmvn_state
+from featpipe.io.formats.stats import check_stats
 from featpipe.streams.pool import Pool
 
 

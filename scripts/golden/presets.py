@@ -18,7 +18,7 @@ import numpy as np
 import torch
 import transformers
 
-from featpipe.io.stats import write_stats
+from featpipe.io.formats.stats import write_stats
 
 TESTS = Path(__file__).parents[2] / "tests"
 GOLDEN = TESTS / "golden" / "presets"

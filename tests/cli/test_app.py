@@ -142,5 +142,5 @@ def test_a_small_tool_imports_no_engine():
         text=True,
     )
     imported = {line.split("'")[1] for line in done.stderr.splitlines() if line.startswith("import '")}
-    assert "featpipe.io.reader" in imported
+    assert "featpipe.io.tables.reader" in imported
     assert not imported & {"featpipe.pipeline", "featpipe.jobs.runner", "soundfile", "cupy", "tqdm"}

@@ -4,7 +4,7 @@ from commands import featpipe
 from signals import assert_close, frames, stats_of
 
 from featpipe import read_stats
-from featpipe.io.stats import write_stats
+from featpipe.io.formats.stats import write_stats
 
 
 def test_mean_and_variance_survive_every_format():

@@ -5,7 +5,7 @@ from signals import frames
 
 from featpipe import write_table
 from featpipe.io import limits
-from featpipe.io.objects import write_matrix
+from featpipe.io.formats.objects import write_matrix
 
 
 def save(name, **matrices):

@@ -8,10 +8,10 @@ import pytest
 from signals import GOLDEN, frames, stats_of
 
 from featpipe import FeatpipeError, read_cmvn_state, read_stats, read_table, write_table
-from featpipe.io.cmvn_state import write_cmvn_state
-from featpipe.io.config import read_config
-from featpipe.io.specifiers import parse_rspecifier, parse_wspecifier
-from featpipe.io.stats import FORMATS, write_stats
+from featpipe.io.formats.cmvn_state import write_cmvn_state
+from featpipe.io.formats.config import read_config
+from featpipe.io.formats.stats import FORMATS, write_stats
+from featpipe.io.tables.specifiers import parse_rspecifier, parse_wspecifier
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TRIES = 200

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from signals import speech
 
 from featpipe import native
-from featpipe.io.reader import TableReader
+from featpipe.io.tables.reader import TableReader
 from featpipe.io.wav_batch import read_plain_wavs
 
 pytestmark = [

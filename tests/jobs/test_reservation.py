@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from signals import frames
 
-from featpipe.io.outputs import Outputs
-from featpipe.io.writer import TableWriter
+from featpipe.io.files.transaction import Outputs
+from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.reservation import Reservation
 
 

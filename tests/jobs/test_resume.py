@@ -9,7 +9,7 @@ import soundfile
 from commands import PROGRAM, featpipe
 
 from featpipe.errors import OutputError
-from featpipe.io.partial import PartialFile
+from featpipe.io.files.atomic import PartialFile
 from featpipe.jobs import sizing
 from featpipe.jobs.resume import SavedWork
 

@@ -12,7 +12,7 @@ from signals import assert_close, assert_same, frames, speech, stats_of
 import featpipe as fp
 from featpipe.engine.chain import Chain
 from featpipe.errors import DataError
-from featpipe.io.objects import read_matrix
+from featpipe.io.formats.objects import read_matrix
 
 SIDE = "--write-num-frames=ark,t:{0}/frames --write-utt2dur=ark,t:{0}/durations --write-stats={0}/stats"
 

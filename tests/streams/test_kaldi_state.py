@@ -6,7 +6,7 @@ from pipelines import build, streamed
 from signals import GOLDEN, assert_close
 
 import featpipe as fp
-from featpipe.io.objects import read_matrix
+from featpipe.io.formats.objects import read_matrix
 
 KALDI = GOLDEN / "streams/kaldi"
 STAGE = "cmvn-online --cmn-window=40 --speaker-frames=15 --global-frames=6 --norm-vars=true --global-stats=stats"

@@ -20,7 +20,7 @@ from featpipe.cli.tools.matrices import (
 )
 from featpipe.errors import DataError, OptionError
 from featpipe.io.rows import Rows
-from featpipe.io.specifiers import is_rspecifier, is_wspecifier
+from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option

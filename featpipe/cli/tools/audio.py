@@ -10,12 +10,12 @@ from featpipe.errors import DataError, OptionError
 from featpipe.io.audio.reading import read_audio, stated_duration
 from featpipe.io.audio.segments import SegmentRules, segment_entries
 from featpipe.io.audio.wav_writing import NotFinite, as_pcm16, wav_header
-from featpipe.io.inputs import open_input
-from featpipe.io.objects import write_file
-from featpipe.io.reader import Entry
-from featpipe.io.segments import BadSegment
-from featpipe.io.specifiers import is_rspecifier, is_wspecifier
-from featpipe.io.values import Opener
+from featpipe.io.files.input import open_input
+from featpipe.io.formats.objects import write_file
+from featpipe.io.formats.segments import BadSegment
+from featpipe.io.formats.values import Opener
+from featpipe.io.tables.reader import Entry
+from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option

@@ -5,8 +5,8 @@ import itertools
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import TABLE_JOB, Binary, as_floats, combine
 from featpipe.errors import OptionError
-from featpipe.io.lines import read_lines, words
-from featpipe.io.specifiers import is_rspecifier, is_wspecifier
+from featpipe.io.files.lines import read_lines, words
+from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option

@@ -4,9 +4,9 @@ import math
 
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import TABLE_JOB, Lookup, Unusable, as_floats
-from featpipe.io.lines import read_lines, words
+from featpipe.io.files.lines import read_lines, words
+from featpipe.io.formats.segments import TO_THE_END, BadSegment, parse_segment
 from featpipe.io.rows import PartRows, Rows
-from featpipe.io.segments import TO_THE_END, BadSegment, parse_segment
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option

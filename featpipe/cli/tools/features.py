@@ -32,7 +32,7 @@ FEATURE_FLAGS = AudioInput, OutputFormat
 def run_on_audio(call: Call, stage: Any, **task: Any) -> int:
     audio = call[AudioInput]
     if call[OutputFormat].output_format == "htk":
-        from featpipe.io.forms import Htk
+        from featpipe.io.formats.forms import Htk
 
         has_energy = stage.name in ("fbank", "mfcc") and stage.use_energy  # Kaldi marks the others as C0 regardless.
         code = HTK_KINDS[stage.name] | (HTK_ENERGY if has_energy else HTK_C0)

@@ -12,7 +12,7 @@ from featpipe.cli.command import Call
 from featpipe.cli.flags import Flags
 from featpipe.errors import DataError
 from featpipe.io.rows import ArrayRows, Rows, piece_rows
-from featpipe.io.specifiers import is_rspecifier, is_wspecifier, parse_rspecifier
+from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier, parse_rspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option
@@ -117,14 +117,14 @@ class Lookup:
 
 
 def open_file(job: Job, rxfilename: str, kind: str = "matrix") -> Rows:
-    from featpipe.io.objects import open_object
+    from featpipe.io.formats.objects import open_object
 
     return job.hold(open_object(rxfilename, kind, allow_commands=job.options.allow_commands))
 
 
 def write_result(call: Call, job: Job, matrix: Rows | NDArray[Any]) -> None:
     """To the file that the last argument names."""
-    from featpipe.io.objects import write_matrix
+    from featpipe.io.formats.objects import write_matrix
 
     write_matrix(call.args[-1], matrix, binary=call[Binary].binary, outputs=job.outputs)
 

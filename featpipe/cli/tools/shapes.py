@@ -3,7 +3,7 @@
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import TABLE_JOB, open_file
 from featpipe.errors import DataError
-from featpipe.io.specifiers import is_rspecifier, is_wspecifier
+from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 

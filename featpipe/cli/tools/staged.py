@@ -5,7 +5,7 @@ from typing import Any
 
 from featpipe.cli.command import Call
 from featpipe.errors import OptionError
-from featpipe.io.specifiers import is_rspecifier
+from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.runner import compute
 from featpipe.jobs.settings import JobOptions

@@ -12,7 +12,7 @@ from featpipe.cli.tools.matrices import TABLE_JOB, Binary, Counted, Lookup, Unus
 from featpipe.cli.tools.measure import Meter, Stats
 from featpipe.errors import DataError, OptionError
 from featpipe.io.rows import Rows
-from featpipe.io.specifiers import is_wspecifier
+from featpipe.io.tables.specifiers import is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option

@@ -7,7 +7,7 @@ from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import Counted, Floats, Lookup, first_column
 from featpipe.cli.tools.measure import Meter
 from featpipe.errors import DataError
-from featpipe.io.lines import read_lines, words
+from featpipe.io.files.lines import read_lines, words
 from featpipe.io.rows import Rows
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions

@@ -17,8 +17,8 @@ from featpipe.cli.tools.matrices import (
     floats,
     spans,
 )
-from featpipe.io.reader import Entry
 from featpipe.io.rows import Rows, piece_rows
+from featpipe.io.tables.reader import Entry
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option

@@ -5,10 +5,10 @@ import os
 
 from featpipe import messages
 from featpipe.errors import DataError, OptionError
-from featpipe.io.lines import NOT_IN_KEY, decode
-from featpipe.io.reader import Entry
-from featpipe.io.specifiers import named_as_audio
-from featpipe.io.values import Opener
+from featpipe.io.files.lines import NOT_IN_KEY, decode
+from featpipe.io.formats.values import Opener
+from featpipe.io.tables.reader import Entry
+from featpipe.io.tables.specifiers import named_as_audio
 
 
 def file_entries(path: str) -> list[Entry]:

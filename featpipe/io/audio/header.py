@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from featpipe.errors import DataError
 from featpipe.io.audio.samples import Coding
-from featpipe.io.inputs import Input
+from featpipe.io.files.input import Input
 
 
 class Header(NamedTuple):

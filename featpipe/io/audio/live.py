@@ -8,9 +8,9 @@ from featpipe.errors import DataError
 from featpipe.io.audio.header import Header
 from featpipe.io.audio.reading import check_trailer, read_header, read_samples, warn_of_cut
 from featpipe.io.audio.samples import Coding, check_format
-from featpipe.io.inputs import Input
+from featpipe.io.files.input import Input
+from featpipe.io.formats.values import named
 from featpipe.io.rows import Rows, piece_rows
-from featpipe.io.values import named
 
 RAW_FORMATS = {"s16le": ("int", 2), "f32le": ("float", 4)}
 

@@ -7,10 +7,10 @@ from featpipe import messages
 from featpipe.errors import DataError
 from featpipe.io.audio import sphere, wav
 from featpipe.io.audio.header import Header
-from featpipe.io.inputs import BytesInput, FileInput, Input
-from featpipe.io.lines import shown
+from featpipe.io.files.buffers import Store, pieces_of
+from featpipe.io.files.input import BytesInput, FileInput, Input
+from featpipe.io.files.lines import shown
 from featpipe.io.rows import Rows
-from featpipe.io.stores import Store, pieces_of
 
 _MAX_TRAILER_BYTES = 16 << 20  # Room for tags with cover art
 _USUAL_HEADER_BYTES = 8192

@@ -9,8 +9,8 @@ from featpipe import messages
 from featpipe.errors import DataError
 from featpipe.inputs import FULL_SCALE, TOO_LOUD_PEAK
 from featpipe.io import limits
+from featpipe.io.files.buffers import Store
 from featpipe.io.rows import FLOAT, Rows, StoredRows, convert_into, piece_rows
-from featpipe.io.stores import Store
 
 INT16 = np.dtype("<i2")
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from featpipe.errors import DataError
-from featpipe.io.lines import read_lines, words
-from featpipe.io.reader import Entry
+from featpipe.io.files.lines import read_lines, words
+from featpipe.io.formats.segments import TO_THE_END, BadSegment, Segment, parse_segment
 from featpipe.io.rows import PartRows, Rows
-from featpipe.io.segments import TO_THE_END, BadSegment, Segment, parse_segment
+from featpipe.io.tables.reader import Entry
 from featpipe.options import Options, option
 
 

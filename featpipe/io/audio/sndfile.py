@@ -16,11 +16,11 @@ from featpipe.errors import DataError
 from featpipe.inputs import FULL_SCALE
 from featpipe.io import limits
 from featpipe.io.audio.samples import INT16, check_format
-from featpipe.io.inputs import Input
-from featpipe.io.lines import shown
+from featpipe.io.files.buffers import File
+from featpipe.io.files.input import Input
+from featpipe.io.files.lines import shown
+from featpipe.io.files.spool import Spool
 from featpipe.io.rows import FLOAT, Rows, StoredRows, convert_into, piece_rows
-from featpipe.io.spool import Spool
-from featpipe.io.stores import File
 
 _NARROW = re.compile(r"PCM_(16|S8|U8)|[UA]LAW|.*ADPCM.*|GSM610")  # Subtypes that int16 holds without loss
 _SEEKABLE = re.compile(r"PCM_.*|[UA]LAW|FLOAT|DOUBLE")  # Those whose lengths and seeks are exact to the sample

@@ -3,7 +3,7 @@
 from featpipe.errors import DataError
 from featpipe.io.audio.header import Header, read_header_bytes
 from featpipe.io.audio.samples import Coding, check_format
-from featpipe.io.inputs import Input
+from featpipe.io.files.input import Input
 
 MARK = b"NIST"
 _MAX_HEADER_BYTES = 1 << 20

@@ -7,8 +7,8 @@ import struct
 from featpipe.errors import DataError
 from featpipe.io.audio.header import Header, read_header_bytes
 from featpipe.io.audio.samples import Coding, check_format
-from featpipe.io.inputs import Input
-from featpipe.io.lines import shown
+from featpipe.io.files.input import Input
+from featpipe.io.files.lines import shown
 
 MARKS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
 _CHUNK_NAME = re.compile(rb"\w[ -~]{3}")

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError, OptionError
 from featpipe.io.audio.live import LiveAudio
-from featpipe.io.inputs import open_input
-from featpipe.io.reader import Entry, TableReader
+from featpipe.io.files.input import open_input
 from featpipe.io.rows import piece_rows
-from featpipe.io.specifiers import is_rspecifier
+from featpipe.io.tables.reader import Entry, TableReader
+from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.channels import channel_problem
 from featpipe.jobs.job import Job
 from featpipe.jobs.live.settings import LiveOptions

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from featpipe import messages
 from featpipe.errors import DataError, OptionError
-from featpipe.io.specifiers import is_rspecifier, parse_wspecifier
+from featpipe.io.tables.specifiers import is_rspecifier, parse_wspecifier
 from featpipe.jobs.job import CONSUMER_GONE, Job
 from featpipe.jobs.live import state
 from featpipe.jobs.live.chunks import open_chunks

@@ -11,8 +11,8 @@ import numpy as np
 from featpipe import messages
 from featpipe.envelope import seal, unseal
 from featpipe.errors import OptionError, OutputError, StateError
-from featpipe.io.outputs import Outputs
-from featpipe.io.specifiers import Wspecifier
+from featpipe.io.files.transaction import Outputs
+from featpipe.io.tables.specifiers import Wspecifier
 from featpipe.jobs.live.streams import Streams
 from featpipe.streams.saved import check_fingerprint
 

@@ -16,7 +16,7 @@ from featpipe.jobs.live.streams import Streams
 from featpipe.streams.pool import Pool
 
 if TYPE_CHECKING:
-    from featpipe.io.writer import TableWriter
+    from featpipe.io.tables.writer import TableWriter
 
 # A chunk's frames, or None if its stream has failed, and the sizes of the entries that they are written in
 Output: TypeAlias = tuple[NDArray[np.float32] | None, list[int]]

@@ -9,7 +9,7 @@ from benchmarks.bench import Bench
 from benchmarks.groups import Group
 from benchmarks.peers import Missing
 from benchmarks.results import Result
-from featpipe.io.objects import read_matrix
+from featpipe.io.formats.objects import read_matrix
 
 group = Group("Kaldi's other tools on one core, start-up aside", place=40, one_core=True)
 

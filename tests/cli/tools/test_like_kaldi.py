@@ -10,8 +10,8 @@ from commands import featpipe
 from signals import GOLDEN, assert_close
 
 from featpipe.cli import table
-from featpipe.io.objects import read_matrix
-from featpipe.io.reader import TableReader
+from featpipe.io.formats.objects import read_matrix
+from featpipe.io.tables.reader import TableReader
 
 with zipfile.ZipFile(GOLDEN / "tools" / "kaldi.zip") as archive:
     RECORDED = {name: archive.read(name) for name in archive.namelist()}

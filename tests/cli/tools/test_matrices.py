@@ -9,7 +9,7 @@ from commands import featpipe
 from signals import assert_close, frames, stats_of
 
 from featpipe import read_table, write_table
-from featpipe.io.objects import read_matrix
+from featpipe.io.formats.objects import read_matrix
 
 LONG = 600_000  # Frames of 16 columns, which make many pieces
 

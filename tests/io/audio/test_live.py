@@ -7,7 +7,7 @@ from signals import assert_close
 
 from featpipe.errors import DataError, FeatpipeWarning
 from featpipe.io.audio.live import LiveAudio
-from featpipe.io.inputs import BytesInput, open_input
+from featpipe.io.files.input import BytesInput, open_input
 
 pytestmark = pytest.mark.filterwarnings("error")
 SAMPLES = ramp(500, 2)

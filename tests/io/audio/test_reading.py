@@ -15,8 +15,8 @@ from signals import assert_close, speech
 import featpipe as fp
 from featpipe.errors import DataError, FeatpipeWarning
 from featpipe.io.audio import read_audio
-from featpipe.io.inputs import BytesInput
-from featpipe.io.values import Opener
+from featpipe.io.files.input import BytesInput
+from featpipe.io.formats.values import Opener
 
 pytestmark = pytest.mark.filterwarnings("error")
 STEREO = np.stack([speech(0.5, seed) for seed in (0, 1)], axis=1)

@@ -1,0 +1,1 @@
+"""Where bytes come from and go to: files, pipes and commands."""

@@ -1,0 +1,290 @@
+"""Kaldi's names for things to read: a file, `file:offset`, `command |`, or `-` for standard input."""
+
+import os
+import re
+import select
+import stat
+
+import numpy as np
+
+from featpipe.errors import DataError
+from featpipe.io import limits
+from featpipe.io.files.buffers import CLOSED, Buffer, File, FileSpan, Held, Store, bytes_of
+from featpipe.io.files.commands import PIPE_BYTES, Command, standard_readers, widen_pipe
+from featpipe.io.files.spool import Spool
+
+HEADER_BYTES = 512  # The first read at a new place, which is often all that is wanted there. Later ones grow.
+BUFFER_BYTES = 1 << 16
+_NOT_SPACE = re.compile(rb"\S")
+
+
+class Input:
+    """Bytes in order, behind a buffer. A read never waits for more than it was asked for, so live pipes work."""
+
+    fd: int | None = None  # Of a regular file.
+
+    def __init__(self, name: str, position: int = 0) -> None:
+        self.name = name
+        self._buffer, self._at = b"", 0
+        self._next = position  # Of the byte after the buffer.
+        self._ahead = HEADER_BYTES
+
+    def tell(self) -> int:
+        return self._next - len(self._buffer) + self._at
+
+    def peek(self, count: int) -> bytes:
+        while len(self._buffer) - self._at < count and self._fill(count):
+            pass
+        return self._buffer[self._at : self._at + count]
+
+    def read(self, count: int) -> bytes:
+        """`count` bytes, or fewer at the end."""
+        if count > BUFFER_BYTES:
+            parts = []
+            while count and (part := self.read_some(min(count, limits.PIECE_BYTES))):
+                parts.append(part)
+                count -= len(part)
+            return b"".join(parts)
+        data = self.peek(count)
+        self._at += len(data)
+        return data
+
+    def read_some(self, count: int) -> bytes:
+        """What has arrived, up to `count` bytes. Empty only at the end."""
+        if self._at == len(self._buffer):
+            self._fill(count)
+        data = self._buffer[self._at : self._at + count]
+        self._at += len(data)
+        return data
+
+    def readinto(self, buffer: Buffer) -> int:
+        """Fill `buffer` unless the input ends first; returns the count."""
+        view = bytes_of(buffer)
+        done = min(len(view), len(self._buffer) - self._at)
+        view[:done] = memoryview(self._buffer)[self._at : self._at + done]
+        self._at += done
+        while done < len(view) and (count := self._fetch_into(view[done:])):
+            self._next += count
+            self._ahead = HEADER_BYTES
+            done += count
+        return done
+
+    def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
+        """A short cut for the usual case: pass over `pattern` if all of it is in the buffer, which is not extended."""
+        if self._at == len(self._buffer):
+            self._fill(1)
+        if found := pattern.match(self._buffer, self._at):
+            self._at = found.end()
+        return found
+
+    def read_until(self, end: re.Pattern[bytes], limit: int) -> bytes:
+        """The bytes before the next one that matches `end`, or `limit` bytes if that comes first."""
+        parts = []
+        while True:
+            start = self._at
+            found = end.search(self._buffer, start, start + limit)
+            self._at = found.start() if found else min(len(self._buffer), start + limit)
+            parts.append(self._buffer[start : self._at])
+            limit -= self._at - start
+            if found or not limit or not self._fill(1):
+                return b"".join(parts)
+
+    def skip_space(self, *, wait: bool = True) -> bool:
+        """Pass over white space; returns whether something else follows."""
+        while self._at == len(self._buffer) or not (found := _NOT_SPACE.search(self._buffer, self._at)):
+            self._at = len(self._buffer)
+            if not (wait or self.ready()) or not self._fill(1):
+                return False
+        self._at = found.start()
+        return True
+
+    def skip(self, count: int) -> int:
+        """Pass over `count` bytes, or fewer at the end; returns how many."""
+        left = count
+        while left and (part := self.read_some(min(left, limits.PIECE_BYTES))):
+            left -= len(part)
+        return count - left
+
+    def take(self, count: int | None = None) -> Store:
+        """The next `count` bytes (fewer at the end; None for all that remain), to be read later, even after `close`."""
+        if count is not None and count <= limits.SPOOL_MEMORY_BYTES:
+            held = np.empty(count, np.uint8)
+            return Held(held[: self.readinto(held)])
+        spool, piece = Spool(), np.empty(1 << 20, np.uint8)
+        while size := self.readinto(piece if count is None else piece[: count - len(spool)]):
+            spool.write(piece[:size])
+        return spool
+
+    def ready(self) -> bool:
+        """Whether a read would return at once."""
+        return True
+
+    def close(self) -> None:
+        """Raises DataError if the command that was read from has failed."""
+        self.abort()
+
+    def abort(self) -> None:
+        """Close without waiting for a command, or asking how it fared."""
+
+    def __enter__(self) -> "Input":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure:
+            self.abort()
+        else:
+            self.close()
+
+    def _fill(self, wanted: int) -> bool:
+        data = self._fetch(max(wanted, self._ahead))
+        self._ahead = min(8 * self._ahead, BUFFER_BYTES)
+        self._buffer, self._at = self._buffer[self._at :] + data, 0
+        self._next += len(data)
+        return bool(data)
+
+    def _fetch(self, count: int) -> bytes:
+        raise NotImplementedError
+
+    def _fetch_into(self, view: memoryview) -> int:
+        raise NotImplementedError
+
+
+class BytesInput(Input):
+    def __init__(self, data: bytes, name: str) -> None:
+        super().__init__(name, len(data))
+        self._buffer = data
+
+    def _fetch(self, count: int) -> bytes:
+        return b""
+
+    def _fetch_into(self, view: memoryview) -> int:
+        return 0
+
+
+class FileInput(Input):
+    """A regular file, in which skipping and taking read nothing."""
+
+    def __init__(self, file: File, size: int, name: str, position: int = 0) -> None:
+        super().__init__(name, position)
+        self.file, self.fd, self.size = file, file.fd, size
+
+    def skip(self, count: int) -> int:
+        if count <= (buffered := len(self._buffer) - self._at):
+            self._at += count
+            return count
+        here = self._next - buffered
+        if here + count > self.size:
+            self.size = os.fstat(self.file.fd).st_size  # It may have grown.
+            count = max(0, min(count, self.size - here))
+        self._buffer, self._at, self._next, self._ahead = b"", 0, here + count, HEADER_BYTES
+        return count
+
+    def take(self, count: int | None = None) -> Store:
+        return FileSpan(self.file, self.tell(), self.skip(1 << 62 if count is None else count))
+
+    def abort(self) -> None:
+        self.file, self.fd = CLOSED, None
+
+    def _fetch(self, count: int) -> bytes:
+        try:
+            return os.pread(self.file.fd, count, self._next)
+        except OSError as error:
+            raise DataError(f"cannot read {self.name}: {error.strerror}") from None
+
+    def _fetch_into(self, view: memoryview) -> int:
+        return self.file.read_into(view, self._next)
+
+
+class PipeInput(Input):
+    """A pipe, terminal or device. The end of a command's output is where its failure is raised."""
+
+    def __init__(self, origin: File | Command, name: str) -> None:
+        super().__init__(name)
+        self._origin: File | Command | None = origin  # None after the end.
+
+    def ready(self) -> bool:
+        return self._at < len(self._buffer) or self._origin is None or _readable(self._origin.fd, 0)
+
+    def close(self) -> None:
+        try:
+            if isinstance(command := self._origin, Command) and self.skip_space():
+                command.dismiss()
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        standard_readers.discard(self)
+        origin, self._origin = self._origin, None
+        if isinstance(origin, Command):
+            origin.kill()
+
+    def _fetch(self, count: int) -> bytes:
+        space = np.empty(min(count, PIPE_BYTES), np.uint8).data
+        return space[: self._fetch_into(space)].tobytes()
+
+    def _fetch_into(self, view: memoryview) -> int:
+        while (origin := self._origin) is not None:
+            try:
+                if count := os.readv(origin.fd, [view]):
+                    return count
+            except BlockingIOError:  # Whoever shares standard input has made it non-blocking.
+                _readable(origin.fd, None)
+                continue
+            except OSError as error:
+                raise DataError(f"cannot read {self.name}: {error.strerror}") from None
+            failure = origin.finish() if isinstance(origin, Command) else None
+            self._origin = None
+            if failure:
+                raise DataError(failure)
+        return 0
+
+
+def open_input(
+    rxfilename: str, *, allow_commands: bool = True, archives: dict[str, tuple[File, int]] | None = None
+) -> Input:
+    """`archives` keeps the latest files that were opened at an offset, for the next entries of the same list."""
+    if rxfilename.endswith("|"):
+        return PipeInput(Command(rxfilename[:-1], allow_commands=allow_commands), f"'{rxfilename}'")
+    if rxfilename.startswith("|"):
+        raise DataError(f"'{rxfilename}' is a command to write to; one to read from ends with |")
+    path, _, offset = rxfilename.rpartition(":")
+    if not (path and offset.isascii() and offset.isdigit() and len(offset) < 19):
+        return _open_path(rxfilename)
+    known = archives.get(path) if archives is not None else None
+    if known is None:
+        if not os.path.exists(path) and os.path.exists(rxfilename):  # A name such as "12:30".
+            return _open_path(rxfilename)
+        with _open_path(path) as whole:
+            if not isinstance(whole, FileInput):
+                raise DataError(f"{rxfilename}: an offset needs a regular file")
+            known = whole.file, whole.size
+        if archives is not None:
+            if len(archives) >= limits.OPEN_ARCHIVES:
+                archives.clear()
+            archives[path] = known
+    return FileInput(*known, rxfilename, int(offset))
+
+
+def _open_path(path: str) -> Input:
+    standard = path in ("-", "")
+    name = "standard input" if standard else path
+    try:
+        file = File(os.dup(0) if standard else os.open(path, os.O_RDONLY), name)
+        status = os.fstat(file.fd)
+    except (OSError, ValueError) as error:
+        raise DataError(f"cannot open {name}: {getattr(error, 'strerror', error)}") from None
+    if stat.S_ISDIR(status.st_mode):
+        raise DataError(f"cannot read {name}: it is a folder")
+    if stat.S_ISREG(status.st_mode):
+        return FileInput(file, status.st_size, name, os.lseek(file.fd, 0, os.SEEK_CUR) if standard else 0)
+    widen_pipe(file.fd)
+    pipe = PipeInput(file, name)
+    if standard or path == "/dev/stdin":
+        standard_readers.add(pipe)
+    return pipe
+
+
+def _readable(fd: int, milliseconds: int | None) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return bool(poll.poll(milliseconds))

@@ -1,0 +1,104 @@
+"""The one way in for text. A BOM, CRLF, blank lines, outer spaces and a missing last newline change nothing."""
+
+import re
+from collections.abc import Iterator
+
+from featpipe.errors import DataError
+from featpipe.io import limits
+from featpipe.io.files.input import BUFFER_BYTES, Input, open_input
+
+BOM = b"\xef\xbb\xbf"
+NOT_IN_KEY = re.compile(rb"[\x00-\x20\x7f]")
+STRAY_RETURN = "a carriage return stands inside the line; end lines with LF or CRLF"
+_SPACE = re.compile(r"[ \t\n\r\f\v]+")  # Only ASCII white space ends a key.
+_NOT_TEXT = re.compile(rb"[\0\r]")
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def words(line: str, most_splits: int = 0) -> list[str]:
+    """The words of a line that `read_lines` gave. With `most_splits`, the last is the rest of the line."""
+    return _SPACE.split(line, most_splits) if line else []
+
+
+def shown(data: bytes) -> str:
+    """The start of some unexpected bytes, fit for a message."""
+    return repr(data[:24])[1:] + ("..." if len(data) > 24 else "")
+
+
+def skip_bom(source: Input) -> None:
+    """At the start of what may be text: pass over a UTF-8 mark, and refuse the wider encodings by name."""
+    if source.peek(1) not in (b"\xef", b"\xff", b"\xfe"):
+        return
+    if source.peek(2) in (b"\xff\xfe", b"\xfe\xff"):
+        raise DataError(f"{source.name} is UTF-16 text; save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8")
+    if source.peek(3) == BOM:
+        source.skip(3)
+
+
+def read_lines(rxfilename: str, *, allow_commands: bool = True) -> Iterator[tuple[int, str]]:
+    """The number and the stripped text of each line that is not blank."""
+    with open_input(rxfilename, allow_commands=allow_commands) as source:
+        yield from Lines(source)
+
+
+class Lines:
+    """`read_lines` for an input that is open."""
+
+    def __init__(self, source: Input) -> None:
+        self._source = source
+        self._waiting: list[tuple[int, bytes]] = []  # Whole lines, the next one last.
+        self._partial = bytearray()
+        self._count = 0
+        self._started = self._ended = False
+
+    def ready(self) -> bool:
+        """Whether the next line, or the end, has arrived."""
+        while not (self._waiting or self._ended) and self._source.ready():
+            self._read()
+        return bool(self._waiting or self._ended)
+
+    def __iter__(self) -> "Lines":
+        return self
+
+    def __next__(self) -> tuple[int, str]:
+        while not self._waiting:
+            if self._ended:
+                raise StopIteration
+            self._read()
+        number, line = self._waiting.pop()
+        if _NOT_TEXT.search(line):
+            raise DataError(f"{self._source.name} line {number}: {_why_not_text(line)}")
+        return number, line.decode("utf-8", "surrogateescape")
+
+    def _read(self) -> None:
+        if not self._started:
+            self._started = True
+            skip_bom(self._source)
+        data = self._source.read_some(BUFFER_BYTES)
+        self._ended = not data
+        whole, newline, rest = data.rpartition(b"\n")
+        if newline or self._ended:
+            lines = (bytes(self._partial) + whole).split(b"\n")
+            # Files that were joined with cat have their marks in the middle.
+            stripped = enumerate((line.removeprefix(BOM).strip() for line in lines), self._count + 1)
+            self._waiting = [pair for pair in stripped if pair[1]][::-1]
+            self._count += len(lines)
+            self._partial.clear()
+        self._partial += rest
+        if len(self._partial) > limits.MAX_LINE_BYTES:
+            raise DataError(
+                f"{self._source.name} line {self._count + 1} is longer than the limit of {limits.MAX_LINE_BYTES} bytes"
+            )
+
+
+def _why_not_text(line: bytes) -> str:
+    if b"\0" not in line:
+        return STRAY_RETURN
+    if b" \0B" in line or b" RIFF" in line:
+        return "this is a binary archive, not text; read it with ark:"
+    if line.startswith(b"RIFF"):
+        return "this is audio, not a list; list it in a wav.scp, as a key and its path"
+    return "this is binary data or UTF-16, not UTF-8 text"

@@ -1,0 +1,136 @@
+"""The outputs of one job: all of its files appear when it succeeds, and none when it fails."""
+
+import contextlib
+import errno
+import os
+import re
+import stat
+from typing import Self
+
+from featpipe.errors import OptionError
+from featpipe.io.files.atomic import PartialFile
+from featpipe.io.files.commands import Command, widen_pipe
+from featpipe.io.files.output import CommandOutput, Output, write_error
+
+_STANDARD = {"": 1, "-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
+
+
+class Outputs:
+    """A context manager that publishes what was opened through it on a clean exit, and discards it on an exception.
+
+    With `durable`, files reach the disk before they get their names, and so survive a power cut too.
+    """
+
+    def __init__(self, *, allow_commands: bool = True, durable: bool = False) -> None:
+        self.allow_commands = allow_commands
+        self.durable = durable
+        self._data: list[Output] = []
+        self._indexes: list[Output] = []
+        self._targets: set[str] = set()
+        self._folders: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        try:
+            if kind is None:
+                self.publish()
+        finally:
+            self.discard()
+
+    def open(
+        self, wxfilename: str, *, in_place: bool = False, index: bool = False, resume_at: int | None = None
+    ) -> Output:
+        """Open a file, `-` or `| command`. It need not be closed.
+
+        An `index`, such as an scp, points into the other outputs, and so comes out after them even through a pipe.
+        `resume_at` (0 at first) makes a file outlast a failure, hidden, for another attempt to go on from there.
+        """
+        if "\0" in wxfilename:
+            raise OptionError(f"{wxfilename!r} cannot be the name of an output")
+        try:
+            output = self._open(wxfilename, in_place, index and not in_place, resume_at)
+        except OSError as error:
+            raise write_error(wxfilename, error) from None
+        (self._indexes if index else self._data).append(output)
+        return output
+
+    def make_folder(self, name: str) -> None:
+        """Make the folder if it is missing. A job that fails removes it again."""
+        if not os.path.isdir(name):
+            try:
+                os.mkdir(name)
+            except OSError as error:
+                raise write_error(name, error) from None
+            self._folders.append(name)
+
+    def publish(self) -> None:
+        everything = self._data + self._indexes
+        # Whatever can fail comes before the first rename. Files close last, as that ends their locks.
+        for output in everything:
+            output.flush()
+        for output in sorted(everything, key=lambda output: output.seekable):
+            if not output.held:
+                output.close(durable=self.durable)
+        files = [output for output in everything if isinstance(output, PartialFile)]
+        try:
+            self._rename(files)
+        except BaseException as error:
+            if not isinstance(error, OSError):  # After a signal, a whole new set is better than half of one.
+                self._rename([file for file in files if file.is_waiting()])
+            raise
+        for output in self._indexes:
+            output.close()
+        self._forget()
+
+    def discard(self) -> None:
+        for output in self._data + self._indexes:
+            output.abandon()
+        for folder in self._folders:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._data, self._indexes, self._targets, self._folders = [], [], set(), []
+
+    def _rename(self, files: list[PartialFile]) -> None:
+        for file in files:
+            if file in self._indexes:  # An earlier scp must not be seen pointing into a new archive.
+                file.remove_earlier()
+        for file in files:
+            file.publish()
+
+    def _open(self, name: str, in_place: bool, held: bool, resume_at: int | None) -> Output:
+        if name.startswith("|"):
+            command = Command(name[1:], writes=True, allow_commands=self.allow_commands)
+            return CommandOutput(command, held=held)
+        if name.rstrip().endswith("|"):
+            raise OptionError(f"'{name}' is a command to read from; one to write to begins with '|'")
+        if (fd := _descriptor(name)) is not None:
+            return _stream("standard output" if fd == 1 else name, os.dup(fd), held)
+        with contextlib.suppress(FileNotFoundError):
+            if not stat.S_ISREG(os.stat(name).st_mode):
+                return _stream(name, os.open(name, os.O_WRONLY), held)
+            if not os.access(name, os.W_OK):  # A rename would replace even a file that its owner has protected.
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        if name.endswith("/"):
+            raise OSError(errno.EISDIR, "it names a folder")
+        target = os.path.realpath(name)
+        if target in self._targets:
+            raise OptionError(f"{name} would be written twice; give each output a name of its own")
+        self._targets.add(target)
+        return PartialFile(name, target, in_place=in_place, resume_at=resume_at)
+
+
+def _descriptor(name: str) -> int | None:
+    """The open descriptor that `name` stands for. Even if it leads to a regular file, that is the shell's."""
+    match = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,6})", name) if "/fd/" in name else None
+    return int(match[1]) if match else _STANDARD.get(name)
+
+
+def _stream(name: str, fd: int, held: bool) -> Output:
+    widen_pipe(fd)
+    # No program reads a device, and writing at once shows a failure before any file is replaced.
+    return Output(name, fd, held=held and not stat.S_ISCHR(os.fstat(fd).st_mode))

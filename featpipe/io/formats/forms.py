@@ -1,0 +1,227 @@
+"""The forms that a table's values take as bytes: Kaldi's binary, text and compressed ones, WAV, HTK and npy."""
+
+import io
+import itertools
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.errors import DataError, OptionError
+from featpipe.io import limits
+from featpipe.io.files.buffers import Buffer
+from featpipe.io.files.lines import NOT_IN_KEY
+from featpipe.io.files.output import size_of
+from featpipe.io.formats.encoding import compressed, encode, matrix_header, real_array
+from featpipe.io.formats.text import text_rows
+from featpipe.io.rows import DOUBLE, FLOAT, Rows, convert_into
+
+_KINDS = ("audio", "matrix", "vector", "int", "ints", "float", "token", "tokens")
+
+
+class Htk(NamedTuple):
+    """The kind of a table of HTK feature files."""
+
+    period: int  # Of a frame, in units of 100 ns
+    code: int  # HTK's parameter kind
+
+
+class Layout(NamedTuple):
+    """All that the header of a matrix or a recording states, but its length."""
+
+    key: str
+    columns: int
+    dtype: np.dtype[Any]
+    rate: int = 0
+
+
+class Prepared(NamedTuple):
+    """Whole entries, ready to be written."""
+
+    keys: Sequence[str]
+    buffers: list[Buffer]  # For each entry, its key and then the parts of its value
+    firsts: list[int]  # Where in `buffers` each key is
+    offsets: list[int]  # Of each value, in bytes
+    size: int
+
+    @classmethod
+    def of(cls, keys: Sequence[str], values: Iterable[Iterable[Buffer]]) -> "Prepared":
+        buffers: list[Buffer] = []
+        firsts, offsets, size = [], [], 0
+        for key, value in zip(keys, values, strict=True):
+            firsts.append(len(buffers))
+            buffers.append(label := key_label(key))
+            size += len(label)
+            offsets.append(size)
+            try:
+                for buffer in value:
+                    buffers.append(buffer)
+                    size += size_of(buffer)
+            except DataError as error:
+                raise type(error)(f"{key}: {error}") from None
+        return cls(keys, buffers, firsts, offsets, size)
+
+    def values(self) -> list[list[Buffer]]:
+        return [self.buffers[first + 1 : end] for first, end in itertools.pairwise([*self.firsts, len(self.buffers)])]
+
+
+def key_label(key: str) -> bytes:
+    """What stands before a value in an archive."""
+    try:
+        data = key.encode("utf-8", "surrogateescape")
+    except (AttributeError, UnicodeEncodeError):
+        data = b""
+    if not 0 < len(data) <= limits.MAX_KEY_BYTES or NOT_IN_KEY.search(data):
+        raise DataError(f"{key!r:.80} cannot be a key, which is a word of text of at most {limits.MAX_KEY_BYTES} bytes")
+    return data + b" "
+
+
+class Form:
+    """Kaldi's own form of one kind of value."""
+
+    is_plain = False  # Whether a value is a header of fixed length and then its `stored` rows
+
+    def __init__(self, kind: str = "matrix", binary: bool = True) -> None:
+        self.kind, self.binary = kind, binary
+
+    def encode(self, key: str, value: Any) -> Iterable[Buffer]:
+        """Nothing is encoded, and so nothing is raised, until the result is iterated."""
+        yield from encode(value, self.kind, self.binary)
+
+    def encode_batch(self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int]) -> Iterable[Iterable[Buffer]]:
+        ends = itertools.accumulate(sizes)
+        return (self.encode(key, rows[end - size : end]) for key, size, end in zip(keys, sizes, ends, strict=True))
+
+    def encode_rows(self, rows: Rows, layout: Layout) -> Iterable[Buffer]:
+        """A matrix or a recording, a piece at a time. Its values must fit `layout.dtype`."""
+        if self.is_plain:
+            return itertools.chain([self.header(rows.shape[0], layout)], rows.pieces(layout.dtype))
+        if not all(rows.shape):
+            return self.encode(layout.key, rows.read())
+        return itertools.chain([b" ["], map(text_rows, rows.pieces()), [b"]\n"])
+
+    def stored_dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        return DOUBLE if given.char == "d" else FLOAT
+
+    def keeps(self, dtype: np.dtype[Any]) -> bool:
+        """Whether rows of that type follow the header just as they are."""
+        return self.is_plain and self.stored_dtype(dtype) == dtype
+
+    def stored(self, rows: NDArray[Any], layout: Layout) -> NDArray[Any]:
+        if rows.dtype == layout.dtype:
+            return np.ascontiguousarray(rows)
+        out = np.empty(rows.shape, layout.dtype)
+        convert_into(out, rows)
+        return out
+
+    def header(self, length: int, layout: Layout) -> bytes:
+        """Raises DataError if the form cannot hold that many rows."""
+        return matrix_header(length, layout.columns, layout.dtype)
+
+
+class _BinaryMatrices(Form):
+    is_plain = True
+
+    def encode_batch(self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int]) -> Iterable[Iterable[Buffer]]:
+        columns, dtype = rows.shape[1], self.stored_dtype(rows.dtype)
+        rows, ends = np.ascontiguousarray(rows, dtype), itertools.accumulate(sizes)
+        return ((matrix_header(n, columns, dtype), rows[end - n : end]) for n, end in zip(sizes, ends, strict=True))
+
+
+class _Compressed(Form):
+    def __init__(self, method: int) -> None:
+        from featpipe.io.formats.compressed import check_method
+
+        super().__init__()
+        check_method(method)
+        self._method = method
+
+    def encode(self, key: str, value: Any) -> Iterable[Buffer]:
+        yield from compressed(real_array(value, "matrix"), self._method)
+
+    def encode_rows(self, rows: Rows, layout: Layout) -> Iterable[Buffer]:
+        return compressed(rows, self._method)
+
+    def stored_dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        return FLOAT
+
+
+class _Foreign(Form):
+    """A format from outside Kaldi, which has no text form."""
+
+    is_plain = True
+
+    def encode(self, key: str, value: Any, rate: int = 0) -> Iterable[Buffer]:
+        rows = real_array(value, "matrix")
+        layout = Layout(key, rows.shape[1], self.stored_dtype(rows.dtype), rate)
+        yield self.header(len(rows), layout)
+        yield self.stored(rows, layout)
+
+
+class _Wavs(_Foreign):
+    def encode(self, key: str, value: Any, rate: int = 0) -> Iterable[Buffer]:
+        return super().encode(key, *value)
+
+    def stored_dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        return np.dtype("<i2")
+
+    def stored(self, rows: NDArray[Any], layout: Layout) -> NDArray[Any]:
+        from featpipe.io.audio.wav_writing import as_pcm16
+
+        return as_pcm16(rows, layout.key)
+
+    def header(self, length: int, layout: Layout) -> bytes:
+        from featpipe.io.audio.wav_writing import wav_header
+
+        return wav_header(length, layout.columns, layout.rate)
+
+
+class _HtkFiles(_Foreign):
+    def __init__(self, htk: Htk) -> None:
+        super().__init__()
+        self._htk = htk
+
+    def stored_dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        return np.dtype(">f4")
+
+    def header(self, length: int, layout: Layout) -> bytes:
+        try:
+            return struct.pack(">iihH", length, self._htk.period, 4 * layout.columns, self._htk.code)
+        except struct.error:
+            raise DataError(f"an HTK file cannot hold {length} x {layout.columns} values at this frame shift") from None
+
+
+class _NpyFiles(_Foreign):
+    def encode(self, key: str, value: Any, rate: int = 0) -> Iterable[Buffer]:
+        if self.kind == "matrix":
+            yield from super().encode(key, value)
+        else:
+            file = io.BytesIO()
+            np.save(file, value, allow_pickle=False)
+            yield file.getvalue()
+
+    def header(self, length: int, layout: Layout) -> bytes:
+        file = io.BytesIO()
+        fields = {"descr": layout.dtype.str, "fortran_order": False, "shape": (length, layout.columns)}
+        np.lib.format.write_array_header_1_0(file, fields)
+        return file.getvalue()
+
+
+def form_of(kind: str | Htk, *, binary: bool = True, compression: int | None = None, npy: bool = False) -> Form:
+    if not isinstance(kind, Htk) and kind not in _KINDS:
+        raise OptionError(f"a table of the kind {kind!r} cannot be written; these can: {', '.join(_KINDS)}")
+    if compression is not None and (npy or kind != "matrix"):
+        raise OptionError("only matrices in Kaldi's own format can be compressed")
+    if npy:
+        if isinstance(kind, Htk) or kind == "audio":
+            raise OptionError("npy: holds neither audio nor HTK files; write to ark:")
+        return _NpyFiles(kind)
+    if isinstance(kind, Htk) or kind == "audio":
+        if not binary:
+            raise OptionError("audio and HTK files have no text form; leave the t out of the wspecifier")
+        return _HtkFiles(kind) if isinstance(kind, Htk) else _Wavs()
+    if kind != "matrix" or not binary:  # Text has no compressed form, and keeps all the digits.
+        return Form(kind, binary)
+    return _BinaryMatrices() if compression is None else _Compressed(compression)

@@ -1,0 +1,94 @@
+"""CMVN statistics: Kaldi's 2 x (dim + 1) matrix of sums, a count and sums of squares, from any toolkit's file."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.errors import DataError, OptionError
+from featpipe.io import limits
+from featpipe.io.files.input import Input, open_input
+from featpipe.io.files.lines import skip_bom
+from featpipe.io.formats.matrix import read_matrix_rows
+from featpipe.io.formats.objects import write_file, write_matrix
+from featpipe.io.formats.values import named
+from featpipe.io.tables.specifiers import is_rspecifier
+
+if TYPE_CHECKING:
+    from featpipe.io.files.transaction import Outputs
+
+FORMATS = ("kaldi", "wenet", "espnet", "funasr")
+SUFFIXES = {".json": "wenet", ".npz": "espnet", ".mvn": "funasr"}
+_MARKS = {b"{": "wenet", b"<": "funasr", b"PK\3\4": "espnet", b"\x93NUM": "espnet"}
+_SUM_HINT = "for global statistics, add up the entries with matrix-sum"
+
+
+def check_stats(stats: NDArray[Any], name: str) -> NDArray[np.float64]:
+    """The statistics as doubles, or DataError if they cannot be used."""
+    _check_shape(stats.shape, name)
+    if stats.dtype.kind not in "fiu":
+        raise DataError(f"{name}: statistics are real numbers, not {stats.dtype}")
+    if not np.isfinite(stats).all():
+        raise DataError(f"{name}: the statistics hold a NaN or an infinity")
+    if stats[0, -1] <= 0:
+        raise DataError(f"{name}: the statistics are empty: their count of frames is {stats[0, -1]:g}")
+    if (stats[1, :-1] < 0).any():
+        raise DataError(f"{name}: the second row of statistics holds sums of squares, which cannot be negative")
+    return np.ascontiguousarray(stats, np.float64)
+
+
+def read_stats(name: str | os.PathLike[str], *, allow_commands: bool = True) -> NDArray[np.float64]:
+    """Read Kaldi's matrix, WeNet's JSON, ESPnet's .npz or FunASR's am.mvn; the content tells which it is."""
+    name = os.fspath(name)
+    if is_rspecifier(name):
+        raise OptionError(f"{name} names a table, but a single matrix in a plain file is wanted here; {_SUM_HINT}")
+    with open_input(name, allow_commands=allow_commands) as source:
+        try:
+            stats = _read(source)
+        except DataError as error:
+            hint = f"; {_SUM_HINT}" if "is an archive" in str(error) else ""
+            raise DataError(f"{named(error, source)}{hint}") from None
+    return check_stats(stats, name)
+
+
+def write_stats(
+    name: str,
+    stats: NDArray[Any],
+    *,
+    format: str | None = "kaldi",
+    binary: bool = True,
+    outputs: "Outputs | None" = None,
+) -> None:
+    """With `format=None` the name's suffix decides. `binary` applies to Kaldi's format."""
+    format = format or SUFFIXES.get(os.path.splitext(name)[1].lower(), "kaldi")
+    if format not in FORMATS:
+        raise OptionError(f"{format!r} is not a format of statistics; these are: {', '.join(FORMATS)}")
+    if format == "kaldi":
+        write_matrix(name, np.asarray(stats, np.float64), binary=binary, outputs=outputs)
+        return
+    from featpipe.io.formats.other_stats import WRITERS
+
+    write_file(name, [WRITERS[format](check_stats(stats, name))], outputs)
+
+
+def _check_shape(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) != 2 or shape[0] != 2 or shape[1] < 2:
+        raise DataError(f"{name}: statistics have the shape 2 x (dim + 1), not {' x '.join(map(str, shape)) or '()'}")
+
+
+def _read(source: Input) -> NDArray[Any]:
+    skip_bom(source)
+    source.skip_space()
+    start = source.peek(4)
+    format = _MARKS.get(start) or _MARKS.get(start[:1])
+    if format is None:
+        with read_matrix_rows(source) as rows:
+            _check_shape(rows.shape, source.name)
+            return rows.read()
+    data = source.read(limits.MAX_STATS_FILE_BYTES + 1)
+    if len(data) > limits.MAX_STATS_FILE_BYTES:
+        raise DataError(f"the file is past the limit of {limits.MAX_STATS_FILE_BYTES} bytes for statistics")
+    from featpipe.io.formats.other_stats import READERS
+
+    return READERS[format](data)

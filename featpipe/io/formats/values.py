@@ -1,0 +1,96 @@
+"""The kinds of value that a table can hold, and how one of each is read from where an input stands."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from featpipe import messages
+from featpipe.errors import DataError, OptionError
+from featpipe.io.files.buffers import File
+from featpipe.io.files.input import Input, open_input
+from featpipe.io.files.lines import decode
+from featpipe.io.formats import matrix
+from featpipe.io.formats.scalars import read_float, read_int, read_word, read_words
+from featpipe.io.rows import PartRows, Rows
+
+ROWS_PAST_END = 3  # A range may overshoot by this much, since segment times are rounded and frames overlap.
+_RANGE = re.compile(r"(.+)\[([-\d:, ]*)\]", re.ASCII | re.DOTALL)
+_BOUNDS = re.compile(r" *(\d{1,18}) *: *(\d{1,18}) *", re.ASCII)
+
+
+def reader_of(kind: str, *, in_archive: bool) -> Callable[[Input], Any]:
+    """The function that reads a value of that kind: Rows for audio, matrices and vectors, else the value itself."""
+    match kind:
+        case "audio":
+            from featpipe.io.audio import read_audio
+
+            return lambda source: read_audio(source, in_archive=in_archive)
+        case "ints" | "posterior":
+            from featpipe.io.formats import alignments
+
+            return alignments.read_ints if kind == "ints" else alignments.read_posterior
+    if kind not in _READERS:
+        raise OptionError(f"{kind!r} is not a kind of table; these are: audio, {', '.join(_READERS)}, ints, posterior")
+    return _READERS[kind]
+
+
+_READERS: dict[str, Callable[[Input], Any]] = {
+    "matrix": matrix.read_matrix_rows,
+    "vector": matrix.read_vector_rows,
+    "htk": matrix.read_htk_rows,
+    "sphinx": matrix.read_sphinx_rows,
+    "int": read_int,
+    "float": read_float,
+    "token": lambda source: decode(read_word(source)),
+    "tokens": lambda source: [decode(word) for word in read_words(source)],
+}
+
+
+class Opener:
+    """Reads values that stand alone: each in a file, at an offset, or from a command, and perhaps cut to a range."""
+
+    def __init__(self, kind: str, allow_commands: bool) -> None:
+        self._read, self._allow_commands = reader_of(kind, in_archive=False), allow_commands
+        self._takes_range = kind in ("matrix", "vector")
+        self._archives: dict[str, tuple[File, int]] = {}
+
+    def __call__(self, rxfilename: str) -> Any:
+        ranged = self._takes_range and rxfilename.endswith("]") and _RANGE.fullmatch(rxfilename)
+        name = ranged[1] if ranged else rxfilename
+        with open_input(name, allow_commands=self._allow_commands, archives=self._archives) as source:
+            try:
+                value = self._read(source)
+                return _cut(value, ranged[2], source.name) if ranged else value
+            except DataError as error:
+                raise named(error, source) from None
+
+
+def named(error: DataError, source: Input) -> DataError:
+    """The error with the input's name, which those of the input itself already have."""
+    text = str(error)
+    return error if source.name.strip("'| ") in text else DataError(f"{source.name}: {text}{list_hint(source)}")
+
+
+def list_hint(source: Input) -> str:
+    """For the message about an input that made no sense as data."""
+    return "; if this is a list, read it with scp:" if source.name.strip("'| ").endswith(".scp") else ""
+
+
+def _cut(whole: Rows, text: str, name: str) -> Rows:
+    """`text` is `first:last` for the rows and perhaps again for the columns; both ends count, and `:` is all."""
+    parts = text.split(",")
+    shape = " x ".join(map(str, whole.shape))
+    misfit = DataError(f"the range [{text}] does not fit {shape} values; write [first:last] or [first:last,first:last]")
+    if len(parts) > len(whole.shape):
+        raise misfit
+    spans = []
+    for part, size, slack in zip(parts, whole.shape, (ROWS_PAST_END, 0), strict=False):
+        bounds = _BOUNDS.fullmatch(part)
+        first, last = (int(bounds[1]), int(bounds[2])) if bounds else (0, size - 1)
+        if not (bounds or part.strip() == ":") or not first <= last < size + slack or first >= size:
+            raise misfit
+        if last >= size:
+            messages.warn(f"{name}: the range [{text}] ends past the last of {size} rows", topic="range past the end")
+        spans.append(slice(first, min(last + 1, size)))
+    rows, *columns = spans
+    return PartRows(whole, rows.start, rows.stop - rows.start, columns[0] if columns else None, owned=True)

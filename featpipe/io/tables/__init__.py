@@ -1,0 +1,1 @@
+"""Kaldi's tables: archives and scp files, read in order or by key, and written."""

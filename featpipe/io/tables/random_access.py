@@ -1,0 +1,160 @@
+"""Looking values up by key, reading no more of the table than that takes."""
+
+import threading
+from typing import Any
+
+from featpipe import messages
+from featpipe.errors import DataError
+from featpipe.io.files.buffers import Buffer
+from featpipe.io.files.spool import Spool
+from featpipe.io.rows import Rows, StoredRows
+from featpipe.io.tables.reader import Entry, TableReader
+
+
+class RandomAccess:
+    """What is passed on the way to a key is remembered: as its place in a file, or else as values in one spool.
+
+    With `s` (the archive is sorted), a search stops at the first later key. With `cs` as well (keys are asked for in
+    order), nothing is remembered. With `o`, an entry is forgotten once it has been asked for.
+    """
+
+    def __init__(self, rspecifier: str, kind: str, *, allow_commands: bool = True, keep_all: bool = False) -> None:
+        self.name = rspecifier
+        self._reader = TableReader(rspecifier, kind, allow_commands=allow_commands)
+        self.spec = spec = self._reader.spec
+        self._sorted = spec.sorted and spec.kind == "ark"
+        self._in_step = self._sorted and spec.called_sorted and not keep_all
+        self._known: dict[str, Entry | None] = {}  # None for one that has been forgotten.
+        self._last_read = self._last_asked = b""
+        self._spool = Spool()
+        self._failure: DataError | None = None
+        self._lock = threading.Lock()
+        if spec.kind == "scp":  # A list is small, and reading it all finds its faults before work starts.
+            with self._reader:
+                for entry in self._reader:
+                    self._remember(entry)
+
+    def get(self, key: str) -> Any:
+        """The value, or None if the table has none."""
+        return self._load(key, Entry.value)
+
+    def open(self, key: str) -> Rows | None:
+        """The same, for a matrix, vector or recording that is to be read in pieces."""
+        return self._load(key, Entry.open)
+
+    def entry(self, key: str) -> Entry | None:
+        """The entry, unread. Any thread may read it until the table is closed."""
+        with self._lock:
+            return self._find(key)
+
+    def all_keys(self) -> list[str]:
+        """The last use of a table that was opened with `keep_all`: this reads it to the end."""
+        with self._lock:
+            return [*self._known, *(entry.key for entry in self._reader)]
+
+    def ready(self) -> bool:
+        """Whether the table has more to give without a wait."""
+        return self.spec.kind == "scp" or self._reader.ready()
+
+    def close(self) -> None:
+        """Raises DataError if the table was found damaged or its command has failed."""
+        failure, self._failure = self._failure, None
+        self._known.clear()
+        self._spool.close()
+        self._reader.close()
+        if failure:
+            raise failure
+
+    def __enter__(self) -> "RandomAccess":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure:
+            self._reader.abort()
+        else:
+            self.close()
+
+    def _load(self, key: str, read: Any) -> Any:
+        entry = self.entry(key)
+        try:
+            return entry and read(entry)
+        except DataError as error:
+            if not self.spec.permissive:
+                raise
+            messages.warn(str(error))
+            return None
+
+    def _find(self, key: str) -> Entry | None:
+        if self._failure:
+            raise self._failure
+        try:
+            self._search(key)
+        except DataError as error:
+            self._failure = error
+            self._reader.abort()
+            raise
+        entry = self._known.get(key)
+        if entry and self.spec.once and self.spec.kind == "ark":
+            self._known[key] = None
+        return entry
+
+    def _search(self, key: str) -> None:
+        wanted = _bytes(key)
+        if self._in_step:
+            if wanted < self._last_asked:
+                raise DataError(f"{self.name}: {key} is asked for after a later key; sort the input, or drop cs")
+            self._last_asked = wanted
+            self._known = {name: entry for name, entry in self._known.items() if _bytes(name) >= wanted}
+        if key in self._known and self._known[key] is None:
+            raise DataError(f"{self.name}: {key} is asked for twice; drop the option o")
+        if key in self._known or (self._sorted and wanted < self._last_read):
+            return
+        for entry in self._reader:
+            if entry.damage:
+                messages.warn(str(entry.damage))
+                return
+            found = _bytes(entry.key)
+            if self._sorted and found <= self._last_read:
+                raise DataError(f"{entry.where}: {entry.key} is out of order; sort with LC_ALL=C, or drop the option s")
+            self._last_read = found
+            if not self._in_step:
+                self._remember(self._set_aside(entry))
+            elif found >= wanted:
+                self._remember(entry)
+            if found == wanted or (self._sorted and found > wanted):
+                return
+
+    def _remember(self, entry: Entry) -> None:
+        if entry.key in self._known:
+            raise DataError(f"{entry.where}: the key {entry.key} stands twice, so looking it up has two answers")
+        self._known[entry.key] = entry
+
+    def _set_aside(self, entry: Entry) -> Entry:
+        rows = entry.content
+        if isinstance(rows, Rows) and not rows.in_file:
+            start = len(self._spool)
+            for piece in rows.pieces():
+                self._spool.write(piece)
+            entry.content = StoredRows(_Tail(self._spool, start), rows.shape, rows.dtype, rows.rate)
+        return entry
+
+
+class _Tail:
+    """A spool from `start` on."""
+
+    def __init__(self, spool: Spool, start: int) -> None:
+        self._spool, self._start = spool, start
+
+    def __len__(self) -> int:
+        return len(self._spool) - self._start
+
+    def read_into(self, array: Buffer, offset: int) -> None:
+        self._spool.read_into(array, self._start + offset)
+
+    def close(self) -> None:
+        """The spool belongs to the table."""
+
+
+def _bytes(key: str) -> bytes:
+    """Kaldi's order is that of the bytes."""
+    return key.encode("utf-8", "surrogateescape")

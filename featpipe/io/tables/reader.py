@@ -1,0 +1,216 @@
+"""Reading a table in order. Entries are found here, and their values are read when, and by the thread that, asks."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from featpipe import messages
+from featpipe.errors import DataError
+from featpipe.io import limits
+from featpipe.io.files.input import FileInput, Input, open_input
+from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom, words
+from featpipe.io.formats.matrix import AUDIO_MARKS
+from featpipe.io.formats.values import Opener, list_hint, reader_of
+from featpipe.io.rows import PartRows, Rows
+from featpipe.io.tables.specifiers import parse_rspecifier
+
+_USUAL_KEY = re.compile(rb"([!-~]{1,%d}) " % limits.MAX_KEY_BYTES)
+_ONE_LINE_KINDS = ("token", "tokens")  # These have no binary form.
+
+
+class Entry:
+    """`content` is the value (Rows or a scalar), a function that reads it, or the DataError of a damaged entry.
+
+    `where` is the file with the line or byte. `location` is what an scp says of the entry. `nbytes` is its size in an
+    archive, else 0.
+    """
+
+    __slots__ = ("content", "key", "location", "nbytes", "where")
+
+    def __init__(self, key: str, where: str, content: Any, location: str | None = None, nbytes: int = 0) -> None:
+        self.key, self.where, self.content, self.location, self.nbytes = key, where, content, location, nbytes
+
+    @property
+    def damage(self) -> DataError | None:
+        return self.content if isinstance(self.content, DataError) else None
+
+    def open(self) -> Rows:
+        """May be called again after the rows have been closed."""
+        content = self.content
+        return PartRows(content, 0, content.shape[0]) if isinstance(content, Rows) else self._load()
+
+    def value(self) -> Any:
+        loaded = self._load()
+        if not isinstance(loaded, Rows):
+            return loaded
+        try:
+            return loaded.read()
+        except DataError as error:
+            raise self._fault(error) from None
+        finally:
+            if loaded is not self.content:
+                loaded.close()
+
+    def _load(self) -> Any:
+        if isinstance(self.content, DataError):
+            raise self.content
+        try:
+            return self.content() if callable(self.content) else self.content
+        except DataError as error:
+            raise self._fault(error) from None
+
+    def _fault(self, error: DataError) -> DataError:
+        return DataError(f"{self.where}, {self.key}: {error}")
+
+
+class TableReader:
+    """The entries of an archive or an scp, once through. They stay readable after the reader has closed.
+
+    Nothing after damage in an archive can be trusted, so it raises DataError. With `p` in the rspecifier it instead
+    makes one last entry that cannot be read, and is skipped like any other.
+    """
+
+    def __init__(self, rspecifier: str, kind: str, *, allow_commands: bool = True) -> None:
+        self.spec, self.kind = parse_rspecifier(rspecifier), kind
+        read = reader_of(kind, in_archive=True)
+        self._source = open_input(self.spec.name, allow_commands=allow_commands)
+        self._lines = Lines(self._source) if self.spec.kind == "scp" else None
+        if self._lines is None:
+            self._entries = self._archive_entries(read)
+        else:
+            self._entries = self._script_entries(self._lines, Opener(kind, allow_commands))
+        self._line = 1
+        self._pending_error: DataError | None = None
+
+    def __iter__(self) -> Iterator[Entry]:
+        return self._entries
+
+    def values(
+        self, read: Callable[[Entry], Any] = Entry.value, skip: Callable[[str, DataError], None] | None = None
+    ) -> Iterator[tuple[Entry, Any]]:
+        """Each entry with its value. One that cannot be read raises or, with `p`, goes to `skip` or gets a warning."""
+        for entry in self:
+            try:
+                value = read(entry)
+            except DataError as error:
+                if not self.spec.permissive:
+                    raise
+                if skip:
+                    skip(entry.key, error)
+                else:
+                    messages.warn(str(error))
+            else:
+                yield entry, value
+
+    def ready(self) -> bool:
+        """Whether the next entry has begun to arrive, or the table has ended."""
+        if isinstance(self._source, FileInput):
+            return True
+        try:
+            if self._lines is not None:
+                return self._lines.ready()
+            return self._source.skip_space(wait=False) or self._source.ready()
+        except DataError as error:  # It belongs after the entries that the caller already has.
+            self._pending_error = error
+            return True
+
+    def close(self) -> None:
+        """Raises DataError if the table's command has failed."""
+        self._source.close()
+        self._raise_pending()
+
+    def abort(self) -> None:
+        self._source.abort()
+
+    def __enter__(self) -> "TableReader":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure:
+            self.abort()
+        else:
+            self.close()
+
+    def _raise_pending(self) -> None:
+        """What `ready` ran into is raised once: by the end of the entries, or else by `close`."""
+        error, self._pending_error = self._pending_error, None
+        if error:
+            raise error
+
+    def _script_entries(self, lines: Lines, opener: Opener) -> Iterator[Entry]:
+        name = self._source.name
+        for number, line in lines:
+            key, *rest = words(line, 1)
+            where = f"{name} line {number}"
+            _check_key(key.encode("utf-8", "surrogateescape"), where)
+            if not rest:
+                hint = "a line holds a key, then a file or a command"
+                yield Entry(key, where, DataError(f"{where}, {key}: nothing follows the key; {hint}"))
+            else:
+                yield Entry(key, where, functools.partial(opener, rest[0]), rest[0])
+        self._raise_pending()
+
+    def _archive_entries(self, read: Callable[[Input], Any]) -> Iterator[Entry]:
+        source, key, start = self._source, "", 0
+        by_line = self.kind in _ONE_LINE_KINDS
+        try:
+            skip_bom(source)
+            while self._skip_blank_lines() if by_line else source.skip_space():
+                start = source.tell()
+                key = self._read_key()
+                value = read(source)
+                where = f"{source.name} line {self._line}" if by_line else f"{source.name} byte {start}"
+                self._line += 1
+                yield Entry(key, where, value, None, source.tell() - start)
+                key, start, value = "", source.tell(), None
+            self._raise_pending()
+        except DataError as error:
+            where = f"{source.name} {self._place(start)}"
+            damage = DataError(f"{where}, {key}: {error}{list_hint(source)}" if key else f"{where}: {error}")
+            source.abort()
+            if not self.spec.permissive:
+                raise damage from None
+            yield Entry(key or f"byte-{start}", where, DataError(f"{damage}; the rest of the archive is not read"))
+
+    def _skip_blank_lines(self) -> bool:
+        while (first := self._source.peek(1)).isspace():
+            self._line += first == b"\n"
+            self._source.skip(1)
+        return bool(first)
+
+    def _read_key(self) -> str:
+        source = self._source
+        if usual := source.match(_USUAL_KEY):
+            return usual[1].decode("ascii")
+        key = source.read_until(NOT_IN_KEY, limits.MAX_KEY_BYTES + 1).removeprefix(BOM)
+        end = source.peek(1)
+        if key and len(key) <= limits.MAX_KEY_BYTES:
+            if end in (b" ", b"\t"):
+                source.skip(1)
+                return decode(key)
+            if end in (b"\n", b"\r") or (not end and self.kind == "tokens"):
+                return decode(key)
+        found = key + source.read_some(24)
+        if found.startswith((b"\0B", *AUDIO_MARKS)):
+            raise DataError("this is a single matrix or recording, not an archive; name it without ark:, or in an scp")
+        _check_key(key, "this is not an archive")
+        raise DataError(f"expected a key and a space, not {shown(found)}" if end else "the data is cut off in a key")
+
+    def _place(self, start: int) -> str:
+        """People look at text by the line. Where entries span lines, they are counted only now that it is needed."""
+        if self.kind in _ONE_LINE_KINDS:
+            return f"line {self._line}"
+        if isinstance(self._source, FileInput) and start <= limits.MAX_LINE_BYTES:
+            data = bytearray(start + 4096)
+            del data[self._source.file.read_into(memoryview(data), 0) :]
+            if b"\0" not in data:
+                return f"line {data.count(10, 0, start) + 1}"
+        return f"byte {start}"
+
+
+def _check_key(key: bytes, where: str) -> None:
+    if len(key) > limits.MAX_KEY_BYTES:
+        raise DataError(f"{where}: the key {shown(key)} is longer than the limit of {limits.MAX_KEY_BYTES} bytes")
+    if NOT_IN_KEY.search(key):
+        raise DataError(f"{where}: the key {shown(key)} holds a control character")

@@ -1,0 +1,166 @@
+"""Writing a table: whole entries, batches of them, or one long entry in pieces."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from featpipe import messages
+from featpipe.errors import DataError, OptionError, OutputError
+from featpipe.io.files.buffers import FileSpan
+from featpipe.io.files.transaction import Outputs
+from featpipe.io.formats.forms import Htk, Layout, Prepared, form_of, key_label
+from featpipe.io.rows import Rows, piece_rows
+from featpipe.io.tables.destinations import Archive, Destination, Index, ListedFiles, NpyFolder
+from featpipe.io.tables.long_entry import LongEntry, PatchedEntry, SpooledEntry
+from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
+
+_ARCHIVE_AND_LIST = re.compile(r"[^|].*,.+\.scp")
+_LEAST_SPAN_BYTES = 1 << 14  # Less is quicker to read and gather than to copy by system calls of its own.
+
+
+class TableWriter:
+    """Writes values of one `kind` to `outputs`, which publishes them. One thread at a time may write.
+
+    A value of the kind "audio" is (samples, rate). `compression` is one of Kaldi's methods, from 1 to 7.
+    `resume_at` is a `position()` that an earlier attempt reached, and applies to the archive alone.
+    """
+
+    def __init__(
+        self,
+        wspecifier: str | Wspecifier,
+        kind: str | Htk,
+        outputs: Outputs,
+        *,
+        compression: int | None = None,
+        in_place: bool = False,
+        resume_at: int | None = None,
+    ) -> None:
+        self.spec = spec = parse_wspecifier(wspecifier) if isinstance(wspecifier, str) else wspecifier
+        self._form = form_of(kind, binary=spec.binary, compression=compression, npy=spec.npy is not None)
+        self._in_place = in_place = in_place or spec.flush
+        self._archive: Archive | None = None
+        self._index: Index | None = None
+        self._entry: LongEntry | None = None
+        self._destination: Destination
+        at_once = in_place or resume_at is not None  # A job that may be resumed counts what it has written as done.
+        if spec.npy is not None:
+            self._destination = NpyFolder(spec.npy, outputs, in_place=at_once)
+        elif spec.ark is None:
+            assert spec.scp is not None
+            self._destination = ListedFiles(spec.scp, outputs, permissive=spec.permissive, in_place=at_once)
+        elif spec.scp is None and _ARCHIVE_AND_LIST.fullmatch(spec.ark):
+            raise OptionError(f"ark:{spec.ark} would be one file; did you mean ark,scp:{spec.ark}?")
+        else:
+            self._destination = self._archive = Archive(outputs.open(spec.ark, in_place=in_place, resume_at=resume_at))
+            if spec.scp is not None:
+                self._index = Index(spec.scp, outputs, in_place=in_place)
+                if not self._archive.output.seekable:
+                    messages.warn(f"the scp {spec.scp} points into {self._archive.output.name}, which is not a file")
+
+    def write(self, key: str, value: Any) -> None:
+        self.write_prepared(Prepared.of([key], [self._form.encode(key, value)]))
+
+    def write_batch(self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int] | NDArray[np.int64]) -> None:
+        """Write matrices that lie one after another in `rows`; `sizes` holds the number of rows of each."""
+        self.write_prepared(self.prepare_batch(keys, rows, sizes))
+
+    def prepare_batch(
+        self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int] | NDArray[np.int64]
+    ) -> Prepared:
+        """The part of `write_batch` that any thread may do. `rows` must not change until the result is written."""
+        counts = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
+        return Prepared.of(keys, self._form.encode_batch(keys, rows, counts))
+
+    def write_prepared(self, prepared: Prepared) -> list[int]:
+        """Returns the offset that an scp gives for each entry."""
+        self._check_idle()
+        offsets = self._destination.write(prepared)
+        self._written(prepared.keys, offsets)
+        return offsets
+
+    def write_rows(self, key: str, rows: Rows) -> None:
+        """Copy a matrix or a recording of any length. If it cannot be read, nothing of it stays in the table."""
+        length, columns = rows.shape
+        if (span := rows.span()) and len(span) >= _LEAST_SPAN_BYTES and self._form.keeps(rows.dtype):
+            self._write_span(Layout(key, columns, rows.dtype, rows.rate), length, span)
+            return
+        if length <= piece_rows(columns):
+            self.write(key, (rows.read(), rows.rate) if rows.rate else rows.read())
+            return
+        self.begin(key, columns, rows.dtype, rate=rows.rate)
+        try:
+            for piece in rows.pieces():
+                self.append(piece)
+            self.commit()
+        except DataError:
+            self.abort()
+            raise
+
+    def begin(self, key: str, columns: int, dtype: DTypeLike, *, rate: int = 0) -> None:
+        """Begin an entry whose length is not known yet. `commit` or `abort` ends it."""
+        self._check_idle()
+        key_label(key)
+        layout = Layout(key, columns, self._form.stored_dtype(np.dtype(dtype)), rate)
+        if self._archive and self._archive.output.seekable and self._form.is_plain and not self._in_place:
+            self._entry = PatchedEntry(layout, self._form, self._archive)
+        else:
+            self._entry = SpooledEntry(layout, self._form, self._destination)
+
+    def append(self, rows: NDArray[Any]) -> None:
+        self._open_entry().append(rows)
+
+    def commit(self) -> int:
+        """Returns the offset that an scp gives for the entry."""
+        entry = self._open_entry()
+        offset = entry.commit()
+        self._entry = None
+        self._written([entry.layout.key], [offset])
+        return offset
+
+    def abort(self) -> None:
+        """Take back the entry that was begun, if there is one."""
+        entry, self._entry = self._entry, None
+        if entry:
+            entry.abort()
+
+    def position(self) -> int:
+        """The size of the archive so far. After `flush`, that much survives the death of the process."""
+        return self._archive.output.tell() if self._archive else 0
+
+    def flush(self) -> None:
+        for part in (self._archive, self._index):
+            if part:
+                part.output.flush()
+
+    def _write_span(self, layout: Layout, length: int, span: FileSpan) -> None:
+        self._check_idle()
+        header = self._form.header(length, layout)
+        output = self._destination.start(layout.key)
+        offset = output.tell()
+        output.write(header)
+        try:
+            output.write_span(span)
+        except DataError as error:  # Skipping is no way out once a part has been written.
+            raise OutputError(f"cannot finish writing {layout.key}: {error}") from None
+        self._destination.finish(output)
+        self._written([layout.key], [offset])
+
+    def _written(self, keys: Sequence[str], offsets: Sequence[int]) -> None:
+        if self._archive and (self._in_place or not self._archive.output.seekable):
+            self._archive.output.flush()  # A pipe's consumer is not kept waiting, and an scp never runs ahead.
+        if self._index and self.spec.ark is not None:
+            self._index.write(keys, self.spec.ark, offsets)
+            if self._in_place:
+                self._index.output.flush()
+
+    def _check_idle(self) -> None:
+        if self._entry:
+            raise OptionError(f"the entry {self._entry.layout.key} must be committed or aborted first")
+
+    def _open_entry(self) -> LongEntry:
+        if not self._entry:
+            raise OptionError("no entry has been begun")
+        return self._entry

@@ -1,0 +1,93 @@
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from signals import assert_close
+
+from featpipe import write_table
+from featpipe.errors import DataError, FeatpipeWarning
+from featpipe.io import limits
+from featpipe.io.tables.random_access import RandomAccess
+
+
+def value(key, rows=30):
+    return np.full((rows, 10), sum(key.encode()), np.float32)
+
+
+def save(keys, rows=30):
+    with write_table("ark,scp:a.ark,a.scp") as table:
+        for key in keys:
+            table[key] = value(key, rows)
+
+
+@pytest.mark.parametrize("rspecifier", ["scp:a.scp", "ark:a.ark", "ark:cat a.ark |"])
+def test_keys_are_found_in_any_order_and_again(small_pieces, rspecifier):
+    save("dbeac")
+    with RandomAccess(rspecifier, "matrix") as table:
+        for key in "ebbd":
+            assert_close(table.get(key), value(key), atol=0)
+        assert table.get("x") is None
+        assert_close(table.open("c").read(), value("c"), atol=0)
+
+
+@pytest.mark.parametrize("options", ["s", "s,cs"])
+def test_sorted_archive_is_not_read_past_a_missing_key(options):
+    save("bdf")
+    table = RandomAccess(f"ark,{options}:cat a.ark; echo damage |", "matrix")
+    assert [key for key in "abbcdef" if table.get(key) is not None] == ["b", "b", "d", "f"]
+    table.close()
+
+
+def test_order_is_that_of_the_bytes():
+    keys = ["Z", "a", "\udc80", "é"]
+    with write_table("ark:a.ark", "int") as table:
+        for number, key in enumerate(keys):
+            table[key] = number
+    with RandomAccess("ark,s,cs:a.ark", "int") as table:
+        assert [table.get(key) for key in keys] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("options", "spooled"), [("ark,s,cs", 1 << 30), ("ark", 1 << 16)])
+def test_memory_does_not_grow_with_a_pipe(options, spooled, monkeypatch):
+    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", spooled)
+    keys = [f"{number:03}" for number in range(300)]
+    save(keys, rows=1000)
+    tracemalloc.start()
+    with RandomAccess(f"{options}:cat a.ark |", "matrix") as table:
+        assert all(table.get(key)[0, 0] == sum(key.encode()) for key in keys[::50])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < Path("a.ark").stat().st_size / 10
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "asked", "message"),
+    [
+        ("acb", "ark,s", "z", "b is out of order"),
+        ("abc", "ark,s,cs", "ba", "a is asked for after a later key"),
+        ("abc", "ark,o", "aa", "a is asked for twice"),
+        ("aba", "ark", "z", "a stands twice"),
+    ],
+)
+def test_broken_promise_is_an_error_now_and_again_at_the_end(stored, options, asked, message):
+    save(stored)
+    table = RandomAccess(f"{options}:a.ark", "matrix")
+    with pytest.raises(DataError, match=message):
+        list(map(table.get, asked))
+    with pytest.raises(DataError, match=message):
+        table.close()
+
+
+def test_entry_that_cannot_be_read_is_missing_only_with_p():
+    Path("a.scp").write_text("a absent.mat\n")
+    with pytest.raises(DataError, match="absent"):
+        RandomAccess("scp:a.scp", "matrix").get("a")
+    with pytest.warns(FeatpipeWarning, match="absent"):
+        assert RandomAccess("scp,p:a.scp", "matrix").get("a") is None
+
+
+def test_command_that_fails_after_the_last_key_asked_for_is_an_error():
+    save("ab")
+    with pytest.raises(DataError, match="status 3"), RandomAccess("ark:cat a.ark; exit 3 |", "matrix") as table:
+        assert table.get("b") is not None
