@@ -17,6 +17,7 @@ LAYERS = [
     ["pipeline_file"],
     ["stages"],
     ["engine"],
+    ["codecs"],
     ["backends", "io"],
     ["inputs", "ragged"],
     ["arrays", "envelope", "native", "options"],

@@ -1,0 +1,1 @@
+"""Whole batches between the bytes of files and the arrays of a device."""
