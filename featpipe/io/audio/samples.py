@@ -1,5 +1,6 @@
 """How samples are stored, and how they come to Kaldi's scale, where full scale is 32768."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Coding(NamedTuple):
 
     def _values(self, data: NDArray[np.uint8]) -> NDArray[Any]:
         if self.kind in ("ulaw", "alaw"):
-            return _g711(self.kind).take(data)
+            return g711_table(self.kind).take(data)
         if self.kind == "float":
             with np.errstate(all="ignore"):  # What is too large becomes an infinity, which is reported later.
                 return (data.view(f"{self.order}f{self.width}") * FULL_SCALE).astype(FLOAT, copy=False)
@@ -90,7 +91,8 @@ def check_format(channels: int, rate: float) -> None:
         raise DataError(f"a sample rate of {rate} Hz is not a whole number from 1 to {limits.MAX_SAMPLE_RATE}")
 
 
-def _g711(law: str) -> NDArray[np.int16]:
+@functools.cache
+def g711_table(law: str) -> NDArray[np.int16]:
     """The value of each byte of telephone audio: a sign, a 3-bit exponent and a 4-bit mantissa."""
     code = np.arange(256) ^ (0xFF if law == "ulaw" else 0xD5)
     exponent, mantissa = code >> 4 & 7, code & 15

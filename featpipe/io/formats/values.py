@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
 from featpipe.errors import DataError, OptionError
@@ -13,14 +13,26 @@ from featpipe.io.formats import matrix
 from featpipe.io.formats.scalars import read_float, read_int, read_word, read_words
 from featpipe.io.rows import PartRows, Rows
 
+if TYPE_CHECKING:
+    from featpipe.io.audio.samples import Coding
+
 ROWS_PAST_END = 3  # A range may overshoot by this much, since segment times are rounded and frames overlap.
 _RANGE = re.compile(r"(.+)\[([-\d:, ]*)\]", re.ASCII | re.DOTALL)
 _BOUNDS = re.compile(r" *(\d{1,18}) *: *(\d{1,18}) *", re.ASCII)
 
 
-def reader_of(kind: str, *, in_archive: bool) -> Callable[[Input], Any]:
-    """The function that reads a value of that kind: Rows for audio, matrices and vectors, else the value itself."""
+def reader_of(kind: str, *, in_archive: bool, raw: "Coding | None" = None) -> Callable[[Input], Any]:
+    """The function that reads a value of that kind: Rows for audio, matrices and vectors, else the value itself.
+
+    With `raw`, audio is bare samples in that coding.
+    """
     match kind:
+        case "audio" if raw:
+            from featpipe.io.audio.raw import read_raw
+
+            if in_archive:
+                raise OptionError("--raw cannot read an archive, as bare samples state no length; list them in an scp")
+            return lambda source: read_raw(source, raw)
         case "audio":
             from featpipe.io.audio import read_audio
 
@@ -49,8 +61,8 @@ _READERS: dict[str, Callable[[Input], Any]] = {
 class Opener:
     """Reads values that stand alone: each in a file, at an offset, or from a command, and perhaps cut to a range."""
 
-    def __init__(self, kind: str, allow_commands: bool) -> None:
-        self._read, self._allow_commands = reader_of(kind, in_archive=False), allow_commands
+    def __init__(self, kind: str, allow_commands: bool, raw: "Coding | None" = None) -> None:
+        self._read, self._allow_commands = reader_of(kind, in_archive=False, raw=raw), allow_commands
         self._takes_range = kind in ("matrix", "vector")
         self._archives: dict[str, tuple[File, int]] = {}
 

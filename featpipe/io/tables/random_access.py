@@ -1,7 +1,7 @@
 """Looking values up by key, reading no more of the table than that takes."""
 
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
 from featpipe.errors import DataError
@@ -9,6 +9,9 @@ from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.spool import Spool
 from featpipe.io.rows import Rows, StoredRows
 from featpipe.io.tables.reader import Entry, TableReader
+
+if TYPE_CHECKING:
+    from featpipe.io.audio.samples import Coding
 
 
 class RandomAccess:
@@ -18,9 +21,17 @@ class RandomAccess:
     order), nothing is remembered. With `o`, an entry is forgotten once it has been asked for.
     """
 
-    def __init__(self, rspecifier: str, kind: str, *, allow_commands: bool = True, keep_all: bool = False) -> None:
+    def __init__(
+        self,
+        rspecifier: str,
+        kind: str,
+        *,
+        allow_commands: bool = True,
+        keep_all: bool = False,
+        raw: "Coding | None" = None,
+    ) -> None:
         self.name = rspecifier
-        self._reader = TableReader(rspecifier, kind, allow_commands=allow_commands)
+        self._reader = TableReader(rspecifier, kind, allow_commands=allow_commands, raw=raw)
         self.spec = spec = self._reader.spec
         self._sorted = spec.sorted and spec.kind == "ark"
         self._in_step = self._sorted and spec.called_sorted and not keep_all

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
 from featpipe.errors import DataError
@@ -14,6 +14,9 @@ from featpipe.io.formats.matrix import AUDIO_MARKS
 from featpipe.io.formats.values import Opener, list_hint, reader_of
 from featpipe.io.rows import PartRows, Rows
 from featpipe.io.tables.specifiers import parse_rspecifier
+
+if TYPE_CHECKING:
+    from featpipe.io.audio.samples import Coding
 
 _USUAL_KEY = re.compile(rb"([!-~]{1,%d}) " % limits.MAX_KEY_BYTES)
 _ONE_LINE_KINDS = ("token", "tokens")  # These have no binary form.
@@ -71,15 +74,15 @@ class TableReader:
     makes one last entry that cannot be read, and is skipped like any other.
     """
 
-    def __init__(self, rspecifier: str, kind: str, *, allow_commands: bool = True) -> None:
+    def __init__(self, rspecifier: str, kind: str, *, allow_commands: bool = True, raw: "Coding | None" = None) -> None:
         self.spec, self.kind = parse_rspecifier(rspecifier), kind
-        read = reader_of(kind, in_archive=True)
+        read = reader_of(kind, in_archive=self.spec.kind == "ark", raw=raw)
         self._source = open_input(self.spec.name, allow_commands=allow_commands)
         self._lines = Lines(self._source) if self.spec.kind == "scp" else None
         if self._lines is None:
             self._entries = self._archive_entries(read)
         else:
-            self._entries = self._script_entries(self._lines, Opener(kind, allow_commands))
+            self._entries = self._script_entries(self._lines, Opener(kind, allow_commands, raw))
         self._line = 1
         self._pending_error: DataError | None = None
 

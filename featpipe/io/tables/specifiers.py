@@ -12,6 +12,7 @@ WRITE_OPTIONS = frozenset(["ark", "scp", "npy", "b", "t", "f", "nf", "p"])
 _AUDIO_NAME = (
     r".*\.(wave?|rf64|w64|bwf|flac|sph|nist|wv[12]|og[ga]|opus|mp[34]|aif[fc]?|au|snd|caf|voc|m4a|aac|webm|wma|amr)"
 )
+_RAW_NAME = r".*\.(raw|pcm|s16|s16le|sw|sln(16)?|f32|f32le|ul|al|m?ulaw|alaw|pcm[ua]|g711[ua]?)"
 
 
 class Rspecifier(NamedTuple):
@@ -45,6 +46,11 @@ def is_wspecifier(text: str) -> bool:
 
 def named_as_audio(name: str) -> bool:
     return bool(re.fullmatch(_AUDIO_NAME, name, re.IGNORECASE | re.DOTALL))
+
+
+def named_as_raw(name: str) -> bool:
+    """Whether the suffix is one that files of bare samples usually have."""
+    return bool(re.fullmatch(_RAW_NAME, name, re.IGNORECASE | re.DOTALL))
 
 
 def parse_rspecifier(text: str) -> Rspecifier:
