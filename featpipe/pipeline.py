@@ -18,7 +18,7 @@ from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError
 from featpipe.inputs import as_frames, as_samples, packed
 from featpipe.ragged import Ragged, offsets_of
-from featpipe.stages.base import Own, Stage, assembled, steps_of
+from featpipe.stages.base import Stage, UtteranceParams, assembled, steps_of
 
 if TYPE_CHECKING:
     from featpipe.streams import Pool, Stream
@@ -43,7 +43,7 @@ class Pipeline:
         if not isinstance(seed, int | np.integer):
             raise OptionError(f"--seed={seed}: expected a whole number")
         self.seed = int(seed)
-        self.has_own = any(stage.has_own for stage in self.stages)
+        self.has_utterance_params = any(stage.has_utterance_params for stage in self.stages)
         self.sample_rate = self.stages[0].input_rate  # 0 if it takes frames
         self.prepare = as_samples if self.sample_rate else as_frames
         self.chain = functools.lru_cache(CACHED_CHAINS)(self._chain)
@@ -159,9 +159,9 @@ class Pipeline:
     def default_seed(self) -> int:
         return self.seed_of(DEFAULT_KEY)
 
-    def own(self, key: str, speaker: Hashable = None) -> tuple[Own, ...]:
-        """What each stage's table holds for an utterance. Needed only if `has_own`."""
-        return tuple(stage.own(key, None if speaker is None else str(speaker)) for stage in self.stages)
+    def own(self, key: str, speaker: Hashable = None) -> tuple[UtteranceParams, ...]:
+        """What each stage's table holds for an utterance. Needed only if `has_utterance_params`."""
+        return tuple(stage.utterance_params(key, None if speaker is None else str(speaker)) for stage in self.stages)
 
     def adaptive_stage(self, purpose: str) -> int:
         """The place of the stage that keeps a speaker's statistics."""
@@ -190,12 +190,12 @@ class Pipeline:
         check_one_each(len(sizes), keys=keys, speakers=speakers)
         followed = speakers if speakers is not None and self.follows_speakers() else None
         signal = self.signal_of(data, sample_rate)
-        if not any(signal) or (self.has_own and not len(sizes)):
+        if not any(signal) or (self.has_utterance_params and not len(sizes)):
             return Result(np.empty((0, 0), np.float32), sizes, np.zeros(len(sizes), np.int32))
         seeds = self.default_seed if keys is None else np.array(list(map(self.seed_of, keys)), np.int64)
         ledger = Speakers()
 
-        def run(data: Array, items: slice, owns: Sequence[tuple[Own, ...]]) -> Result:
+        def run(data: Array, items: slice, owns: Sequence[tuple[UtteranceParams, ...]]) -> Result:
             own = {stage: backend.upload(values) for stage, values in own_values(owns).items()}
             carried = None if followed is None else (ledger, followed[items])
             batch = Batch(sizes[items], seeds if keys is None else np.asarray(seeds)[items], gain, own, carried)
@@ -203,7 +203,7 @@ class Pipeline:
 
         with backend.active():
             data = backend.upload(data)
-            if not self.has_own:
+            if not self.has_utterance_params:
                 return run(data, slice(None), [])
             results, offsets, start = [], offsets_of(sizes), 0
             for _, group in itertools.groupby(self.owns(len(sizes), keys, speakers), variants_of):
@@ -215,18 +215,18 @@ class Pipeline:
 
     def owns(
         self, count: int, keys: Sequence[str] | None, speakers: Sequence[Hashable] | None
-    ) -> list[tuple[Own, ...]]:
+    ) -> list[tuple[UtteranceParams, ...]]:
         return [
             self.own(DEFAULT_KEY if keys is None else keys[index], None if speakers is None else speakers[index])
             for index in range(count)
         ]
 
 
-def variants_of(own: Sequence[Own]) -> tuple[Hashable, ...]:
+def variants_of(own: Sequence[UtteranceParams]) -> tuple[Hashable, ...]:
     return tuple(part.variant for part in own)
 
 
-def own_values(owns: Sequence[Sequence[Own]]) -> dict[int, NDArray[Any]]:
+def own_values(owns: Sequence[Sequence[UtteranceParams]]) -> dict[int, NDArray[Any]]:
     """The values of utterances of one variant, by stage, with a row for each utterance."""
     columns = enumerate([part.values for part in parts] for parts in zip(*owns, strict=True))
     return {stage: np.array(values) for stage, values in columns if values[0] is not None}

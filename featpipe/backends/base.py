@@ -18,7 +18,7 @@ TOO_LOUD = 2
 class Item(NamedTuple):
     """One chunk of a batch. A row is a frame, or a sample of audio. `item.h` is the same record for C and CUDA."""
 
-    slot: int  # Its index in the history, state and own values
+    slot: int  # Its index in the history, state and utterance parameters
     last: int  # 1 if its utterance ends here
     seed: int  # Of its utterance's noise
     start: int  # Its first row in the packed input
@@ -32,7 +32,7 @@ class Item(NamedTuple):
 class Chunks:
     """A kernel's input: chunks of different utterances, and what is kept about each of those."""
 
-    __slots__ = ("data", "flags", "gain", "history", "items", "own", "state", "table")
+    __slots__ = ("data", "flags", "gain", "history", "items", "state", "table", "utterance_params")
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Chunks:
         table: Array,
         flags: Array,
         state: dict[str, Array],
-        own: Array | None,
+        utterance_params: Array | None,
     ) -> None:
         self.data = data  # Packed: float32 (rows, dim), or int16 or float32 (samples,)
         self.gain = gain  # The power of two that brings float samples to Kaldi's scale; otherwise 1
@@ -51,7 +51,7 @@ class Chunks:
         self.flags = flags  # int32 for each item; a kernel may set bits
         self.state = state  # Arrays by slot, zero at an utterance's start. Empty if each item is a whole utterance.
         self.history = state.get("history")  # float32 (slots, H, ...): input row r, gain applied, is at r % H
-        self.own = own  # By slot: what belongs to the utterance, such as its statistics or its matrix
+        self.utterance_params = utterance_params  # By slot: such as the utterance's statistics or matrix
 
     @property
     def sizes(self) -> NDArray[np.int64]:

@@ -157,6 +157,10 @@ class Chain:
         backend, shape = self.backend, (len(chunks), 2, chunks.data.shape[1] + 1)
         statistics = backend.zeros(shape, np.float64)
         self._measure(chunks, statistics)
-        own = np.zeros((shape[0], 2, *shape[1:])) if chunks.own is None else backend.download(chunks.own).copy()
+        own = (
+            np.zeros((shape[0], 2, *shape[1:]))
+            if chunks.utterance_params is None
+            else backend.download(chunks.utterance_params).copy()
+        )
         speakers.carry(names, own, backend.download(statistics), backend.download(chunks.flags) & NOT_FINITE != 0)
-        chunks.own = backend.upload(own)
+        chunks.utterance_params = backend.upload(own)

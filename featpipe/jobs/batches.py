@@ -39,7 +39,7 @@ def _compute(
     else:
         out = np.empty((total, chain.output.dim), np.float32)
     facts = Batch(sizes, np.array([pipeline.seed_of(utterance.key) for utterance in utterances], np.int64))
-    if pipeline.has_own:
+    if pipeline.has_utterance_params:
         values = own_values([utterance.own for utterance in utterances])
         facts.own = {stage: backend.upload(array) for stage, array in values.items()}
     if utterances[0].speaker is not None:

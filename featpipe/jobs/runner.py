@@ -125,7 +125,7 @@ def progress_of(task: Task) -> "Iterator[Progress | None]":
 
 def _drive(shop: Shop, source: Source) -> None:
     pipeline, utterances = shop.routes.pipeline, source.utterances
-    if pipeline and pipeline.has_own:
+    if pipeline and pipeline.has_utterance_params:
         utterances = with_own(utterances, pipeline)
     groups = shop.groups(Feed(utterances, source.ready, shop.sizing, len(shop.writers)))
     if shop.threads == 1:

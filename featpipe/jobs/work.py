@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from featpipe.stages.base import Own
+    from featpipe.stages.base import UtteranceParams
 
 
 class Stopped(BaseException):
@@ -48,7 +48,7 @@ class Utterance:
     index: int = 0  # Its place in the input
     shard: int = 0
     speaker: str | None = None
-    own: "tuple[Own, ...]" = ()
+    own: "tuple[UtteranceParams, ...]" = ()
     problem: str | None = None  # Why it is skipped
     seconds: float = 0.0  # Of audio
     frames: int = 0  # Of output

@@ -36,7 +36,7 @@ def gru(
         states = _first_states(call, hidden, (len(steps) * ways, *batch, size), fixed_point)
         chunks = whole_chunks(backend, call.numbers(array, "x", shape, np.float32).reshape(-1, shape[-1]), sizes)
         for step, state in zip(steps, states.reshape(len(steps), ways, len(sizes), size), strict=True):
-            chunks.state, chunks.own = {"hidden": state[0]}, state.transpose(1, 0, 2)
+            chunks.state, chunks.utterance_params = {"hidden": state[0]}, state.transpose(1, 0, 2)
             out = backend.empty((len(chunks.data), step.output.dim), np.float32)
             step.bind(backend)(chunks, out)
             chunks.data = out

@@ -10,10 +10,10 @@ from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import IMMEDIATE, Timing
 from featpipe.errors import OptionError
 from featpipe.options import Options, declared
-from featpipe.stages.sources import Source
+from featpipe.stages.sources import Contents
 
 
-class Own(NamedTuple):
+class UtteranceParams(NamedTuple):
     """What a stage's table holds for one utterance."""
 
     variant: Hashable = None  # Passed to `Stage.steps`. Only utterances of one variant share a batch.
@@ -42,24 +42,24 @@ class Stage(Options):
         return [previous, self]
 
     @property
-    def sources(self) -> list[Source]:
-        return [value for value in vars(self).values() if isinstance(value, Source)]
+    def sources(self) -> list[Contents]:
+        return [value for value in vars(self).values() if isinstance(value, Contents)]
 
     @property
-    def has_own(self) -> bool:
+    def has_utterance_params(self) -> bool:
         """Whether `own` must be asked about each utterance."""
         return any(source.is_table for source in self.sources)
 
-    def own(self, key: str, speaker: str | None) -> Own:
+    def utterance_params(self, key: str, speaker: str | None) -> UtteranceParams:
         """Raises DataError if a table has nothing usable. Ask in input order: the table may be a sorted pipe."""
-        return Own()
+        return UtteranceParams()
 
     def loaded(self, allow_commands: bool) -> Self:
-        """A copy in which each option that names a file is a `Source` with the file's checked contents."""
+        """A copy in which each option that names a file is a `Contents` with the file's checked contents."""
         contents = {
             name: field.read(value, allow_commands)
             for name, field in declared(type(self)).items()
-            if field.read and (value := getattr(self, name)) is not None and not isinstance(value, Source)
+            if field.read and (value := getattr(self, name)) is not None and not isinstance(value, Contents)
         }
         return dataclasses.replace(self, **contents) if contents else self
 
@@ -67,7 +67,7 @@ class Stage(Options):
         """What decides its results, as JSON. Defaults are left out, so a new option leaves saved work valid."""
         fields = declared(type(self))
         values = {name: value for name, value in self.changed().items() if not fields[name].cosmetic}
-        return [self.name, {name: v.digest() if isinstance(v, Source) else v for name, v in sorted(values.items())}]
+        return [self.name, {name: v.digest() if isinstance(v, Contents) else v for name, v in sorted(values.items())}]
 
 
 def assembled(given: Iterable[Stage], allow_commands: bool) -> tuple[Stage, ...]:

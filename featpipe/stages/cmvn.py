@@ -13,7 +13,7 @@ from featpipe.engine.measure import add_statistics
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
 from featpipe.options import option
-from featpipe.stages.base import Own
+from featpipe.stages.base import UtteranceParams
 from featpipe.stages.normalisation import CmvnStage, check_dim
 from featpipe.stages.sources import stats_file_or_table
 
@@ -30,18 +30,20 @@ class Cmvn(CmvnStage):
     def timing(self) -> Timing:
         return WHOLE if self.stats is None else IMMEDIATE
 
-    def own(self, key: str, speaker: str | None) -> Own:
-        return self.stats.derived(key, speaker, self._own_of) if self.has_own else Own()
+    def utterance_params(self, key: str, speaker: str | None) -> UtteranceParams:
+        return self.stats.derived(key, speaker, self._params_of) if self.has_utterance_params else UtteranceParams()
 
-    def _own_of(self, stats: NDArray[np.float64]) -> Own:
-        return Own(variant=stats.shape[1] - 1, values=self.scale_and_shift(stats))
+    def _params_of(self, stats: NDArray[np.float64]) -> UtteranceParams:
+        return UtteranceParams(variant=stats.shape[1] - 1, values=self.scale_and_shift(stats))
 
     def steps(self, signal: Signal, variant: int | None) -> list[Step]:
         unchanged = ScaleShift(self.scale_and_shift(np.zeros((2, signal.dim + 1))))
         if self.stats is None:
             return [_ByOwnStatistics(unchanged, signal, self.scale_and_shift)]
         check_dim(self.stats.name, self.stats.value.shape[1] - 1 if variant is None else variant, signal.dim)
-        return [Step(unchanged if self.has_own else ScaleShift(self.scale_and_shift(self.stats.value)), signal)]
+        return [
+            Step(unchanged if self.has_utterance_params else ScaleShift(self.scale_and_shift(self.stats.value)), signal)
+        ]
 
     def scale_and_shift(self, stats: NDArray[np.float64]) -> NDArray[np.float64]:
         """From statistics (..., 2, dim + 1) to (..., 2, dim)."""
@@ -67,9 +69,9 @@ class _ByOwnStatistics(Step):
         def normalise(chunks: Chunks, out: Array) -> None:
             stats = backend.zeros((len(chunks), 2, self.output.dim + 1), np.float64)
             measure(chunks, stats)
-            if chunks.own is None:
+            if chunks.utterance_params is None:
                 with np.errstate(invalid="ignore"):  # Such items are flagged.
-                    chunks.own = backend.upload(self.convert(backend.download(stats)))
+                    chunks.utterance_params = backend.upload(self.convert(backend.download(stats)))
             apply(chunks, out)
 
         return normalise

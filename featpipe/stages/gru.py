@@ -10,7 +10,7 @@ from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
 from featpipe.errors import OptionError
 from featpipe.options import option
-from featpipe.stages.sources import Source
+from featpipe.stages.sources import Contents
 from featpipe.stages.weights import WeightedStage
 
 
@@ -29,7 +29,7 @@ class Gru(WeightedStage):
 
     @property
     def bidirectional(self) -> bool:
-        return isinstance(self.weights, Source) and any(name.endswith("_reverse") for name in self.weights.value)
+        return isinstance(self.weights, Contents) and any(name.endswith("_reverse") for name in self.weights.value)
 
     @property
     def timing(self) -> Timing:
@@ -72,7 +72,7 @@ class _OneWay(Step):
 
 
 class _BothWays(Step):
-    """Own values, (items, 2, size), are the states that the directions start from, and become those they end with."""
+    """Its utterance parameters, (items, 2, size), are the states that the directions start from and end with."""
 
     needs_finite = True
 
@@ -85,7 +85,7 @@ class _BothWays(Step):
 
         def both(chunks: Chunks, out: Array) -> None:
             for way in (0, 1):
-                state = None if chunks.own is None else chunks.own[:, way]
+                state = None if chunks.utterance_params is None else chunks.utterance_params[:, way]
                 out[:, way * self.size : (way + 1) * self.size] = run(way, chunks, state)
 
         return both

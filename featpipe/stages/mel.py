@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from featpipe.backends.reference.spectral import Bank
 from featpipe.errors import DataError, OptionError
 from featpipe.options import option
-from featpipe.stages.base import Own
+from featpipe.stages.base import UtteranceParams
 from featpipe.stages.framing import FramedStage
 from featpipe.stages.sources import number_table
 
@@ -61,13 +61,13 @@ class MelStage(FramedStage):
     def top_freq(self) -> float:
         return self.high_freq if self.high_freq > 0 else self.sample_frequency / 2 + self.high_freq
 
-    def own(self, key: str, speaker: str | None) -> Own:
+    def utterance_params(self, key: str, speaker: str | None) -> UtteranceParams:
         if self.vtln_map is None:
-            return Own()
+            return UtteranceParams()
         warp = self.vtln_map.find(key, speaker)
         if not 0.1 <= warp <= 10:
             raise DataError(f"its warp in {self.vtln_map.name} is {warp:g}; expected 0.1 to 10")
-        return Own(variant=warp)
+        return UtteranceParams(variant=warp)
 
     def mel_corners(self, warp: float | None) -> NDArray[np.float64]:
         """The edges and centres of the filters, in mel."""

@@ -6,7 +6,7 @@ from featpipe.backends.reference import online_cmvn as operation
 from featpipe.engine.adaptive import AdaptiveStep
 from featpipe.engine.step import Signal, Step
 from featpipe.options import option
-from featpipe.stages.base import Own
+from featpipe.stages.base import UtteranceParams
 from featpipe.stages.normalisation import CmvnStage, check_dim
 from featpipe.stages.sources import stats_file, stats_file_or_table
 
@@ -32,14 +32,14 @@ class OnlineCmvn(CmvnStage):
     global_frames: int = option(200, "Most frames that the global statistics count for.", low=0, high=MAX_WINDOW)
 
     @property
-    def has_own(self) -> bool:
+    def has_utterance_params(self) -> bool:
         return self.speaker_stats is not None
 
-    def own(self, key: str, speaker: str | None) -> Own:
+    def utterance_params(self, key: str, speaker: str | None) -> UtteranceParams:
         if self.speaker_stats is None:
-            return Own()
+            return UtteranceParams()
         stats = self.speaker_stats.find(key, speaker)
-        return Own(variant=stats.shape[1] - 1, values=np.stack([stats, np.zeros_like(stats)]))
+        return UtteranceParams(variant=stats.shape[1] - 1, values=np.stack([stats, np.zeros_like(stats)]))
 
     def steps(self, signal: Signal, variant: int | None) -> list[Step]:
         if variant is not None:

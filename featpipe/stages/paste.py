@@ -15,8 +15,8 @@ from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import WHOLE, Counts, Timing
 from featpipe.errors import DataError, OptionError
 from featpipe.options import option
-from featpipe.stages.base import Own, Stage, assembled, steps_of
-from featpipe.stages.sources import Source
+from featpipe.stages.base import Stage, UtteranceParams, assembled, steps_of
+from featpipe.stages.sources import Contents
 
 if TYPE_CHECKING:
     from featpipe.pipeline import Pipeline
@@ -59,18 +59,18 @@ class Paste(Stage):
         return WHOLE._replace(step=math.prod(t.step for t in timings), scale=math.prod(t.scale for t in timings))
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[Contents]:
         return [source for stages in self.branches for stage in stages for source in stage.sources]
 
     @property
-    def has_own(self) -> bool:
-        return any(stage.has_own for stages in self.branches for stage in stages)
+    def has_utterance_params(self) -> bool:
+        return any(stage.has_utterance_params for stages in self.branches for stage in stages)
 
-    def own(self, key: str, speaker: str | None) -> Own:
-        owns = [[stage.own(key, speaker) for stage in stages] for stages in self.branches]
+    def utterance_params(self, key: str, speaker: str | None) -> UtteranceParams:
+        owns = [[stage.utterance_params(key, speaker) for stage in stages] for stages in self.branches]
         if any(own.values is not None for own in itertools.chain(*owns)):
             raise OptionError("a table, or a speaker's statistics, cannot be used inside Paste; apply it afterwards")
-        return Own(variant=tuple(tuple(own.variant for own in branch) for branch in owns))
+        return UtteranceParams(variant=tuple(tuple(own.variant for own in branch) for branch in owns))
 
     def steps(self, signal: Signal, variant: Sequence[Sequence[Hashable]] | None) -> list[Step]:
         variants = variant or [()] * len(self.branches)

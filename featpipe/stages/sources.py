@@ -15,7 +15,7 @@ GIVEN = "the given array"
 T = TypeVar("T")
 
 
-class Source:
+class Contents:
     """One checked value (an array, or a dict of arrays), and the name that messages give it."""
 
     is_table = False
@@ -50,7 +50,10 @@ class Source:
         return repr(self.name)
 
 
-class Table(Source):
+Source = Contents  # The name in pickles of version 0.1
+
+
+class Table(Contents):
     """A value for each speaker or utterance, from an rspecifier or a mapping. `check` takes a value and its name."""
 
     is_table = True
@@ -113,31 +116,31 @@ def _checked_number(value: Any, name: str) -> float:
     return float(value)
 
 
-def stats_file(value: Any, allow_commands: bool) -> Source:
+def stats_file(value: Any, allow_commands: bool) -> Contents:
     if not isinstance(value, str):
-        return Source(GIVEN, _checked_stats(value, GIVEN))
+        return Contents(GIVEN, _checked_stats(value, GIVEN))
     from featpipe.io.formats.stats import read_stats
 
-    return Source(value, read_stats(value, allow_commands=allow_commands))
+    return Contents(value, read_stats(value, allow_commands=allow_commands))
 
 
-def matrix_file(value: Any, allow_commands: bool) -> Source:
+def matrix_file(value: Any, allow_commands: bool) -> Contents:
     if not isinstance(value, str):
-        return Source(GIVEN, _checked_matrix(value, GIVEN))
+        return Contents(GIVEN, _checked_matrix(value, GIVEN))
     from featpipe.io.formats.objects import read_matrix
 
-    return Source(value, _checked_matrix(read_matrix(value, allow_commands=allow_commands), value))
+    return Contents(value, _checked_matrix(read_matrix(value, allow_commands=allow_commands), value))
 
 
-def number_table(value: Any, allow_commands: bool) -> Source:
+def number_table(value: Any, allow_commands: bool) -> Contents:
     if not isinstance(value, str | Mapping):
         raise OptionError(f"expected an rspecifier or a mapping of numbers, not {value!r}")
     return Table(value, "float", _checked_number, allow_commands)
 
 
 def _file_or_table(
-    read_file: Callable[[Any, bool], Source], check: Callable[[Any, str], Any], value: Any, allow_commands: bool
-) -> Source:
+    read_file: Callable[[Any, bool], Contents], check: Callable[[Any, str], Any], value: Any, allow_commands: bool
+) -> Contents:
     return Table(value, "matrix", check, allow_commands) if _is_table(value) else read_file(value, allow_commands)
 
 

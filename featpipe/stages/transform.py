@@ -7,7 +7,7 @@ from featpipe.backends.reference import transform as operation
 from featpipe.engine.step import Signal, Step
 from featpipe.errors import DataError, OptionError
 from featpipe.options import option
-from featpipe.stages.base import Own, Stage
+from featpipe.stages.base import Stage, UtteranceParams
 from featpipe.stages.sources import matrix_file_or_table
 
 
@@ -22,11 +22,11 @@ class Transform(Stage):
         if self.matrix is None:
             raise OptionError("transform needs --matrix")
 
-    def own(self, key: str, speaker: str | None) -> Own:
-        return self.matrix.derived(key, speaker, self._own_of) if self.has_own else Own()
+    def utterance_params(self, key: str, speaker: str | None) -> UtteranceParams:
+        return self.matrix.derived(key, speaker, self._params_of) if self.has_utterance_params else UtteranceParams()
 
-    def _own_of(self, matrix: NDArray[np.float32]) -> Own:
-        return Own(variant=matrix.shape, values=np.ascontiguousarray(matrix.T))
+    def _params_of(self, matrix: NDArray[np.float32]) -> UtteranceParams:
+        return UtteranceParams(variant=matrix.shape, values=np.ascontiguousarray(matrix.T))
 
     def steps(self, signal: Signal, variant: tuple[int, int] | None) -> list[Step]:
         matrix: NDArray[np.float32] = self.matrix.value if variant is None else np.zeros(variant, np.float32)

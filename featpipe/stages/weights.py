@@ -12,19 +12,19 @@ from featpipe.arrays import to_numpy
 from featpipe.errors import DataError, OptionError
 from featpipe.options import option
 from featpipe.stages.base import Stage
-from featpipe.stages.sources import Source
+from featpipe.stages.sources import Contents
 
 LISTED_NAMES = 6
 
 
-def weights_file(value: Any, allow_commands: bool) -> Source:
+def weights_file(value: Any, allow_commands: bool) -> Contents:
     if isinstance(value, Mapping):
-        return Source("the given weights", {str(name): tensor for name, tensor in value.items()})
+        return Contents("the given weights", {str(name): tensor for name, tensor in value.items()})
     if not isinstance(value, str):
         raise OptionError(f"--weights: expected a file's name or a state_dict(), not a {type(value).__name__}")
     from featpipe.io.formats.weights import read_weights
 
-    return Source(value, read_weights(value, allow_commands=allow_commands))
+    return Contents(value, read_weights(value, allow_commands=allow_commands))
 
 
 class WeightedStage(Stage):
@@ -37,10 +37,10 @@ class WeightedStage(Stage):
     prefix: str = option("", "The module to take from a whole model's weights, such as encoder.rnn.", cosmetic=True)
 
     def loaded(self, allow_commands: bool) -> Self:
-        if self.weights is None or isinstance(self.weights, Source):
+        if self.weights is None or isinstance(self.weights, Contents):
             return self
         source = weights_file(self.weights, allow_commands)
-        stage = dataclasses.replace(self, weights=Source(source.name, self._module(source)))
+        stage = dataclasses.replace(self, weights=Contents(source.name, self._module(source)))
         stage.check_tensors()
         return stage
 
@@ -66,7 +66,7 @@ class WeightedStage(Stage):
                 f"{self.weights.name}: {name} is for features of dimension {expected}, and these have dimension {dim}"
             )
 
-    def _module(self, source: Source) -> dict[str, NDArray[np.float32]]:
+    def _module(self, source: Contents) -> dict[str, NDArray[np.float32]]:
         modules: dict[str, dict[str, str]] = {}
         for full in source.value:
             module, _, name = full.rpartition(".")

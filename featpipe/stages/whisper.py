@@ -85,11 +85,11 @@ class _BelowPeak(Step):
         def clamp(chunks: Chunks, out: Array) -> None:
             if not len(out):
                 return
-            if chunks.own is None:
+            if chunks.utterance_params is None:
                 sizes = chunks.sizes
                 floors = backend.upload(np.repeat(_peaks(backend, chunks.data, sizes[sizes > 0]), sizes[sizes > 0]))
             else:
-                floors = chunks.own
+                floors = chunks.utterance_params
             namespace(out).maximum(chunks.data, floors[:, None] - np.float32(8 * DECADE), out=out)
             out *= np.float32(1 / (4 * DECADE))
             out += np.float32(1)

@@ -40,7 +40,9 @@ class Pool:
         self.backend = get_backend("cuda") if takes_gpu else pipeline.backend_for(NUMPY)
         self.slots = Slots(self.backend, capacity)
         with self.backend.active():
-            self._attach(pipeline.signal_of(np.empty((0, 0)), sample_rate), None if pipeline.has_own else ())
+            self._attach(
+                pipeline.signal_of(np.empty((0, 0)), sample_rate), None if pipeline.has_utterance_params else ()
+            )
 
     @classmethod
     def of_kind(cls, pipeline: Pipeline, capacity: int, kind: Kind) -> Self:
@@ -76,7 +78,11 @@ class Pool:
             raise OptionError(f"slot {slots[self.slots.is_open[slots]][0]} holds a stream; end it or reset it first")
         if not len(slots):
             return
-        owns = pipeline.owns(1 if keys is speakers is None else len(slots), keys, speakers) if pipeline.has_own else []
+        owns = (
+            pipeline.owns(1 if keys is speakers is None else len(slots), keys, speakers)
+            if pipeline.has_utterance_params
+            else []
+        )
         variants = {*map(variants_of, owns), self.kind.variants} - {None}
         if len(variants) > 1:
             raise OptionError("the streams of a pool must share one warp, and one shape of statistics or matrix")

@@ -36,7 +36,7 @@ def unpack(pipeline: Pipeline, state: bytes) -> tuple[Kind, dict[str, NDArray[An
         kind = Kind(Signal(int(dim), float(rate)), variants)
         hash(kind)
         fits = (rate >= 1 and not dim) if pipeline.sample_rate else (dim >= 0 and not rate)
-        if not fits or len(variants) != pipeline.has_own * len(pipeline.stages):
+        if not fits or len(variants) != pipeline.has_utterance_params * len(pipeline.stages):
             raise ValueError
     except (KeyError, TypeError, ValueError, OverflowError):
         raise StateError("the state's description of its input is malformed") from None

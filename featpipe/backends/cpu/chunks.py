@@ -14,5 +14,5 @@ def unpacked(chunks: Chunks) -> tuple[Any, ...]:
 
 
 def by_slot(chunks: Chunks, shared: Array) -> tuple[Array, int]:
-    """The utterances' own values, or else `shared`, and the elements from one slot's values to the next."""
-    return (shared, 0) if chunks.own is None else (chunks.own, shared.size)
+    """The utterances' parameters, or else `shared`, and the elements from one slot's values to the next."""
+    return (shared, 0) if chunks.utterance_params is None else (chunks.utterance_params, shared.size)

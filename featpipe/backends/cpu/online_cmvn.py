@@ -17,4 +17,6 @@ class Kernel:
         )
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        self.call(*unpacked(chunks), *self.arguments, chunks.state.get("sums"), chunks.own, chunks.flags, out)
+        self.call(
+            *unpacked(chunks), *self.arguments, chunks.state.get("sums"), chunks.utterance_params, chunks.flags, out
+        )

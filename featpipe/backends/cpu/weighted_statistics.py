@@ -10,4 +10,4 @@ class Kernel:
         self.call = native.load().weighted_statistics
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        self.call(*unpacked(chunks), chunks.own, chunks.flags, out)
+        self.call(*unpacked(chunks), chunks.utterance_params, chunks.flags, out)

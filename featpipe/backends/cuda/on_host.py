@@ -16,7 +16,7 @@ class OnHost:
         self._kernel = get_backend("cpu").kernel(spec)
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        own = None if chunks.own is None else chunks.own.get()
+        own = None if chunks.utterance_params is None else chunks.utterance_params.get()
         state = {} if chunks.history is None else {"history": chunks.history.get()}
         copy = Chunks(chunks.data.get(), chunks.gain, chunks.items, chunks.items, chunks.flags.get(), state, own)
         result = np.empty(out.shape, out.dtype)

@@ -21,7 +21,7 @@ class Kernel:
         tiles, inputs = rows // tile_rows + count, (self.record, chunks.data, chunks.history, sums)
         normalise = launcher("online_cmvn.cu", "normalise")
         threads = min(dim * max(1, 96 // dim), MAX_THREADS)  # Whole rows, whose threads share cache lines
-        arguments = chunks.table, count, tiles, tile_rows, *inputs, chunks.own, out, chunks.flags
+        arguments = chunks.table, count, tiles, tile_rows, *inputs, chunks.utterance_params, out, chunks.flags
         normalise(blocks_for(tiles * dim, threads), threads, *arguments)
         if sums is not None:
             launcher("online_cmvn.cu", "advance").threads(count * dim, chunks.table, count, *inputs)

@@ -9,6 +9,6 @@ class Kernel:
         self.values = constant(spec.values)
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        by_slot = chunks.own is not None
-        values = chunks.own if by_slot else self.values
+        by_slot = chunks.utterance_params is not None
+        values = chunks.utterance_params if by_slot else self.values
         launcher("scale_shift.cu", "scale_shift").for_each(chunks, out, chunks.data, values, by_slot, out)

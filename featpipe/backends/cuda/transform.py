@@ -9,7 +9,7 @@ class Kernel:
         self.matrix = constant(spec.matrix)
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        data, by_slot = chunks.data, chunks.own is not None
-        matrices = self.matrix if chunks.own is None else chunks.own
+        data, by_slot = chunks.data, chunks.utterance_params is not None
+        matrices = self.matrix if chunks.utterance_params is None else chunks.utterance_params
         launch = launcher("transform.cu", "transform")
         launch.for_each(chunks, out, data, data.shape[1], matrices, matrices.shape[-2], by_slot, out)

@@ -17,7 +17,7 @@ from featpipe.backends.reference.history import input_of, output_of, rows_at
 VARIANCE_FLOOR = 1e-20
 # state["sums"] is float64 (slots, 3, 2, dim): the sum and the sum of squares of ...
 WINDOW, FRESH, TOTAL = range(3)  # ... the window, the rows since the last multiple, and all rows before those.
-# Own values are float64 (slots, 2, 2, dim + 1): Kaldi's statistics, absent where their count is 0, of ...
+# Utterance parameters are float64 (slots, 2, 2, dim + 1): Kaldi's statistics, absent where their count is 0, of ...
 SPEAKER, FROZEN = range(2)  # ... the speaker's earlier utterances, and those that replace all others.
 
 
@@ -32,9 +32,9 @@ class OnlineCmvn(NamedTuple):
     skip: NDArray[np.bool_]  # (dim,): columns that pass unchanged
 
 
-def smoothed(spec: OnlineCmvn, sums: Array, count: Array, own: Array) -> tuple[Array, Array]:
+def smoothed(spec: OnlineCmvn, sums: Array, count: Array, params: Array) -> tuple[Array, Array]:
     """The sums (..., 2, dim) and counts (..., 1, 1) of windows, filled up from the priors or replaced when frozen."""
-    speaker, frozen = own[..., SPEAKER, :, :], own[..., FROZEN, :, :]
+    speaker, frozen = params[..., SPEAKER, :, :], params[..., FROZEN, :, :]
     speaker_count, frozen_count = speaker[..., :1, -1:], frozen[..., :1, -1:]
     from_speaker = np.minimum(spec.cmn_window - count, np.minimum(spec.speaker_frames, speaker_count))
     from_global = np.minimum(spec.cmn_window - count - from_speaker, spec.global_frames)
@@ -59,7 +59,7 @@ class Kernel:
     def normalise(self, chunks: Chunks, item: Item, out: Array) -> None:
         spec, window, dim = self.spec, self.spec.cmn_window, out.shape[1]
         kept = chunks.state["sums"][item.slot] if chunks.state else np.zeros((3, 2, dim))
-        own = np.zeros((2, 2, dim + 1)) if chunks.own is None else chunks.own[item.slot]
+        params = np.zeros((2, 2, dim + 1)) if chunks.utterance_params is None else chunks.utterance_params[item.slot]
         at, end = item.seen, item.seen + item.size
         while at < end:
             t = np.arange(at, min(end, at - at % window + window))
@@ -67,7 +67,7 @@ class Kernel:
             entering = _with_squares(x)
             leaving = _with_squares(rows_at(chunks, item, t - window)) if at >= window else 0
             sliding = kept[WINDOW] + np.cumsum(entering - leaving, 0)
-            sums, count = smoothed(spec, sliding, np.minimum(t + 1, window)[:, None, None], own)
+            sums, count = smoothed(spec, sliding, np.minimum(t + 1, window)[:, None, None], params)
             mean, mean_square = (sums / count).transpose(1, 0, 2)
             spread = np.sqrt(np.maximum(mean_square - mean**2, VARIANCE_FLOOR)) if spec.norm_vars else 1
             out[t - item.seen] = np.where(spec.skip, x, (x - mean) / spread)

@@ -23,5 +23,5 @@ class Kernel:
     @np.errstate(invalid="ignore", over="ignore")  # What is not finite passes through.
     def __call__(self, chunks: Chunks, out: Array) -> None:
         for item in chunks:
-            scale, shift = self.spec.values if chunks.own is None else chunks.own[item.slot]
+            scale, shift = self.spec.values if chunks.utterance_params is None else chunks.utterance_params[item.slot]
             output_of(item, out)[...] = input_of(item, chunks) * scale + shift

@@ -24,5 +24,7 @@ class Kernel:
     def __call__(self, chunks: Chunks, out: Array) -> None:
         dim = chunks.data.shape[1]
         for item in chunks:
-            matrix = (self.spec.matrix if chunks.own is None else chunks.own[item.slot]).astype(np.float64)
+            matrix = (
+                self.spec.matrix if chunks.utterance_params is None else chunks.utterance_params[item.slot]
+            ).astype(np.float64)
             output_of(item, out)[...] = input_of(item, chunks) @ matrix[:dim] + matrix[dim:].sum(0)

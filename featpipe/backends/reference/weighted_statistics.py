@@ -10,7 +10,7 @@ from featpipe.backends.reference.history import input_of
 
 
 class WeightedStatistics(NamedTuple):
-    """Like `Statistics`. `chunks.own` holds a float32 weight for each row of the packed input."""
+    """Like `Statistics`. `chunks.utterance_params` holds a float32 weight for each row of the packed input."""
 
 
 class Kernel:
@@ -18,9 +18,9 @@ class Kernel:
         self.spec = spec
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        assert chunks.own is not None
+        assert chunks.utterance_params is not None
         for index, item in enumerate(chunks):
-            x, weights = input_of(item, chunks), chunks.own[item.start : item.start + item.size]
+            x, weights = input_of(item, chunks), chunks.utterance_params[item.start : item.start + item.size]
             if not (np.isfinite(x).all() and np.isfinite(weights).all()):
                 chunks.flags[index] |= NOT_FINITE
                 continue

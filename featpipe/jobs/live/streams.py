@@ -30,7 +30,7 @@ class Streams:
         self._pools: dict[Kind, Pool] = {}
 
     def open(self, key: str, speaker: str | None, signal: Signal) -> None:
-        variants = variants_of(self.pipeline.own(key, speaker)) if self.pipeline.has_own else ()
+        variants = variants_of(self.pipeline.own(key, speaker)) if self.pipeline.has_utterance_params else ()
         pool, slot = self._free_slot(Kind(signal, variants))
         known = None if speaker is None else self.speakers.get(speaker)
         if known is not None and known.shape[1] != pool.utterance_stats([slot]).shape[2]:
