@@ -1,17 +1,17 @@
 """A regular file that is written under a hidden name beside its own, and renamed when it is complete."""
 
 import contextlib
-import errno
-import fcntl
 import os
 import zlib
 from collections.abc import Sequence
 
 from featpipe.errors import OutputError
 from featpipe.io.files.buffers import Buffer
+from featpipe.io.files.locks import BusyError, mark_as_growing, open_locked, refuse_if_growing
 from featpipe.io.files.output import Output, write_error
 
 _MAX_STEM_BYTES = 200  # File systems allow 255 for a name.
+_RESERVED_SHARE = 0.1  # Of the free space. A reservation is a guess, and must not crowd out other jobs.
 
 
 def partial_name(target: str, *, resumable: bool) -> str:
@@ -23,7 +23,7 @@ def partial_name(target: str, *, resumable: bool) -> str:
 
 
 class PartialFile(Output):
-    """Becomes `target`, a path with no symbolic link in it, on `publish`.
+    """Becomes `target`, a path with no symbolic link in it, on `publish`. It is locked for as long as it is open.
 
     With `in_place` that happens on the first write, so that a job which fails sooner harms no earlier file.
     With `resume_at` it goes on from that offset of an earlier attempt, and is itself kept for a later one.
@@ -36,8 +36,33 @@ class PartialFile(Output):
         self._in_place = in_place
         self._resumable = resume_at is not None
         self._path: str | None = partial_name(target, resumable=self._resumable)
-        fd = _create(self._path, name) if resume_at is None else _reopen(self._path, name, resume_at)
+        self._closed_as: tuple[int, int] | None = None
+        fd = _create(self._path, name) if resume_at is None else open_locked(self._path, os.O_WRONLY | os.O_CREAT, name)
         super().__init__(name, fd, position=resume_at or 0)
+        try:
+            self._leftover = self._check_other_writers()
+            self._inherit_permissions()
+            if resume_at is not None:
+                self._go_to(resume_at)
+        except BaseException:
+            self._resumable = self._resumable and os.fstat(fd).st_size > 0
+            self.abandon()
+            raise
+        if in_place:
+            mark_as_growing(fd)
+
+    def settle(self, *, durable: bool) -> None:
+        """Bring out any error that closing would, and keep the lock. Network file systems report a full disk then."""
+        if self._fd >= 0:
+            self.flush()
+            try:
+                if durable:
+                    os.fsync(self._fd)
+                os.close(os.dup(self._fd))
+            except OSError as error:
+                raise self._error(error) from None
+        elif self._path is not None and self._closed_as != _identity(self._path):
+            raise BusyError.about(self.name)
 
     def publish(self) -> None:
         if self._path is not None:
@@ -46,6 +71,9 @@ class PartialFile(Output):
             except OSError as error:
                 raise write_error(self.name, error) from None
             self._path = None
+            if self._leftover:
+                with contextlib.suppress(OSError):
+                    os.unlink(self._leftover)
 
     def is_waiting(self) -> bool:
         """Whether it is still under its hidden name. The disk is asked, since a signal may have cut `publish` short."""
@@ -57,11 +85,58 @@ class PartialFile(Output):
             with contextlib.suppress(OSError):
                 os.unlink(self.target)
 
+    def close(self, *, durable: bool = False) -> None:
+        """A job with a file for each key cannot keep them all locked, so `settle` checks that this one is still its."""
+        if self._fd >= 0:
+            super().close(durable=durable)
+            self._closed_as = _identity(self._path) if self._path else None
+
     def abandon(self) -> None:
         if self._path is not None and not self._resumable:
             with contextlib.suppress(OSError):
-                os.unlink(self._path)
+                if self._fd >= 0 or self._closed_as in (None, _identity(self._path)):
+                    os.unlink(self._path)
         super().abandon()
+
+    def reserve(self, start: int, size: int) -> bool:
+        """Take room on the disk ahead of the writes; `truncate` gives back the rest. False if that cannot be done."""
+        import ctypes
+
+        # Unlike posix_fallocate, it fails where it is not supported, and does not write to every block instead.
+        fallocate = getattr(ctypes.CDLL(None), "fallocate", None)
+        disk = os.fstatvfs(self._fd)
+        if fallocate is None or start + size > _RESERVED_SHARE * disk.f_bavail * disk.f_frsize:
+            return False
+        return not fallocate(self._fd, 0, ctypes.c_int64(start), ctypes.c_int64(size))
+
+    def _check_other_writers(self) -> str | None:
+        """Jobs with and without --resume use different hidden names. Returns the other one, if it is left over."""
+        refuse_if_growing(self.target, self.name)
+        other = partial_name(self.target, resumable=not self._resumable)
+        try:
+            os.close(open_locked(other, os.O_WRONLY, self.name))
+        except (FileNotFoundError, PermissionError):
+            return None
+        return other
+
+    def _inherit_permissions(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            earlier = os.stat(self.target)
+            for owner in (-1, earlier.st_uid):  # Any member may set the group, and only root the owner.
+                with contextlib.suppress(OSError):
+                    os.fchown(self._fd, owner, earlier.st_gid)
+            with contextlib.suppress(OSError):
+                os.fchmod(self._fd, earlier.st_mode & 0o777)
+
+    def _go_to(self, offset: int) -> None:
+        size = os.fstat(self._fd).st_size
+        if size < offset:
+            raise OutputError(
+                f"cannot resume {self.name}: {self._path} is missing or cut short; run again without --resume"
+            )
+        if size > offset:
+            os.ftruncate(self._fd, offset)
+        os.lseek(self._fd, offset, os.SEEK_SET)
 
     def _send(self, buffers: Sequence[Buffer], size: int) -> None:
         super()._send(buffers, size)
@@ -71,29 +146,16 @@ class PartialFile(Output):
 
 def _create(path: str, name: str) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    while True:
+        with contextlib.suppress(FileExistsError):
+            return open_locked(path, flags, name)
+        with contextlib.suppress(FileNotFoundError), open(open_locked(path, os.O_WRONLY, name), "wb", buffering=0):
+            os.unlink(path)  # A job that was killed left it.
+
+
+def _identity(path: str) -> tuple[int, int] | None:
     try:
-        return _locked(os.open(path, flags, 0o666), name)
-    except FileExistsError:
-        os.close(_locked(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), name))
-        os.unlink(path)
-        return _locked(os.open(path, flags, 0o666), name)
-
-
-def _reopen(path: str, name: str, offset: int) -> int:
-    fd = _locked(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), name)
-    if os.fstat(fd).st_size < offset:
-        os.close(fd)
-        raise OutputError(f"cannot resume {name}: {path} is missing or cut short; run again without --resume")
-    os.ftruncate(fd, offset)
-    os.lseek(fd, offset, os.SEEK_SET)
-    return fd
-
-
-def _locked(fd: int, name: str) -> int:
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno in (errno.EAGAIN, errno.EACCES):  # Any other error means a file system without locks.
-            os.close(fd)
-            raise OutputError(f"cannot write {name}: another job is writing it") from None
-    return fd
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns

@@ -1,5 +1,6 @@
 """The one way in for text. A BOM, CRLF, blank lines, outer spaces and a missing last newline change nothing."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -45,53 +46,77 @@ def read_lines(rxfilename: str, *, allow_commands: bool = True) -> Iterator[tupl
 
 
 class Lines:
-    """`read_lines` for an input that is open."""
+    """`read_lines` for an input that is open. `take` gives many lines at once, with no Python for each."""
 
     def __init__(self, source: Input) -> None:
         self._source = source
-        self._waiting: list[tuple[int, bytes]] = []  # Whole lines, the next one last.
+        self._numbers: list[int] = []
+        self._texts: list[str] = []
+        self._at = 0  # The next of those to hand out
+        self._error: DataError | None = None  # What follows them
         self._partial = bytearray()
         self._count = 0
         self._started = self._ended = False
 
     def ready(self) -> bool:
         """Whether the next line, or the end, has arrived."""
-        while not (self._waiting or self._ended) and self._source.ready():
+        while self._needs_more() and self._source.ready():
             self._read()
-        return bool(self._waiting or self._ended)
+        return not self._needs_more()
 
-    def __iter__(self) -> "Lines":
-        return self
-
-    def __next__(self) -> tuple[int, str]:
-        while not self._waiting:
-            if self._ended:
-                raise StopIteration
+    def take(self, count: int) -> tuple[list[int], list[str]]:
+        """The numbers and texts of up to `count` lines. It waits only for the first, and gives none at the end."""
+        while self._needs_more() or (
+            len(self._texts) - self._at < count and not (self._ended or self._error) and self._source.ready()
+        ):
             self._read()
-        number, line = self._waiting.pop()
-        if _NOT_TEXT.search(line):
-            raise DataError(f"{self._source.name} line {number}: {_why_not_text(line)}")
-        return number, line.decode("utf-8", "surrogateescape")
+        if self._error and self._at == len(self._texts):
+            raise self._error
+        part = slice(self._at, min(self._at + count, len(self._texts)))
+        self._at = part.stop
+        return self._numbers[part], self._texts[part]
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        while (block := self.take(1))[0]:
+            yield block[0][0], block[1][0]
+            while self._at < len(self._texts):
+                self._at += 1
+                yield self._numbers[self._at - 1], self._texts[self._at - 1]
+
+    def _needs_more(self) -> bool:
+        return self._at == len(self._texts) and not (self._ended or self._error)
 
     def _read(self) -> None:
-        if not self._started:
-            self._started = True
-            skip_bom(self._source)
-        data = self._source.read_some(BUFFER_BYTES)
-        self._ended = not data
-        whole, newline, rest = data.rpartition(b"\n")
-        if newline or self._ended:
-            lines = (bytes(self._partial) + whole).split(b"\n")
-            # Files that were joined with cat have their marks in the middle.
-            stripped = enumerate((line.removeprefix(BOM).strip() for line in lines), self._count + 1)
-            self._waiting = [pair for pair in stripped if pair[1]][::-1]
-            self._count += len(lines)
-            self._partial.clear()
-        self._partial += rest
-        if len(self._partial) > limits.MAX_LINE_BYTES:
-            raise DataError(
-                f"{self._source.name} line {self._count + 1} is longer than the limit of {limits.MAX_LINE_BYTES} bytes"
-            )
+        """An error waits until the lines before it have been taken."""
+        del self._numbers[: self._at], self._texts[: self._at]
+        self._at = 0
+        try:
+            if not self._started:
+                self._started = True
+                skip_bom(self._source)
+            data = self._source.read_some(BUFFER_BYTES)
+            self._ended = not data
+            whole, newline, rest = data.rpartition(b"\n")
+            if newline or self._ended:
+                self._add(bytes(self._partial) + whole)
+                self._partial.clear()
+            self._partial += rest
+            if len(self._partial) > (limit := limits.MAX_LINE_BYTES):
+                raise DataError(f"{self._source.name} line {self._count + 1} is longer than the limit of {limit} bytes")
+        except DataError as error:
+            self._error = error
+
+    def _add(self, block: bytes) -> None:
+        # Files that were joined with cat have their marks in the middle.
+        lines = list(map(bytes.strip, block.removeprefix(BOM).replace(b"\n" + BOM, b"\n").split(b"\n")))
+        joined = b"\n".join(lines)
+        good = joined.count(b"\n", 0, odd.start()) if (odd := _NOT_TEXT.search(joined)) else len(lines)
+        texts = decode(joined).split("\n")[:good]
+        self._numbers += itertools.compress(itertools.count(self._count + 1), texts)
+        self._texts += filter(None, texts)
+        self._count += good
+        if odd:
+            raise DataError(f"{self._source.name} line {self._count + 1}: {_why_not_text(lines[good])}")
 
 
 def _why_not_text(line: bytes) -> str:

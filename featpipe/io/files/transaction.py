@@ -70,17 +70,19 @@ class Outputs:
         # Whatever can fail comes before the first rename. Files close last, as that ends their locks.
         for output in everything:
             output.flush()
-        for output in sorted(everything, key=lambda output: output.seekable):
-            if not output.held:
-                output.close(durable=self.durable)
+        for output in everything:
+            if not output.seekable and not output.held:
+                output.close()
         files = [output for output in everything if isinstance(output, PartialFile)]
+        for file in files:
+            file.settle(durable=self.durable)
         try:
             self._rename(files)
         except BaseException as error:
             if not isinstance(error, OSError):  # After a signal, a whole new set is better than half of one.
                 self._rename([file for file in files if file.is_waiting()])
             raise
-        for output in self._indexes:
+        for output in everything:
             output.close()
         self._forget()
 

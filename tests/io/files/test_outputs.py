@@ -1,5 +1,7 @@
 import os
 import stat
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -184,3 +186,53 @@ def test_one_file_cannot_be_two_outputs():
 def test_a_name_that_cannot_be_written_is_refused_at_once(name, cause):
     with pytest.raises(OutputError, match=f"cannot write {name}: .*{cause}"):
         Outputs().open(name)
+
+
+@pytest.mark.parametrize("first", [None, 0])
+@pytest.mark.parametrize("second", [None, 0])
+def test_a_second_writer_is_refused_whether_or_not_either_resumes(first, second):
+    with Outputs() as outputs:
+        outputs.open("a", resume_at=first).write(LARGE)
+        with pytest.raises(OutputError, match="another job"):
+            write("a", b"other", resume_at=second)
+    assert files() == {"a": LARGE}
+
+
+def test_the_lock_lasts_until_the_file_has_its_name(monkeypatch):
+    replace = os.replace
+
+    def racing(*names):
+        with pytest.raises(OutputError, match="another job"):
+            Outputs().open("a")
+        replace(*names)
+
+    monkeypatch.setattr(os, "replace", racing)
+    write("a", b"first")
+    assert files() == {"a": b"first"}
+
+
+def test_a_closed_file_that_another_job_took_over_is_not_published():
+    other = Outputs()
+    with pytest.raises(OutputError, match="another job"), Outputs() as outputs:
+        outputs.open("a").close()
+        os.utime(".a.partial", (0, 0))
+        other.open("a").write(b"other")
+    other.publish()
+    assert files() == {"a": b"other"}
+
+
+def test_a_file_that_grows_in_place_is_not_replaced_by_another_process():
+    script = "from featpipe.io.files.transaction import Outputs; Outputs().open('a')"
+    with Outputs() as outputs:
+        outputs.open("a", in_place=True).write(LARGE)
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "another job" in done.stderr and files() == {"a": LARGE}
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o755])
+@pytest.mark.parametrize("resume_at", [None, 0])
+def test_a_replaced_file_keeps_its_permissions(mode, resume_at):
+    Path("a").touch()
+    os.chmod("a", mode)
+    write("a", b"new", resume_at=resume_at)
+    assert stat.S_IMODE(os.stat("a").st_mode) == mode

@@ -1,0 +1,24 @@
+"""The sizes and times of many files, by which a change to one is noticed."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe import native
+
+
+def file_stamps(names: Sequence[str]) -> NDArray[np.int64]:
+    """A row for each name: its size, and its time of modification in nanoseconds. Both are -1 if there is no file."""
+    stamps = np.full((len(names), 2), -1, np.int64)
+    joined = os.fsencode("\0".join([*names, ""]))
+    if (kernels := native.load()) and joined.count(0) == len(names):
+        kernels.file_stamps(joined, len(names), stamps)
+        return stamps
+    for stamp, name in zip(stamps, names, strict=True):
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(name)
+            stamp[:] = status.st_size, status.st_mtime_ns
+    return stamps
