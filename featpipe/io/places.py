@@ -1,10 +1,13 @@
 """Where the values of a batch lie, as columns."""
 
 import dataclasses
-from typing import Self
+from collections.abc import Sequence
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(slots=True)
@@ -17,9 +20,34 @@ class Places:
     segments: NDArray[np.float64] | None = None  # (count, 3): start and end in seconds (-1: the end), channel (-1: any)
     contents: list[bytes] | None = None  # The values themselves, in place of `files`, if they were read already
 
+    @classmethod
+    def of(cls, rxfilenames: Sequence[str]) -> Self:
+        """From what the lines of an scp say: a file, `file:offset`, or else something that is left to the slow path."""
+        files, offsets = list(rxfilenames), np.full(len(rxfilenames), -1, np.int64)
+        text = "\n".join([*files, ""])
+        if any(mark in text for mark in (":", "|", "]\n", "-\n")):
+            files, offsets[:] = map(list, zip(*map(_file_and_offset, files), strict=True))
+        return cls(files, offsets, np.full(len(files), -1, np.int64))
+
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        segments = None if self.segments is None else self.segments[rows]
+        contents = None if self.contents is None else picked(self.contents, rows)
+        return type(self)(picked(self.files, rows), self.offsets[rows], self.lengths[rows], segments, contents)
+
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, part: slice) -> Self:
         columns = self.files, self.offsets, self.lengths, self.segments, self.contents
         return type(self)(*(None if column is None else column[part] for column in columns))  # type: ignore[arg-type]
+
+
+def picked(column: Sequence[T], rows: NDArray[np.int64]) -> list[T]:
+    return list(map(column.__getitem__, rows.tolist()))
+
+
+def _file_and_offset(name: str) -> tuple[str, int]:
+    if name == "-" or name.startswith("|") or name.endswith(("|", "]")):
+        return "", -1
+    path, _, offset = name.rpartition(":")
+    return (path, int(offset)) if path and offset.isascii() and offset.isdigit() and len(offset) < 19 else (name, -1)

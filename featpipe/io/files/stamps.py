@@ -1,4 +1,4 @@
-"""The sizes and times of many files, by which a change to one is noticed."""
+"""Sizes, times and digests of files, by which a change to one is noticed."""
 
 import contextlib
 import os
@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe import native
+
+HASHED_BYTES = 256 << 20  # A larger file is known by its size and time.
 
 
 def file_stamps(names: Sequence[str]) -> NDArray[np.int64]:
@@ -22,3 +24,13 @@ def file_stamps(names: Sequence[str]) -> NDArray[np.int64]:
             status = os.stat(name)
             stamp[:] = status.st_size, status.st_mtime_ns
     return stamps
+
+
+def file_digest(name: str) -> object:
+    """Of a regular file's contents."""
+    import hashlib
+
+    if os.path.getsize(name) > HASHED_BYTES:
+        return file_stamps([name]).tolist()
+    with open(name, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

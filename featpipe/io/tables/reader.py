@@ -142,16 +142,8 @@ class TableReader:
             raise error
 
     def _script_entries(self, lines: Lines, opener: Opener) -> Iterator[Entry]:
-        name = self._source.name
         for number, line in lines:
-            key, *rest = words(line, 1)
-            where = f"{name} line {number}"
-            _check_key(key.encode("utf-8", "surrogateescape"), where)
-            if not rest:
-                hint = "a line holds a key, then a file or a command"
-                yield Entry(key, where, DataError(f"{where}, {key}: nothing follows the key; {hint}"))
-            else:
-                yield Entry(key, where, functools.partial(opener, rest[0]), rest[0])
+            yield script_entry(f"{self._source.name} line {number}", line, opener)
         self._raise_pending()
 
     def _archive_entries(self, read: Callable[[Input], Any]) -> Iterator[Entry]:
@@ -210,6 +202,16 @@ class TableReader:
             if b"\0" not in data:
                 return f"line {data.count(10, 0, start) + 1}"
         return f"byte {start}"
+
+
+def script_entry(where: str, line: str, opener: Opener) -> Entry:
+    """For one line of an scp."""
+    key, *rest = words(line, 1)
+    _check_key(key.encode("utf-8", "surrogateescape"), where)
+    if not rest:
+        hint = "a line holds a key, then a file or a command"
+        return Entry(key, where, DataError(f"{where}, {key}: nothing follows the key; {hint}"))
+    return Entry(key, where, functools.partial(opener, rest[0]), rest[0])
 
 
 def _check_key(key: bytes, where: str) -> None:

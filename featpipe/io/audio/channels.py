@@ -1,0 +1,40 @@
+"""What --channel and --downmix mean, offline and live."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe import messages
+from featpipe.io.rows import FLOAT, PartRows, Rows, convert_into, piece_rows
+
+
+def channel_problem(name: str, channels: int, wanted: int) -> str | None:
+    """Why the recording `name` cannot be used. A `wanted` of -1 is its first channel, with a warning if it has more."""
+    if wanted >= channels:
+        return f"--channel is {wanted}, and the last channel that it has is {channels - 1}"
+    if wanted < 0 and channels > 1:
+        text = f"{name} has {channels} channels and the first is used; choose with --channel"
+        messages.warn(text, topic="audio with several channels")
+    return None
+
+
+def mono(rows: Rows, channel: int, *, downmix: bool) -> Rows:
+    if rows.shape[1] == 1:
+        return rows
+    return _Mean(rows) if downmix else PartRows(rows, 0, rows.shape[0], slice(max(0, channel), max(0, channel) + 1))
+
+
+class _Mean(Rows):
+    """The channels are added in order as doubles, and their mean is rounded to float32."""
+
+    def __init__(self, whole: Rows) -> None:
+        self._whole, self.shape, self.dtype, self.rate = whole, (whole.shape[0], 1), FLOAT, whole.rate
+
+    def read_into(self, out: NDArray[Any], start: int = 0) -> None:
+        channels = self._whole.shape[1]
+        for first in range(0, len(out), step := piece_rows(channels)):
+            part = out[first : first + step]
+            self._whole.read_into(wide := np.empty((len(part), channels), FLOAT), start + first)
+            with np.errstate(all="ignore"):
+                convert_into(part, sum(wide.T[1:], wide[:, 0].astype(np.float64)) / channels)
