@@ -5,6 +5,7 @@ CM2 and CM3 spread 16-bit or 8-bit codes evenly over the span, row after row. CM
 three intervals between them. `quantise.py` has the arithmetic.
 """
 
+import math
 import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -22,6 +23,9 @@ from featpipe.io.rows import FLOAT, Rows, StoredRows, convert_into, piece_rows
 
 HEADER = struct.Struct("<ffii")
 CODE_TYPES: dict[bytes, np.dtype[Any]] = {b"CM": np.dtype("u1"), b"CM2": np.dtype("<u2"), b"CM3": np.dtype("u1")}
+FORMS = {b"FM": 1, b"CM": 2, b"CM2": 3, b"CM3": 4, b"DM": 5}  # As `compression.h` numbers them.
+CANNOT_COMPRESS = "a matrix that holds a NaN, an infinity or values too far apart cannot be compressed"
+FEW_ROWS = 8  # Up to this many rows, the automatic method avoids the marks of CM.
 MARK_BYTES = 8  # For each column of CM.
 # Each --compression-method but the automatic one: its token and, if that is fixed, its least value and span.
 METHODS: dict[int, tuple[bytes, tuple[float, float] | None]] = {
@@ -39,11 +43,22 @@ def check_method(method: int) -> None:
         raise OptionError(f"--compression-method must be from 1 to 7, not {method}")
 
 
+def form_for(method: int, rows: int) -> tuple[bytes, tuple[float, float] | None]:
+    """The entry of `METHODS` that applies to a matrix of that many rows."""
+    return METHODS[method if method > 1 else 2 if rows > FEW_ROWS else 3]
+
+
+def warn_of_clipping(least: float, greatest: float, fixed: tuple[float, float]) -> None:
+    if least < fixed[0] or greatest > sum(fixed):
+        text = f"values from {least:g} to {greatest:g} are clipped to {fixed[0]:g} .. {sum(fixed):g}"
+        messages.warn(f"{text} by this --compression-method", topic="clipping in compression")
+
+
 def compress(matrix: NDArray[np.float32] | Rows, method: int) -> Iterable[Buffer]:
     """The bytes of a matrix that is not empty. A value that cannot be compressed raises here, before any is given."""
     check_method(method)
     rows, columns = matrix.shape
-    token, fixed = METHODS[method if method > 1 else 2 if rows > 8 else 3]
+    token, fixed = form_for(method, rows)
     least, span = _range(matrix, fixed)
     header = b"\0B" + token + b" " + HEADER.pack(least, span, rows, columns)
     if isinstance(matrix, Rows):
@@ -54,18 +69,22 @@ def compress(matrix: NDArray[np.float32] | Rows, method: int) -> Iterable[Buffer
 
 
 def _range(matrix: NDArray[np.float32] | Rows, fixed: tuple[float, float] | None) -> tuple[float, float]:
-    ends = [(float(piece.min()), float(piece.max())) for piece in _pieces(matrix)]
-    least, greatest = min(low for low, _ in ends), max(high for _, high in ends)
+    ends = [(_least(piece), float(piece.max())) for piece in _pieces(matrix)]
+    least = min((low for low, _ in ends), key=lambda low: (low, math.copysign(1, low)))
+    greatest = max(high for _, high in ends)
     if not all(high - low <= float(np.finfo(np.float32).max) for low, high in [*ends, (least, greatest)]):
-        raise DataError("a matrix that holds a NaN, an infinity or values too far apart cannot be compressed")
+        raise DataError(CANNOT_COMPRESS)
     if fixed:
-        if least < fixed[0] or greatest > sum(fixed):
-            text = f"values from {least:g} to {greatest:g} are clipped to {fixed[0]:g} .. {sum(fixed):g}"
-            messages.warn(f"{text} by this --compression-method", topic="clipping in compression")
+        warn_of_clipping(least, greatest, fixed)
         return fixed
     if least == greatest:
-        greatest = float(np.float32(min(least + 1 + abs(least), float(np.finfo(np.float32).max))))
+        greatest = float(np.float32(min(least + (1 + abs(least)), float(np.finfo(np.float32).max))))
     return least, float(np.float32(greatest - least)) or 1.0
+
+
+def _least(values: NDArray[np.float32]) -> float:
+    """-0.0 counts as less than 0.0, so that the header does not depend on the order in which values are compared."""
+    return float(values.min()) or (-0.0 if np.signbit(values).any() else 0.0)
 
 
 def _pieces(matrix: NDArray[np.float32] | Rows) -> Iterator[NDArray[np.float32]]:

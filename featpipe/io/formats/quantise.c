@@ -1,165 +1,302 @@
 /* The twins of quantise.py. Vectors run down a column, which is first copied out of the rows. */
+#include "quantise.h"
+
 #include <stdlib.h>
 
 #include "transpose.h"
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
-#define GROUP 16 /* The columns of one cache line are copied together. */
-#define BIAS 32768 /* Taken off 16-bit codes while they are compared, which only signed shorts do well. */
+enum {
+    GROUP = 16,   /* The columns of one cache line are copied together. */
+    TOGETHER = 4, /* The quartiles of this many columns are searched in step, which hides each search's latency. */
+    SHORT_LANES = 2 * LANES,
+    BYTE_LANES = 4 * LANES,
+};
 
-typedef uint8_t vbyte __attribute__((vector_size(LANES)));
-typedef int16_t vhalf __attribute__((vector_size(2 * LANES)));
-typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
-#define SHORT_LANES (2 * LANES)
+/* Codes are held less half their range, since processors compare and narrow signed numbers best. */
+typedef int16_t vshort __attribute__((vector_size(4 * LANES), may_alias));
+typedef int8_t vbyte __attribute__((vector_size(4 * LANES), may_alias));
 
-static const int KNOTS[4] = {0, 64, 192, 255};
+/* `to_shorts` and `to_bytes` narrow two vectors into one, and `less` subtracts. All three clip what does not fit.
+ * `pick` gives each lane one entry of a table of four, which `table` repeats across the vector. */
+#if defined(__AVX512F__)
+INLINE __m512i in_order(__m512i v) { return _mm512_permutexvar_epi64((__m512i){0, 2, 4, 6, 1, 3, 5, 7}, v); }
+INLINE vshort to_shorts(vint a, vint b) { return (vshort)in_order(_mm512_packs_epi32((__m512i)a, (__m512i)b)); }
+INLINE vbyte to_bytes(vshort a, vshort b) { return (vbyte)in_order(_mm512_packs_epi16((__m512i)a, (__m512i)b)); }
+INLINE vshort less(vshort a, int16_t b) { return (vshort)_mm512_subs_epi16((__m512i)a, _mm512_set1_epi16(b)); }
+INLINE vfloat pick(vfloat table, vint index) { return _mm512_permutevar_ps(table, (__m512i)index); }
+#elif defined(__AVX2__)
+INLINE __m256i in_order(__m256i v) { return _mm256_permute4x64_epi64(v, 0xd8); }
+INLINE vshort to_shorts(vint a, vint b) { return (vshort)in_order(_mm256_packs_epi32((__m256i)a, (__m256i)b)); }
+INLINE vbyte to_bytes(vshort a, vshort b) { return (vbyte)in_order(_mm256_packs_epi16((__m256i)a, (__m256i)b)); }
+INLINE vshort less(vshort a, int16_t b) { return (vshort)_mm256_subs_epi16((__m256i)a, _mm256_set1_epi16(b)); }
+INLINE vfloat pick(vfloat table, vint index) { return _mm256_permutevar_ps(table, (__m256i)index); }
+#else
+#if defined(__SSE2__)
+INLINE vshort to_shorts(vint a, vint b) { return (vshort)_mm_packs_epi32((__m128i)a, (__m128i)b); }
+INLINE vbyte to_bytes(vshort a, vshort b) { return (vbyte)_mm_packs_epi16((__m128i)a, (__m128i)b); }
+INLINE vshort less(vshort a, int16_t b) { return (vshort)_mm_subs_epi16((__m128i)a, _mm_set1_epi16(b)); }
+#else
+INLINE int clipped(int x, int top) { return x > top ? top : x < -top - 1 ? -top - 1 : x; }
+INLINE vshort to_shorts(vint a, vint b) {
+    vshort both = {0};
+    for (int i = 0; i < LANES; i++) both[i] = clipped(a[i], INT16_MAX), both[LANES + i] = clipped(b[i], INT16_MAX);
+    return both;
+}
+INLINE vbyte to_bytes(vshort a, vshort b) {
+    vbyte both = {0};
+    for (int i = 0; i < SHORT_LANES; i++)
+        both[i] = clipped(a[i], INT8_MAX), both[SHORT_LANES + i] = clipped(b[i], INT8_MAX);
+    return both;
+}
+INLINE vshort less(vshort a, int16_t b) {
+    for (int i = 0; i < SHORT_LANES; i++) a[i] = clipped(a[i] - b, INT16_MAX);
+    return a;
+}
+#endif
+INLINE vfloat pick(vfloat table, vint index) {
+    return choose(index == 0, splat(table[0]), choose(index == 1, splat(table[1]), splat(table[2])));
+}
+#endif
 
-/* x >= 0, rounded up if its fraction is above `threshold`. Exact, unlike a sum in float. */
-INLINE vint rounded(vfloat x, float threshold) {
-    vint whole = __builtin_convertvector(x, vint);
-    return whole - (x - __builtin_convertvector(whole, vfloat) > splat(threshold));
+/* Stores the first `count` of four vectors of 8-bit codes, which are held less 128. */
+INLINE void store_bytes(uint8_t *out, const vint codes[4], int64_t count) {
+    const vbyte bytes = to_bytes(to_shorts(codes[0], codes[1]), to_shorts(codes[2], codes[3])) ^ INT8_MIN;
+    if (count >= BYTE_LANES) memcpy(out, &bytes, BYTE_LANES);
+    else memcpy(out, &bytes, count);
 }
 
-INLINE vint even_codes(vfloat x, float least, float span, float top) {
-    return rounded(vmin(vmax((x - least) / span, splat(0)), splat(1)) * top, 0.501f);
+/* Kaldi adds 0.499 in double and truncates. A sum in float would round, so this looks at the fraction instead. */
+INLINE vint even_codes(vfloat share, float top) {
+    const vfloat x = share * top;
+    const vint whole = __builtin_convertvector(x, vint);
+    return whole - (x - __builtin_convertvector(whole, vfloat) > splat(0.501f));
 }
 
-INLINE float level(uint16_t mark, float least, float span) { return least + span * (float)(1.0 / 65535) * mark; }
-
-INLINE void store_codes(char *codes, vint found, int64_t count, int64_t width) {
-    vhalf halves = __builtin_convertvector(found, vhalf);
-    vbyte bytes = __builtin_convertvector(halves, vbyte);
-    if (width == 1) memcpy(codes, &bytes, count);
-    else memcpy(codes, &halves, 2 * count);
+static void compress_even(const float *values, int64_t count, bool wide, float least, float span, uint8_t *out) {
+    const float top = wide ? 65535 : 255;
+    for (int64_t at = 0; at < count; at += BYTE_LANES) {
+        const int64_t left = min64(count - at, BYTE_LANES);
+        float tail[BYTE_LANES];
+        const float *x = left == BYTE_LANES ? values + at : memcpy(memset(tail, 0, sizeof tail), values + at, 4 * left);
+        vint codes[4];
+        UNROLLED for (int i = 0; i < 4; i++) {
+            const vfloat share = vmin(vmax((load(x + i * LANES) - least) / span, splat(0)), splat(1));
+            codes[i] = even_codes(share, top) - (wide ? 32768 : 128);
+        }
+        if (wide) {
+            const vshort shorts[2] = {to_shorts(codes[0], codes[1]) ^ INT16_MIN,
+                                      to_shorts(codes[2], codes[3]) ^ INT16_MIN};
+            if (left == BYTE_LANES) memcpy(out + 2 * at, shorts, sizeof shorts);
+            else memcpy(out + 2 * at, shorts, 2 * left);
+        } else store_bytes(out + at, codes, left);
+    }
 }
 
-KERNEL(quantise_even, const float *values; char *codes; int64_t count; int64_t width; double least; double span;) {
-    const float least = a->least, span = a->span, top = a->width == 1 ? 255 : 65535;
-    const int64_t width = a->width, tail = a->count % LANES, body = a->count - tail;
-    for (int64_t i = 0; i < body; i += LANES)
-        store_codes(a->codes + i * width, even_codes(load(a->values + i), least, span, top), LANES, width);
-    store_codes(a->codes + body * width, even_codes(load_first(a->values + body, tail), least, span, top), tail, width);
-    return 0;
-}
-
-/* How many of `count` codes (whole vectors) lie below each of two bounds. */
-INLINE void count_below(const int16_t *codes, int64_t count, const int bounds[2], int64_t below[2]) {
-    const vshort first = (vshort){0} + (int16_t)(bounds[0] - BIAS), second = (vshort){0} + (int16_t)(bounds[1] - BIAS);
-    below[0] = below[1] = 0;
-    for (int64_t start = 0; start < count; start += 16384) { /* So that a sum fits a short. */
-        vshort counts[2] = {{0}};
+INLINE int64_t count_below(const vbyte *bytes, int64_t vectors, int bound) {
+    const vbyte bounds = (vbyte){0} + (int8_t)bound;
+    int64_t below = 0;
+    for (int64_t start = 0; start < vectors; start += 63) { /* Four lanes' counts must add up within a byte. */
+        vbyte counts = {0};
 #pragma GCC unroll 4
-        for (int64_t i = start; i < min64(count, start + 16384); i += SHORT_LANES) {
-            vshort x;
-            memcpy(&x, codes + i, sizeof x);
-            counts[0] -= x < first, counts[1] -= x < second;
+        for (int64_t i = start; i < min64(vectors, start + 63); i++) counts -= bytes[i] < bounds;
+        below += (int)sum_lanes(__builtin_convertvector((vint)((vuint)counts * 0x01010101 >> 24), vfloat));
+    }
+    return below;
+}
+
+/* Finds the quartiles of several lists of bytes, a bit at a time, by counting. Unlike a sort, that never branches on
+ * the data. Search i looks in lists[i] for the lower quartile if i is even, and else for the upper. */
+static void find_quartiles(vbyte *const lists[], int searches, int64_t vectors, int64_t rows, int found[]) {
+    const int64_t ranks[2] = {quartile_rank(rows, 0), quartile_rank(rows, 1)};
+    for (int i = 0; i < searches; i++) found[i] = INT8_MIN;
+    for (int bit = 128; bit; bit >>= 1)
+        for (int i = 0; i < searches; i++)
+            found[i] += bit & -(count_below(lists[i], vectors, found[i] + bit) <= ranks[i % 2]);
+}
+
+/* The 16-bit codes of a column, and its first and last marks. The spare places get a code that is below no other. */
+static void column_shorts(const float *column, int64_t rows, int64_t vectors, float least, float span, vshort *shorts,
+                          int marks[4]) {
+    for (int64_t i = 0; i < 2 * vectors; i++) {
+        const float *x = column + i * SHORT_LANES;
+        shorts[i] = to_shorts(even_codes((load(x) - least) / span, 65535) - 32768,
+                              even_codes((load(x + LANES) - least) / span, 65535) - 32768);
+    }
+    int16_t *codes = (int16_t *)shorts, lowest = INT16_MAX, highest = INT16_MIN;
+    for (int64_t i = 0; i < vectors * BYTE_LANES; i++) {
+        lowest = codes[i] < lowest ? codes[i] : lowest;
+        highest = codes[i] > highest ? codes[i] : highest;
+    }
+    marks[0] = lowest + 32768, marks[3] = highest + 32768;
+    for (int64_t i = rows; i < vectors * BYTE_LANES; i++) codes[i] = INT16_MAX;
+}
+
+/* The marks of up to TOGETHER columns. A vector holds twice as many bytes as shorts, so a quartile's high byte is found
+ * first, and then its low byte, among codes that are clipped to those with that high byte. `scratch` has room for
+ * 4 * TOGETHER * vectors. */
+static void find_marks(const float *columns, int64_t stride, int count, int64_t rows, int64_t vectors, float least,
+                       float span, vbyte *scratch, int marks[][4]) {
+    vshort *shorts[TOGETHER];
+    vbyte *lists[2 * TOGETHER];
+    int high[2 * TOGETHER], low[2 * TOGETHER];
+    for (int c = 0; c < count; c++) {
+        vshort *codes = shorts[c] = (vshort *)scratch + 4 * c * vectors;
+        vbyte *list = lists[2 * c] = lists[2 * c + 1] = (vbyte *)codes + 2 * vectors;
+        column_shorts(columns + c * stride, rows, vectors, least, span, codes, marks[c]);
+        for (int64_t i = 0; i < vectors; i++) list[i] = to_bytes(codes[2 * i] >> 8, codes[2 * i + 1] >> 8);
+    }
+    find_quartiles(lists, 2 * count, vectors, rows, high);
+    for (int s = 0; s < 2 * count; s++) {
+        const vshort *codes = shorts[s / 2];
+        vbyte *list = lists[s] += s % 2 * vectors;
+        const int16_t centre = high[s] * 256 + 128;
+        for (int64_t i = 0; i < vectors; i++)
+            list[i] = to_bytes(less(codes[2 * i], centre), less(codes[2 * i + 1], centre));
+    }
+    find_quartiles(lists, 2 * count, vectors, rows, low);
+    for (int s = 0; s < 2 * count; s++) marks[s / 2][1 + s % 2] = (high[s] + 128) * 256 + low[s] + 128;
+    for (int c = 0; c < count; c++) spread_marks(marks[c], rows);
+}
+
+static void column_bytes(const float *column, int64_t rows, const int marks[4], float least, float span, uint8_t *out) {
+    float levels[4], tables[3][LANES];
+    for (int k = 0; k < 4; k++) levels[k] = level(marks[k], least, span);
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        const int k = lane % 4 % 3;
+        tables[0][lane] = levels[k], tables[1][lane] = levels[k + 1] - levels[k];
+        tables[2][lane] = knot(k + 1) - knot(k);
+    }
+    const vfloat lows = load(tables[0]), widths = load(tables[1]), all_steps = load(tables[2]);
+    const vfloat lower = splat(levels[1]), upper = splat(levels[2]);
+    for (int64_t at = 0; at < rows; at += BYTE_LANES) {
+        vint codes[4];
+        UNROLLED for (int i = 0; i < 4; i++) {
+            const vfloat x = load(column + at + i * LANES);
+            const vint in_first = x < lower, interval = 2 + in_first + (x < upper);
+            const vfloat steps = pick(all_steps, interval);
+            vfloat place = (x - pick(lows, interval)) / pick(widths, interval) * steps;
+            place = choose(place < 0x1p31f, place, splat(0)); /* Two marks can round to one float. */
+            /* With the float just below a half, the sum truncates as an exact sum with a half would. */
+            place = vmin(vmax(place, splat(0)), steps) + 0x1.fffffep-2f;
+            const vint first = (interval << 7) - 192 + (in_first & 64); /* The interval's knot, less 128. */
+            codes[i] = first + __builtin_convertvector(place, vint);
         }
-        for (int k = 0; k < 2; k++) {
-            int32_t pairs = 0;
-            for (int lane = 0; lane < LANES; lane++) pairs += ((vint)counts[k])[lane];
-            below[k] += (pairs & 0xffff) + (pairs >> 16);
-        }
+        store_bytes(out + at, codes, rows - at);
     }
 }
 
-/* The quartiles are found among the 16-bit codes, bit by bit, by counting: unlike a sort, that never branches on the
- * data. `column` and `scratch` have `padded` places, and the column's spare ones repeat its first value. */
-static void find_marks(const float *column, int16_t *scratch, int64_t rows, int64_t padded, float least, float span,
-                       uint16_t *marks) {
-    vfloat lows = splat(column[0]), highs = lows;
-    for (int64_t i = 0; i < padded; i += LANES) {
-        const vfloat x = load(column + i);
-        lows = vmin(lows, x), highs = vmax(highs, x);
-        store_codes((char *)(scratch + i), even_codes(x, least, span, 65535) - BIAS, LANES, 2);
-    }
-    for (int64_t i = rows; i < padded; i++) scratch[i] = INT16_MAX;
-    const vint low_codes = even_codes(lows, least, span, 65535), high_codes = even_codes(highs, least, span, 65535);
-    int found[4] = {65535, 0, 0, 0};
-    for (int lane = 0; lane < LANES; lane++)
-        found[0] = min64(found[0], low_codes[lane]), found[3] = max64(found[3], high_codes[lane]);
-    const int64_t ranks[2] = {rows > 4 ? rows / 4 : 1, rows > 4 ? 3 * (rows / 4) : 2};
-    for (int bit = 1 << 15; bit; bit >>= 1) {
-        int64_t below[2];
-        count_below(scratch, padded, (int[]){found[1] + bit, found[2] + bit}, below);
-        for (int k = 0; k < 2; k++) found[k + 1] += bit & -(below[k] <= ranks[k]);
-    }
-    for (int k = 0; k < 4; k++)
-        marks[k] = min64(max64(k < rows ? found[k] : 0, k ? marks[k - 1] + 1 : 0), 65532 + k);
-}
-
-INLINE vint column_codes(vfloat x, const float levels[4]) {
-    vfloat low = splat(levels[2]), high = splat(levels[3]), steps = splat(KNOTS[3] - KNOTS[2]), first = splat(KNOTS[2]);
-    for (int k = 1; k >= 0; k--) {
-        vint inside = x < levels[k + 1];
-        low = choose(inside, splat(levels[k]), low);
-        high = choose(inside, splat(levels[k + 1]), high);
-        steps = choose(inside, splat(KNOTS[k + 1] - KNOTS[k]), steps);
-        first = choose(inside, splat(KNOTS[k]), first);
-    }
-    vfloat place = (x - low) / (high - low) * steps;
-    place = choose(place < 0x1p31f, place, splat(0)); /* Two marks can round to one float. */
-    return __builtin_convertvector(first, vint) + rounded(vmin(vmax(place, splat(0)), steps), 0x1.fffffep-2f);
-}
-
-/* `width` columns, each to its own `padded` places, `stride` apart. */
+/* Copies `width` columns, each to its own `padded` places, `stride` apart. The spare places repeat the first row. */
 static void copy_columns(const float *from, int64_t rows, int64_t columns, int64_t width, float *to, int64_t padded,
                          int64_t stride) {
     for (int64_t top = 0; top < padded; top += LANES) {
         const float *lanes[LANES];
-        for (int lane = 0; lane < LANES; lane++) lanes[lane] = from + (top + lane < rows ? top + lane : 0) * columns;
-        vfloat turned[GROUP];
-        load_columns(lanes, width, turned);
-        for (int64_t c = 0; c < width; c++) store(to + c * stride + top, turned[c]);
+        UNROLLED for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] = from + (top + lane < rows ? top + lane : 0) * columns;
+        int64_t c = 0;
+        for (vfloat turned[4]; c + 4 <= width; c += 4) {
+            vfloat quads[4];
+            UNROLLED for (int i = 0; i < 4; i++) quads[i] = load_quads(lanes + i, c);
+            transpose_quads(quads, turned);
+            UNROLLED for (int i = 0; i < 4; i++) store(to + (c + i) * stride + top, turned[i]);
+        }
+        for (; c < width; c++)
+            for (int lane = 0; lane < LANES; lane++) to[c * stride + top + lane] = lanes[lane][c];
     }
 }
 
-KERNEL(quantise_columns, const float *values; uint16_t *marks; uint8_t *codes; int64_t rows; int64_t columns;
-       double least; double span;) {
-    const int64_t rows = a->rows, columns = a->columns, padded = (rows + SHORT_LANES - 1) / SHORT_LANES * SHORT_LANES;
+static bool compress_columns(const float *values, int64_t rows, int64_t columns, float least, float span,
+                             uint8_t *marks_out, uint8_t *codes_out) {
+    const int64_t vectors = (rows + BYTE_LANES - 1) / BYTE_LANES, padded = vectors * BYTE_LANES;
     const int64_t stride = padded | 16; /* An odd number of cache lines keeps the columns in different sets. */
-    const int64_t most = min64(GROUP, columns), tail = rows % LANES, body = rows - tail;
-    float *group = (float *)allocate_vectors(vectors_for((most + 1) * stride));
-    if (!group) return KERNEL_NO_MEMORY;
-    for (int64_t left = 0; left < columns; left += GROUP) {
-        const int64_t width = min64(GROUP, columns - left);
-        copy_columns(a->values + left, rows, columns, width, group, padded, stride);
-        for (int64_t c = 0; c < width; c++) {
-            const float *column = group + c * stride;
-            uint16_t *marks = a->marks + 4 * (left + c);
-            char *codes = (char *)a->codes + (left + c) * rows;
-            find_marks(column, (int16_t *)(group + most * stride), rows, padded, a->least, a->span, marks);
-            float levels[4];
-            for (int k = 0; k < 4; k++) levels[k] = level(marks[k], a->least, a->span);
-            for (int64_t i = 0; i < body; i += LANES)
-                store_codes(codes + i, column_codes(load(column + i), levels), LANES, 1);
-            if (tail) store_codes(codes + body, column_codes(load(column + body), levels), tail, 1);
+    const int64_t copied = min64(GROUP, columns) * stride;
+    float *group = allocate_vectors(vectors_for(copied) + 4 * min64(TOGETHER, columns) * vectors);
+    if (!group) return false;
+    for (int64_t left = 0; left < columns; left += TOGETHER) {
+        if (left % GROUP == 0)
+            copy_columns(values + left, rows, columns, min64(GROUP, columns - left), group, padded, stride);
+        const float *first = group + left % GROUP * stride;
+        const int count = min64(TOGETHER, columns - left);
+        int marks[TOGETHER][4];
+        find_marks(first, stride, count, rows, vectors, least, span, (vbyte *)(group + copied), marks);
+        for (int c = 0; c < count; c++) {
+            const uint16_t stored[4] = {marks[c][0], marks[c][1], marks[c][2], marks[c][3]};
+            memcpy(marks_out + MARK_BYTES * (left + c), stored, MARK_BYTES);
+            column_bytes(first + c * stride, rows, marks[c], least, span, codes_out + (left + c) * rows);
         }
     }
     free(group);
-    return 0;
+    return true;
 }
 
 /* A table of its 256 values is made for each column of a group, and rows are then written a cache line at a time. */
-KERNEL(expand_columns, const uint16_t *marks; const uint8_t *codes; float *out; int64_t rows; int64_t columns;
-       double least; double span;) {
-    const int64_t rows = a->rows, columns = a->columns;
+static void expand_columns(const uint8_t *all_marks, const uint8_t *all_codes, int64_t rows, int64_t columns,
+                           float least, float span, float *values) {
     float tables[GROUP][256];
     for (int64_t left = 0; left < columns; left += GROUP) {
         const int64_t width = min64(GROUP, columns - left);
-        for (int64_t c = 0; c < width; c++)
-            for (int k = 0; k < 3; k++) {
-                const uint16_t *marks = a->marks + 4 * (left + c) + k;
-                const float low = level(marks[0], a->least, a->span), rise = level(marks[1], a->least, a->span) - low;
-                const double share = 1.0 / (KNOTS[k + 1] - KNOTS[k]);
-                for (int step = k > 0; step <= KNOTS[k + 1] - KNOTS[k]; step++)
-                    tables[c][KNOTS[k] + step] = low + rise * step * share;
+        for (int64_t c = 0; c < width; c++) {
+            uint16_t marks[4];
+            memcpy(marks, all_marks + MARK_BYTES * (left + c), MARK_BYTES);
+            UNROLLED for (int k = 2; k >= 0; k--) { /* A code at a mark belongs to the interval below. */
+                const float low = level(marks[k], least, span), high = level(marks[k + 1], least, span);
+                for (int code = knot(k); code <= knot(k + 1); code++) tables[c][code] = between(low, high, k, code);
             }
+        }
         for (int64_t top = 0; top < rows; top += 64)
             for (int64_t c = 0; c < width; c++) {
-                const uint8_t *codes = a->codes + (left + c) * rows;
-                float *out = a->out + left + c;
+                const uint8_t *codes = all_codes + (left + c) * rows;
+                float *out = values + left + c;
 #pragma GCC unroll 4
                 for (int64_t row = top; row < min64(rows, top + 64); row++) out[row * columns] = tables[c][codes[row]];
             }
     }
+}
+
+void find_extremes(Matrix *matrix, int64_t columns, const float *values) {
+    int32_t lowest = INT32_MAX, highest = INT32_MIN;
+    for (int64_t i = 0; i < matrix->rows * columns; i++) {
+        int32_t bits;
+        memcpy(&bits, values + i, sizeof bits);
+        bits = ordered(bits);
+        lowest = bits < lowest ? bits : lowest;
+        highest = bits > highest ? bits : highest;
+    }
+    matrix->lowest = lowest, matrix->highest = highest;
+}
+
+bool compress_body(const Matrix *m, int64_t columns, const float *values, uint8_t *body) {
+    if (m->form == CM)
+        return compress_columns(values, m->rows, columns, m->least, m->span, body, body + MARK_BYTES * columns);
+    compress_even(values, m->rows * columns, m->form == CM2, m->least, m->span, body);
+    return true;
+}
+
+void expand_body(const Matrix *m, int64_t columns, const uint8_t *body, float *values) {
+    const int64_t count = m->rows * columns;
+    const float least = m->least, step = even_step(m->form, m->span);
+    if (m->form == CM) expand_columns(body, body + MARK_BYTES * columns, m->rows, columns, least, m->span, values);
+    else if (m->form == CM3)
+        for (int64_t i = 0; i < count; i++) values[i] = least + body[i] * step;
+    else
+        for (int64_t i = 0; i < count; i++) values[i] = least + (body[2 * i] | body[2 * i + 1] << 8) * step;
+}
+
+KERNEL(quantise_even, const float *values; void *codes; int64_t count; int64_t width; double least; double span;) {
+    compress_even(a->values, a->count, a->width == 2, a->least, a->span, a->codes);
+    return 0;
+}
+
+KERNEL(quantise_columns, const float *values; void *marks; uint8_t *codes; int64_t rows; int64_t columns; double least;
+       double span;) {
+    const bool is_done = compress_columns(a->values, a->rows, a->columns, a->least, a->span, a->marks, a->codes);
+    return is_done ? 0 : KERNEL_NO_MEMORY;
+}
+
+KERNEL(restore_columns, const void *marks; const uint8_t *codes; float *out; int64_t rows; int64_t columns;
+       double least; double span;) {
+    expand_columns(a->marks, a->codes, a->rows, a->columns, a->least, a->span, a->out);
     return 0;
 }

@@ -1,4 +1,4 @@
-"""The arithmetic of compression, rounded where Kaldi's is, so that the bytes are the same. See `compression.py`.
+"""The arithmetic of compression, rounded where Kaldi's is, so that the bytes are the same. See `compressed.py`.
 
 Each function runs its twin in `quantise.c` if that was compiled.
 """
@@ -56,7 +56,7 @@ def to_columns(values: Floats, least: float, span: float) -> tuple[NDArray[np.ui
 
 def from_columns(marks: NDArray[np.uint16], codes: NDArray[np.uint8], least: float, span: float, out: Floats) -> None:
     if kernels := native.load():
-        kernels.expand_columns(marks, codes, out, *out.shape, least, span)
+        kernels.restore_columns(marks, codes, out, *out.shape, least, span)
         return
     code = np.arange(256)
     interval = np.searchsorted(KNOTS[1:], code)

@@ -1,0 +1,69 @@
+"""From the places of stored matrices to packed rows on a device. Compressed ones cross the bus as they are."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe import native
+from featpipe.arrays import Array
+from featpipe.backends.base import Backend
+from featpipe.codecs.matrices.table import MATRIX, launch_tiles
+from featpipe.io.places import Places
+
+
+class LoadedMatrices(NamedTuple):
+    count: int  # type: ignore[assignment]  # How many leading places this covers.
+    data: Array  # Packed float32 rows on the device.
+    sizes: NDArray[np.int64]  # The rows of each place, which are 0 if it is declined.
+    declined: NDArray[np.bool_]
+
+
+class MatrixLoader:
+    """Reads binary float matrices, plain or compressed, up to `max_values` at a time. Each thread needs its own.
+
+    It never raises. It declines what is empty, text, doubles, damaged or too long, and the caller then reads that with
+    `read_matrix_rows`, which explains any fault.
+    """
+
+    def __init__(self, backend: Backend, *, max_values: int) -> None:
+        self._backend, self.max_values = backend, max_values
+        self._buffer: NDArray[np.float32] = np.empty(0, np.float32)
+
+    def load(self, places: Places) -> LoadedMatrices:
+        """As many leading places as fit and have one width. The result is valid until the next call."""
+        backend, kernels, count = self._backend, native.load(), len(places)
+        sizes, declined = np.zeros(count, np.int64), np.ones(count, bool)
+        table, summary = np.empty(count, MATRIX), np.zeros(4, np.int64)
+        if kernels:
+            backend.wait()  # The last batch may still be on its way out of the buffer.
+            if len(self._buffer) < self.max_values:
+                self._buffer = backend.transfer_buffer(self.max_values, np.float32)
+            room = self._buffer, self.max_values, backend.on_host
+            count = kernels.read_matrices(*_sources(places), count, *room, table, sizes, declined, summary)
+        rows, columns, words, any_compressed = summary.tolist()
+        data = backend.upload(self._buffer[:words])
+        if any_compressed and not backend.on_host:
+            bodies, data = data, backend.empty((rows, columns), np.float32)
+            launch_tiles("expand", backend.upload(table[:count].view(np.uint8)), count, data, bodies)
+        return LoadedMatrices(count, data.reshape(rows, columns), sizes[:count], declined[:count])
+
+
+def _sources(places: Places) -> tuple[Any, ...]:
+    """The first arguments of `read_matrices`."""
+    if places.contents is None:
+        names = _encoded("\0".join([*places.files, ""]))
+        if names.count(0) != len(places):  # Some name is one that no file can have.
+            names = b"".join(_encoded("" if "\0" in name else name) + b"\0" for name in places.files)
+        return names, np.ascontiguousarray(places.offsets), np.ascontiguousarray(places.lengths)
+    views = [np.frombuffer(content, np.uint8) for content in places.contents]
+    addresses = np.array([view.ctypes.data for view in views], np.int64)
+    return None, addresses, np.array(list(map(len, views)), np.int64)
+
+
+def _encoded(names: str) -> bytes:
+    try:
+        return os.fsencode(names)
+    except UnicodeEncodeError:
+        return b""

@@ -1,0 +1,61 @@
+"""Finding many entries of a binary archive in one native call.
+
+It never raises. It stops at whatever is not a binary matrix or a plain WAV, and the caller reads that with
+`TableReader`, which also explains any damage.
+"""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe import native
+from featpipe.io.files.buffers import Buffer, bytes_of
+from featpipe.io.places import Places
+
+MAX_ENTRIES = 4096
+_WINDOW_BYTES = 512  # As in archive_index.c, which takes no longer key.
+
+
+class ArchiveIndex(NamedTuple):
+    keys: list[str]
+    starts: NDArray[np.int64]  # The byte at which each key starts.
+    offsets: NDArray[np.int64]  # The byte at which each value starts.
+    lengths: NDArray[np.int64]  # The bytes of each value.
+    rows: NDArray[np.int64]  # For audio, these are samples and channels.
+    columns: NDArray[np.int64]
+    end: int  # The byte after the last of these entries.
+    wanted: int  # If the next entry is only cut off, it needs at least this many bytes from `end` on. Otherwise 0.
+
+    def places(self, origin: str | Buffer) -> Places:
+        """`origin` is the name of the file, or the block, that was indexed."""
+        count = len(self.keys)
+        if isinstance(origin, str):
+            return Places([origin] * count, self.offsets, self.lengths)
+        block = bytes_of(origin)
+        spans = map(slice, self.offsets.tolist(), (self.offsets + self.lengths).tolist())
+        contents: list[Buffer] = list(map(block.__getitem__, spans))
+        return Places([""] * count, np.full(count, -1), self.lengths, contents=contents)
+
+
+def index_file(fd: int, start: int, kind: str, max_entries: int = MAX_ENTRIES) -> ArchiveIndex:
+    """The entries of a regular file from the byte `start` on. `kind` is matrix or audio."""
+    return _index(None, fd, os.fstat(fd).st_size, start, kind, max_entries)
+
+
+def index_block(block: Buffer, kind: str, start: int = 0, max_entries: int = MAX_ENTRIES) -> ArchiveIndex:
+    """The same for bytes in memory, such as those that a pipe has given so far."""
+    view = bytes_of(block)
+    return _index(view, -1, len(view), start, kind, max_entries)
+
+
+def _index(block: memoryview | None, fd: int, size: int, start: int, kind: str, room: int) -> ArchiveIndex:
+    table, labels = np.empty((5, room), np.int64), np.empty(room * _WINDOW_BYTES, np.uint8)
+    count, summary = 0, np.array([start, 0, 0], np.int64)
+    if kind in ("matrix", "audio") and start >= 0 and (kernels := native.load()):
+        count = kernels.index_archive(block, fd, size, start, kind == "audio", room, table, labels, summary)
+    end, wanted, label_bytes = summary.tolist()
+    keys = str(labels[:label_bytes].data, "utf-8", "surrogateescape").split(" ")[:-1]
+    starts, offsets, lengths, rows, columns = table[:, :count]
+    return ArchiveIndex(keys, starts, offsets, lengths, rows, columns, end, wanted)
