@@ -1,21 +1,25 @@
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends.reference import pitch as operation
+from featpipe.backends.reference.first_pass import RAW, FirstPass
+from featpipe.backends.reference.pitch_schedule import Schedule
+from featpipe.backends.reference.process_pitch import ProcessPitch
 from featpipe.engine.step import Signal, Step
-from featpipe.engine.timing import WHOLE, Timing
+from featpipe.engine.timing import NEVER, WHOLE, Counts, Timing
 from featpipe.errors import OptionError
 from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.framing import check_rate
 from featpipe.stages.resampling import resampling_step
-from featpipe.stages.tracker.schedule import Schedule
-from featpipe.stages.tracker.steps import FirstPass, Tracking
+from featpipe.stages.tracker.steps import Tracking
 
 MAX_STATES = 4096
 MAX_LAG = 4096
+MAX_LIVE_RECOMPUTE = 100_000  # Frames. A stream keeps their audio, to search them again.
 single = np.float32  # Kaldi holds options and lags in single precision, which decides how many there are.
 
 
@@ -76,16 +80,29 @@ class Pitch(Stage):
 
     @property
     def timing(self) -> Timing:
-        step = self._samples(self.frame_shift) * int(self.sample_frequency)
-        return WHOLE._replace(step=step, scale=int(self.resample_frequency))
+        if not self.simulate_first_pass_online:
+            step = self._samples(self.frame_shift) * int(self.sample_frequency)
+            return WHOLE._replace(step=step, scale=int(self.resample_frequency))
+        inner, outer = (step.timing for step in self.steps(Signal(rate=self.sample_frequency), None))
+        return Timing(
+            step=inner.step * outer.step,
+            scale=inner.scale,
+            live_bias=inner.live_bias + outer.live_bias * inner.step,
+            final_bias=inner.final_bias + outer.final_bias * inner.step,
+            hold=NEVER if outer.needs_whole else inner.needed(outer.hold),
+        )
 
     def steps(self, signal: Signal, variant: None) -> list[Step]:
-        resample, schedule = self.prepared(signal.rate)
+        return self.tracking_steps(signal.rate, RAW)
+
+    def tracking_steps(self, rate: float, processing: ProcessPitch) -> list[Step]:
+        """`processing` is for a first pass alone."""
+        resample, schedule = self._prepared(rate)
         if self.simulate_first_pass_online:
-            return [resample, FirstPass(schedule, self.max_frames_latency)]
+            return [resample, _FirstPassStep(FirstPass(schedule, self.max_frames_latency, processing))]
         return [resample, Tracking(schedule)]
 
-    def prepared(self, rate: float) -> tuple[Step, Schedule]:
+    def _prepared(self, rate: float) -> tuple[Step, Schedule]:
         """The step that filters and resamples audio at `rate`, and the plan for what it gives."""
         check_rate(rate, self.sample_frequency, self.allow_downsample, self.allow_upsample)
         cutoff, zeros = self.lowpass_cutoff, self.lowpass_filter_width
@@ -97,7 +114,7 @@ class Pitch(Stage):
             snip_edges=self.snip_edges,
             ballast=self.nccf_ballast,
             ballast_online=self.nccf_ballast_online,
-            recompute_frame=self.recompute_frame,
+            recompute_frame=0 if self.nccf_ballast_online else self.recompute_frame,
             period=ticks // int(self.resample_frequency),
             reach=int(single(zeros / (2 * cutoff)) * single(ticks)),
             chunk=chunk * (ticks // int(rate)),
@@ -137,3 +154,22 @@ class Pitch(Stage):
         while (period := single(float(periods[-1]) * ratio)) <= longest:
             periods.append(period)
         return np.array(periods)
+
+
+class _FirstPassStep(Step):
+    """Gives each row once it would be ready whatever the audio is, and wherever Kaldi's chunks end."""
+
+    def __init__(self, spec: FirstPass) -> None:
+        schedule, processing, search = spec.schedule, spec.processing, spec.schedule.search
+        first_end, shift = schedule.start(0) + search.span, search.shift
+        hold = spec.lag + max(search.span, first_end + spec.latency * shift)
+        timing = Timing(
+            step=shift,
+            live_bias=(1 + processing.delay - processing.right - spec.latency) * shift - first_end - spec.lag,
+            final_bias=schedule.final_bias + processing.delay * shift,
+            hold=hold if schedule.recompute_frame <= MAX_LIVE_RECOMPUTE else NEVER,
+        )
+        super().__init__(spec, Signal(spec.dim), timing=timing, history=spec.history, fields=spec.fields)
+
+    def rows(self, seen: Counts, ended: Any) -> Counts:
+        return self.timing.rows(seen, ended) * (self.spec.schedule.frames(seen) > 0)

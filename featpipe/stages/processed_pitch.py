@@ -1,7 +1,6 @@
 from featpipe.engine.step import Signal, Step
 from featpipe.stages.pitch import Pitch
 from featpipe.stages.process_pitch import ProcessPitch
-from featpipe.stages.tracker.steps import ProcessedFirstPass
 
 
 class ProcessedPitch(Pitch, ProcessPitch):
@@ -15,5 +14,4 @@ class ProcessedPitch(Pitch, ProcessPitch):
     def steps(self, signal: Signal, variant: None) -> list[Step]:
         if not self.simulate_first_pass_online:
             return Pitch.steps(self, signal, None) + ProcessPitch.steps(self, Signal(2), None)
-        resample, schedule = self.prepared(signal.rate)
-        return [resample, ProcessedFirstPass(schedule, self.max_frames_latency, self.processing)]
+        return self.tracking_steps(signal.rate, self.processing)

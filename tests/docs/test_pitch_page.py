@@ -10,4 +10,5 @@ def test_the_examples_run(tmp_path):
     (tmp_path / "wav.scp").write_text("a a.wav\n")
     run_shell(blocks("pitch.md", "sh")[0])
     assert dict(fp.read_table("scp:feats.scp"))["a"].shape == (98, 16)
+    soundfile.write("speech.wav", speech(2), 16000)
     run_python("pitch.md")

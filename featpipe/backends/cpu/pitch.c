@@ -5,22 +5,9 @@
  */
 #include <math.h>
 
-#include "simd.h"
+#include "pitch.h"
 
 enum { GROUP = 32, LAG_VECTORS = 10, BEST = -1 };
-
-/* A row of the lattice has `padded` costs, infinite after `states`, and then the NCCF at each lag.
- * moves[padded + d] is the cost of a step of d states, for d from -padded to padded + GROUP.
- * Group g of the states is interpolated from the lags from first_lags[g] on, by the rows of `weights` from
- * offsets[g] to offsets[g + 1]. */
-#define SEARCH                                                                                     \
-    int64_t states; int64_t padded; int64_t width; const float *moves; const int64_t *first_lags;  \
-    const int64_t *offsets; const float *weights;
-
-KERNEL(pitch_advance, SEARCH int64_t window; int64_t shift; int64_t first_lag; int64_t last_lag; double preemphasis;
-       const float *damping; const float *samples; int64_t length; int64_t start; const double *ballasts;
-       int64_t frames; float *lattice;);
-typedef pitch_advance_args Advance;
 
 INLINE int32_t least_lane(vint v) {
     int32_t least = v[0];
@@ -61,9 +48,9 @@ static void reach(const float *costs, const float *moves, int64_t first, int64_t
 }
 
 /* The frame at `start`, with zeros outside the samples, less the mean of its first window. */
-static void cut(const Advance *a, int64_t start, float *restrict x) {
-    int64_t span = a->window + a->last_lag, from = max64(-start, 0), to = min64(span, a->length - start);
-    const float *samples = a->samples + start;
+static void cut(const Search *a, const float *samples, int64_t length, int64_t start, float *restrict x) {
+    int64_t span = a->window + a->last_lag, from = max64(-start, 0), to = min64(span, length - start);
+    samples += start;
     if (from || to < span || a->preemphasis) {
         float share = a->preemphasis;
         memset(x, 0, span * sizeof(float));
@@ -78,7 +65,7 @@ static void cut(const Advance *a, int64_t start, float *restrict x) {
     for (int64_t i = 0; i < span; i += LANES) store_first(x + i, load(x + i) - mean, span - i);
 }
 
-static void correlate(const Advance *a, const float *x, float *restrict products) {
+static void correlate(const Search *a, const float *x, float *restrict products) {
     for (int64_t lag = a->first_lag; lag <= a->last_lag; lag += LAG_VECTORS * LANES) {
         vfloat sums[LAG_VECTORS] = {0};
         for (int64_t n = 0; n < a->window; n++)
@@ -90,7 +77,7 @@ static void correlate(const Advance *a, const float *x, float *restrict products
 
 /* The energy of the window at each lag from 0, from sums of 1, 2, 4 ... squares. Nothing is subtracted, so a quiet
  * window beside a loud one keeps its precision. */
-static void window_energies(const Advance *a, const float *x, float *restrict sums, float *restrict energies) {
+static void window_energies(const Search *a, const float *x, float *restrict sums, float *restrict energies) {
     int64_t span = a->window + a->last_lag, covered = 0;
     for (int64_t i = 0; i < span; i += LANES) store(sums + i, load(x + i) * load(x + i));
     for (int64_t lag = 0; lag <= a->last_lag; lag += LANES) store(energies + lag, splat(0));
@@ -107,7 +94,7 @@ static void window_energies(const Advance *a, const float *x, float *restrict su
 INLINE vfloat over_root(vfloat above, vfloat square) { return choose(square > 0, above / vsqrt(square), splat(0)); }
 
 /* Turns the products into the NCCF with ballast, puts the one without in `plain`, and returns the correction. */
-static float normalise(const Advance *a, const float *energies, const double *ballast, float *products, float *plain) {
+static float normalise(const Search *a, const float *energies, const double *ballast, float *products, float *plain) {
     int64_t lags = a->last_lag + 1 - a->first_lag;
     vfloat total = {0};
     for (int64_t lag = 0; lag < lags; lag += LANES) {
@@ -121,7 +108,7 @@ static float normalise(const Advance *a, const float *energies, const double *ba
 }
 
 /* Adds each state's own cost, and then makes the least cost zero. */
-static void add_local_costs(const Advance *a, const float *nccf, float correction, float *restrict costs) {
+static void add_local_costs(const Search *a, const float *nccf, float correction, float *restrict costs) {
     for (int64_t state = a->states; state < a->padded; state++) costs[state] = INFINITY;
     vfloat lowest = splat(INFINITY);
     for (int64_t first = 0; first < a->padded; first += GROUP) {
@@ -143,47 +130,68 @@ static void add_local_costs(const Advance *a, const float *nccf, float correctio
     for (int64_t at = 0; at < a->padded; at += LANES) store(costs + at, load(costs + at) - least);
 }
 
-static int64_t pitch_advance_kernel(const Advance *a) {
-    int64_t room = vectors_for(a->window + a->last_lag) + LAG_VECTORS + 1, last = a->states - 1;
-    vfloat *work = allocate_vectors(4 * room);
-    if (!work) return KERNEL_NO_MEMORY;
-    memset(work, 0, 4 * room * sizeof(vfloat));
-    float *x = (float *)work, *nccf = x + room * LANES, *sums = nccf + room * LANES, *energies = sums + room * LANES;
+/* The floats in each of the four parts of the work space. */
+INLINE int64_t room_of(const Search *a) { return (vectors_for(a->window + a->last_lag) + LAG_VECTORS + 1) * LANES; }
+
+float *allocate_search(const Search *a) {
+    float *work = allocate_vectors(4 * room_of(a) / LANES);
+    return work ? memset(work, 0, 4 * room_of(a) * sizeof(float)) : NULL;
+}
+
+void search_frame(const Search *a, float *work, const float *samples, int64_t length, int64_t start,
+                  const double ballasts[2], const float *before, float *row) {
+    int64_t room = room_of(a), last = a->states - 1;
+    float *x = work, *nccf = x + room, *sums = nccf + room, *energies = sums + room;
     const float *moves = a->moves + a->padded;
-    for (int64_t t = 0; t < a->frames; t++) {
-        float *before = a->lattice + t * a->width, *costs = before + a->width;
-        cut(a, a->start + t * a->shift, x);
-        correlate(a, x, nccf);
-        window_energies(a, x, sums, energies);
-        float correction = normalise(a, energies, a->ballasts + 2 * t, nccf, costs + a->padded);
-        int64_t low = cheapest(before, moves, 0, last), high = cheapest(before, moves - last, low, last);
-        reach(before, moves, 0, a->padded, low, high, costs);
-        add_local_costs(a, nccf, correction, costs);
-    }
+    cut(a, samples, length, start, x);
+    correlate(a, x, nccf);
+    window_energies(a, x, sums, energies);
+    float correction = normalise(a, energies, ballasts, nccf, row + a->padded);
+    int64_t low = cheapest(before, moves, 0, last), high = cheapest(before, moves - last, low, last);
+    reach(before, moves, 0, a->padded, low, high, row);
+    add_local_costs(a, nccf, correction, row);
+}
+
+int64_t best_state(const Search *a, const float *row) {
+    int64_t state = 0;
+    while (state < a->states - 1 && row[state] > 0) state++;
+    return state;
+}
+
+int64_t predecessor(const Search *a, const float *before, int64_t state) {
+    /* A step that costs more than staying did cannot be the best. */
+    double radius = sqrt(before[state] / a->penalty) + 1;
+    int64_t far = radius < a->states ? radius : a->states;
+    return cheapest(before, a->moves + a->padded - state, max64(state - far, 0), min64(state + far, a->states - 1));
+}
+
+float nccf_at(const Search *a, const float *row, int64_t state) {
+    int64_t group = state / GROUP;
+    const float *lag = row + a->padded + a->first_lags[group], *weights = a->weights + state % GROUP;
+    float sum = 0;
+    for (int64_t at = a->offsets[group]; at < a->offsets[group + 1]; at++) sum += *lag++ * weights[at * GROUP];
+    return sum;
+}
+
+KERNEL(pitch_advance, SEARCH const float *samples; int64_t length; int64_t start; const double *ballasts;
+       int64_t frames; float *lattice;) {
+    Search search = SEARCH_OF(a);
+    float *work = allocate_search(&search);
+    if (!work) return KERNEL_NO_MEMORY;
+    for (int64_t t = 0; t < a->frames; t++)
+        search_frame(&search, work, a->samples, a->length, a->start + t * a->shift, a->ballasts + 2 * t,
+                     a->lattice + t * a->width, a->lattice + (t + 1) * a->width);
     free(work);
     return 0;
 }
 
-KERNEL(pitch_trace, SEARCH double penalty; const float *pitches; const float *lattice; const int64_t *ends;
-       int64_t num_ends; int64_t state; int64_t depth; float *paths;) {
-    for (int64_t path = 0; path < a->num_ends; path++) {
-        int64_t row = a->ends[path], state = a->state;
-        const float *costs = a->lattice + row * a->width;
-        if (state == BEST)
-            for (state = 0; state < a->states - 1 && costs[state] > 0;) state++;
-        for (float *out = a->paths + 2 * (path + 1) * a->depth; out > a->paths + 2 * path * a->depth; out -= 2) {
-            int64_t group = state / GROUP;
-            const float *lag = costs + a->padded + a->first_lags[group], *weights = a->weights + state % GROUP;
-            float sum = 0;
-            for (int64_t at = a->offsets[group]; at < a->offsets[group + 1]; at++) sum += *lag++ * weights[at * GROUP];
-            out[-2] = sum, out[-1] = a->pitches[state];
-            if (row == 1) continue;
-            row--, costs -= a->width;
-            /* A step that costs more than staying did cannot be the best. */
-            double radius = sqrt(costs[state] / a->penalty) + 1;
-            int64_t far = radius < a->states ? radius : a->states;
-            state = cheapest(costs, a->moves + a->padded - state, max64(state - far, 0), min64(state + far, a->states - 1));
-        }
+KERNEL(pitch_trace, SEARCH const float *lattice; int64_t frames; int64_t state; float *path;) {
+    Search search = SEARCH_OF(a);
+    const float *row = a->lattice + a->frames * a->width;
+    int64_t state = a->state == BEST ? best_state(&search, row) : a->state;
+    for (int64_t t = a->frames - 1; t >= 0; t--, row -= a->width) {
+        a->path[2 * t] = nccf_at(&search, row, state), a->path[2 * t + 1] = a->pitches[state];
+        state = predecessor(&search, row - a->width, state);
     }
     return 0;
 }

@@ -2,16 +2,11 @@
 #include <float.h>
 #include <math.h>
 
-#include "chunks.h"
 #include "exp.h"
 #include "noise.h"
+#include "process_pitch.h"
 
 #define UNIT 0x1p36 /* Of the sums. They may wrap round, but a window's sum stays far inside 64 bits. */
-
-KERNEL(process_pitch, CHUNKS const int32_t *columns; int64_t delay; int64_t left; int64_t right; int64_t delta_window;
-       double pov_scale; double pov_offset; double pitch_scale; double delta_scale; double noise;
-       int64_t behind; int32_t *flags; float *out; int64_t out_dim;);
-typedef process_pitch_args ProcessPitch;
 
 typedef struct { uint64_t total, mass; } Sums;
 
@@ -29,15 +24,14 @@ INLINE vfloat voicing_probability(vfloat nccf) {
 }
 
 /* Returns whether all of the frames can be used. */
-static bool measure(const ProcessPitch *a, const Item *item, const Track *track) {
-    Chunks chunks = CHUNKS_OF(a);
+static bool measure(const Processing *a, const Chunks *chunks, const Item *item, const Track *track) {
     bool usable = true;
     Sums sums = track->before[0] = (Sums){0};
     for (int64_t at = 0; at < track->count; at += LANES) {
         vfloat nccf = {0}, pitch = splat(1);
         int lanes = min64(LANES, track->count - at);
         for (int lane = 0; lane < lanes; lane++) {
-            const float *row = row_at(&chunks, item, track->first + at + lane);
+            const float *row = row_at(chunks, item, track->first + at + lane);
             if (fabsf(row[0]) <= FLT_MAX && row[1] >= FLT_MIN && row[1] <= FLT_MAX) nccf[lane] = row[0], pitch[lane] = row[1];
             else usable = false;
         }
@@ -55,7 +49,7 @@ static bool measure(const ProcessPitch *a, const Item *item, const Track *track)
     return usable;
 }
 
-INLINE void describe(const ProcessPitch *a, const Track *track, int64_t t, float noise, float *out) {
+INLINE void describe(const Processing *a, const Track *track, int64_t t, float noise, float *out) {
     const float *log_pitch = track->log_pitch;
     Sums from = track->before[max64(t - a->left, 0)], to = track->before[min64(t + a->right + 1, track->count)];
     double mean = (double)(int64_t)(to.total - from.total) / (int64_t)(to.mass - from.mass);
@@ -69,25 +63,33 @@ INLINE void describe(const ProcessPitch *a, const Track *track, int64_t t, float
     for (int64_t column = 0; column < a->out_dim; column++) out[column] = all[a->columns[column]];
 }
 
-static int64_t process_pitch_kernel(const ProcessPitch *a) {
-    for (const Item *item = a->items; item < a->items + a->num_items; item++) {
-        int64_t first = min64(max64(item->done - a->delay - a->behind, 0), item->seen);
-        int64_t count = item->seen + item->size - first, room = count + LANES;
-        Sums *sums = malloc(room * (sizeof(Sums) + 2 * sizeof(float)));
-        if (!sums) return KERNEL_NO_MEMORY;
-        Track track = {first, count, (float *)(sums + room), (float *)(sums + room) + room, sums};
-        if (!measure(a, item, &track)) a->flags[item - a->items] |= NOT_FINITE;
-        for (int64_t row = 0; row < item->out_size; row += LANES) {
-            int64_t frame = item->done + row - a->delay;
-            vfloat noise = {0};
-            NoiseKeys keys;
-            for (int lane = 0; lane < LANES; lane++) set_noise_key(&keys, lane, item->seed, max64(frame + lane, 0));
-            add_noise(&keys, a->noise, &noise, 1);
-            for (int lane = 0; lane < min64(LANES, item->out_size - row); lane++)
-                describe(a, &track, max64(frame + lane, 0) - first, noise[lane],
-                         a->out + (item->out_start + row + lane) * a->out_dim);
-        }
-        free(sums);
+int64_t process_item(const Processing *a, const Chunks *chunks, const Item *item, float *out) {
+    int64_t first = min64(max64(item->done - a->delay - max64(a->left, a->delta_window), 0), item->seen);
+    int64_t count = item->seen + item->size - first, room = count + LANES;
+    Sums *sums = malloc(room * (sizeof(Sums) + 2 * sizeof(float)));
+    if (!sums) return KERNEL_NO_MEMORY;
+    Track track = {first, count, (float *)(sums + room), (float *)(sums + room) + room, sums};
+    bool usable = measure(a, chunks, item, &track);
+    for (int64_t row = 0; row < item->out_size; row += LANES) {
+        int64_t frame = item->done + row - a->delay;
+        vfloat noise = {0};
+        NoiseKeys keys;
+        for (int lane = 0; lane < LANES; lane++) set_noise_key(&keys, lane, item->seed, max64(frame + lane, 0));
+        add_noise(&keys, a->noise, &noise, 1);
+        for (int lane = 0; lane < min64(LANES, item->out_size - row); lane++)
+            describe(a, &track, max64(frame + lane, 0) - first, noise[lane], out + (row + lane) * a->out_dim);
+    }
+    free(sums);
+    return usable ? 0 : NOT_FINITE;
+}
+
+KERNEL(process_pitch, CHUNKS PROCESSING int32_t *flags; float *out;) {
+    Chunks chunks = CHUNKS_OF(a);
+    Processing spec = PROCESSING_OF(a);
+    for (int64_t i = 0; i < a->num_items; i++) {
+        int64_t flags = process_item(&spec, &chunks, a->items + i, a->out + a->items[i].out_start * a->out_dim);
+        if (flags == KERNEL_NO_MEMORY) return flags;
+        a->flags[i] |= flags;
     }
     return 0;
 }

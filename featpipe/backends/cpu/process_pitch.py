@@ -7,7 +7,7 @@ from featpipe.backends.reference.process_pitch import ProcessPitch
 
 class Kernel:
     def __init__(self, spec: ProcessPitch) -> None:
-        self.call, self.arguments = native.load().process_pitch, (*spec, spec.behind)
+        self.call, self.arguments = native.load().process_pitch, (*spec, len(spec.columns))
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        self.call(*unpacked(chunks), *self.arguments, chunks.flags, out, out.shape[1])
+        self.call(*unpacked(chunks), *self.arguments, chunks.flags, out)

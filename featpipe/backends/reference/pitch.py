@@ -5,12 +5,15 @@ a change of state costs its square. The way forward keeps only the cost of reach
 predecessor again. Costs are summed in single precision and in Kaldi's order, since rounding steers the path in silence.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+GROUP = 32  # States that the C and CUDA kernels compute together
+WIDEST = 16  # Lanes of a vector
 BEST = -1  # In place of a state: the cheapest one
 
 
@@ -30,23 +33,53 @@ class Pitch(NamedTuple):
         """The samples that a frame reads."""
         return self.window + self.last_lag
 
+    @property
+    def states(self) -> int:
+        return len(self.pitches)
+
+    @property
+    def padded(self) -> int:
+        """The states, with room for whole groups and for a vector that starts at any state."""
+        return -(-(self.states + WIDEST - 1) // GROUP) * GROUP
+
+    @property
+    def width(self) -> int:
+        """A frame's row in a lattice has `padded` costs, infinite after `states`, and then the NCCF at whole lags."""
+        return self.padded + -(-len(self.interpolation) // WIDEST) * WIDEST
+
     def moves(self, distance: NDArray[np.int64]) -> Floats:
         return np.square(distance).astype(np.float32) * np.float32(self.penalty)
 
+    def bands(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Floats]:
+        """The interpolation without its zeros, since each group of states reads only a few neighbouring lags.
+
+        Gives each group's first lag, the offsets of its rows of weights, and those rows, which are GROUP wide.
+        """
+        padded = np.pad(self.interpolation, [(0, 0), (0, self.padded - self.states)])
+        groups = padded.reshape(len(padded), -1, GROUP).swapaxes(0, 1)
+        used = [np.flatnonzero(group.any(1)) for group in groups]
+        bands = [slice(rows[0], rows[-1] + 1) if len(rows) else slice(0, 0) for rows in used]
+        weights = [group[band] for group, band in zip(groups, bands, strict=True)]
+        return np.array([band.start for band in bands]), np.cumsum([0, *map(len, weights)]), np.concatenate(weights)
+
 
 class Kernel:
-    """A lattice is float32 with a row of `width` for each frame: each state's cost, then the NCCF at whole lags."""
+    """A lattice is float32, with a row for each frame after one for the frame before them, which starts as zeros."""
 
     def __init__(self, spec: Pitch) -> None:
-        self.spec, self.states, self.width = spec, len(spec.pitches), sum(spec.interpolation.shape)
+        self.spec = spec
+
+    @functools.cached_property
+    def moves(self) -> Floats:
+        states = np.arange(self.spec.states)
+        return self.spec.moves(states[:, None] - states)
 
     def advance(self, samples: Floats, start: int, ballasts: NDArray[np.float64], lattice: Floats) -> None:
         """Fill the lattice after its first row, with frames from sample `start`, which may lie before `samples`.
 
         A frame has two `ballasts`, which pull the NCCF of quiet frames to zero: a first guess, and its correction.
         """
-        spec, states = self.spec, np.arange(self.states)
-        moves = spec.moves(states[:, None] - states)
+        spec = self.spec
         with np.errstate(all="ignore"):  # The guard has flagged such input.
             for t, (guess, corrected) in enumerate(ballasts):
                 products, norms = self.correlate(samples, start + t * spec.shift)
@@ -54,8 +87,13 @@ class Kernel:
                 if corrected != guess:
                     nccf *= np.sqrt(_ratio(norms.mean() + guess, norms.mean() + corrected))
                 local = ((1 - nccf).astype(np.float32) + spec.damping * nccf).astype(np.float32)
-                costs = (moves + lattice[t, : self.states]).min(1) + local
-                lattice[t + 1] = np.append(costs - costs.min(), _ratio(products, np.sqrt(norms)))
+                costs = (self.moves + lattice[t, : spec.states]).min(1) + local
+                row = [
+                    costs - costs.min(),
+                    np.full(spec.padded - spec.states, np.inf),
+                    _ratio(products, np.sqrt(norms)),
+                ]
+                lattice[t + 1] = np.concatenate([*row, np.zeros(spec.width - spec.padded - len(norms))])
 
     def correlate(self, samples: Floats, start: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """For each lag, the inner product of the two windows and the product of their energies."""
@@ -66,20 +104,24 @@ class Kernel:
         energies = np.square(windows).sum(1)
         return windows[spec.first_lag :] @ windows[0], energies[spec.first_lag :] * energies[0]
 
-    def trace(self, lattice: Floats, ends: NDArray[np.int64], state: int, depth: int) -> Floats:
-        """(ends, depth, 2): NCCF and pitch along the best path to `state` in each of the rows `ends`, in time order.
+    def trace(self, lattice: Floats, state: int) -> Floats:
+        """(frames, 2): the NCCF and the pitch along the best path to `state` in the last row."""
+        spec, path = self.spec, np.empty((len(lattice) - 1, 2), np.float32)
+        nccf = lattice[1:, spec.padded :][:, : len(spec.interpolation)]
+        state = int(lattice[-1, : spec.states].argmin()) if state == BEST else state
+        for t in reversed(range(len(path))):
+            path[t] = nccf[t] @ spec.interpolation[:, state], spec.pitches[state]
+            state = self.predecessor(lattice[t], state)
+        return path
 
-        Before row 1 a path stays as it is there.
-        """
-        spec, (costs, nccf) = self.spec, np.hsplit(lattice, [self.states])
-        at = costs[ends].argmin(1) if state == BEST else np.full(len(ends), state)
-        paths = np.empty((len(ends), depth, 2), np.float32)
-        for back in range(depth):
-            rows = np.maximum(ends - back, 1)
-            paths[:, -1 - back] = np.stack([(nccf[rows] * spec.interpolation.T[at]).sum(1), spec.pitches[at]], 1)
-            earlier = (spec.moves(at[:, None] - np.arange(self.states)) + costs[rows - 1]).argmin(1)
-            at = np.where(rows > 1, earlier, at)
-        return paths
+    def predecessor(self, before: Floats, state: int) -> int:
+        """The state in the row `before` from which `state` is best reached."""
+        return int((self.moves[state] + before[: self.spec.states]).argmin())
+
+    def undecided(self, lattice: Floats) -> int:
+        """In how many of the last frames the paths still differ. They never cross, so the outermost two tell."""
+        lowest, highest = (self.trace(lattice, state)[:, 1] for state in (0, self.spec.states - 1))
+        return int(np.count_nonzero(lowest != highest))
 
 
 def _ratio(above: NDArray[np.float64], below: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,1 +1,1 @@
-"""What drives the pitch search over an utterance: Kaldi's order of events, and the paths that are read off."""
+"""What drives the pitch search over a whole utterance, to find its final path."""

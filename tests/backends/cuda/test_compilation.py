@@ -6,6 +6,7 @@ from featpipe.backends.cuda.runtime import COMPILER_OPTIONS, FOLDER, source_of
 
 REQUIRED = {"plp.cu": {"BANDS": 23, "ORDER": 12, "CEPS": 13, "USE_ENERGY": True, "C0_LAST": False}}
 VARIANTS = [(path.name, REQUIRED.get(path.name, {})) for path in sorted(FOLDER.glob("*.cu"))] + [
+    ("first_pass.cu", {"WORK_IN_SHARED": False}),
     ("history.cu", {"SAMPLE": "int16_t"}),
     ("resample.cu", {"SAMPLE": "int16_t"}),
     ("spectral_any.cu", {"SAMPLE": "int16_t", "DITHER": False}),
