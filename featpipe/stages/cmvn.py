@@ -1,12 +1,12 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.arrays import Array
-from featpipe.backends.base import Backend, Chunks, Kernel
-from featpipe.backends.reference.online_cmvn import VARIANCE_FLOOR
+from featpipe.backends.base import Backend
+from featpipe.backends.reference import cmvn as operation
 from featpipe.backends.reference.scale_shift import ScaleShift
 from featpipe.backends.reference.statistics import Statistics
 from featpipe.engine.measure import add_statistics
@@ -34,47 +34,23 @@ class Cmvn(CmvnStage):
         return self.stats.derived(key, speaker, self._params_of) if self.has_utterance_params else UtteranceParams()
 
     def _params_of(self, stats: NDArray[np.float64]) -> UtteranceParams:
-        return UtteranceParams(variant=stats.shape[1] - 1, values=self.scale_and_shift(stats))
+        dim = stats.shape[1] - 1
+        return UtteranceParams(variant=dim, values=self.spec(dim).scale_and_shift(stats))
+
+    def spec(self, dim: int) -> operation.Cmvn:
+        return operation.Cmvn(self.norm_vars, self.reverse, self.skipped(dim))
 
     def steps(self, signal: Signal, variant: int | None) -> list[Step]:
-        unchanged = ScaleShift(self.scale_and_shift(np.zeros((2, signal.dim + 1))))
+        spec = self.spec(signal.dim)
         if self.stats is None:
-            return [_ByOwnStatistics(unchanged, signal, self.scale_and_shift)]
+            return [_ByOwnStatistics(spec, signal, timing=WHOLE)]
         check_dim(self.stats.name, self.stats.value.shape[1] - 1 if variant is None else variant, signal.dim)
-        return [
-            Step(unchanged if self.has_utterance_params else ScaleShift(self.scale_and_shift(self.stats.value)), signal)
-        ]
-
-    def scale_and_shift(self, stats: NDArray[np.float64]) -> NDArray[np.float64]:
-        """From statistics (..., 2, dim + 1) to (..., 2, dim)."""
-        count = stats[..., 0, -1:]
-        means = stats[..., :-1] / np.where(count > 0, count, 1)[..., None]
-        mean, spread = means[..., 0, :], np.ones_like(means[..., 0, :])
-        if self.norm_vars:
-            spread = np.sqrt(np.maximum(means[..., 1, :] - mean**2, VARIANCE_FLOOR))
-        values = np.stack([spread, mean] if self.reverse else [1 / spread, -mean / spread], -2)
-        return np.where(self.skipped(mean.shape[-1]), [[1.0], [0.0]], values)
+        return [Step(spec.unchanged if self.has_utterance_params else ScaleShift(spec.scale_and_shift(self.stats.value)), signal)]
 
 
 class _ByOwnStatistics(Step):
     needs_finite = flags_not_finite = True
-
-    def __init__(self, spec: ScaleShift, signal: Signal, convert: Callable[[Any], NDArray[np.float64]]) -> None:
-        super().__init__(spec, signal, timing=WHOLE)
-        self.convert = convert
-
-    def bind(self, backend: Backend) -> Kernel:
-        measure, apply = backend.kernel(Statistics()), backend.kernel(self.spec)
-
-        def normalise(chunks: Chunks, out: Array) -> None:
-            stats = backend.zeros((len(chunks), 2, self.output.dim + 1), np.float64)
-            measure(chunks, stats)
-            if chunks.utterance_params is None:
-                with np.errstate(invalid="ignore"):  # Such items are flagged.
-                    chunks.utterance_params = backend.upload(self.convert(backend.download(stats)))
-            apply(chunks, out)
-
-        return normalise
+    spec: operation.Cmvn
 
     def replay(self, tape: Tape, backend: Backend) -> Iterator[tuple[Array, Array | None]]:
         block = Statistics().block
@@ -83,7 +59,6 @@ class _ByOwnStatistics(Step):
         for start in starts:
             rows = tape[start : start + piece]
             add_statistics(backend, rows, np.array([len(rows)]), stats)
-        with np.errstate(invalid="ignore"):
-            values = backend.upload(self.convert(backend.download(stats)))
+        values = backend.upload(self.spec.scale_and_shift(backend.download(stats)))
         for start in starts:
             yield tape[start : start + piece], values

@@ -31,5 +31,5 @@ class SlidingCmvn(Stage):
     def steps(self, signal: Signal, variant: None) -> list[Step]:
         spec = self.spec
         step = Step(spec, signal, timing=self.timing, history=max(spec.restart + spec.before + spec.after, spec.least))
-        step.needs_finite = True
+        step.needs_finite = step.flags_not_finite = True
         return [step]

@@ -10,4 +10,4 @@ class Kernel:
         self.call, self.spec = native.load().sliding_cmvn, spec
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        self.call(*unpacked(chunks), *self.spec, VARIANCE_FLOOR, out)
+        self.call(*unpacked(chunks), *self.spec, VARIANCE_FLOOR, out, chunks.flags)

@@ -25,13 +25,14 @@ static void pack(const float *matrix, int64_t dim, bool has_offset, int64_t out_
     }
 }
 
-INLINE void multiply(int vectors, const float *x, int64_t rows, int64_t dim, const vfloat *panel, float *out,
-                     int64_t out_dim, int64_t columns) {
-    for (; rows > 0; rows -= TILE_ROWS, x += TILE_ROWS * dim, out += TILE_ROWS * out_dim) {
+/* Rows of `dim` values start `pitch` apart, so spliced rows overlap in memory. */
+INLINE void multiply(int vectors, const float *x, int64_t rows, int64_t pitch, int64_t dim, const vfloat *panel,
+                     float *out, int64_t out_dim, int64_t columns) {
+    for (; rows > 0; rows -= TILE_ROWS, x += TILE_ROWS * pitch, out += TILE_ROWS * out_dim) {
         vfloat sums[TILE_ROWS][TILE_VECTORS];
         const float *inputs[TILE_ROWS];
         UNROLLED for (int row = 0; row < TILE_ROWS; row++) {
-            inputs[row] = x + min64(row, rows - 1) * dim;
+            inputs[row] = x + min64(row, rows - 1) * pitch;
             UNROLLED for (int i = 0; i < vectors; i++) sums[row][i] = panel[i];
         }
         for (int64_t k = 0; k < dim; k++)
@@ -44,27 +45,36 @@ INLINE void multiply(int vectors, const float *x, int64_t rows, int64_t dim, con
     }
 }
 
+/* `count` frames from `position`, each clamped to the utterance: where they lie in the chunk, or else copied to `room`. */
+static const float *frames_from(const Chunks *chunks, const Item *item, int64_t position, int64_t count, float *room) {
+    if (position >= item->seen && position + count <= item->seen + item->size) return row_at(chunks, item, position);
+    for (int64_t i = 0; i < count; i++)
+        memcpy(room + i * chunks->dim, row_at(chunks, item, clamped(item, position + i)), chunks->dim * sizeof(float));
+    return room;
+}
+
 /* A slot's matrix comes after `matrix_stride` floats for each earlier slot. */
-KERNEL(transform, CHUNKS const float *matrices; int64_t matrix_stride; int64_t has_offset;
-       float *out; int64_t out_dim;) {
+KERNEL(transform, CHUNKS int64_t first; int64_t width; const float *matrices; int64_t matrix_stride;
+       int64_t has_offset; float *out; int64_t out_dim;) {
     Chunks chunks = CHUNKS_OF(a);
-    int64_t dim = a->dim, out_dim = a->out_dim;
-    vfloat *panels = allocate_vectors((dim + 1) * vectors_for(out_dim));
+    int64_t dim = a->width * a->dim, out_dim = a->out_dim, matrix_vectors = (dim + 1) * vectors_for(out_dim);
+    vfloat *panels = allocate_vectors(matrix_vectors + vectors_for((BLOCK_ROWS + a->width) * a->dim));
     if (!panels) return KERNEL_NO_MEMORY;
+    float *room = (float *)(panels + matrix_vectors);
     const float *packed = NULL;
     for (const Item *item = a->items; item < a->items + a->num_items; item++) {
         const float *matrix = a->matrices + item->slot * a->matrix_stride;
-        if (item->size && matrix != packed) pack(packed = matrix, dim, a->has_offset, out_dim, panels);
-        for (int64_t row = 0; row < item->size; row += BLOCK_ROWS) {
-            const float *x = input_of(&chunks, item) + row * dim;
-            int64_t rows = min64(BLOCK_ROWS, item->size - row);
+        if (item->out_size && matrix != packed) pack(packed = matrix, dim, a->has_offset, out_dim, panels);
+        for (int64_t row = 0; row < item->out_size; row += BLOCK_ROWS) {
+            int64_t rows = min64(BLOCK_ROWS, item->out_size - row);
+            const float *x = frames_from(&chunks, item, item->done + row + a->first, rows + a->width - 1, room);
             for (int64_t at = 0, vectors; at < out_dim; at += vectors * LANES) {
                 const vfloat *panel = panels + at / LANES * (dim + 1);
                 float *out = a->out + (item->out_start + row) * out_dim + at;
                 switch (vectors = panel_vectors(out_dim - at)) {
-                case 1: multiply(1, x, rows, dim, panel, out, out_dim, out_dim - at); break;
-                case 2: multiply(2, x, rows, dim, panel, out, out_dim, out_dim - at); break;
-                default: multiply(3, x, rows, dim, panel, out, out_dim, out_dim - at);
+                case 1: multiply(1, x, rows, a->dim, dim, panel, out, out_dim, out_dim - at); break;
+                case 2: multiply(2, x, rows, a->dim, dim, panel, out, out_dim, out_dim - at); break;
+                default: multiply(3, x, rows, a->dim, dim, panel, out, out_dim, out_dim - at);
                 }
             }
         }

@@ -7,8 +7,9 @@ from featpipe.backends.reference.transform import Transform
 
 class Kernel:
     def __init__(self, spec: Transform) -> None:
-        self.call, self.matrix = native.load().transform, spec.matrix
+        self.call, self.spec = native.load().transform, spec
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        has_offset = len(self.matrix) > chunks.data.shape[1]
-        self.call(*unpacked(chunks), *by_slot(chunks, self.matrix), has_offset, out, out.shape[1])
+        matrix, first, width = self.spec
+        has_offset = len(matrix) > width * chunks.data.shape[1]
+        self.call(*unpacked(chunks), first, width, *by_slot(chunks, matrix), has_offset, out, out.shape[1])

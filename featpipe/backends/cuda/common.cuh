@@ -70,15 +70,26 @@ template <class Value> struct Rows {
     const Value *chunk;
     const float *ring;
     int64_t seen, length;
-    int kept, dim;
+    int kept, dim, next_in_ring;
     float gain;
 
     INLINE Rows(const Item &item, const Value *data, const float *history, int kept, int dim, float gain = 1)
         : chunk(data + item.start * dim), ring(history + item.slot * kept * dim), seen(item.seen),
-          length(item.seen + item.size), kept(kept), dim(dim), gain(gain) {}
+          length(item.seen + item.size), kept(kept), dim(dim), next_in_ring(kept ? item.seen % kept : 0), gain(gain) {}
 
     INLINE float at(int64_t t, int column = 0) const {
         return t >= seen ? chunk[(t - seen) * dim + column] * gain : ring[t % kept * dim + column];
     }
     INLINE float clamped(int64_t t, int column) const { return at(max64(0, min64(t, length - 1)), column); }
+
+    /* For frames, which have no gain: where row `t` lies, and how many rows follow one another in memory from there. */
+    INLINE const float *row(int64_t t) const { return t >= seen ? chunk + (t - seen) * dim : ring + in_ring(t) * dim; }
+    INLINE const float *clamped_row(int64_t t) const { return row(max64(0, min64(t, length - 1))); }
+    INLINE int64_t contiguous(int64_t t) const { return t >= seen ? length - t : min64(seen - t, kept - in_ring(t)); }
+
+    /* t % kept, for a row that the ring holds, with no division for each row */
+    INLINE int64_t in_ring(int64_t t) const {
+        const int place = next_in_ring - (int)(seen - t);
+        return place < 0 ? place + kept : place;
+    }
 };

@@ -1,14 +1,18 @@
 from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
-from featpipe.backends.cuda.runtime import constant, input_of, launcher
+from featpipe.backends.cuda.runtime import constant, input_of
+from featpipe.backends.cuda.strips import launch_strips
 from featpipe.backends.reference.deltas import Deltas
+
+MAX_HELD_CONTEXT = 12
 
 
 class Kernel:
     def __init__(self, spec: Deltas) -> None:
-        self.filters = spec.dim, constant(spec.taps), spec.taps.shape[1] // 2
+        context = spec.taps.shape[1] // 2
+        self.used, self.filters = spec.dim, (constant(spec.taps), len(spec.taps), context)
+        self.held = context if context <= MAX_HELD_CONTEXT else 0
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        launcher("deltas.cu", "deltas").for_each(
-            chunks, out, *input_of(chunks), chunks.data.shape[1], *self.filters, out
-        )
+        arguments = *input_of(chunks), chunks.data.shape[1], *self.filters, out
+        launch_strips("deltas", chunks, len(out), self.used, *arguments, HELD_CONTEXT=self.held)

@@ -1,10 +1,23 @@
 #include "common.cuh"
 
-extern "C" __global__ void guard(const Item *items, int count, int64_t rows, int width, const float *data, float gain,
+constexpr int VALUES_PER_THREAD = 16; /* As in guard.py */
+
+/* A block reads a contiguous run of the packed values. Only a value that is out of bounds has its item looked up. */
+extern "C" __global__ void guard(const Item *items, int count, int64_t values, int width, const float *data, float gain,
                                  float finite, float loud, int *flags) {
-    for_each<&Item::start>(items, count, rows, width, [&](int index, int64_t, int, int64_t place) {
-        float size = fabsf(data[place]) * gain;
-        int found = (size <= finite ? 0 : NOT_FINITE) | (size > loud ? TOO_LOUD : 0);
-        if (found) atomicOr(flags + index, found);
-    });
+    const int64_t first = (int64_t)blockIdx.x * blockDim.x * VALUES_PER_THREAD + threadIdx.x;
+    const float bound = fminf(finite, loud);
+    bool fine = first + (VALUES_PER_THREAD - 1) * blockDim.x < values;
+    if (fine) {
+#pragma unroll
+        for (int i = 0; i < VALUES_PER_THREAD; i++) fine &= fabsf(__ldg(data + first + i * blockDim.x)) * gain <= bound;
+    }
+    if (fine) return;
+    for (int64_t i = 0, place = first; i < VALUES_PER_THREAD && place < values; i++, place += blockDim.x) {
+        const float size = fabsf(data[place]) * gain;
+        const int found = (size <= finite ? 0 : NOT_FINITE) | (size > loud ? TOO_LOUD : 0);
+        if (!found) continue;
+        int *flag = flags + item_of_row<&Item::start>(items, count, place / width);
+        if (found & ~*flag) atomicOr(flag, found);
+    }
 }

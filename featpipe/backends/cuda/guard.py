@@ -1,7 +1,11 @@
+import math
+
 from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
-from featpipe.backends.cuda.runtime import launcher
+from featpipe.backends.cuda.runtime import blocks_for, launcher
 from featpipe.backends.reference.guard import Guard
+
+VALUES_PER_THREAD = 16  # As in guard.cu
 
 
 class Kernel:
@@ -9,4 +13,6 @@ class Kernel:
         self.spec = spec
 
     def __call__(self, chunks: Chunks, flags: Array) -> None:
-        launcher("guard.cu", "guard").for_each(chunks, chunks.data, chunks.data, chunks.gain, *self.spec, flags)
+        data = chunks.data
+        arguments = chunks.table, len(chunks), data.size, math.prod(data.shape[1:]), data, chunks.gain, *self.spec
+        launcher("guard.cu", "guard").threads(blocks_for(data.size, VALUES_PER_THREAD), *arguments, flags)

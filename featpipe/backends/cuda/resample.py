@@ -1,13 +1,22 @@
 from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
-from featpipe.backends.cuda.runtime import constant, input_of, launcher, sample_type
+from featpipe.backends.cuda.runtime import blocks_for, constant, input_of, launcher, sample_type
+from featpipe.backends.panels import panels_of
 from featpipe.backends.reference.resample import Resample
+
+WARPS, PANEL = 4, 32  # As in resample.cu
+ROWS = 8  # Of one thread; a tile has four times as many.
 
 
 class Kernel:
     def __init__(self, spec: Resample) -> None:
-        self.filters = spec.period, constant(spec.first), constant(spec.taps), *spec.taps.shape
+        inputs, self.outputs, starts, weights = panels_of(spec, PANEL, span_multiple=32)
+        self.panels = len(starts)
+        self.filters = inputs, self.outputs, constant(starts), constant(weights), *weights.shape[:2]
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        launch = launcher("resample.cu", "resample", SAMPLE=sample_type(chunks))
-        launch.for_each(chunks, out, *input_of(chunks), chunks.gain, *self.filters, out)
+        if len(out):
+            tiles = len(out) // (4 * ROWS * self.outputs) + 2 * len(chunks)
+            arguments = chunks.table, len(chunks), tiles, *input_of(chunks), chunks.gain, *self.filters, out
+            launch = launcher("resample.cu", "resample", SAMPLE=sample_type(chunks), ROWS=ROWS)
+            launch(blocks_for(tiles * self.panels, WARPS), 32 * WARPS, *arguments)

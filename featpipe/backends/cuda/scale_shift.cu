@@ -1,10 +1,16 @@
-#include "common.cuh"
+#include "strips.cuh"
 
 /* `values` has (2, width) for each slot if `by_slot`, else once. */
-extern "C" __global__ void scale_shift(const Item *items, int count, int64_t rows, int width, const float *data,
+extern "C" __global__ void scale_shift(const Item *items, int count, int64_t tiles, int width, const float *data,
                                        const double *values, bool by_slot, float *out) {
-    for_each(items, count, rows, width, [&](int index, int64_t, int column, int64_t place) {
-        const double *scale = values + (by_slot ? items[index].slot * 2 * width : 0) + column;
-        out[place] = fma((double)data[place], scale[0], scale[width]);
-    });
+    const Strip strip(items, count, tiles, width);
+    if (strip.rows <= 0) return;
+    const Item &item = items[strip.item];
+    values += (by_slot ? item.slot * 2 * width : 0) + strip.column;
+    const double scale = values[0], shift = values[width];
+    const int64_t place = (item.out_start + strip.row) * width + strip.column;
+    float x[STRIP_ROWS];
+#pragma unroll
+    for (int i = 0; i < STRIP_ROWS; i++) x[i] = i < strip.rows ? __ldg(data + place + i * width) : 0;
+    strip.store(out + place, width, [&](int i) { return (float)fma((double)x[i], scale, shift); });
 }

@@ -1,9 +1,12 @@
-from featpipe.backends.cuda.runtime import constant
-from featpipe.backends.reference import select
+from featpipe.arrays import Array
+from featpipe.backends.base import Chunks
+from featpipe.backends.cuda.runtime import constant, launcher
+from featpipe.backends.reference.select import Select
 
 
-class Kernel(select.Kernel):
-    """CuPy's indexing is NumPy's."""
+class Kernel:
+    def __init__(self, spec: Select) -> None:
+        self.columns = constant(spec.columns), len(spec.columns)
 
-    def __init__(self, spec: select.Select) -> None:
-        self.columns = constant(spec.columns)
+    def __call__(self, chunks: Chunks, out: Array) -> None:
+        launcher("select.cu", "select_columns").threads(out.size, chunks.data, *chunks.data.shape, *self.columns, out)

@@ -1,7 +1,11 @@
 from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
-from featpipe.backends.cuda.runtime import input_of, launcher
+from featpipe.backends.cuda.runtime import blocks_for, input_of, launcher
 from featpipe.backends.reference.sliding_cmvn import VARIANCE_FLOOR, SlidingCmvn
+
+MAX_THREADS = 256
+ROW_THREADS = 96
+TUNING: dict[str, int] = {}
 
 
 class Kernel:
@@ -9,7 +13,10 @@ class Kernel:
         self.spec = spec
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        tiles, dim = len(out) // self.spec.restart + 2 * len(chunks), out.shape[1]
-        launcher("sliding_cmvn.cu", "sliding_cmvn").threads(
-            tiles * dim, chunks.table, len(chunks), tiles, *input_of(chunks), dim, *self.spec, VARIANCE_FLOOR, out
-        )
+        spec, dim = self.spec, out.shape[1]
+        tiles = len(out) // spec.restart + 2 * len(chunks)
+        threads = min(dim * max(1, ROW_THREADS // dim), MAX_THREADS)  # Whole rows, whose threads share cache lines
+        window = spec.before, spec.after, spec.least, spec.restart
+        arguments = chunks.table, len(chunks), tiles, *input_of(chunks), dim, *window, VARIANCE_FLOOR, out, chunks.flags
+        launch = launcher("sliding_cmvn.cu", "sliding_cmvn", NORM_VARS=spec.norm_vars, **TUNING)
+        launch(blocks_for(tiles * dim, threads), threads, *arguments)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.arrays import Array
-from featpipe.backends.base import Chunks
-from featpipe.backends.reference.history import output_of, rows_at
+from featpipe.backends.base import NOT_FINITE, Chunks
+from featpipe.backends.reference.history import input_of, output_of, rows_at
 
 VARIANCE_FLOOR = 1e-10
 
@@ -17,6 +17,7 @@ class SlidingCmvn(NamedTuple):
 
     The sums start afresh at each frame that is a multiple of `restart`, also if an earlier chunk held that frame. So
     there is no state but the history, and any chunking gives the same bits. A window of one frame gives zero.
+    Items that are not finite are flagged.
     """
 
     before: int
@@ -36,8 +37,9 @@ class Kernel:
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
         spec = self.spec
-        with np.errstate(invalid="ignore"):  # The guard has flagged such input.
-            for item in chunks:
+        with np.errstate(invalid="ignore"):  # Such input is flagged.
+            for index, item in enumerate(chunks):
+                chunks.flags[index] |= NOT_FINITE * (not np.isfinite(input_of(item, chunks)).all())
                 stop = item.done + item.out_size
                 for at in range(item.done, stop, spec.restart):
                     t = np.arange(at, min(at + spec.restart, stop))
