@@ -12,7 +12,7 @@ MAX_JOINED_OUTPUTS = 1024
 
 
 class Panels(NamedTuple):
-    """The output is cut into rows of `outputs` samples, a whole number of the filter's cycles, and each row into panels.
+    """The output is cut into rows of `outputs` samples, which are whole cycles of the filter, and rows into panels.
 
     Sample `j` of panel `p` in row `r` weighs the input from `r * inputs + starts[p]` by `weights[p, :, j]`. The zeros
     around each sample's own taps change no bit of a sum that is taken in order.

@@ -25,6 +25,9 @@ class Cmvn(CmvnStage):
 
     stats: Any = option(None, "A file, or an rspecifier by speaker or else by utterance.", read=stats_file_or_table)
     reverse: bool = option(False, "Undo the normalisation: give unit features the statistics' mean and variance.")
+    unbiased: bool = option(False, "Divide the squared deviations of n frames by n - 1, not by n.")
+    variance_epsilon: float = option(0.0, "Added to the variance before its root is taken.", low=0, high=1e30)
+    deviation_epsilon: float = option(0.0, "Added to the standard deviation.", low=0, high=1e30)
 
     @property
     def timing(self) -> Timing:
@@ -38,14 +41,20 @@ class Cmvn(CmvnStage):
         return UtteranceParams(variant=dim, values=self.spec(dim).scale_and_shift(stats))
 
     def spec(self, dim: int) -> operation.Cmvn:
-        return operation.Cmvn(self.norm_vars, self.reverse, self.skipped(dim))
+        epsilons = self.variance_epsilon, self.deviation_epsilon
+        return operation.Cmvn(self.norm_vars, self.reverse, self.skipped(dim), self.unbiased, *epsilons)
 
     def steps(self, signal: Signal, variant: int | None) -> list[Step]:
         spec = self.spec(signal.dim)
         if self.stats is None:
             return [_ByOwnStatistics(spec, signal, timing=WHOLE)]
         check_dim(self.stats.name, self.stats.value.shape[1] - 1 if variant is None else variant, signal.dim)
-        return [Step(spec.unchanged if self.has_utterance_params else ScaleShift(spec.scale_and_shift(self.stats.value)), signal)]
+        return [
+            Step(
+                spec.unchanged if self.has_utterance_params else ScaleShift(spec.scale_and_shift(self.stats.value)),
+                signal,
+            )
+        ]
 
 
 class _ByOwnStatistics(Step):

@@ -1,8 +1,10 @@
-"""Kaldi's resampler: a sinc filter under a Hann window."""
+"""Steps that change the sample rate: Kaldi's short filter, and a clean one. Both are sinc filters under a window."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featpipe.backends.reference.resample import Resample
 from featpipe.engine.step import Signal, Step
@@ -11,24 +13,81 @@ from featpipe.errors import DataError
 
 MAX_TAPS = 1 << 24
 MAX_UPSAMPLING = 64
+# The clean filter is flat over this share of the band that both rates can hold, and rejects all beyond that band.
+PASSBAND = 0.913
+REJECTION = 125  # dB
+MAX_CLEAN_RATE = 1_000_000
+MAX_ONE_STEP_TAPS = 1 << 18
+
+Window = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # From -1 to 1
 
 
 def resampling_step(rate_in: float, rate_out: float, *, cutoff: float, zeros: int) -> Step:
-    """The filter passes up to `cutoff` Hz, and reaches over `zeros` zero crossings on each side."""
-    source, target = int(rate_in), int(rate_out)
+    """Kaldi's filter passes up to `cutoff` Hz, and reaches over `zeros` zero crossings on each side."""
+    source, target, reach = int(rate_in), int(rate_out), zeros / (2 * cutoff)
+    if target > MAX_UPSAMPLING * source or _table_size(source, target, reach) > MAX_TAPS:
+        raise _out_of_reach(rate_in, rate_out)
+    spec = _sinc_filter(source, target, cutoff, reach, lambda x: 0.5 + 0.5 * np.cos(np.pi * x))
+    return _step(spec, Signal(rate=rate_out), final_bias=spec.period - 1)
+
+
+def clean_resampling_steps(source: int, target: int, output: Signal) -> list[Step]:
+    """`target` samples for every `source`, by a linear-phase filter. Only the ratio matters."""
+    if source == target:
+        return []
+    if target > MAX_UPSAMPLING * source or source > MAX_UPSAMPLING**2 * target or max(source, target) > MAX_CLEAN_RATE:
+        raise _out_of_reach(source, target)
+    band = min(source, target) / 2
+    if source < 4 * target and _table_size(source, target, _kaiser_reach(PASSBAND * band, band)) <= MAX_ONE_STEP_TAPS:
+        return [_kaiser_step(source, target, PASSBAND * band, band, output)]
+    # The steep filter is long, so it does only a factor of two, which takes one or two phases. A short filter does the
+    # rest: what that lets through, between one and three times the band, the steep one removes or has removed.
+    middle = 2 * min(source, target)
+    steep, short = (PASSBAND * band, band), (band, 3 * band)
+    first, second = (steep, short) if source < target else (short, steep)
+    return [_kaiser_step(source, middle, *first, Signal(rate=middle)), _kaiser_step(middle, target, *second, output)]
+
+
+def _kaiser_reach(passed: float, stopped: float) -> float:
+    """Seconds on each side, by Kaiser's formula, for a filter that is flat to `passed` Hz and shut from `stopped`."""
+    return (REJECTION - 7.95) / (2.285 * 2 * math.pi * (stopped - passed)) / 2
+
+
+def _kaiser_step(source: int, target: int, passed: float, stopped: float, output: Signal) -> Step:
+    beta = 0.1102 * (REJECTION - 8.7)
+
+    def window(x: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.i0(beta * np.sqrt(np.maximum(1 - x**2, 0))) / np.i0(beta)
+
+    spec = _sinc_filter(source, target, (passed + stopped) / 2, _kaiser_reach(passed, stopped), window)
+    return _step(spec, output, final_bias=spec.period // 2)  # The length is rounded to the nearest sample.
+
+
+def _table_size(source: int, target: int, reach: float) -> float:
+    return target // math.gcd(source, target) * (2 * reach * source + 1)
+
+
+def _sinc_filter(source: int, target: int, cutoff: float, reach: float, window: Window) -> Resample:
+    """`cutoff` is in Hz, and `reach` in seconds on each side."""
     common = math.gcd(source, target)
-    period, phases = source // common, target // common
-    reach = zeros / (2 * cutoff)  # Seconds
-    if target > MAX_UPSAMPLING * source or phases * (2 * reach * source + 1) > MAX_TAPS:
-        raise DataError(f"cannot resample from {rate_in:g} Hz to {rate_out:g} Hz; convert the audio first")
-    centres = np.arange(phases) / target
+    centres = np.arange(target // common) / target
     first = np.ceil((centres - reach) * source).astype(np.int64)
     width = int((np.floor((centres + reach) * source) - first).max()) + 1
-    delay = (first[:, None] + np.arange(width)) / source - centres[:, None]
-    window = np.where(np.abs(delay) < reach, 0.5 + 0.5 * np.cos(np.pi * delay / reach), 0)
-    taps = window * np.sinc(2 * cutoff * delay) * (2 * cutoff / source)
+    taps = np.empty((len(first), width), np.float32)
+    for at in range(0, len(taps), block := 1 + (1 << 16) // width):  # In blocks, which keeps a large table's work small
+        delay = (first[at : at + block, None] + np.arange(width)) / source - centres[at : at + block, None]
+        weights = np.where(np.abs(delay) < reach, window(delay / reach), 0)
+        taps[at : at + block] = weights * np.sinc(2 * cutoff * delay) * (2 * cutoff / source)
+    return Resample(source // common, first, taps)
+
+
+def _step(spec: Resample, output: Signal, final_bias: int) -> Step:
+    period, first, (phases, width) = spec.period, spec.first, spec.taps.shape
     # In ticks, of which an input sample takes `phases` and an output sample `period`: how far the filter reads ahead.
     ahead = int(((first + width - 1) * phases - np.arange(phases) * period).max())
-    timing = Timing(step=period, scale=phases, live_bias=period - 1 - ahead, final_bias=period - 1)
-    spec = Resample(period, first, taps.astype(np.float32))
-    return Step(spec, Signal(rate=rate_out), timing=timing, history=width + 2)
+    timing = Timing(step=period, scale=phases, live_bias=period - 1 - ahead, final_bias=final_bias)
+    return Step(spec, output, timing=timing, history=width + 2)
+
+
+def _out_of_reach(rate_in: float, rate_out: float) -> DataError:
+    return DataError(f"cannot resample from {rate_in:g} Hz to {rate_out:g} Hz; convert the audio first")

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from featpipe.backends.reference import transform as operation
 from featpipe.engine.step import Signal, Step
+from featpipe.engine.timing import IMMEDIATE, Timing
 from featpipe.errors import DataError, OptionError
 from featpipe.options import option
 from featpipe.stages.base import Stage, UtteranceParams
@@ -30,10 +31,21 @@ class Transform(Stage):
 
     def steps(self, signal: Signal, variant: tuple[int, int] | None) -> list[Step]:
         matrix: NDArray[np.float32] = self.matrix.value if variant is None else np.zeros(variant, np.float32)
-        rows, columns = matrix.shape
+        columns = matrix.shape[1]
         if columns not in (signal.dim, signal.dim + 1):
             raise (OptionError if variant is None else DataError)(
                 f"the matrix in {self.matrix.name} has {columns} columns; "
                 f"features of dimension {signal.dim} need {signal.dim}, or {signal.dim + 1} with an offset"
             )
-        return [Step(operation.Transform(np.ascontiguousarray(matrix.T)), Signal(rows))]
+        return [TransformStep(np.ascontiguousarray(matrix.T))]
+
+
+class TransformStep(Step):
+    """`matrix` is transposed, as kernels take it. Each frame is first joined with `left` and `right` neighbours."""
+
+    spec: operation.Transform
+
+    def __init__(self, matrix: NDArray[np.float32], left: int = 0, right: int = 0) -> None:
+        spec = operation.Transform(matrix, -left, left + 1 + right)
+        timing = Timing.framed(right + 1, first_at_end=1) if right else IMMEDIATE
+        super().__init__(spec, Signal(matrix.shape[1]), timing=timing, history=left + right)

@@ -45,7 +45,7 @@ INLINE void multiply(int vectors, const float *x, int64_t rows, int64_t pitch, i
     }
 }
 
-/* `count` frames from `position`, each clamped to the utterance: where they lie in the chunk, or else copied to `room`. */
+/* `count` frames from `position`, clamped to the utterance: where they lie in the chunk, or else copied to `room`. */
 static const float *frames_from(const Chunks *chunks, const Item *item, int64_t position, int64_t count, float *room) {
     if (position >= item->seen && position + count <= item->seen + item->size) return row_at(chunks, item, position);
     for (int64_t i = 0; i < count; i++)

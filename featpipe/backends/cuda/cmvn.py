@@ -14,7 +14,7 @@ class Kernel(cmvn.Kernel):
 
     def __init__(self, spec: cmvn.Cmvn) -> None:
         self.measure, self.apply = statistics.Kernel(Statistics()), scale_shift.Kernel(spec.unchanged)
-        self.options = spec.norm_vars, spec.reverse, constant(spec.skip), VARIANCE_FLOOR
+        self.options = *spec._replace(skip=constant(spec.skip)), VARIANCE_FLOOR
 
     def scale_and_shift(self, stats: Array) -> Array:
         count, dim = len(stats), stats.shape[2] - 1

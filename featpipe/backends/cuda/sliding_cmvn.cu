@@ -52,7 +52,8 @@ sliding_cmvn(const Item *items, int count, int64_t tiles, const float *data, con
         auto at_most = [&](int64_t frames) { stretch = frames > 0 ? min64(stretch, frames) : stretch; };
         at_most(least - after + 1 - t), at_most(input.length - after + 1 - t);
         at_most(before + max64(least - input.length, 0) + 1 - t), at_most(item.done - t);
-        at_most(input.contiguous(high)), at_most(input.contiguous(low)), at_most(input.contiguous(t));
+        at_most(enters * input.contiguous(high)), at_most(leaves * input.contiguous(low));
+        at_most(emits * input.contiguous(t));
 
         const float *entering = input.row(high) + column, *leaving = input.row(low) + column;
         const float *centre = input.row(t) + column;

@@ -1,5 +1,5 @@
-/* For kernels that memory bounds. A thread takes a strip: a few consecutive output rows of one column. It finds its item
- * once, and has all of its loads in flight together. Neighbouring threads take neighbouring columns. */
+/* For kernels that memory bounds. A thread takes a strip: a few consecutive output rows of one column. It finds its
+ * item once, and has all of its loads in flight together. Neighbouring threads take neighbouring columns. */
 #include "common.cuh"
 
 #ifndef STRIP_ROWS

@@ -10,7 +10,7 @@
 #define VECTOR 4 /* Input values in one load. It divides `dim`, and the input is aligned to it. */
 #define MIN_BLOCKS 4
 #endif
-constexpr int LANES_DOWN = 32 / LANES_ACROSS, TILE_ROWS = LANES_DOWN * ROWS;
+constexpr int LANES_DOWN = 32 / LANES_ACROSS, TILE_ROWS = LANES_DOWN * ROWS, LOADS_TOGETHER = 4 / VECTOR;
 
 struct alignas(4 * VECTOR) Values {
     float at[VECTOR];
@@ -39,7 +39,7 @@ transform(const Item *items, int count, int64_t tiles, const float *__restrict__
 #pragma unroll
         for (int i = 0; i < ROWS; i++)
             frames[i] = (const Values *)input.clamped_row(item.done + row + i * LANES_DOWN + first + neighbour);
-#pragma unroll(VECTOR == 1 ? 4 : 1)
+#pragma unroll LOADS_TOGETHER
         for (int at = 0; at < dim / VECTOR; at++) {
             Values x[ROWS];
 #pragma unroll

@@ -17,7 +17,12 @@ class Kernel:
     def __call__(self, chunks: Chunks, out: Array) -> None:
         if not len(out):
             return
-        by_slot, count, dim, out_dim = chunks.utterance_params is not None, len(chunks), chunks.data.shape[1], out.shape[1]
+        by_slot, count, dim, out_dim = (
+            chunks.utterance_params is not None,
+            len(chunks),
+            chunks.data.shape[1],
+            out.shape[1],
+        )
         matrices = self.matrix if chunks.utterance_params is None else chunks.utterance_params
         lanes_down = 32 // LANES_ACROSS
         rows = FEW_ROWS if len(out) <= count * lanes_down * FEW_ROWS else ROWS

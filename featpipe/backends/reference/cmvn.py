@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.arrays import Array, namespace
-from featpipe.backends.base import Chunks, Kernel as AnyKernel
+from featpipe.backends.base import Chunks
+from featpipe.backends.base import Kernel as AnyKernel
 from featpipe.backends.reference import scale_shift, statistics
 from featpipe.backends.reference.online_cmvn import VARIANCE_FLOOR
 
@@ -17,6 +18,9 @@ class Cmvn(NamedTuple):
     norm_vars: bool
     reverse: bool
     skip: NDArray[np.bool_]  # (dim,): columns that pass unchanged
+    unbiased: bool = False  # The variance of n frames is multiplied by n / (n - 1), if n is above 1.
+    variance_epsilon: float = 0.0
+    deviation_epsilon: float = 0.0
 
     @np.errstate(invalid="ignore")  # Such items are flagged.
     def scale_and_shift(self, stats: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -25,7 +29,10 @@ class Cmvn(NamedTuple):
         means = stats[..., :-1] / np.where(count > 0, count, 1)[..., None]
         mean, spread = means[..., 0, :], np.ones_like(means[..., 0, :])
         if self.norm_vars:
-            spread = np.sqrt(np.maximum(means[..., 1, :] - mean**2, VARIANCE_FLOOR))
+            variance = means[..., 1, :] - mean**2
+            if self.unbiased:
+                variance *= np.where(count > 1, count, 1) / np.where(count > 1, count - 1, 1)
+            spread = np.sqrt(np.maximum(variance, VARIANCE_FLOOR) + self.variance_epsilon) + self.deviation_epsilon
         values = np.stack([spread, mean] if self.reverse else [1 / spread, -mean / spread], -2)
         return np.where(self.skip, [[1.0], [0.0]], values)
 

@@ -29,7 +29,9 @@ class Kernel:
     def __call__(self, chunks: Chunks, out: Array) -> None:
         dim = self.spec.width * chunks.data.shape[1]
         for item in chunks:
-            matrix = (self.spec.matrix if chunks.utterance_params is None else chunks.utterance_params[item.slot]).astype(np.float64)
+            matrix = (
+                self.spec.matrix if chunks.utterance_params is None else chunks.utterance_params[item.slot]
+            ).astype(np.float64)
             positions = output_rows(item)[:, None] + self.spec.first + np.arange(self.spec.width)
             x = rows_at(chunks, item, positions.clip(0, item.seen + item.size - 1)).reshape(-1, dim)
             output_of(item, out)[...] = x @ matrix[:dim] + matrix[dim:].sum(0)

@@ -28,7 +28,7 @@ WARM_STEPS, TIMED_STEPS = 70, 300  # The window is full after 60.
 @group.row
 def online_cmvn(bench: Bench) -> Iterator[Result]:
     cupy, corpus = require_gpu(), bench.corpus
-    features = fp.Pipeline([FBANK], device="cuda")(_resident(corpus))
+    features = fp.Pipeline([FBANK], device="cuda")(resident(corpus))
     stages, copy = [_cmvn(corpus)], cupy.empty_like(features.data)
     ours, reference = fp.Pipeline(stages, device="cuda"), fp.Pipeline(stages, device="reference")
     one = fp.Ragged(features.data, [0, len(copy)])
@@ -44,7 +44,7 @@ def online_cmvn(bench: Bench) -> Iterator[Result]:
 def fbank(bench: Bench) -> Iterator[Result]:
     require_gpu()
     torch, kaldi = bench.peers.module("torch"), bench.peers.module("torchaudio.compliance.kaldi")
-    audio = _resident(bench.corpus)
+    audio = resident(bench.corpus)
     hours = torch.from_dlpack(audio.data).split(3600 * RATE)
     floats = [block.float()[None] for block in hours]
     plain, dithered = (fp.Pipeline([fp.Fbank(num_mel_bins=80, dither=x)], device="cuda") for x in (0, 1))
@@ -84,7 +84,7 @@ def _cmvn(corpus: Corpus) -> fp.OnlineCmvn:
     return fp.OnlineCmvn(global_stats=corpus["stats"], norm_vars=True)
 
 
-def _resident(corpus: Corpus) -> fp.Ragged:
+def resident(corpus: Corpus) -> fp.Ragged:
     lengths = [utterance.length for utterance in corpus.utterances]
     return fp.Ragged(require_gpu().asarray(np.concatenate(list(corpus.samples()))), offsets_of(lengths))
 
