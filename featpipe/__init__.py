@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from featpipe.stages.fbank import Fbank as Fbank
     from featpipe.stages.gru import Gru as Gru
     from featpipe.stages.layer_norm import LayerNorm as LayerNorm
+    from featpipe.stages.mel import Mel as Mel
     from featpipe.stages.mfcc import Mfcc as Mfcc
     from featpipe.stages.online_cmvn import OnlineCmvn as OnlineCmvn
     from featpipe.stages.paste import Paste as Paste
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from featpipe.stages.plp import Plp as Plp
     from featpipe.stages.process_pitch import ProcessPitch as ProcessPitch
     from featpipe.stages.processed_pitch import ProcessedPitch as ProcessedPitch
+    from featpipe.stages.rescale import Rescale as Rescale
     from featpipe.stages.reverse import Reverse as Reverse
     from featpipe.stages.select import Select as Select
     from featpipe.stages.sliding_cmvn import SlidingCmvn as SlidingCmvn

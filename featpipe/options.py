@@ -19,6 +19,7 @@ _EXPECTED = {
     float: "a finite number",
     str: "text",
     tuple: "whole numbers joined by colons, such as 0:1:2",
+    list: "a number, or numbers joined by colons, such as 0.5:1:2",
 }
 
 
@@ -38,9 +39,15 @@ class Option(NamedTuple):
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
 
+    @property
+    def kind(self) -> type:
+        """The default's type, but `list` for a tuple of floats, as against one of whole numbers."""
+        floats = isinstance(self.default, tuple) and any(isinstance(part, float) for part in self.default)
+        return list if floats else type(self.default)
+
     def parse(self, text: str) -> Any:
         """The value of `--flag=text`, as Kaldi reads it. A bare boolean flag has the empty text."""
-        kind = type(self.default)
+        kind = self.kind
         try:
             if kind is bool:
                 return _BOOLEANS[text.lower()]
@@ -56,7 +63,7 @@ class Option(NamedTuple):
             value = os.fspath(value)
         if self.read:
             return None if isinstance(value, str) and not value else value
-        kind = type(self.default)
+        kind = self.kind
         try:
             value = _convert(value, kind)
         except (TypeError, ValueError, OverflowError):
@@ -75,6 +82,9 @@ def _convert(value: Any, kind: type) -> Any:
     if kind is tuple:
         parts = map(int, filter(None, value.split(":"))) if isinstance(value, str) else value
         return tuple(_convert(part, int) for part in parts)
+    if kind is list:
+        listed = map(float, value.split(":")) if isinstance(value, str) else np.ravel(np.array(value, object))
+        return tuple(_convert(part, float) for part in listed)
     wanted: Any = {int: numbers.Integral, float: numbers.Real, str: str, bool: object}[kind]
     if isinstance(value, bool | np.bool_) != (kind is bool) or not isinstance(value, wanted):
         raise TypeError

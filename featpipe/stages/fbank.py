@@ -1,6 +1,6 @@
 from featpipe.engine.step import Step
 from featpipe.options import option
-from featpipe.stages.mel import MelStage
+from featpipe.stages.filter_bank import MelStage
 
 
 class Fbank(MelStage):

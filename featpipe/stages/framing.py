@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from featpipe import messages
 from featpipe.backends.reference.spectral import Bank, Spectral
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import NEVER, Timing
@@ -14,6 +15,7 @@ from featpipe.stages.base import Stage
 
 EPSILON = float(np.finfo(np.float32).eps)  # Kaldi's floor under every logarithm
 MAX_FRAME_SAMPLES = 65536
+LOUD_DITHER = 0.01  # Of full scale: -40 dB, which is as loud as quiet speech
 WINDOWS = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
 
 
@@ -34,6 +36,15 @@ def window_function(kind: str, length: int, blackman_coeff: float) -> NDArray[np
         "blackman": blackman_coeff - 0.5 * np.cos(angle) + (0.5 - blackman_coeff) * np.cos(2 * angle),
     }
     return shapes[kind].astype(np.float32)
+
+
+def warn_of_loud_dither(dither: float, sample_scale: float) -> None:
+    if dither >= LOUD_DITHER * sample_scale:
+        messages.warn(
+            f"--dither={dither:g} drowns speech whose samples lie between -{sample_scale:g} and {sample_scale:g} "
+            f"(--sample-scale); Kaldi's usual dither is --dither={sample_scale / 32768:.3g} at this scale",
+            topic="dither that drowns the speech",
+        )
 
 
 def check_rate(rate: float, wanted: float, allow_downsample: bool, allow_upsample: bool) -> None:
@@ -115,6 +126,7 @@ class FramedStage(Stage):
         return self.frame_timing._replace(hold=NEVER) if self.subtract_mean else self.frame_timing
 
     def steps(self, signal: Signal, variant: Any) -> list[Step]:
+        warn_of_loud_dither(self.dither, self.sample_scale)
         steps = resampling_steps(signal.rate, self.sample_frequency, self.allow_downsample, self.allow_upsample)
         steps += self.frame_steps(variant)
         if self.subtract_mean:
@@ -140,7 +152,6 @@ class FramedStage(Stage):
         spec = Spectral(
             frame_shift=self.shift_samples,
             first_sample=self.first_sample,
-            repeat_edge=True,
             scale=self.sample_scale / 32768,
             dither=self.dither,
             remove_dc_offset=self.remove_dc_offset,

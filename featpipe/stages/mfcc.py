@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 from featpipe.engine.step import Step
 from featpipe.errors import OptionError
 from featpipe.options import option
-from featpipe.stages.mel import MelStage
+from featpipe.stages.filter_bank import MelStage
 
 
 def lifter(count: int, length: float) -> NDArray[np.float64]:

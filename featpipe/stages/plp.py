@@ -4,7 +4,7 @@ from featpipe.backends.reference import plp as operation
 from featpipe.engine.step import Signal, Step
 from featpipe.errors import OptionError
 from featpipe.options import option
-from featpipe.stages.mel import MelStage, hertz_scale
+from featpipe.stages.filter_bank import MelStage, hertz_scale
 from featpipe.stages.mfcc import lifter
 
 SILENCE = 1e-30  # The least energy of a band. It gives digital silence a flat spectrum, where Kaldi divides 0 by 0.

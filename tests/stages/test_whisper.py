@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from pipelines import cut, streamed
 from signals import assert_close, assert_same, speech
 
 from featpipe import Pipeline, Whisper
@@ -39,3 +40,11 @@ def test_other_sample_rate_needs_permission():
     with pytest.raises(DataError, match="allow-downsample"):
         Pipeline([Whisper()])(speech(0.1, rate=48000), sample_rate=48000)
     assert len(Pipeline([Whisper(allow_downsample=True)])(speech(0.1, rate=48000), sample_rate=48000)) == 10
+
+
+def test_with_a_fixed_peak_it_streams(device, rng):
+    samples = np.r_[speech(0.2), np.zeros(800, np.int16)]
+    whole = Pipeline([Whisper()], device=device)(samples)
+    fixed = Pipeline([Whisper(peak=4 * float(whole.max()) - 4)], device=device)
+    assert_close(fixed(samples), whole, atol=1e-5)
+    assert_same(streamed(fixed.stream(), cut(samples, rng)), fixed(samples), device)

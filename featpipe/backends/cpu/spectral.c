@@ -12,9 +12,10 @@ typedef struct { FILTERS() } Filters;
 enum { GROUP = 4 };
 
 KERNEL(spectral, CHUNKS FFT
-       int64_t frame_length; int64_t frame_shift; int64_t first_sample; int64_t repeat_edge; double scale;
-       double dither; int64_t remove_dc_offset; double preemphasis; const float *window; int64_t use_power;
-       FILTERS(bank_) double log_floor; FILTERS(dct_)
+       int64_t frame_length; int64_t frame_shift; int64_t first_sample; double scale; double signal_preemphasis;
+       int64_t mirror; int64_t repeat_edge; double dither; int64_t remove_dc_offset; double preemphasis;
+       const float *window; int64_t use_power;
+       FILTERS(bank_) double log_floor; double log_offset; double log_scale; double log_shift; FILTERS(dct_)
        int64_t first_column; int64_t energy_column; int64_t raw_energy; double energy_floor;
        float *out; int64_t out_dim;);
 typedef spectral_args Spectral;
@@ -25,23 +26,36 @@ typedef struct {
     NoiseKeys keys;
 } Block;
 
-/* `count` samples from `position`, mirrored at the ends of the utterance. */
-static void read_mirrored(const Spectral *a, const Item *item, int64_t position, int64_t count, float *out) {
+/* `count` samples from `position`, scaled and pre-emphasised. Those outside the utterance are zero. */
+static void read_signal(const Spectral *a, const Item *item, int64_t position, int64_t count, float *out) {
     Chunks chunks = CHUNKS_OF(a);
-    int64_t length = item->seen + item->size, period = max64(1, 2 * length - (a->repeat_edge ? 0 : 2));
+    float scale = a->scale, emphasis = a->signal_preemphasis, before;
     read_rows(&chunks, item, position, count, out);
-    for (int64_t at = position; at < position + count; at++) {
+    if (emphasis) { /* From the end, so that it works in place */
+        read_rows(&chunks, item, position - 1, 1, &before);
+        int64_t at = min64(count, item->seen + item->size - position);
+        for (; at > LANES; at -= LANES)
+            store(out + at - LANES, load(out + at - LANES) - emphasis * load(out + at - LANES - 1));
+        while (at-- > 0) out[at] -= emphasis * (at ? out[at - 1] : before);
+    }
+    if (scale != 1)
+        for (int64_t i = 0; i < count; i++) out[i] *= scale;
+}
+
+/* The same, with the padding that the specification asks for. */
+static void read_padded(const Spectral *a, const Item *item, int64_t position, int64_t count, float *out) {
+    int64_t length = item->seen + item->size, period = max64(1, 2 * length - (a->repeat_edge ? 0 : 2));
+    read_signal(a, item, position, count, out);
+    for (int64_t at = position; a->mirror && length && at < position + count; at++) {
         if (at >= 0 && at < length) {
             at = length - 1;
         } else {
             int64_t folded = (at % period + period) % period;
             if (folded >= length) folded = period - a->repeat_edge - folded;
-            read_rows(&chunks, item, folded, 1, out + (at - position));
+            if (folded >= position && folded < position + count) out[at - position] = out[folded - position];
+            else read_signal(a, item, folded, 1, out + (at - position));
         }
     }
-    float scale = a->scale;
-    if (scale != 1)
-        for (int64_t i = 0; i < count; i++) out[i] *= scale;
 }
 
 /* Bytes `from` to `to` of `array` come into the second-level cache while a block is computed. */
@@ -95,6 +109,14 @@ static void apply(const Filters *filters, const vfloat *x, vfloat *restrict y) {
     }
 }
 
+static void take_logs(const Spectral *a, vfloat *bands, int64_t count) {
+    float floor = a->log_floor;
+    vfloat offset = splat(a->log_offset), scale = splat(a->log_scale), shift = splat(a->log_shift);
+    for (int64_t at = 0; at < count; at += GROUP)
+        UNROLLED for (int i = 0; i < GROUP; i++)
+            bands[at + i] = fmadd(floored_log(bands[at + i] + offset, floor), scale, shift);
+}
+
 static void compute(const Spectral *a, const Block *block, vfloat *restrict work, vfloat *restrict spectrum) {
     load_columns(block->samples, a->frame_length, work);
     if (a->dither) add_noise(&block->keys, a->dither, work, a->frame_length);
@@ -112,9 +134,7 @@ static void compute(const Spectral *a, const Block *block, vfloat *restrict work
     Filters bank = FILTERS_OF(a, bank), dct = FILTERS_OF(a, dct);
     vfloat *bands = work, *cepstra = work + bank.count + GROUP;
     apply(&bank, spectrum, bands);
-    if (a->log_floor)
-        for (int64_t at = 0; at < bank.count; at += GROUP)
-            UNROLLED for (int i = 0; i < GROUP; i++) bands[at + i] = floored_log(bands[at + i], a->log_floor);
+    if (a->log_floor) take_logs(a, bands, bank.count);
     if (dct.first) apply(&dct, bands, cepstra);
     store_columns(block->out, a->first_column, dct.first ? dct.count : bank.count, dct.first ? cepstra : bands);
 }
@@ -135,7 +155,7 @@ static int64_t spectral_kernel(const Spectral *a) {
             int64_t frame = item->done + row, position = a->first_sample + frame * a->frame_shift;
             int64_t span = (run - 1) * a->frame_shift + a->frame_length;
             float *start = samples + lane * a->frame_length, *out = a->out + (item->out_start + row) * a->out_dim;
-            read_mirrored(a, item, position, span, start);
+            read_padded(a, item, position, span, start);
             prefetch_samples(a, item, position + span, min64(run * a->frame_shift, span));
             prefetch(out, 0, run * a->out_dim * sizeof(float));
             for (int64_t i = 0; i < run; i++, lane++) {

@@ -48,9 +48,10 @@ class Kernel:
         self.call = native.load().spectral
         self.arguments = (
             *plan,
-            *(len(spec.window), spec.frame_shift, spec.first_sample, spec.repeat_edge, spec.scale, spec.dither),
-            *(spec.remove_dc_offset, spec.preemphasis, spec.window, spec.use_power),
-            *(*bank, spec.log_floor, *(Filters() if spec.dct is None else dense(spec.dct))),
+            *(len(spec.window), spec.frame_shift, spec.first_sample, spec.scale, spec.signal_preemphasis),
+            *(spec.mirror, spec.repeat_edge, spec.dither, spec.remove_dc_offset, spec.preemphasis, spec.window),
+            *(spec.use_power, *bank, spec.log_floor, spec.log_offset, spec.log_scale, spec.log_shift),
+            *(Filters() if spec.dct is None else dense(spec.dct)),
             *(spec.first_column, spec.energy_column, spec.raw_energy, spec.energy_floor),
         )
 

@@ -1,15 +1,22 @@
 /* The two ends of both spectral kernels: from an utterance to a frame's samples, and from a spectrum to features.
- * A group of LANES neighbouring threads has one frame. Every thread of a warp must make each call. */
-#include "common.cuh"
+ * LANES neighbouring threads of a warp have one frame. Every running thread of the warp must make each call. */
+#include "fft.cuh"
+#include "noise.cuh"
 
 #ifndef DITHER
 #define DITHER 1
 #endif
+#ifndef USE_POWER
+#define FRAME_PREEMPHASIS 1
+#define SIGNAL_PREEMPHASIS 1
+#define USE_POWER 0
+#endif
+constexpr int LANES = FRAME_LANES;
 constexpr int BANK_UNROLL = 4; /* spectral.py has the same number. */
 
 /* The reference's specification, and tables. The bank is dealt to the lanes in rounds: lane l of round r has filter
- * r * LANES + l, padded to the rounds[r] bins from first_bins[filter], a multiple of BANK_UNROLL. `weights` has a row
- * of LANES for each of those bins, round after round. */
+ * r * LANES + l, padded to the rounds[r] bins from first_bins[filter], a multiple of BANK_UNROLL. `weights` has, round
+ * after round and for each BANK_UNROLL of those bins, a float4 for every lane. */
 struct Spectral {
     const float *window;
     const float *roots; /* Of unity, as each kernel lays them out */
@@ -28,82 +35,70 @@ struct Spectral {
     float scale;
     float dither;
     float preemphasis;
+    float signal_preemphasis;
     float log_floor;
+    float log_offset;
+    float log_scale;
+    float log_shift;
     float energy_floor;
+    bool mirror;
     bool repeat_edge;
     bool remove_dc_offset;
     bool raw_energy;
-    bool use_power;
 };
 
-INLINE float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
-INLINE float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
-INLINE float2 operator*(float2 a, float2 b) { return {fmaf(a.x, b.x, -a.y * b.y), fmaf(a.x, b.y, a.y * b.x)}; }
-
-INLINE float spectrum_of(const Spectral &spec, float2 z) {
+INLINE float spectrum_of(float2 z) {
     float power = fmaf(z.x, z.x, z.y * z.y);
-    return spec.use_power ? power : sqrtf(power);
+    return USE_POWER ? power : power * rsqrtf(fmaxf(power, 1.2e-38f)); /* Within 3 ulp, without sqrtf's branches */
 }
 
-template <int LANES> INLINE float group_sum(float x) {
+INLINE int frame_lane() { return threadIdx.x % 32 % LANES; }
+
+/* The `x` of another of this frame's lanes. */
+INLINE float from_lane(float x, int lane) { return __shfl_sync(ALL_LANES, x, threadIdx.x % 32 - frame_lane() + lane); }
+
+/* Over this frame's lanes, which all get the same bits. */
+INLINE float frame_sum(float x) {
+    constexpr int RUN = LANES & -LANES; /* Runs of a power of two are summed by halves, and then one by one. */
 #pragma unroll
-    for (int distance = LANES / 2; distance; distance /= 2) x += __shfl_xor_sync(ALL_LANES, x, distance);
-    return x;
+    for (int distance = RUN / 2; distance; distance /= 2) x += __shfl_xor_sync(ALL_LANES, x, distance);
+    float sum = RUN == LANES ? x : from_lane(x, 0);
+#pragma unroll
+    for (int lane = RUN; lane < LANES; lane += RUN) sum += from_lane(x, lane);
+    return sum;
 }
 
-/* The sample at `t`, which may lie beyond either end of the utterance. */
-INLINE float mirrored(const Spectral &spec, const Rows<SAMPLE> &audio, int64_t t) {
+/* The scaled signal at `t`, which may lie beyond either end of the utterance. */
+INLINE float sample_at(const Spectral &spec, const Rows<SAMPLE> &audio, int64_t t) {
     if (t < 0 || t >= audio.length) {
+        if (!spec.mirror || !audio.length) return 0;
         int64_t period = max64(1, 2 * audio.length - (spec.repeat_edge ? 0 : 2));
         t = (t % period + period) % period;
         if (t >= audio.length) t = period - spec.repeat_edge - t;
     }
-    return audio.at(t);
+    float sample = audio.at(t) * spec.scale;
+    return SIGNAL_PREEMPHASIS && t ? fmaf(audio.at(t - 1) * spec.scale, -spec.signal_preemphasis, sample) : sample;
 }
 
-/* reference/noise.py, for one frame. */
-struct Noise {
-    uint32_t low, high;
-
-    INLINE Noise(int64_t seed, int64_t frame) {
-        uint64_t key = (uint64_t)seed + (uint64_t)frame * 0x9E3779B97F4A7C15ull;
-        key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9ull;
-        key = (key ^ key >> 27) * 0x94D049BB133111EBull;
-        key ^= key >> 31;
-        low = key, high = key >> 32;
-    }
-
-    /* Adds to samples 2 * pair and 2 * pair + 1. */
-    INLINE float2 added_to(float2 samples, uint32_t pair, float deviation) const {
-        uint32_t bits = low + pair * 0x9E3779B9u;
-        bits = (bits ^ bits >> 16) * 0x7FEB352Du;
-        bits = (bits ^ bits >> 15 ^ high) * 0x846CA68Bu;
-        bits ^= bits >> 16;
-        float square = -2 * __logf(fmaf(bits >> 16, 1 / 65536.f, 0.5f / 65536));
-        float radius = deviation * square * rsqrtf(square);
-        float angle = fmaf(bits & 0xFFFF, 3.14159265f / 32768, 3.14159265f * (0.5f / 32768 - 1));
-        return {fmaf(radius, __cosf(angle), samples.x), fmaf(radius, __sinf(angle), samples.y)};
-    }
-};
-
 /* `energy` is this lane's share. `filtered` is room for the filters, if there is a DCT. A null `out` writes nothing. */
-template <int LANES>
 INLINE void write_features(const Spectral &spec, const float *spectrum, float energy, float *filtered, float *out) {
-    const int lane = threadIdx.x % LANES;
+    const int lane = frame_lane();
     if (spec.energy_column >= 0) {
-        energy = __logf(fmaxf(group_sum<LANES>(energy), spec.energy_floor));
+        energy = __logf(fmaxf(frame_sum(energy), spec.energy_floor));
         if (out && lane == 0) out[spec.energy_column] = energy;
     }
-    const float *weight = spec.weights + lane;
+    const float4 *weights = (const float4 *)spec.weights + lane;
     for (int round = 0, filter = lane; round * LANES < spec.filters; round++, filter += LANES) {
         const float *bin = spectrum + __ldg(spec.first_bins + filter);
         float sum = 0;
 #pragma unroll 1
-        for (int left = __ldg(spec.rounds + round); left > 0; left -= BANK_UNROLL) {
-#pragma unroll
-            for (int i = 0; i < BANK_UNROLL; i++, weight += LANES) sum = fmaf(*bin++, __ldg(weight), sum);
+        for (int left = __ldg(spec.rounds + round); left > 0; left -= BANK_UNROLL, bin += BANK_UNROLL) {
+            const float4 weight = __ldg(weights);
+            sum = fmaf(bin[3], weight.w, fmaf(bin[2], weight.z, fmaf(bin[1], weight.y, fmaf(bin[0], weight.x, sum))));
+            weights += LANES;
         }
-        if (spec.log_floor) sum = __logf(fmaxf(sum, spec.log_floor));
+        if (spec.log_floor)
+            sum = fmaf(__logf(fmaxf(sum + spec.log_offset, spec.log_floor)), spec.log_scale, spec.log_shift);
         if (filter >= spec.filters) continue;
         if (spec.dct) filtered[filter] = sum;
         else if (out) out[spec.first_column + filter] = sum;

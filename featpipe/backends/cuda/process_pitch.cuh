@@ -1,5 +1,5 @@
 /* One row of processed pitch. The lanes of a warp share the frames of its context, and all end with the same values. */
-#include "frames.cuh"
+#include "noise.cuh"
 
 /* `ProcessPitch` of reference/process_pitch.py, and the number of its columns. */
 struct Processing {

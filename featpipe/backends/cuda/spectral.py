@@ -1,6 +1,6 @@
 """Lay out the tables of the two spectral kernels, and choose between them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,26 +13,72 @@ from featpipe.backends.reference.spectral import Bank, Spectral
 from featpipe.cupy_loader import load_cupy
 
 BANK_UNROLL = 4
+WARP = 32
 THREADS = 128
 MAX_TURNS = 16  # Frames that a group of threads takes in a row, to repay its search for their item
-MAX_FILTERED = 288  # What spectral_512.cu has room for, before a DCT
+MAX_POINTS = 64  # The complex numbers that a thread's registers can hold
+MAX_SPACING = 4  # A transform is padded to at most this many times its size, or to 128 points.
 MAX_SHARED_BYTES = 48 << 10
 MAX_WORKSPACE_BYTES = 128 << 20
 
 
+class Shape(NamedTuple):
+    """How spectral_fast.cu shares out a frame: `lanes` threads, each with `points` pairs of samples."""
+
+    lanes: int
+    points: int
+
+    @property
+    def size(self) -> int:
+        return 2 * self.lanes * self.points
+
+    @property
+    def warps(self) -> int:
+        """Of a block. Their transposes must fit in its shared memory."""
+        return 4 if self.points <= 40 else 2
+
+    @property
+    def resident_blocks(self) -> int:
+        """As many as leave each thread the registers for its points and its other work."""
+        return 65536 // (self.warps * WARP * min(255, max(72, 4 * self.points)))
+
+
+def shape_for(spec: Spectral) -> Shape | None:
+    """The quickest shape for the transform, or for a multiple of it, among whose bins are all of its own."""
+    shapes = [
+        shape
+        for lanes in (8, 10, 16, 20, 32)
+        for rows in (1, 2, 3, 4, 5, 6, 8)
+        if (shape := Shape(lanes, lanes * rows)).points <= MAX_POINTS
+        and shape.size % spec.fft_size == 0
+        and shape.size <= max(128, MAX_SPACING * spec.fft_size)
+        and (spec.dct is None or len(spec.bank.first) < shape.size // 2 - BANK_UNROLL)
+    ]
+    return min(shapes, key=lambda shape: (shape.points / (WARP // shape.lanes), shape.points), default=None)
+
+
 class Kernel:
     def __init__(self, spec: Spectral) -> None:
-        self.spec, size, filters = spec, spec.fft_size, len(spec.bank.first)
-        self.fast = 512 % size == 0 and (spec.dct is None or filters <= MAX_FILTERED)
+        size, filters = spec.fft_size, len(spec.bank.first)
+        self.shape = shape_for(spec)
+        self.macros: dict[str, int] = {
+            "DITHER": bool(spec.dither),
+            "FRAME_PREEMPHASIS": bool(spec.preemphasis),
+            "SIGNAL_PREEMPHASIS": bool(spec.signal_preemphasis),
+            "USE_POWER": spec.use_power,
+        }
         window: NDArray[Any]
-        if self.fast:  # A shorter transform's bins are among those of the frame padded to 512.
-            lane = np.arange(16)
-            turns = np.vstack([2 * np.outer(lane, lane), np.arange(128).reshape(8, 16)]) / 512
-            window = np.pad(spec.window / 2, (0, 512 - len(spec.window)))
-            bank = _dealt(spec.bank, lanes=16, bins=257, spacing=512 // size)
+        if shape := self.shape:
+            lanes, points = shape
+            between, after = 2 * np.outer(range(points), range(lanes)), np.arange(shape.size // 4).reshape(-1, lanes)
+            turns = np.vstack([between, after]) / shape.size
+            window = np.pad(spec.window / 2, (0, shape.size - len(spec.window)))
+            bank = _dealt(spec.bank, lanes=lanes, bins=shape.size // 2 + 1, spacing=shape.size // size)
+            self.macros |= {"FRAME_LANES": lanes, "POINTS": points, "FRAME_LENGTH": len(spec.window)}
+            self.macros |= {"WARPS": shape.warps, "RESIDENT_BLOCKS": shape.resident_blocks}
         else:
             turns, window = np.arange(size) / size, spec.window
-            bank = _dealt(spec.bank, lanes=32, bins=size // 2 + 1, spacing=1)
+            bank = _dealt(spec.bank, lanes=WARP, bins=size // 2 + 1, spacing=1)
             self.radices = constant(np.array([*_factors(size), 0], np.int32))
             self.room = 2 * max(size + BANK_UNROLL, blocks_for(filters, 2))
         roots = np.exp(-2j * np.pi * turns).astype(np.complex64).view(np.float32)
@@ -44,20 +90,20 @@ class Kernel:
         self.record = runtime.record("frames.cuh", "Spectral", **spec._asdict() | sizes | self.tables)
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        rows, macros = len(out), {"SAMPLE": sample_type(chunks), "DITHER": bool(self.spec.dither)}
+        rows, file = len(out), "spectral_fast.cu" if self.shape else "spectral_any.cu"
+        launch = launcher(file, "spectral", SAMPLE=sample_type(chunks), **self.macros)
         shared = chunks.table, len(chunks), *out.shape, self.record, *input_of(chunks), chunks.gain
-        if self.fast:
-            groups = THREADS // 16
-            turns = min(MAX_TURNS, 1 + rows // (groups * 32 * multiprocessors()))
-            launch = launcher("spectral_512.cu", "spectral", FRAME_LENGTH=len(self.spec.window), **macros)
-            launch(blocks_for(rows, turns * groups), THREADS, *shared, turns, out)
+        if self.shape:
+            warps = self.macros["WARPS"]
+            frames = warps * (WARP // self.shape.lanes)
+            turns = min(MAX_TURNS, 1 + rows // (frames * 32 * multiprocessors()))
+            launch(blocks_for(rows, turns * frames), warps * WARP, *shared, turns, out)
             return
-        warps, workspace = THREADS // 32, None
+        warps, workspace = THREADS // WARP, None
         blocks, block_bytes = min(blocks_for(rows, warps), 16 * multiprocessors()), warps * 8 * self.room
         if block_bytes > MAX_SHARED_BYTES:
             blocks = min(blocks, MAX_WORKSPACE_BYTES // block_bytes)
             block_bytes, workspace = 0, load_cupy().empty(blocks * block_bytes // 4, np.float32)
-        launch = launcher("spectral_any.cu", "spectral", **macros)
         launch(blocks, THREADS, *shared, self.radices, workspace, self.room, out, shared_bytes=block_bytes)
 
 
@@ -72,6 +118,7 @@ def _dealt(bank: Bank, *, lanes: int, bins: int, spacing: int) -> dict[str, NDAr
     place = (first - padded_first)[owner] + (np.arange(len(owner)) - bank.offsets[owner]) * spacing
     weights = np.zeros((rounds.sum(), lanes), np.float32)
     weights[(rounds.cumsum() - rounds)[owner // lanes] + place, owner % lanes] = bank.weights
+    weights = weights.reshape(-1, BANK_UNROLL, lanes).transpose(0, 2, 1)
     return {"rounds": rounds.astype(np.int32), "first_bins": padded_first.astype(np.int32), "weights": weights}
 
 

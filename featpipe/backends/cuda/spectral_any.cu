@@ -1,8 +1,7 @@
 /* From samples to features for an FFT of any size. A warp has a frame, and takes it as a complex signal through
  * Stockham passes, one for each factor of the size, between two buffers. */
+#define FRAME_LANES 32
 #include "frames.cuh"
-
-constexpr int LANES = 32;
 
 /* Leaves the windowed frame in `signal`, and returns the lane's share of the energy. */
 INLINE float cut_frame(const Spectral &spec, const Rows<SAMPLE> &audio, int64_t seed, int64_t frame, float *samples,
@@ -13,13 +12,12 @@ INLINE float cut_frame(const Spectral &spec, const Rows<SAMPLE> &audio, int64_t 
     float sum = 0, energy = 0;
     for (int n = 2 * lane; n < length; n += 2 * LANES) {
         bool both = n + 1 < length;
-        float2 pair = {mirrored(spec, audio, start + n) * spec.scale,
-                       both ? mirrored(spec, audio, start + n + 1) * spec.scale : 0};
+        float2 pair = {sample_at(spec, audio, start + n), both ? sample_at(spec, audio, start + n + 1) : 0};
         if (DITHER) pair = noise.added_to(pair, n / 2, spec.dither);
         samples[n] = pair.x, samples[n + 1] = pair.y;
         sum += both ? pair.x + pair.y : pair.x;
     }
-    const float mean = spec.remove_dc_offset ? group_sum<LANES>(sum) / length : 0;
+    const float mean = spec.remove_dc_offset ? frame_sum(sum) / length : 0;
     __syncwarp();
     for (int n = lane; n < spec.fft_size; n += LANES) {
         float raw = 0, windowed = 0;
@@ -70,8 +68,8 @@ extern "C" __global__ void spectral(const Item *items, int count, int64_t rows, 
         }
         float *spectrum = (float *)spare;
         for (int bin = threadIdx.x % LANES; bin < spec.fft_size / 2 + BANK_UNROLL; bin += LANES)
-            spectrum[bin] = bin <= spec.fft_size / 2 ? spectrum_of(spec, signal[bin]) : 0;
+            spectrum[bin] = bin <= spec.fft_size / 2 ? spectrum_of(signal[bin]) : 0;
         __syncwarp();
-        write_features<LANES>(spec, spectrum, energy, (float *)signal, out + row * width);
+        write_features(spec, spectrum, energy, (float *)signal, out + row * width);
     }
 }

@@ -1,4 +1,4 @@
-"""From samples to filter-bank energies, and on to cepstra: what fbank, MFCC, spectrogram and PLP share."""
+"""From samples to filter-bank energies, and on to cepstra: what fbank, MFCC, spectrogram, PLP and mel share."""
 
 from typing import NamedTuple
 
@@ -23,22 +23,28 @@ class Bank(NamedTuple):
 
 class Spectral(NamedTuple):
     frame_shift: int
-    first_sample: int  # Where frame 0 starts. Frames that pass an end of the utterance are mirrored there.
-    repeat_edge: bool  # The mirror repeats the outermost sample (Kaldi), or does not (a centred STFT).
-    scale: float  # Applied to samples that are at Kaldi's scale
-    dither: float
-    remove_dc_offset: bool
-    preemphasis: float
+    first_sample: int  # Where frame 0 starts
     window: NDArray[np.float32]  # As long as a frame
     fft_size: int
-    use_power: bool  # Otherwise magnitude
     bank: Bank  # Over bins 0 to fft_size // 2. A filter may be empty.
-    log_floor: float  # The least value before the logarithm; 0 to take none
-    dct: NDArray[np.float32] | None  # (features, filters)
-    first_column: int  # Of the features in the output
-    energy_column: int  # Of the log energy in the output, or -1
-    raw_energy: bool  # Measured before pre-emphasis and window
-    energy_floor: float
+    scale: float = 1  # Applied to samples that are at Kaldi's scale
+    signal_preemphasis: float = 0  # Of the whole utterance, whose first sample stays as it is
+    mirror: bool = True  # Beyond its ends that signal is mirrored, or else zero.
+    repeat_edge: bool = True  # The mirror repeats the outermost sample (Kaldi), or does not (a centred STFT).
+    dither: float = 0
+    remove_dc_offset: bool = False
+    preemphasis: float = 0  # Within each frame, whose first sample stands in for the one before it
+    use_power: bool = True  # Otherwise magnitude
+    # A filter's output x becomes log(max(x + log_offset, log_floor)) * log_scale + log_shift, unless the floor is 0.
+    log_floor: float = 0
+    log_offset: float = 0
+    log_scale: float = 1
+    log_shift: float = 0
+    dct: NDArray[np.float32] | None = None  # (features, filters)
+    first_column: int = 0  # Of the features in the output
+    energy_column: int = -1  # Of the log energy in the output, or -1
+    raw_energy: bool = True  # Measured before pre-emphasis and window
+    energy_floor: float = 0
 
 
 class Kernel:
@@ -53,12 +59,24 @@ class Kernel:
                 for at in range(0, len(frames), block):
                     self.features(self.cut(chunks, item, frames[at : at + block]), target[at : at + block])
 
-    def cut(self, chunks: Chunks, item: Item, frames: NDArray[np.int64]) -> NDArray[np.float64]:
+    def signal(self, chunks: Chunks, item: Item, positions: NDArray[np.int64]) -> NDArray[np.float64]:
+        """The utterance at `positions`, which may lie beyond its ends."""
         spec, length = self.spec, item.seen + item.size
+        if spec.mirror:
+            period = max(1, 2 * length if spec.repeat_edge else 2 * length - 2)
+            positions = positions % period
+            positions = np.where(positions < length, positions, period - spec.repeat_edge - positions)
+        samples, inside = np.zeros(len(positions)), (positions >= 0) & (positions < length)
+        samples[inside] = rows_at(chunks, item, positions[inside])
+        if spec.signal_preemphasis:
+            inside &= positions > 0
+            samples[inside] -= spec.signal_preemphasis * rows_at(chunks, item, positions[inside] - 1)
+        return samples
+
+    def cut(self, chunks: Chunks, item: Item, frames: NDArray[np.int64]) -> NDArray[np.float64]:
+        spec = self.spec
         starts = spec.first_sample + frames * spec.frame_shift
-        period = max(1, 2 * length if spec.repeat_edge else 2 * length - 2)
-        positions = np.arange(starts[0], starts[-1] + len(spec.window)) % period
-        samples = rows_at(chunks, item, np.where(positions < length, positions, period - spec.repeat_edge - positions))
+        samples = self.signal(chunks, item, np.arange(starts[0], starts[-1] + len(spec.window)))
         x = np.lib.stride_tricks.sliding_window_view(samples, len(spec.window))[:: spec.frame_shift] * spec.scale
         return x + spec.dither * gaussian(item.seed, frames, len(spec.window)) if spec.dither else x
 
@@ -78,7 +96,7 @@ class Kernel:
         filters = zip(first, np.split(weights, offsets[1:-1]), strict=True)
         y = np.stack([spectrum[:, start : start + len(row)] @ row for start, row in filters], 1)
         if spec.log_floor:
-            y = np.log(np.maximum(y, spec.log_floor))
+            y = np.log(np.maximum(y + spec.log_offset, spec.log_floor)) * spec.log_scale + spec.log_shift
         if spec.dct is not None:
             y = y @ spec.dct.T
         out[:, spec.first_column : spec.first_column + y.shape[1]] = y

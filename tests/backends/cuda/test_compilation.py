@@ -1,17 +1,20 @@
 """These need NVRTC, which is a wheel, but no GPU."""
 
+import os
+
 import pytest
 
 from featpipe.backends.cuda.runtime import COMPILER_OPTIONS, FOLDER, source_of
 
 REQUIRED = {"plp.cu": {"BANDS": 23, "ORDER": 12, "CEPS": 13, "USE_ENERGY": True, "C0_LAST": False}}
-VARIANTS = [(path.name, REQUIRED.get(path.name, {})) for path in sorted(FOLDER.glob("*.cu"))] + [
+FILES = sorted(os.path.relpath(path, FOLDER) for path in FOLDER.parents[1].rglob("*.cu"))
+VARIANTS = [(file, REQUIRED.get(file, {})) for file in FILES] + [
     ("first_pass.cu", {"WORK_IN_SHARED": False}),
     ("history.cu", {"SAMPLE": "int16_t"}),
     ("resample.cu", {"SAMPLE": "int16_t"}),
     ("spectral_any.cu", {"SAMPLE": "int16_t", "DITHER": False}),
-    ("spectral_512.cu", {"SAMPLE": "int16_t", "DITHER": False, "FRAME_LENGTH": 3}),
-    ("spectral_512.cu", {"FRAME_LENGTH": 512}),
+    ("spectral_fast.cu", {"SAMPLE": "int16_t", "DITHER": False, "FRAME_LENGTH": 3}),
+    ("spectral_fast.cu", {"FRAME_LANES": 10, "POINTS": 30, "FRAME_LENGTH": 600}),
 ]
 
 
