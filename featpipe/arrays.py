@@ -1,8 +1,9 @@
 """Callers' arrays: NumPy, CuPy and PyTorch go in without a copy, and results come back as the same kind."""
 
 import contextlib
+import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,16 +34,79 @@ class Origin(NamedTuple):
         """A NumPy or CuPy result as the caller's kind of array, on the caller's device."""
         if self.gpu is None:
             array = array if isinstance(array, np.ndarray) else array.get()
-        elif isinstance(array, np.ndarray) or array.device.id != self.gpu:
+            return sys.modules["torch"].from_dlpack(array) if self.torch else array
+        if isinstance(array, np.ndarray) or array.device.id != self.gpu:
             array = load_cupy().asarray(array)
-        return sys.modules["torch"].from_dlpack(array) if self.torch else array
+        return _gpu_tensor(array) if self.torch else array
 
     def ordered(self) -> contextlib.AbstractContextManager[None]:
         """Within the block, GPU work is queued on the caller's device and stream."""
         if self.gpu is None:
             return _NO_CONTEXT
-        handle = _other_stream(self.gpu) if self.torch else None
-        return load_cupy().cuda.Device(self.gpu) if handle is None else _on_stream(self.gpu, handle)
+        return _AsPyTorch(self.gpu) if self.torch else load_cupy().cuda.Device(self.gpu)
+
+
+class _AsPyTorch:
+    """A block in which CuPy uses PyTorch's current stream and PyTorch's memory.
+
+    `Tensor.record_stream` protects only memory from PyTorch's allocator. CuPy's pool would hand a result's memory to
+    the next call while another stream was still reading it.
+    """
+
+    def __init__(self, gpu: int) -> None:
+        self._gpu = gpu
+
+    def __enter__(self) -> None:
+        cuda, handle = load_cupy().cuda, _other_stream(self._gpu)
+        self._blocks = [cuda.Device(self._gpu), cuda.using_allocator(_torch_allocator(self._gpu))]
+        for block in self._blocks:
+            block.__enter__()
+        if handle is not None:
+            self._blocks.append(cuda.Stream.from_external(_ForeignStream(handle)).__enter__())
+
+    def __exit__(self, *_: object) -> None:
+        for block in reversed(self._blocks):
+            block.__exit__(None, None, None)
+
+
+@functools.cache
+def _torch_allocator(gpu: int) -> Callable[[int], Any]:
+    cupy, torch = load_cupy(), sys.modules["torch"]
+    device = torch.device("cuda", gpu)
+
+    def allocate(size: int) -> Any:
+        if cupy.cuda.runtime.getDevice() != gpu:  # The pipeline computes on another card than the caller's.
+            return cupy.get_default_memory_pool().malloc(size)
+        return _pointer_into(torch.UntypedStorage(size, device=device), gpu, 0)
+
+    return allocate
+
+
+@functools.cache
+def _torch_memory_type() -> Any:
+    """CuPy's memory that a PyTorch `storage` owns. The class is made late, as CuPy is imported late."""
+    return type("TorchMemory", (load_cupy().cuda.UnownedMemory,), {"__slots__": ("storage",)})
+
+
+def _pointer_into(storage: Any, gpu: int, offset: int) -> Any:
+    memory = _torch_memory_type()(storage.data_ptr(), storage.nbytes(), None, gpu)
+    memory.storage = storage
+    return load_cupy().cuda.MemoryPointer(memory, offset)
+
+
+def _gpu_tensor(array: Array) -> Any:
+    """A tensor whose memory PyTorch owns. That takes no copy for an array that was made within `Origin.ordered`."""
+    torch, pointer = sys.modules["torch"], array.data
+    storage = getattr(pointer.mem, "storage", None)
+    offset, misaligned = divmod(pointer.ptr - pointer.mem.ptr, array.itemsize)
+    if storage is None or misaligned or not array.flags.c_contiguous:
+        return torch.from_dlpack(array).clone()
+    return torch.empty(0, dtype=_torch_type(array.dtype), device=storage.device).set_(storage, offset, array.shape)
+
+
+@functools.cache
+def _torch_type(dtype: np.dtype[Any]) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
 
 
 def _other_stream(gpu: int) -> int | None:
@@ -56,8 +120,8 @@ def _gpu_view(tensor: Any, gpu: int) -> Array:
     cupy, dtype = load_cupy(), _GPU_TYPES.get(str(tensor.dtype))
     if dtype is None or not tensor.is_contiguous() or not tensor.numel() or _other_stream(gpu) is not None:
         return cupy.from_dlpack(tensor.detach())
-    memory = cupy.cuda.UnownedMemory(tensor.data_ptr(), tensor.nbytes, tensor, gpu)
-    return cupy.ndarray(tensor.shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+    pointer = _pointer_into(tensor.untyped_storage(), gpu, tensor.storage_offset() * dtype.itemsize)
+    return cupy.ndarray(tensor.shape, dtype, pointer)
 
 
 class _ForeignStream(NamedTuple):
@@ -66,13 +130,6 @@ class _ForeignStream(NamedTuple):
     def __cuda_stream__(self) -> tuple[int, int]:
         """The protocol by which libraries share streams, and which older versions of PyTorch lack."""
         return 0, self.handle
-
-
-@contextlib.contextmanager
-def _on_stream(gpu: int, handle: int) -> Iterator[None]:
-    cuda = load_cupy().cuda
-    with cuda.Device(gpu), cuda.Stream.from_external(_ForeignStream(handle)):
-        yield
 
 
 NUMPY = Origin()
@@ -85,6 +142,17 @@ def origin_of(array: Any) -> Origin:
     if torch and isinstance(array, torch.Tensor):
         return Origin(torch=True, gpu=array.device.index if array.is_cuda else None)
     return Origin(gpu=array.device.id) if cupy and isinstance(array, cupy.ndarray) else NUMPY
+
+
+def current_gpu() -> int:
+    """The GPU that this thread chose with PyTorch or CuPy, as each rank of a training job does. Otherwise 0."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and torch.cuda.is_initialized():
+        return torch.cuda.current_device()
+    try:
+        return cupy.cuda.runtime.getDevice() if cupy else 0
+    except RuntimeError:  # There is no driver or no GPU, which the back end reports.
+        return 0
 
 
 def to_numpy(array: Any) -> NDArray[Any]:

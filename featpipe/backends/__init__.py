@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from featpipe import messages, native
-from featpipe.arrays import Origin
+from featpipe.arrays import Origin, current_gpu
 from featpipe.backends.base import Backend
 from featpipe.errors import DeviceError, OptionError
 
@@ -26,13 +26,17 @@ def device_name(device: object) -> str:
     return name
 
 
-@functools.cache
 def get_backend(device: str) -> Backend:
-    """The back end for "cpu", "reference", "cuda" or "cuda:N". A GPU that cannot be used is a DeviceError."""
+    """The back end for "cpu", "reference", "cuda:N" or "cuda", the current GPU. An unusable GPU is a DeviceError."""
+    return _backend(f"cuda:{current_gpu()}" if device == "cuda" else device)
+
+
+@functools.cache
+def _backend(device: str) -> Backend:
     if device.startswith("cuda"):
         from featpipe.backends.cuda.backend import CudaBackend
 
-        return CudaBackend(int(device.partition(":")[2] or 0))
+        return CudaBackend(int(device.partition(":")[2]))
     if device == "cpu" and native.load() is None:
         messages.warn(f"running on the slow reference back end: {NO_KERNELS}")
         return get_backend("reference")
@@ -41,16 +45,20 @@ def get_backend(device: str) -> Backend:
 
 def backend_for(device: str, origin: Origin) -> Backend:
     """For a caller's array: "auto" computes where it is, and "cuda" on its GPU."""
-    if device == "auto" or (device == "cuda" and origin.gpu):
+    if device == "auto" or (device == "cuda" and origin.gpu is not None):
         return get_backend("cpu" if origin.gpu is None else f"cuda:{origin.gpu}")
     return get_backend(device)
 
 
+def gpu_problem(index: int | None = None) -> str | None:
+    """Why that GPU, or else the current one, cannot be used; None if it can. Finding out starts it."""
+    return _gpu_problem(current_gpu() if index is None else index)
+
+
 @functools.cache
-def gpu_problem() -> str | None:
-    """Why no GPU can be used, or None. Where there is one, finding out starts it."""
+def _gpu_problem(index: int) -> str | None:
     try:
-        get_backend("cuda")
+        get_backend(f"cuda:{index}")
     except DeviceError as error:
         return str(error)
     return None

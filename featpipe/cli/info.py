@@ -29,6 +29,7 @@ def _cpu() -> str:
 
 
 def _cuda() -> str:
+    """Of the GPU that `--device=cuda` takes. The others are only listed: starting one takes memory from its users."""
     if problem := gpu_problem():
         return f"missing: {problem}"
     from featpipe.cupy_loader import load_cupy

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from signals import assert_close, speech
 
-from featpipe import Fbank, OnlineCmvn, Pipeline
+from featpipe import Fbank, OnlineCmvn, Pipeline, Ragged, ops
 from featpipe.arrays import origin_of
+from featpipe.cupy_loader import load_cupy
 from featpipe.interop.padded import from_padded
 
 torch = pytest.importorskip("torch")
@@ -81,3 +82,59 @@ def test_pickled_pipeline_works_in_data_loader_workers():
     expected = pipeline(waves)
     [results] = torch.utils.data.DataLoader(waves, 3, collate_fn=pickle.loads(pickle.dumps(pipeline)), num_workers=1)
     assert all(torch.equal(a, b) for a, b in zip(results, expected, strict=True))
+
+
+@pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("way", ["call", "stream", "frontend", "ops"])
+def test_record_stream_keeps_a_prefetchers_features_from_being_overwritten(place, way):
+    pipeline = Pipeline(STAGES, device="cuda")
+    compute = {
+        "call": pipeline,
+        "stream": lambda wave: pipeline.stream().push(wave),
+        "frontend": lambda wave: Frontend(pipeline)(wave[None])[0],
+        "ops": lambda wave: ops.reverse(Ragged(wave, [0, len(wave)])).data,
+    }[way]
+    first, second = (torch.from_numpy(speech(0.3, seed) / np.float32(32768)).to(place) for seed in (0, 1))
+    prefetching, training = torch.cuda.Stream(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(prefetching):
+        expected = compute(first).cpu()
+        warm = [compute(second) for _ in range(16)]  # Growing a memory pool would wait for the whole card.
+        del warm
+        features = compute(first)
+    with torch.cuda.stream(training):
+        consumed = torch.empty_like(features)
+        training.wait_stream(prefetching)
+        features.record_stream(training)
+        torch.cuda._sleep(10**9)
+        consumed.copy_(features)
+    address = features.data_ptr()
+    del features
+    with torch.cuda.stream(prefetching):
+        later = [compute(second) for _ in range(8)]
+    still_reading = not training.query()
+    torch.cuda.synchronize()
+    assert torch.equal(consumed.cpu(), expected)
+    assert not still_reading or address not in [tensor.data_ptr() for tensor in later]
+
+
+@pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+def test_results_lie_in_pytorchs_memory_and_cupy_keeps_its_own_allocator(place):
+    pipeline, wave = Pipeline(STAGES), torch.from_numpy(WAVES[0]).to(place)
+    features = pipeline(wave)
+    held = torch.cuda.memory_allocated()
+    spare = load_cupy().empty(1 << 20)
+    assert torch.cuda.memory_allocated() == held
+    size = features.nbytes
+    del features, spare
+    assert torch.cuda.memory_allocated() <= held - size
+
+
+@pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+def test_cuda_means_the_gpu_that_the_rank_chose(place, monkeypatch):
+    count = torch.cuda.device_count()
+    with torch.cuda.device(count - 1):
+        assert Pipeline(STAGES, device="cuda").pool(1).backend.index == count - 1
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: count)  # So that one card is enough to tell.
+    with pytest.raises(RuntimeError, match=f"no GPU cuda:{count}"):
+        Pipeline(STAGES, device="cuda")(WAVES[0])

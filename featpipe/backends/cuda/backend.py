@@ -13,8 +13,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Kernel
-from featpipe.cupy_loader import load_cupy
+from featpipe.cupy_loader import INSTALL_CUPY, load_cupy
 from featpipe.errors import DeviceError
+
+OLDEST_FOR_CUDA_13 = 75  # Compute capability 7.5
+USE_CUDA_12 = "CUDA 13 has dropped cards this old, so install featpipe with the extra cuda12 in place of cuda13"
 
 
 class CudaBackend(Backend):
@@ -35,6 +38,8 @@ class CudaBackend(Backend):
             raise DeviceError(f"CUDA finds no usable GPU ({error}); check the driver with nvidia-smi") from None
         if index >= count:
             raise DeviceError(f"there is no GPU cuda:{index}: CUDA sees {count}")
+        with self.active():
+            _check_compiler(self._cupy)
 
     def kernel(self, spec: Any) -> Kernel:
         with self.active():
@@ -72,6 +77,19 @@ class CudaBackend(Backend):
     def release_memory(self) -> None:
         with self.active():
             self._cupy.get_default_memory_pool().free_all_blocks()
+
+
+def _check_compiler(cupy: Any) -> None:
+    """Compile and load an empty kernel. The driver can start a card that NVRTC has no code for."""
+    try:
+        cupy.RawKernel('extern "C" __global__ void probe() {}', "probe").compile()
+    except Exception as error:  # CuPy raises several kinds, for the compiler, its libraries and the driver.
+        capability = int(cupy.cuda.Device().compute_capability)
+        advice = USE_CUDA_12 if capability < OLDEST_FOR_CUDA_13 else INSTALL_CUPY
+        cause = " ".join(str(error).split())[:300]
+        raise DeviceError(
+            f"CUDA cannot compile for this GPU, of compute capability {capability / 10} ({cause}); {advice}"
+        ) from None
 
 
 @contextlib.contextmanager

@@ -28,6 +28,7 @@ _TYPES: dict[str, Any] = {
     "Item": np.int64,
 }
 _NULL = np.uint64(0)
+PLAIN_SHARED_BYTES = 48 << 10  # A block has to opt in to more shared memory, static and dynamic together.
 THREADS = 256
 ELEMENTS_PER_THREAD = 8  # As in common.cuh
 
@@ -61,12 +62,13 @@ class Launcher:
         declaration = re.search(rf"\b{name}\(([^)]*)\)\s*{{", source)
         assert declaration, f"{file} has no kernel {name}"
         self._converters = [_converter(parameter) for parameter in declaration[1].split(",")]
+        self._static_bytes = self._kernel.shared_size_bytes
 
     def __call__(self, blocks: int, threads: int, *arguments: Any, shared_bytes: int = 0) -> None:
         if not blocks:
             return
-        if shared_bytes > 48 << 10:
-            self._kernel.max_dynamic_shared_size_bytes = shared_limit() - self._kernel.shared_size_bytes
+        if self._static_bytes + shared_bytes > PLAIN_SHARED_BYTES:
+            self._kernel.max_dynamic_shared_size_bytes = shared_limit() - self._static_bytes
         values = tuple(itertools.starmap(operator.call, zip(self._converters, arguments, strict=True)))
         self._kernel((blocks,), (threads,), values, shared_mem=shared_bytes)
 

@@ -1,0 +1,67 @@
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from neural import gru_weights
+
+from featpipe import ops
+from featpipe.arrays import Origin
+from featpipe.backends import backend_for, get_backend
+from featpipe.backends.cuda.backend import _check_compiler
+from featpipe.cupy_loader import load_cupy
+from featpipe.errors import DeviceError
+
+# No NVRTC that CuPy supports compiles for this architecture, just as CUDA 13 does not for a V100.
+WITH_AN_OLD_CARD = """
+import cupy, featpipe as fp
+from featpipe.cli.app import run_command
+cupy.cuda.compiler._get_arch = lambda: "35"
+run_command(["info"])
+print("a large pool is on", fp.Pipeline([fp.Fbank()], device="auto").pool(1024).backend.name)
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [752, 768, 784])
+def test_static_shared_memory_counts_toward_the_limit_of_a_launch(rng, size):
+    """With 768 units, the states of a block's 8 streams take exactly 48 KiB."""
+    x, weights = rng.standard_normal((1000, 2, 3)), gru_weights(rng, 3, size)
+    ours, expected = ops.gru(x, weights, device="cuda")[0], ops.gru(x[::333], weights, device="reference")[0]
+    np.testing.assert_allclose(ours[::333], expected, rtol=0, atol=3e-6)
+
+
+@pytest.mark.gpu
+def test_cuda_means_cupys_current_gpu():
+    cuda = load_cupy().cuda
+    for index in range(cuda.runtime.getDeviceCount()):
+        with cuda.Device(index):
+            assert get_backend("cuda").index == index
+            assert backend_for("cuda", Origin(gpu=0)).index == 0
+
+
+def test_cuda_means_pytorchs_current_gpu(monkeypatch):
+    rank = SimpleNamespace(cuda=SimpleNamespace(is_initialized=lambda: True, current_device=lambda: 3))
+    monkeypatch.setitem(sys.modules, "torch", rank)
+    monkeypatch.setattr("featpipe.backends._backend", str)
+    assert [get_backend(name) for name in ("cuda", "cuda:1")] == ["cuda:3", "cuda:1"]
+    assert [backend_for("cuda", Origin(gpu=gpu)) for gpu in (None, 0)] == ["cuda:3", "cuda:0"]
+
+
+@pytest.mark.gpu
+def test_a_gpu_that_nvrtc_cannot_compile_for_is_neither_said_to_work_nor_chosen():
+    output = subprocess.check_output([sys.executable, "-c", WITH_AN_OLD_CARD], text=True)
+    assert "cuda       missing: CUDA cannot compile for this GPU" in output
+    assert "a large pool is on cpu" in output
+
+
+def test_the_owner_of_a_v100_is_told_to_install_cuda_12():
+    def refuse(*_):
+        raise RuntimeError("nvrtc: error: invalid value for --gpu-architecture (-arch)\n")
+
+    cupy = SimpleNamespace(
+        RawKernel=refuse, cuda=SimpleNamespace(Device=lambda: SimpleNamespace(compute_capability="70"))
+    )
+    with pytest.raises(DeviceError, match=r"capability 7\.0 .*gpu-architecture.*cuda12 in place of cuda13"):
+        _check_compiler(cupy)
