@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import zlib
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +12,14 @@ from lhotse.features.base import FeatureExtractor, register_extractor
 from lhotse.utils import compute_num_frames_from_samples
 from numpy.typing import NDArray
 
+from featpipe import messages
+from featpipe.arrays import to_numpy
 from featpipe.errors import DataError, OptionError
 from featpipe.interop.padded import from_padded
 from featpipe.pipeline import Pipeline
 from featpipe.stages.fbank import Fbank
+
+HASHED_SAMPLES = 4096  # About this many of a cut's samples make its key.
 
 
 @dataclasses.dataclass
@@ -52,6 +57,16 @@ class FeatpipeExtractor(FeatureExtractor):  # type: ignore[misc]
             raise OptionError(f"{config.pipeline} takes frames, but lhotse gives an extractor audio")
 
     @property
+    def device(self) -> str:
+        """As PyTorch names it."""
+        return self.pipeline.device if self.pipeline.device.startswith("cuda") else "cpu"
+
+    def to(self, device: str | torch.device) -> Self:
+        self.pipeline = Pipeline(self.pipeline.stages, device=device, seed=self.pipeline.seed)
+        self.config: FeatpipeConfig = dataclasses.replace(self.config, device=str(device))
+        return self
+
+    @property
     def frame_shift(self) -> float:
         samples = math.prod(stage.timing.step / stage.timing.scale for stage in self.pipeline.stages)
         return samples / self.pipeline.sample_rate
@@ -60,18 +75,17 @@ class FeatpipeExtractor(FeatureExtractor):  # type: ignore[misc]
         return self.pipeline(np.zeros(0, np.float32)).shape[1]
 
     def extract(self, samples: Any, sampling_rate: int) -> Any:
-        """(frames, dim) for one channel, and (channels, frames, dim) for several."""
-        return self.extract_batch(samples, sampling_rate)
+        """(frames, dim), from samples of shape (samples,) or (channels, samples)."""
+        return self.extract_batch([samples], sampling_rate)[0]
 
     def extract_batch(self, samples: Any, sampling_rate: int, lengths: Any = None) -> Any:
         """One call of the pipeline. As with lhotse's own, the rows of an array give an array, and a list a list."""
         if lengths is not None:
-            waves = list(from_padded(samples, lengths))
-        elif isinstance(samples, list | tuple):
-            waves = [wave[0] if wave.ndim == 2 and len(wave) == 1 else wave for wave in samples]
+            waves = list(from_padded(_first_channel(samples) if samples.ndim == 3 else samples, lengths))
         else:
-            waves = [samples] if samples.ndim == 1 else list(samples)
-        results = self.pipeline(waves, sample_rate=sampling_rate)
+            cuts = [samples] if getattr(samples, "ndim", 0) == 1 else samples
+            waves = [_first_channel(cut) if cut.ndim == 2 else cut for cut in cuts]
+        results = self.pipeline(waves, keys=list(map(_key_of, waves)), sample_rate=sampling_rate)
         features = [self._fitted(rows, len(wave), sampling_rate) for rows, wave in zip(results, waves, strict=True)]
         if lengths is not None or isinstance(samples, list | tuple):
             return features
@@ -85,6 +99,21 @@ class FeatpipeExtractor(FeatureExtractor):  # type: ignore[misc]
         if not len(rows):
             raise DataError(f"{samples} samples are too few for a frame, but lhotse expects {wanted}")
         return rows[np.minimum(np.arange(wanted), len(rows) - 1)]
+
+
+def _first_channel(samples: Any) -> Any:
+    """lhotse stores one matrix for a cut, and its own extractors take the first channel too."""
+    if (channels := samples.shape[-2]) > 1:
+        messages.warn(
+            f"a cut has {channels} channels, and only the first is used; cut.to_mono() gives each, or their mean"
+        )
+    return samples[..., 0, :]
+
+
+def _key_of(wave: Any) -> str:
+    """lhotse gives no id, so the samples choose the dither: it differs between cuts, and is the same in any batch."""
+    some = to_numpy(wave[:: len(wave) // HASHED_SAMPLES + 1])
+    return f"{len(wave)}-{zlib.crc32(some.tobytes())}"
 
 
 class FeatpipeFbank(FeatpipeExtractor):

@@ -1,26 +1,173 @@
 """A pipeline as the first layer of a PyTorch model."""
 
-from collections.abc import Sequence
+import dataclasses
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
+import numpy as np
 import torch
 
+from featpipe.errors import OptionError
 from featpipe.interop.padded import from_padded, to_padded
+from featpipe.options import declared
 from featpipe.pipeline import Pipeline
+from featpipe.stages.base import Stage
+from featpipe.stages.paste import Paste
+
+# An operator takes only tensors, numbers and text, so a compiled graph names its pipeline by a handle.
+_PIPELINES: weakref.WeakValueDictionary[str, Pipeline] = weakref.WeakValueDictionary()
+_serial_numbers = itertools.count()
+# The operator reads the lengths on the host, which a CUDA graph cannot replay. Older versions have no such tag.
+_NOT_IN_CUDA_GRAPHS = {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
 
 
 class Frontend(torch.nn.Module):  # type: ignore[misc]
-    """Maps a padded batch and its lengths to padded features and theirs, on the batch's device. It has no gradient."""
+    """Maps a padded batch and its lengths to padded features and theirs, on the batch's device. It has no gradient.
 
-    def __init__(self, pipeline: Pipeline | str, *, padding_value: float = 0.0) -> None:
+    Features are computed in float32 and returned as `dtype`, which also follows the module's `.to()` and `.half()`.
+    The statistics and matrices that the stages have read are buffers, and keep their own precision.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline | str, *, padding_value: float = 0.0, dtype: torch.dtype = torch.float32
+    ) -> None:
         super().__init__()
+        if not getattr(dtype, "is_floating_point", False):
+            raise OptionError(f"dtype={dtype}: expected a floating-point type of PyTorch, such as torch.bfloat16")
+        self.padding_value, self.dtype = padding_value, dtype
         self.pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline.load(pipeline)
-        self.padding_value = padding_value
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self._pipeline
+
+    @pipeline.setter
+    def pipeline(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._takes_audio = pipeline, bool(pipeline.sample_rate)
+        # The fingerprint keeps PyTorch's cache on disk from reusing a graph that was compiled for another pipeline.
+        self._handle = f"{next(_serial_numbers)} {pipeline.fingerprint}"
+        _PIPELINES[self._handle] = pipeline
+        earlier = {name: self._buffers.pop(name) for name in list(self._buffers)}
+        device = next((buffer.device for buffer in earlier.values()), None)
+        for name, array in _arrays_of(pipeline.stages):
+            if array is not None:
+                self.register_buffer(name, torch.tensor(array, device=device))
 
     def forward(
-        self, batch: torch.Tensor, lengths: torch.Tensor | None = None, keys: Sequence[str] | None = None
+        self, batch: torch.Tensor, lengths: torch.Tensor | None = None, keys: Sequence[str] | torch.Tensor | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """`keys` vary the dither."""
-        return to_padded(self.pipeline(from_padded(batch, lengths), keys=keys), self.padding_value)
+        """`keys` vary the dither. They are strings, or a tensor of integers, which a compiled model takes as data."""
+        if self._takes_audio and batch.ndim == 3:
+            if 1 not in batch.shape[1:]:
+                shape = tuple(batch.shape)
+                raise OptionError(f"expected audio of shape (batch, samples), not {shape}; choose one channel")
+            batch = batch.flatten(1)
+        if not torch.compiler.is_compiling():
+            features, frames = _padded_features(self._pipeline, batch, lengths, keys, self.padding_value)
+        else:
+            numbers = keys if isinstance(keys, torch.Tensor) else None
+            words = None if keys is None or numbers is not None else "\n".join(keys)
+            features, frames = _operator(self._handle, batch.detach(), lengths, numbers, words, self.padding_value)
+        return features.to(self.dtype), frames
 
     def extra_repr(self) -> str:
-        return repr(self.pipeline)
+        return repr(self._pipeline)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        """Buffers follow the module's device but not its type: a corpus's sums overflow float16."""
+        self.dtype = fn(torch.empty(0, dtype=self.dtype)).dtype
+        for name, array in _arrays_of(self._pipeline.stages):
+            if array is not None:
+                self._buffers[name] = torch.tensor(array, device=fn(self._buffers[name]).device)
+        return self
+
+    def _load_from_state_dict(
+        self,
+        state: Mapping[str, torch.Tensor],
+        prefix: str,
+        metadata: Any,
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        """A checkpoint's arrays replace the pipeline's. One without them, as version 0.1 saved, changes nothing."""
+        given = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+        known = dict(_arrays_of(self._pipeline.stages))
+        unexpected += [prefix + name for name in given if name not in known]
+        arrays = {name: value.detach().cpu().double().numpy() for name, value in given.items() if name in known}
+        if arrays:
+            old = self._pipeline
+            self.pipeline = Pipeline(_with_arrays(old.stages, arrays), device=old.device, seed=old.seed)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy needs a handle of its own. Version 0.1 pickled no `dtype`, and `pipeline` as a plain attribute."""
+        super().__setstate__({"dtype": torch.float32} | state)
+        self.pipeline = vars(self).pop("pipeline", None) or self._pipeline
+
+
+def _arrays_of(stages: Sequence[Stage], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The buffer's name and the array for each option that names a file of one array; None where it is not set."""
+    for index, stage in enumerate(stages):
+        place = f"{prefix}stage{index}_"
+        if isinstance(stage, Paste):
+            for number, branch in enumerate(stage.branches):
+                yield from _arrays_of(branch, f"{place}branch{number}_")
+        for name, field in declared(type(stage)).items():
+            contents = getattr(stage, name)
+            if field.read and (contents is None or isinstance(contents.value, np.ndarray)):
+                yield place + name, contents and contents.value
+
+
+def _with_arrays(stages: Sequence[Stage], arrays: Mapping[str, Any], prefix: str = "") -> Iterator[Stage]:
+    """The stages with `arrays`, which are named as by `_arrays_of`, in place of their own."""
+    for index, stage in enumerate(stages):
+        place = f"{prefix}stage{index}_"
+        if isinstance(stage, Paste):
+            branches = (list(_with_arrays(b, arrays, f"{place}branch{n}_")) for n, b in enumerate(stage.branches))
+            yield Paste(*branches, length_tolerance=stage.length_tolerance)
+        else:
+            changes = {name: arrays[place + name] for name in declared(type(stage)) if place + name in arrays}
+            yield dataclasses.replace(stage, **changes) if changes else stage
+
+
+def _padded_features(
+    pipeline: Pipeline, batch: torch.Tensor, lengths: Any, keys: Any, value: float, width: int | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    if isinstance(keys, torch.Tensor):
+        keys = list(map(str, keys.tolist()))
+    return to_padded(pipeline(from_padded(batch, lengths), keys=keys), value, length=width)
+
+
+@torch.library.custom_op("featpipe::frontend", mutates_args=(), **_NOT_IN_CUDA_GRAPHS)  # type: ignore[untyped-decorator]
+def _operator(
+    handle: str,
+    batch: torch.Tensor,
+    lengths: torch.Tensor | None,
+    numbers: torch.Tensor | None,
+    words: str | None,
+    value: float,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Pads to the frames of the batch's whole width, so that the result's shape does not depend on `lengths`."""
+    pipeline, keys = _PIPELINES[handle], numbers if words is None else words.split("\n")
+    return _padded_features(pipeline, batch, lengths, keys, value, _frames_in(pipeline, batch.shape[1]))
+
+
+@_operator.register_fake  # type: ignore[untyped-decorator]
+def _shapes(handle: str, batch: torch.Tensor, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    pipeline = _PIPELINES[handle]
+    if any(source.is_table for stage in pipeline.stages for source in stage.sources):
+        raise OptionError("a Frontend that looks keys up in a table cannot be compiled; call it outside the graph")
+    dim = pipeline(np.zeros((0, *map(int, batch.shape[2:])), np.float32)).shape[1]
+    count, width = batch.shape[0], _frames_in(pipeline, batch.shape[1])
+    return batch.new_empty((count, width, dim), dtype=torch.float32), batch.new_empty(count, dtype=torch.int64)
+
+
+def _frames_in(pipeline: Pipeline, rows: Any) -> Any:
+    """`rows` may be symbolic, and then so is the result: one graph serves every length."""
+    for stage in pipeline.stages:
+        timing = stage.timing
+        rows = torch.sym_max((rows * timing.scale + timing.final_bias) // timing.step, 0)
+    return rows

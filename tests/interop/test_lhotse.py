@@ -6,7 +6,7 @@ import soundfile
 from signals import assert_close, speech
 
 from featpipe import Pipeline
-from featpipe.errors import OptionError
+from featpipe.errors import FeatpipeWarning, OptionError
 
 lhotse = pytest.importorskip("lhotse")
 
@@ -78,4 +78,29 @@ def test_extractor_survives_yaml_and_pickle():
     extractor = FeatpipeExtractor(FeatpipeConfig(changes={"fbank": {"num_mel_bins": 40}}))
     extractor.to_yaml("extractor.yaml")
     for copy in (lhotse.FeatureExtractor.from_yaml("extractor.yaml"), pickle.loads(pickle.dumps(extractor))):
-        assert copy.extract(np.stack([speech(0.1)] * 2), 16000).shape == (2, 10, 40)
+        assert copy.extract_batch(np.stack([speech(0.1)] * 2), 16000).shape == (2, 10, 40)
+
+
+@pytest.mark.parametrize("way", ["single", "batch"])
+def test_a_stereo_cut_gives_its_first_channel_as_with_lhotses_own_extractor(way):
+    soundfile.write("two.wav", np.stack([speech(0.3, 0), speech(0.3, 1)], 1), 16000)
+    cuts = lhotse.CutSet.from_cuts([lhotse.Recording.from_file("two.wav").to_cut()])
+    with pytest.warns(FeatpipeWarning, match="2 channels, and only the first"):
+        [cut] = stored(cuts, FeatpipeFbank(), way)
+    assert_close(cut.load_features(), cut.compute_features(lhotse.Fbank()), atol=2e-3)
+
+
+def test_to_moves_the_extractor_and_its_config(device):
+    extractor = FeatpipeFbank()
+    before = extractor.extract(speech(0.1), 16000)
+    assert extractor.to(device).pipeline.device == extractor.to_dict()["device"] == device
+    assert extractor.device == ("cuda" if device == "cuda" else "cpu")
+    assert_close(extractor.extract(speech(0.1), 16000), before, atol=2e-3)
+
+
+def test_each_cut_has_its_own_dither_and_keeps_it_in_any_batch():
+    extractor = FeatpipeFbank(FeatpipeConfig(changes={"fbank": {"dither": 1 / 32768}}))
+    a, b = (np.concatenate([np.zeros(1600, np.int16), speech(0.1, seed)]) for seed in (0, 1))
+    first, second = extractor.extract_batch([a, b], 16000)
+    assert (first[:5, -5:] != second[:5, -5:]).all()  # These frames hold nothing but dither.
+    np.testing.assert_array_equal(extractor.extract(b[None], 16000), second)

@@ -41,6 +41,23 @@ def test_failed_item_is_not_passed_off_as_features():
         to_padded(result)
 
 
-def test_a_list_is_not_taken_for_a_ragged():
-    with pytest.raises(OptionError, match=r"expected a Ragged.*not a list"):
-        to_padded([frames(3, 2)])
+def test_a_pipelines_own_list_is_padded():
+    items = Pipeline([Deltas()])([frames(3, 2), frames(0, 2), frames(5, 2)])
+    padded, lengths = to_padded(items, -1)
+    assert lengths.tolist() == [3, 0, 5]
+    np.testing.assert_array_equal(padded, to_padded(pack(items), -1)[0])
+    assert to_padded([])[0].shape == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [(frames(3, 2), "not a ndarray"), ([frames(3, 2), frames(3, 4)], "differ only in their length")],
+)
+def test_what_is_no_batch_is_not_padded(given, message):
+    with pytest.raises(ValueError, match=message):
+        to_padded(given)
+
+
+def test_a_channel_axis_is_shown_in_the_message_about_lengths():
+    with pytest.raises(OptionError, match=r"shape \(2, 1, 400\).*time on axis 1"):
+        from_padded(np.zeros((2, 1, 400)), [400, 300])

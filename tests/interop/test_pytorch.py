@@ -1,10 +1,11 @@
+import copy
 import pickle
 
 import numpy as np
 import pytest
 from signals import assert_close, speech
 
-from featpipe import Fbank, OnlineCmvn, Pipeline, Ragged, ops
+from featpipe import Cmvn, Fbank, OnlineCmvn, Paste, Pipeline, Ragged, Stack, ops
 from featpipe.arrays import origin_of
 from featpipe.cupy_loader import load_cupy
 from featpipe.interop.padded import from_padded
@@ -138,3 +139,93 @@ def test_cuda_means_the_gpu_that_the_rank_chose(place, monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: count)  # So that one card is enough to tell.
     with pytest.raises(RuntimeError, match=f"no GPU cuda:{count}"):
         Pipeline(STAGES, device="cuda")(WAVES[0])
+
+
+def stats(mean):
+    """Of a corpus so large that float32 would round them, and float16 overflow."""
+    return np.array([[mean] * 23 + [1.0], [mean**2 + 4] * 23 + [0.0]]) * (10**9 + 1)
+
+
+def normalising(mean):
+    return Frontend(Pipeline([Fbank(dither=0), Paste(Cmvn(stats=stats(mean)), OnlineCmvn(global_stats=stats(mean)))]))
+
+
+def test_a_channel_axis_is_taken_if_it_has_one_channel():
+    frontend, (batch, lengths) = Frontend(Pipeline(STAGES)), padded("cpu")
+    for shaped in (batch[:, None], batch[..., None]):
+        assert torch.equal(frontend(shaped, lengths)[0], frontend(batch, lengths)[0])
+    with pytest.raises(ValueError, match=r"not \(3, 2, 4800\); choose one channel"):
+        frontend(torch.stack([batch, batch], 1), lengths)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_rounds_the_features_and_leaves_the_statistics(place, dtype):
+    dtype, frontend = getattr(torch, dtype), normalising(9.0)
+    expected = frontend(*padded(place))[0].to(dtype)
+    for half in (Frontend(frontend.pipeline, dtype=dtype), torch.nn.Sequential(frontend).to(place, dtype)[0]):
+        features, frames = half(*padded(place))
+        assert (features.dtype, frames.dtype) == (dtype, torch.int64)
+        assert torch.equal(features, expected)
+        assert [value.tolist() for value in half.state_dict().values()] == [stats(9.0).tolist()] * 2
+    assert {buffer.device.type for buffer in frontend.buffers()} == {place}
+
+
+def test_statistics_travel_in_the_state_dict():
+    trained, fresh = (torch.nn.ModuleDict({"frontend": normalising(mean)}) for mean in (9.0, 1.0))
+    torch.save(trained.state_dict(), "model.pt")
+    fresh.load_state_dict(torch.load("model.pt", weights_only=True))
+    assert torch.equal(fresh.frontend(*padded("cpu"))[0], trained.frontend(*padded("cpu"))[0])
+    assert fresh.frontend.pipeline.fingerprint == trained.frontend.pipeline.fingerprint
+
+
+def test_a_checkpoint_supplies_statistics_that_the_pipeline_lacks():
+    trained, fresh = (Frontend(Pipeline([STAGES[0], OnlineCmvn(global_stats=s)])) for s in (stats(9.0), None))
+    assert list(trained.state_dict()) == ["stage1_global_stats"]
+    fresh.load_state_dict(trained.state_dict())
+    assert torch.equal(fresh(*padded("cpu"))[0], trained(*padded("cpu"))[0])
+    with pytest.raises(RuntimeError, match=r"Unexpected key.*stage1_global_stats"):
+        Frontend(Pipeline(STAGES[:1])).load_state_dict(trained.state_dict())
+
+
+def test_checkpoints_and_pickles_of_the_first_release_load():
+    frontend = normalising(9.0)
+    expected = frontend(*padded("cpu"))[0]
+    frontend.load_state_dict({})
+    old = Frontend.__new__(Frontend)
+    old.__setstate__(vars(torch.nn.Module()) | {"pipeline": frontend.pipeline, "padding_value": 0.0})
+    for module in (frontend, old, copy.deepcopy(frontend)):
+        assert torch.equal(module(*padded("cpu"))[0], expected)
+
+
+def test_one_compiled_graph_serves_every_length_and_key(place):
+    frontend = Frontend(Pipeline([Fbank(), Stack(frames=2, step=2), OnlineCmvn()]), padding_value=-7)
+    layer, graphs = torch.nn.Conv1d(46, 4, 3).to(place), []
+
+    def model(batch, lengths, keys):
+        features, frames = frontend(batch, lengths, keys)
+        return layer(features.transpose(1, 2)), frames
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=backend)
+    for width in (4800, 4000, 3333):
+        batch, lengths = padded(place)
+        arguments = batch[:, :width].clone(), lengths.clamp(max=width), torch.arange(3) + width
+        for ours, expected in zip(compiled(*arguments), model(*arguments), strict=True):
+            assert torch.equal(ours, expected)
+    assert len(graphs) == 1
+    compiled(*arguments)[0].sum().backward()
+    assert layer.weight.grad.abs().sum() > 0
+
+
+def test_a_compiled_frontend_takes_names_as_keys_and_follows_a_checkpoint():
+    frontend, batch = Frontend(Pipeline([Fbank(), Cmvn(stats=stats(1.0))]), dtype=torch.bfloat16), padded("cpu")
+    compiled = torch.compile(frontend, fullgraph=True, backend="eager")
+    before = compiled(*batch, ["a", "b", "c"])[0]
+    assert torch.equal(before, frontend(*batch, ["a", "b", "c"])[0])
+    frontend.load_state_dict({"stage1_stats": torch.tensor(stats(9.0))})
+    after = compiled(*batch, ["a", "b", "c"])[0]
+    assert torch.equal(after, frontend(*batch, ["a", "b", "c"])[0])
+    assert not torch.equal(after, before)
