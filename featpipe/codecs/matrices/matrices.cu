@@ -115,7 +115,7 @@ INLINE int column_code(Real x, const Real levels[4]) {
     const int k = x < levels[1] ? 0 : x < levels[2] ? 1 : 2;
     const Real low = k == 0 ? levels[0] : k == 1 ? levels[1] : levels[2];
     const Real high = k == 0 ? levels[1] : k == 1 ? levels[2] : levels[3];
-    const float steps = knot(k + 1) - knot(k), place = ((x - low) / (high - low)).value * steps;
+    const float steps = steps_in(k), place = ((x - low) / (high - low)).value * steps;
     if (!(place < 2147483648.0f)) return knot(k); /* Two marks can round to one float. */
     /* With the float just below a half, the sum truncates as an exact sum with a half would. */
     return knot(k) + (int)(fminf(fmaxf(place, 0), steps) + 0.49999997f);

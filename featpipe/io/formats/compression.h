@@ -53,8 +53,9 @@ INLINE void spread_marks(int marks[4], int64_t rows) {
     for (int k = 0; k < 4; k++) marks[k] = min64(max64(k < rows ? marks[k] : 0, k ? marks[k - 1] + 1 : 0), 65532 + k);
 }
 
-/* The 8-bit code at mark k: 0, 64, 192 or 255. */
+/* The 8-bit code at mark k: 0, 64, 192 or 255. The interval above it has `steps_in` steps. */
 INLINE int knot(int k) { return 0xffc04000u >> 8 * k & 255; }
+INLINE int steps_in(int k) { return knot(k + 1) - knot(k); }
 
 /* The value that a mark stands for. */
 INLINE Real level(int mark, Real least, Real span) { return least + span * (float)(1.0 / 65535) * (float)mark; }

@@ -18,6 +18,7 @@ enum {
 /* Codes are held less half their range, since processors compare and narrow signed numbers best. */
 typedef int16_t vshort __attribute__((vector_size(4 * LANES), may_alias));
 typedef int8_t vbyte __attribute__((vector_size(4 * LANES), may_alias));
+typedef uint8_t vwrapping __attribute__((vector_size(4 * LANES))); /* For sums that may wrap. */
 
 /* `to_shorts` and `to_bytes` narrow two vectors into one, and `less` subtracts. All three clip what does not fit.
  * `pick` gives each lane one entry of a table of four, which `table` repeats across the vector. */
@@ -61,69 +62,81 @@ INLINE vfloat pick(vfloat table, vint index) {
 }
 #endif
 
-/* Stores the first `count` of four vectors of 8-bit codes, which are held less 128. */
-INLINE void store_bytes(uint8_t *out, const vint codes[4], int64_t count) {
-    const vbyte bytes = to_bytes(to_shorts(codes[0], codes[1]), to_shorts(codes[2], codes[3])) ^ INT8_MIN;
+INLINE vbyte narrowed(const vint x[4]) { return to_bytes(to_shorts(x[0], x[1]), to_shorts(x[2], x[3])); }
+
+/* Stores the first `count` codes, or all if there are fewer. */
+INLINE void store_bytes(uint8_t *out, vbyte codes, int64_t count) {
+    const vbyte bytes = codes ^ INT8_MIN;
     if (count >= BYTE_LANES) memcpy(out, &bytes, BYTE_LANES);
     else memcpy(out, &bytes, count);
 }
 
-/* Kaldi adds 0.499 in double and truncates. A sum in float would round, so this looks at the fraction instead. */
-INLINE vint even_codes(vfloat share, float top) {
-    const vfloat x = share * top;
-    const vint whole = __builtin_convertvector(x, vint);
-    return whole - (x - __builtin_convertvector(whole, vfloat) > splat(0.501f));
+/* Each step is written for four vectors at once. Their chains are long, and the processor overlaps them only so far. */
+#define EACH(i) UNROLLED for (int i = 0; i < 4; i++)
+
+/* The codes from 0 to `top` of four vectors, less half their range. Kaldi adds 0.499 in double and truncates. A sum in
+ * float would round, so this looks at the fraction instead. */
+INLINE void even_codes(const float *values, float least, float span, int top, bool clip, vint codes[4]) {
+    vfloat x[4];
+    EACH(i) x[i] = (load(values + i * LANES) - least) / span;
+    if (clip) EACH(i) x[i] = vmin(vmax(x[i], splat(0)), splat(1));
+    EACH(i) x[i] *= (float)top;
+    EACH(i) codes[i] = __builtin_convertvector(x[i], vint);
+    EACH(i) x[i] -= __builtin_convertvector(codes[i], vfloat);
+    EACH(i) codes[i] = codes[i] - (top + 1) / 2 - (x[i] > splat(0.501f));
 }
 
 static void compress_even(const float *values, int64_t count, bool wide, float least, float span, uint8_t *out) {
-    const float top = wide ? 65535 : 255;
     for (int64_t at = 0; at < count; at += BYTE_LANES) {
         const int64_t left = min64(count - at, BYTE_LANES);
         float tail[BYTE_LANES];
         const float *x = left == BYTE_LANES ? values + at : memcpy(memset(tail, 0, sizeof tail), values + at, 4 * left);
         vint codes[4];
-        UNROLLED for (int i = 0; i < 4; i++) {
-            const vfloat share = vmin(vmax((load(x + i * LANES) - least) / span, splat(0)), splat(1));
-            codes[i] = even_codes(share, top) - (wide ? 32768 : 128);
-        }
+        even_codes(x, least, span, wide ? 65535 : 255, true, codes);
         if (wide) {
             const vshort shorts[2] = {to_shorts(codes[0], codes[1]) ^ INT16_MIN,
                                       to_shorts(codes[2], codes[3]) ^ INT16_MIN};
             if (left == BYTE_LANES) memcpy(out + 2 * at, shorts, sizeof shorts);
             else memcpy(out + 2 * at, shorts, 2 * left);
-        } else store_bytes(out + at, codes, left);
+        } else store_bytes(out + at, narrowed(codes), left);
     }
 }
 
-INLINE int64_t count_below(const vbyte *bytes, int64_t vectors, int bound) {
-    const vbyte bounds = (vbyte){0} + (int8_t)bound;
-    int64_t below = 0;
+/* Counts, in each of two lists, the bytes that lie below its bound. */
+INLINE void count_below(vbyte *const lists[2], int64_t vectors, const int bounds[2], int64_t below[2]) {
+    const vbyte first = (vbyte){0} + (int8_t)bounds[0], second = (vbyte){0} + (int8_t)bounds[1];
+    below[0] = below[1] = 0;
     for (int64_t start = 0; start < vectors; start += 63) { /* Four lanes' counts must add up within a byte. */
-        vbyte counts = {0};
-#pragma GCC unroll 4
-        for (int64_t i = start; i < min64(vectors, start + 63); i++) counts -= bytes[i] < bounds;
-        below += (int)sum_lanes(__builtin_convertvector((vint)((vuint)counts * 0x01010101 >> 24), vfloat));
+        vbyte counts[2] = {{0}};
+#pragma GCC unroll 2
+        for (int64_t i = start; i < min64(vectors, start + 63); i++)
+            counts[0] -= lists[0][i] < first, counts[1] -= lists[1][i] < second;
+        const vuint pairs = (vuint)counts[0] * 0x01010101 >> 24 | (vuint)counts[1] * 0x01010101 >> 24 << 12;
+        const int both = sum_lanes(__builtin_convertvector((vint)pairs, vfloat)); /* Exact, as it is below 2^24. */
+        below[0] += both & 0xfff, below[1] += both >> 12;
     }
-    return below;
 }
 
-/* Finds the quartiles of several lists of bytes, a bit at a time, by counting. Unlike a sort, that never branches on
- * the data. Search i looks in lists[i] for the lower quartile if i is even, and else for the upper. */
-static void find_quartiles(vbyte *const lists[], int searches, int64_t vectors, int64_t rows, int found[]) {
+/* Finds quartiles among bytes, a bit at a time, by counting. Unlike a sort, that never branches on the data. Column c
+ * has its lower quartile in lists[2 * c], and its upper one in the next. */
+static void find_quartiles(vbyte *const lists[], int columns, int64_t vectors, int64_t rows, int found[]) {
     const int64_t ranks[2] = {quartile_rank(rows, 0), quartile_rank(rows, 1)};
-    for (int i = 0; i < searches; i++) found[i] = INT8_MIN;
+    for (int s = 0; s < 2 * columns; s++) found[s] = INT8_MIN;
     for (int bit = 128; bit; bit >>= 1)
-        for (int i = 0; i < searches; i++)
-            found[i] += bit & -(count_below(lists[i], vectors, found[i] + bit) <= ranks[i % 2]);
+        for (int s = 0; s < 2 * columns; s += 2) {
+            int64_t below[2];
+            count_below(lists + s, vectors, (int[]){found[s] + bit, found[s + 1] + bit}, below);
+            for (int k = 0; k < 2; k++) found[s + k] += bit & -(below[k] <= ranks[k]);
+        }
 }
 
 /* The 16-bit codes of a column, and its first and last marks. The spare places get a code that is below no other. */
 static void column_shorts(const float *column, int64_t rows, int64_t vectors, float least, float span, vshort *shorts,
                           int marks[4]) {
-    for (int64_t i = 0; i < 2 * vectors; i++) {
-        const float *x = column + i * SHORT_LANES;
-        shorts[i] = to_shorts(even_codes((load(x) - least) / span, 65535) - 32768,
-                              even_codes((load(x + LANES) - least) / span, 65535) - 32768);
+    for (int64_t i = 0; i < vectors; i++) {
+        vint four[4];
+        even_codes(column + i * BYTE_LANES, least, span, 65535, false, four);
+        shorts[2 * i] = to_shorts(four[0], four[1]), shorts[2 * i + 1] = to_shorts(four[2], four[3]);
     }
     int16_t *codes = (int16_t *)shorts, lowest = INT16_MAX, highest = INT16_MIN;
     for (int64_t i = 0; i < vectors * BYTE_LANES; i++) {
@@ -148,7 +161,7 @@ static void find_marks(const float *columns, int64_t stride, int count, int64_t 
         column_shorts(columns + c * stride, rows, vectors, least, span, codes, marks[c]);
         for (int64_t i = 0; i < vectors; i++) list[i] = to_bytes(codes[2 * i] >> 8, codes[2 * i + 1] >> 8);
     }
-    find_quartiles(lists, 2 * count, vectors, rows, high);
+    find_quartiles(lists, count, vectors, rows, high);
     for (int s = 0; s < 2 * count; s++) {
         const vshort *codes = shorts[s / 2];
         vbyte *list = lists[s] += s % 2 * vectors;
@@ -156,35 +169,47 @@ static void find_marks(const float *columns, int64_t stride, int count, int64_t 
         for (int64_t i = 0; i < vectors; i++)
             list[i] = to_bytes(less(codes[2 * i], centre), less(codes[2 * i + 1], centre));
     }
-    find_quartiles(lists, 2 * count, vectors, rows, low);
+    find_quartiles(lists, count, vectors, rows, low);
     for (int s = 0; s < 2 * count; s++) marks[s / 2][1 + s % 2] = (high[s] + 128) * 256 + low[s] + 128;
     for (int c = 0; c < count; c++) spread_marks(marks[c], rows);
 }
 
-static void column_bytes(const float *column, int64_t rows, const int marks[4], float least, float span, uint8_t *out) {
+INLINE vbyte by_interval(vbyte interval, int8_t first, int8_t second, int8_t third) {
+    return first ^ ((interval > 0) & (int8_t)(first ^ second)) ^ ((interval > 1) & (int8_t)(second ^ third));
+}
+
+/* Turns a column into its 8-bit codes, in two short loops rather than one long one. The first overwrites the column
+ * with each value's place in its interval, and leaves the interval's number in `intervals`. */
+static void column_bytes(float *column, int64_t rows, const int marks[4], float least, float span, vbyte *intervals,
+                         uint8_t *out) {
     float levels[4], tables[3][LANES];
     for (int k = 0; k < 4; k++) levels[k] = level(marks[k], least, span);
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
         const int k = lane % 4 % 3;
         tables[0][lane] = levels[k], tables[1][lane] = levels[k + 1] - levels[k];
-        tables[2][lane] = knot(k + 1) - knot(k);
+        tables[2][lane] = steps_in(k);
     }
-    const vfloat lows = load(tables[0]), widths = load(tables[1]), all_steps = load(tables[2]);
+    const vfloat lows = load(tables[0]), widths = load(tables[1]), steps = load(tables[2]);
     const vfloat lower = splat(levels[1]), upper = splat(levels[2]);
     for (int64_t at = 0; at < rows; at += BYTE_LANES) {
-        vint codes[4];
-        UNROLLED for (int i = 0; i < 4; i++) {
-            const vfloat x = load(column + at + i * LANES);
-            const vint in_first = x < lower, interval = 2 + in_first + (x < upper);
-            const vfloat steps = pick(all_steps, interval);
-            vfloat place = (x - pick(lows, interval)) / pick(widths, interval) * steps;
-            place = choose(place < 0x1p31f, place, splat(0)); /* Two marks can round to one float. */
-            /* With the float just below a half, the sum truncates as an exact sum with a half would. */
-            place = vmin(vmax(place, splat(0)), steps) + 0x1.fffffep-2f;
-            const vint first = (interval << 7) - 192 + (in_first & 64); /* The interval's knot, less 128. */
-            codes[i] = first + __builtin_convertvector(place, vint);
-        }
-        store_bytes(out + at, codes, rows - at);
+        vfloat x[4];
+        vint interval[4];
+        EACH(i) x[i] = load(column + at + i * LANES), interval[i] = 2 + (x[i] < lower) + (x[i] < upper);
+        EACH(i) x[i] = (x[i] - pick(lows, interval[i])) / pick(widths, interval[i]);
+        EACH(i) store(column + at + i * LANES, x[i] * pick(steps, interval[i]));
+        intervals[at / BYTE_LANES] = narrowed(interval);
+    }
+    for (int64_t at = 0; at < rows; at += BYTE_LANES) {
+        vfloat x[4];
+        vint places[4];
+        EACH(i) x[i] = load(column + at + i * LANES);
+        EACH(i) x[i] = choose(x[i] < 0x1p31f, vmax(x[i], splat(0)), splat(0)); /* Two marks can round to one float. */
+        /* With the float just below a half, the sum truncates as an exact sum with a half would. */
+        EACH(i) places[i] = __builtin_convertvector(x[i] + 0x1.fffffep-2f, vint) - 128;
+        const vbyte interval = intervals[at / BYTE_LANES], place = narrowed(places);
+        const vbyte first = by_interval(interval, knot(0), knot(1), (int8_t)knot(2));
+        const vbyte most = by_interval(interval, steps_in(0) - 128, steps_in(1) - 128, steps_in(2) - 128), over = place > most;
+        store_bytes(out + at, (vbyte)((vwrapping)first + (vwrapping)((over & most) | (~over & place))), rows - at);
     }
 }
 
@@ -214,17 +239,18 @@ static bool compress_columns(const float *values, int64_t rows, int64_t columns,
     const int64_t copied = min64(GROUP, columns) * stride;
     float *group = allocate_vectors(vectors_for(copied) + 4 * min64(TOGETHER, columns) * vectors);
     if (!group) return false;
+    vbyte *scratch = (vbyte *)(group + copied);
     for (int64_t left = 0; left < columns; left += TOGETHER) {
         if (left % GROUP == 0)
             copy_columns(values + left, rows, columns, min64(GROUP, columns - left), group, padded, stride);
-        const float *first = group + left % GROUP * stride;
+        float *first = group + left % GROUP * stride;
         const int count = min64(TOGETHER, columns - left);
         int marks[TOGETHER][4];
-        find_marks(first, stride, count, rows, vectors, least, span, (vbyte *)(group + copied), marks);
+        find_marks(first, stride, count, rows, vectors, least, span, scratch, marks);
         for (int c = 0; c < count; c++) {
             const uint16_t stored[4] = {marks[c][0], marks[c][1], marks[c][2], marks[c][3]};
             memcpy(marks_out + MARK_BYTES * (left + c), stored, MARK_BYTES);
-            column_bytes(first + c * stride, rows, marks[c], least, span, codes_out + (left + c) * rows);
+            column_bytes(first + c * stride, rows, marks[c], least, span, scratch, codes_out + (left + c) * rows);
         }
     }
     free(group);
