@@ -1,0 +1,162 @@
+/* Decodes FLAC frames on the CPU. A sample depends on the one before it, so each vector lane predicts another frame. */
+#include "../native/transpose.h"
+#include "recording.h"
+
+/* Every processor with AVX2 also counts zeros and shifts in one instruction each. */
+#ifdef __AVX2__
+#define BIT_INSTRUCTIONS __attribute__((target("bmi,bmi2,lzcnt")))
+#else
+#define BIT_INSTRUCTIONS
+#endif
+
+enum { STRETCH = 256 }; /* The samples of each lane that are decoded at a time, so that they stay in the first cache */
+enum { WINDOW_BITS = 57 }; /* The least that 8 bytes hold from a given bit on */
+
+typedef struct {
+    const Frame *frame;
+    int size; /* Of the current subframe; 0 if the lane is idle */
+    Bits bits;
+    Subframe subframe;
+    Predictor predictor;
+    int32_t row[STRETCH];
+} Lane;
+
+/* Reads Rice codes, `group` from each load, until fewer are left or they do not fit in a load. Returns how many. */
+INLINE int read_groups(Bits *bits, int rice, int32_t *restrict out, int count, int group) {
+    const uint8_t *bytes = (const uint8_t *)bits->words;
+    uint64_t position = bits->position, end = bits->end;
+    int done = 0;
+    for (; done + group <= count && position < end; done += group) {
+        /* The added bit is past those that count. It ends a run of zeros, and as a rotation keeps it, is always there. */
+        uint64_t window = big_number(bytes + position / 8, 8) << position % 8 | 1;
+        unsigned used = 0;
+        UNROLLED for (int i = 0; i < group; i++) {
+            unsigned zeros = __builtin_clzll(window), length = zeros + rice + 1;
+            out[done + i] = (uint32_t)(window >> (-length & 63)) + ((zeros - 1) << rice);
+            window = window << (length & 63) | window >> (-length & 63), used += length;
+        }
+        if (used > WINDOW_BITS) break;
+        position += used;
+    }
+    seek_bits(bits, position);
+    return done;
+}
+
+BIT_INSTRUCTIONS static void read_codes(Bits *bits, int rice, int32_t *restrict out, int count) {
+    for (int done = 0; done < count;) {
+        /* A code has about `rice + 2` bits. Past a parameter of 24, a long one might overflow unnoticed. */
+        if (rice <= 10) done += read_groups(bits, rice, out + done, count - done, 4);
+        else if (rice <= 24) done += read_groups(bits, rice, out + done, count - done, 2);
+        if (done < count) out[done++] = read_rice(bits, rice);
+    }
+    for (int i = 0; i < count; i++) out[i] = unfolded(out[i]);
+}
+
+/* Fills the lane's row from sample `first` on: the warm-up samples, and then the residual. */
+static void read_row(Lane *lane, int first) {
+    Subframe *subframe = &lane->subframe;
+    int at = 0, count = min64(STRETCH, lane->size - first);
+    for (; !first && at < count && at < subframe->order; at++) lane->row[at] = lane->predictor.warm_up[at];
+    while (at < count) {
+        if (!subframe->left) start_partition(&lane->bits, subframe);
+        int run = min64(subframe->left, count - at);
+        if (subframe->rice >= 0) read_codes(&lane->bits, subframe->rice, lane->row + at, run);
+        else for (int i = 0; i < run; i++) lane->row[at + i] = read_signed(&lane->bits, subframe->width);
+        subframe->left -= run, at += run;
+    }
+}
+
+typedef struct {
+    vuint coefficients[MAX_ORDER], half, seen; /* `seen` is as in decode_subframe. */
+    vint order, shift, size;
+} Predictors;
+
+/* Turns residuals into samples, in place. Those before `first` lie before `columns`.
+ *
+ * The sums wrap at 32 bits, which leaves the 17 bits above the largest shift right. So a sample of at most that many
+ * bits is either right or out of range, and then its frame is decoded again with wide sums. */
+INLINE void predict(Predictors *restrict all, vfloat *restrict columns, int first, int count, int order) {
+    vuint latest = (vuint)columns[-1], seen = all->seen;
+    vint index = first - (vint){0};
+    for (int i = 0; i < count; i++, index += 1) {
+        vuint sum = {0};
+        UNROLLED for (int j = order - 1; j > 0; j--) sum += all->coefficients[j] * (vuint)columns[i - 1 - j];
+        sum += all->coefficients[0] * latest;
+        latest = (vuint)columns[i] + (vuint)((vint)sum >> all->shift & (index >= all->order));
+        seen |= (latest + all->half) & (vuint)(index < all->size);
+        columns[i] = (vfloat)latest;
+    }
+    all->seen = seen;
+}
+
+static void write_row(const Lane *lane, int channel, int first, void *restrict out, bool is_float) {
+    const Frame *frame = lane->frame;
+    Mix mix = mix_of(frame, channel, lane->subframe.wasted);
+    int64_t from = max64(frame->from - first, 0), to = min64(frame->to - first, STRETCH), at = frame->out + first;
+    if (is_float) {
+        for (int64_t i = from; i < to; i++) mix_into(out, at + i, true, mix, lane->row[i]);
+    } else if (frame->channels == 1) {
+        int shift = mix.wasted + 16 - mix.depth;
+        for (int64_t i = from; i < to; i++) ((int16_t *)out)[at + i] = (uint32_t)lane->row[i] << shift;
+    } else {
+        for (int64_t i = from; i < to; i++) mix_into(out, at + i, false, mix, lane->row[i]);
+    }
+}
+
+static void decode_subframes(Lane *lanes, int channel, void *out, bool is_float) {
+    Predictors all = {0};
+    float *rows[LANES]; /* The transposition only moves bits, so it may take them for floats. */
+    int size = 0, order = 0;
+    for (int i = 0; i < LANES; i++) {
+        Lane *lane = &lanes[i];
+        Subframe *subframe = &lane->subframe;
+        rows[i] = (float *)lane->row, lane->size = 0;
+        if (!lane->frame || lane->bits.failed) continue;
+        if (!start_subframe(&lane->bits, lane->frame, channel, subframe, &lane->predictor)) {
+            lane->bits.failed = true;
+            continue;
+        }
+        for (int j = 0; j < subframe->order; j++) all.coefficients[j][i] = lane->predictor.coefficients[j];
+        all.order[i] = subframe->order, all.shift[i] = subframe->shift, all.half[i] = 1 << (subframe->depth - 1);
+        all.size[i] = lane->size = lane->frame->size;
+        size = max64(size, lane->size), order = max64(order, subframe->order);
+    }
+    vfloat history[MAX_ORDER + STRETCH], *columns = history + MAX_ORDER;
+    memset(history, 0, MAX_ORDER * sizeof *history);
+    for (int first = 0; first < size; first += STRETCH) {
+        int count = min64(STRETCH, (size - first + 3) / 4 * 4);
+        for (int i = 0; i < LANES; i++) read_row(&lanes[i], first);
+        load_columns((const float *const *)rows, count, columns);
+        if (order <= 4) predict(&all, columns, first, count, 4);
+        else if (order <= 8) predict(&all, columns, first, count, 8);
+        else if (order <= SUBSET_ORDER) predict(&all, columns, first, count, SUBSET_ORDER);
+        else predict(&all, columns, first, count, MAX_ORDER);
+        store_columns(rows, 0, count, columns);
+        memmove(history, history + count, MAX_ORDER * sizeof *history);
+        for (int i = 0; i < LANES; i++)
+            if (first < lanes[i].size) write_row(&lanes[i], channel, first, out, is_float);
+    }
+    for (int i = 0; i < LANES; i++) lanes[i].bits.failed |= lanes[i].size && all.seen[i] >> lanes[i].subframe.depth;
+}
+
+BIT_INSTRUCTIONS static bool decode_alone(const uint8_t *bytes, const Frame *frame, void *out, bool is_float) {
+    return decode_frame(bytes, *frame, out, is_float);
+}
+
+/* The staged frames are those of one recording. */
+bool decode_flac(const Staging *staging, void *out, bool is_float) {
+    const Frame *frames = staged_frames(staging);
+    bool in_lanes = frames->depth <= 16;
+    Lane lanes[LANES] = {0};
+    for (int64_t left = staging->frames; left > 0; left -= LANES) { /* The first frame is the last in memory. */
+        for (int i = 0; i < LANES; i++)
+            if ((lanes[i].frame = i < left ? &frames[left - 1 - i] : NULL))
+                lanes[i].bits = bits_of(staging->bytes, lanes[i].frame);
+        for (int channel = 0; in_lanes && channel < frames->channels; channel++)
+            decode_subframes(lanes, channel, out, is_float);
+        for (int i = 0; i < LANES && i < left; i++)
+            if (!(in_lanes && is_finished(&lanes[i].bits)) && !decode_alone(staging->bytes, lanes[i].frame, out, is_float))
+                return false;
+    }
+    return true;
+}

@@ -1,0 +1,94 @@
+/* What the readers of the audio formats share. None of them reports an error: whatever is odd is declined, by
+ * returning false, and io/audio then reads it and gives the message. */
+#pragma once
+
+#include "stored.h"
+
+INLINE uint32_t big_endian(uint32_t word) { return __builtin_bswap32(word); }
+INLINE int leading_zeros(uint32_t word) { return word ? __builtin_clz(word) : 32; }
+INLINE void prefetch(const uint32_t *word) { (void)word; } /* A processor does that by itself. */
+
+#include "flac_frame.h"
+
+enum { HEAD_BYTES = 512, MAX_CHANNELS = 1024, MAX_SAMPLE_RATE = 10000000 }; /* The limits are those of io/limits.py. */
+
+/* The start of a FLAC frame. */
+typedef struct {
+    int64_t byte, sample;
+} Mark;
+
+typedef struct {
+    Stored stored;
+    bool in_archive; /* Then other entries may follow it within `stored`. */
+    uint8_t head[HEAD_BYTES];
+
+    enum { UNREADABLE, WAV, FLAC, SNDFILE } format;
+    int64_t rate, length, start; /* `start` is the byte at which the samples or the frames start. */
+    int channels, depth;         /* A depth over 16 bits needs floats. */
+    int tag;                     /* WAV's format tag */
+    int block_size;              /* FLAC's largest */
+    Mark latest;                 /* The last FLAC frame that was read, from which the next segment is sought */
+    float *decoded;              /* All that libsndfile gave, from malloc */
+} Recording;
+
+/* The part of a recording that is wanted. */
+typedef struct {
+    int64_t first, size;
+    int channel; /* Or MEAN */
+    bool is_float;
+} Cut;
+
+/* The caller's memory for undecoded bytes, which fill it from the front, and their frames, which do so from the back. */
+typedef struct {
+    uint8_t *bytes;
+    int64_t size, used, frames;
+    int64_t needed; /* If something was declined for want of room, about the size that would have done */
+} Staging;
+
+INLINE Frame *staged_frames(const Staging *staging) { return (Frame *)(staging->bytes + staging->size) - staging->frames; }
+
+/* Whether `bytes` and `frames` more fit. */
+INLINE bool has_room(Staging *staging, int64_t bytes, int64_t frames) {
+    int64_t needed = staging->used + bytes + (staging->frames + frames) * (int64_t)sizeof(Frame);
+    if (needed > staging->size) staging->needed = needed;
+    return needed <= staging->size;
+}
+
+INLINE uint64_t little_number(const uint8_t *at, int bytes) {
+    uint64_t number = 0;
+    memcpy(&number, at, bytes);
+    return number;
+}
+
+INLINE uint64_t big_number(const uint8_t *at, int bytes) {
+    return __builtin_bswap64(little_number(at, bytes)) >> (64 - 8 * bytes);
+}
+
+/* One channel of an instant, or the mean of all, as `io/audio` takes it. */
+INLINE float chosen_channel(const float *instant, int channels, int channel) {
+    if (channel != MEAN) return instant[channel];
+    double sum = 0;
+    for (int i = 0; i < channels; i++) sum += instant[i];
+    return sum / channels;
+}
+
+/* As `fetch`, but with no system call for the first bytes. */
+INLINE bool read_bytes(const Recording *recording, int64_t at, int64_t count, void *out) {
+    if (at + count > min64(HEAD_BYTES, recording->stored.length)) return fetch(&recording->stored, at, count, out);
+    return memcpy(out, recording->head + at, count), true;
+}
+
+/* Where the audio starts, after any ID3v2 tag. */
+INLINE int64_t after_id3(const Recording *recording) {
+    const uint8_t *tag = recording->head;
+    if (memcmp(tag, "ID3", 3) || tag[3] < 2 || tag[3] > 4) return 0;
+    return 10 + ((tag[6] & 127) << 21 | (tag[7] & 127) << 14 | (tag[8] & 127) << 7 | (tag[9] & 127));
+}
+
+bool open_wav(Recording *recording);
+bool read_wav(const Recording *recording, Cut cut, void *out);
+
+bool open_flac(Recording *recording, Staging *staging);
+/* Adds the frames that hold `cut` to `staging`. `out` is where its first sample belongs in the output. */
+bool stage_flac(Recording *recording, Cut cut, int64_t out, int place, Staging *staging);
+bool decode_flac(const Staging *staging, void *out, bool is_float);

@@ -1,0 +1,63 @@
+"""Reading audio by the batch loader, and by the slow path that it must agree with."""
+
+from pathlib import Path
+
+import numpy as np
+
+from featpipe.backends import get_backend
+from featpipe.codecs.audio import AudioLoader
+from featpipe.io.audio import read_audio
+from featpipe.io.files.input import BytesInput
+from featpipe.io.places import Places
+
+
+def files(names, segments=None):
+    unknown = np.full(len(names), -1)
+    return Places(list(map(str, names)), unknown, unknown, None if segments is None else np.array(segments, float))
+
+
+def saved(contents, segments=None):
+    for number, data in enumerate(contents):
+        Path(str(number)).write_bytes(data)
+    return files(range(len(contents)), segments)
+
+
+def in_memory(contents, segments=None):
+    places = files([""] * len(contents), segments)
+    places.contents = list(contents)
+    return places
+
+
+def batches(device, places, max_samples=1 << 20, **settings):
+    """A list for each batch, with the samples of each place, or None where it is declined."""
+    backend = get_backend(device)
+    loader = AudioLoader(backend, max_samples=max_samples, **settings)
+    while len(places):
+        with backend.active():
+            batch = loader.load(places)
+            data = backend.download(batch.data).copy()
+        assert len(data) == batch.sizes.sum() <= max_samples
+        yield [part if len(part) else None for part in np.split(data, batch.sizes.cumsum()[:-1])]
+        places = places[batch.count :]
+
+
+def loaded(device, places, **settings):
+    return [samples for batch in batches(device, places, **settings) for samples in batch]
+
+
+def slowly(data):
+    with read_audio(BytesInput(data, "audio"), in_archive=False) as rows:
+        return rows.read()
+
+
+def chosen(samples, channel):
+    """One channel, or for -1 the mean."""
+    if channel < 0 and samples.shape[1] > 1:
+        return samples.mean(1, np.float64).astype(np.float32)
+    return samples[:, channel]
+
+
+def assert_same(got, want):
+    assert [samples is None for samples in got] == [samples is None for samples in want]
+    for one, other in zip(got, want, strict=True):
+        np.testing.assert_array_equal(one, other, strict=True)
