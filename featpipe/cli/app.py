@@ -1,38 +1,20 @@
 """`featpipe` itself: find the command, run it, and turn whatever goes wrong into a message and an exit status."""
 
+import contextlib
+import itertools
 import os
 import signal
 from collections.abc import Sequence
 
-import click
-
 from featpipe import __version__, messages
 from featpipe.cli import table
 from featpipe.cli.command import UsageError, show
+from featpipe.cli.flags import is_flag, name_of
 from featpipe.errors import FeatpipeError
 from featpipe.stages import STAGES
 
 WRONG_USAGE = 1
 FATAL = 255
-COMPLETION_VARIABLE = "_FEATPIPE_COMPLETE"
-
-
-class App(click.Group):
-    """The table of commands as click sees it, for help and completion."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(table.COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return table.load(cmd_name) if cmd_name in table.COMMANDS else None
-
-    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from featpipe.cli.help import write_overview
-
-        write_overview(formatter)
-
-
-app = App("featpipe")
 
 
 def run_command(words: Sequence[str]) -> int:
@@ -45,7 +27,7 @@ def run_command(words: Sequence[str]) -> int:
             return _dispatch(name, rest)
         except UsageError as error:
             messages.error(str(error))
-            click.echo(error.advice, err=True)
+            _advise(error.advice)
             return WRONG_USAGE
         except BrokenPipeError:
             return 128 + signal.SIGPIPE
@@ -59,25 +41,38 @@ def run_command(words: Sequence[str]) -> int:
 
 
 def _dispatch(name: str, words: list[str]) -> int:
-    context = click.Context(app, info_name="featpipe", max_content_width=120)
-    if name in table.COMMANDS:
-        command = table.load(name)
-        with command.make_context(name, words, parent=context) as inner:
-            return command.invoke(inner)
-    if not name and (instruction := os.environ.get(COMPLETION_VARIABLE)):
-        from click.shell_completion import shell_complete
+    """Help and completion are imported only when asked for: they need click, which is slow to load."""
+    if name in table.COMMANDS and not _asks_for_help(words):
+        return table.load(name).run(words)
+    if not name and (instruction := os.environ.get(table.COMPLETION_VARIABLE)):
+        from featpipe.cli.completion import complete
 
-        return shell_complete(app, {}, "featpipe", COMPLETION_VARIABLE, instruction)
+        return complete(instruction)
     if name == "--version":
         show(f"featpipe {__version__}")
+        return 0
+    from featpipe.cli.help import help_of, overview
+
+    if name in table.COMMANDS:
+        show(help_of(table.load(name), words))
     elif name in ("--help", "-h", "help"):
-        show(context.get_help())
+        show(overview())
     elif name:
         raise UsageError(_unknown(name), "`featpipe --help` lists the commands.")
     else:
-        click.echo(context.get_help(), err=True)
+        _advise(overview())
         return WRONG_USAGE
     return 0
+
+
+def _asks_for_help(words: list[str]) -> bool:
+    flags = itertools.takewhile(lambda word: word != "--", words)
+    return any(word == "-h" or (is_flag(word) and name_of(word) == "help") for word in flags)
+
+
+def _advise(text: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"{text}\n".encode(errors="surrogateescape"))
 
 
 def _unknown(name: str) -> str:

@@ -8,7 +8,6 @@ def copy_feats(call: Call) -> int:
 import contextlib
 import functools
 import inspect
-import itertools
 import os
 import shlex
 import sys
@@ -16,16 +15,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import click
-
 from featpipe.cli import table
-from featpipe.cli.flags import Config, FlagReader, Flags, is_flag, name_of, options_of
+from featpipe.cli.flags import Config, FlagReader, Flags, is_flag, options_of
 from featpipe.errors import OptionError, OutputError
 from featpipe.options import Option, Options, option
 
 if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
-
     from featpipe.stages.base import Stage
 
 Kind = TypeVar("Kind", bound=Options)
@@ -82,16 +77,13 @@ class Declaration(NamedTuple):
     stages: bool
 
 
-class Command(click.Command):
-    """A click command that reads its words as Kaldi's programs do."""
-
-    name: str
+class Command:
+    """A command that reads its words as Kaldi's programs do. `help.py` and `completion.py` describe it."""
 
     def __init__(self, declared: Declaration) -> None:
-        name, help, self.function, usage, sets, example, stages = declared
+        self.name, self.help, self.function, usage, sets, example, stages = declared
         self.declared = declared
-        super().__init__(name, help=help, add_help_option=False)
-        self.takes_stages, self.is_tool = stages, table.is_tool(name)
+        self.takes_stages, self.is_tool = stages, table.is_tool(self.name)
         self.usage = f"featpipe {self.name} [FLAGS] {usage}{' [STAGE [--option=value ...]] ...' * stages}".strip()
         self.examples = [f"featpipe {self.name} {line}".strip() for line in example.split("\n")]
         self.least = sum(word[0] != "[" and "..." not in word for word in usage.split())
@@ -107,16 +99,9 @@ class Command(click.Command):
     def options(self) -> dict[str, Option]:
         return options_of(self.flag_sets)
 
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.args = args  # They are read in `invoke`: click's own parser knows neither Kaldi's habits nor stages.
-        return args
-
-    def invoke(self, ctx: click.Context) -> int:
-        words = itertools.takewhile(lambda word: word != "--", ctx.args)
-        if any(word == "-h" or (is_flag(word) and name_of(word) == "help") for word in words):
-            show(ctx.get_help())
-            return 0
-        return self.function(self.read(ctx.args)) or 0
+    def run(self, words: list[str]) -> int:
+        """Returns the exit status."""
+        return self.function(self.read(words)) or 0
 
     def read(self, given: list[str]) -> Call:
         words = deque(given)
@@ -161,16 +146,6 @@ class Command(click.Command):
     def misused(self, problem: str) -> UsageError:
         lines = [f"Usage:   {self.usage}", f"Example: {self.examples[0]}", f"More:    featpipe {self.name} --help"]
         return UsageError(problem, "\n".join(lines))
-
-    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from featpipe.cli.help import write_help
-
-        write_help(formatter, self, ctx.args)
-
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
-        from featpipe.cli.completion import candidates
-
-        return candidates(self, ctx.args, incomplete)
 
 
 def command(

@@ -1,8 +1,9 @@
 """Shell completion of commands, flags, their values and stages."""
 
-from click.shell_completion import CompletionItem, get_completion_class
+import click
+from click.shell_completion import CompletionItem, get_completion_class, shell_complete
 
-from featpipe.cli.app import COMPLETION_VARIABLE, app
+from featpipe.cli import table
 from featpipe.cli.command import Call, Command, command, show
 from featpipe.cli.flags import is_flag, name_of
 from featpipe.cli.stage_list import stage_options
@@ -20,7 +21,35 @@ def completion(call: Call) -> None:
     shell = get_completion_class(call.args[0])
     if shell is None:
         raise call.command.misused(f"there is no completion for {call.args[0]}; expected bash, zsh or fish")
-    show(shell(app, {}, "featpipe", COMPLETION_VARIABLE).source())
+    show(shell(_Commands("featpipe"), {}, "featpipe", table.COMPLETION_VARIABLE).source())
+
+
+def complete(instruction: str) -> int:
+    """Answer the script that `completion` printed. Returns the exit status."""
+    return shell_complete(_Commands("featpipe"), {}, "featpipe", table.COMPLETION_VARIABLE, instruction)
+
+
+class _Commands(click.Group):
+    """The table of commands as click sees it."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(table.COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _Completer(table.load(cmd_name)) if cmd_name in table.COMMANDS else None
+
+
+class _Completer(click.Command):
+    def __init__(self, command: Command) -> None:
+        super().__init__(command.name, help=command.help, add_help_option=False)
+        self._command = command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.args = args  # click's own parser knows neither Kaldi's flags nor stages.
+        return args
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        return candidates(self._command, ctx.args, incomplete)
 
 
 def candidates(command: Command, words: list[str], incomplete: str) -> list[CompletionItem]:

@@ -13,6 +13,7 @@ from featpipe.options import Option
 from featpipe.stages import STAGES
 
 FLAG_COLUMN = 38
+MAX_WIDTH = 120
 
 
 def summary(text: str | None) -> str:
@@ -39,16 +40,24 @@ def meaning(field: Option) -> str:
     return f"{field.help} One of: {', '.join(field.choices)}." if field.choices else field.help
 
 
-def write_overview(out: click.HelpFormatter) -> None:
+def overview() -> str:
+    out = click.HelpFormatter(max_width=MAX_WIDTH)
     out.write("Usage: featpipe COMMAND [FLAGS] ARGUMENTS\n")
     _write_text(out, "Kaldi's speech features and tools, fast on CPU and GPU. `featpipe COMMAND --help` says more.")
     _write_examples(out, ["featpipe run recordings/ ark,scp:feats.ark,feats.scp fbank --num-mel-bins=80 cmvn-online"])
     for title, names in table.GROUPS.items():
         _write_list(out, title, [(name, summary(table.load(name).help)) for name in names])
+    return out.getvalue().rstrip("\n")
 
 
-def write_help(out: click.HelpFormatter, command: Command, words: list[str]) -> None:
-    """Of the last stage that `words` name, or else of the command."""
+def help_of(command: Command, words: list[str]) -> str:
+    """The help of the last stage that `words` name, or else of the command."""
+    out = click.HelpFormatter(max_width=MAX_WIDTH)
+    _write_help(out, command, words)
+    return out.getvalue().rstrip("\n")
+
+
+def _write_help(out: click.HelpFormatter, command: Command, words: list[str]) -> None:
     named = [word for word in words if word in STAGES] if command.takes_stages else []
     if named:
         out.write(f"Usage: featpipe {command.name} [FLAGS] INPUT OUTPUT ... {named[-1]} [--option=value ...] ...\n")
@@ -56,7 +65,7 @@ def write_help(out: click.HelpFormatter, command: Command, words: list[str]) -> 
         _write_flags(out, "Options, with their defaults", stage_options(named[-1]).values())
         return
     out.write(f"Usage: {command.usage}\n")
-    _write_text(out, command.help or "")
+    _write_text(out, command.help)
     _write_examples(out, command.examples)
     _write_flags(out, "Flags, with their defaults", command.options.values())
     if command.takes_stages:

@@ -64,6 +64,7 @@ GROUPS = {
     "Set-up": {"info": "info", "shims": "shims", "completion": "completion"},
 }
 COMMANDS = {name: module for group in GROUPS.values() for name, module in group.items()}
+COMPLETION_VARIABLE = "_FEATPIPE_COMPLETE"  # The shell sets it when it asks for the words that may follow.
 
 
 def load(name: str) -> "Command":

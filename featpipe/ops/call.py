@@ -15,7 +15,7 @@ from featpipe.ragged import Ragged
 _module = functools.cache(importlib.import_module)
 
 
-class Call:
+class OpCall:
     """A block in which work is queued where it belongs. `array` is the function's main argument."""
 
     def __init__(self, array: Any, device: str | None) -> None:

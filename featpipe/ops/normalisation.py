@@ -6,7 +6,7 @@ import numpy as np
 from featpipe.arrays import Array, namespace
 from featpipe.backends.reference.layer_norm import LayerNorm
 from featpipe.errors import DataError, OptionError
-from featpipe.ops.call import Call, numbers_of, overlap, view_of
+from featpipe.ops.call import OpCall, numbers_of, overlap, view_of
 
 _FLOAT16, _FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 _REAL = float, int, np.floating
@@ -27,7 +27,7 @@ def layer_norm(
 
     Float16 gives float16, and any other type float32. Sums are float32 either way.
     """
-    with Call(x, device) as call:
+    with OpCall(x, device) as call:
         rows = _Rows(call, x, weight, bias, eps, out)
         return rows.through("normalise", None)
 
@@ -36,7 +36,7 @@ def layer_norm_and_moments(
     x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, out: Any = None, *, device: str | None = None
 ) -> tuple[Any, Moments]:
     """The result of `layer_norm`, and the statistics of each row of `x`."""
-    with Call(x, device) as call:
+    with OpCall(x, device) as call:
         rows = _Rows(call, x, weight, bias, eps, out)
         moments = call.backend.empty((math.prod(rows.shape), 2), np.float64)
         result = rows.through("normalise", moments)
@@ -61,7 +61,7 @@ def layer_norm_by_moments(
 
     The variance is their difference, so give them as float64 if the mean is large.
     """
-    with Call(x, device) as call:
+    with OpCall(x, device) as call:
         rows, moments = _Rows(call, x, weight, bias, eps, out), []
         for name, values in [("mean", mean), ("mean_square", mean_square)]:
             moments.append(call.numbers(values, name, rows.shape, np.float64).reshape(-1))
@@ -73,7 +73,7 @@ def layer_norm_by_moments(
 class _Rows:
     """The checked arguments of a call."""
 
-    def __init__(self, call: Call, x: Any, weight: Any, bias: Any, eps: float, out: Any) -> None:
+    def __init__(self, call: OpCall, x: Any, weight: Any, bias: Any, eps: float, out: Any) -> None:
         given = view_of(x, "x")
         if not given.ndim or not given.shape[-1] or given.dtype.kind not in "fiu":
             raise DataError(f"x must be rows of one number or more, not {given.dtype} of shape {given.shape}")

@@ -10,7 +10,7 @@ from featpipe.backends.reference.gru import STATE_BITS
 from featpipe.backends.reference.gru_gates import GruGates
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError
-from featpipe.ops.call import Call, view_of
+from featpipe.ops.call import OpCall, view_of
 from featpipe.ragged import Ragged
 from featpipe.stages.gru import Gru
 
@@ -25,7 +25,7 @@ def gru(
     """
     stage = Gru(weights=weights, prefix=prefix, fixed_point=fixed_point).loaded(allow_commands=False)
     array = x.data if isinstance(x, Ragged) else x
-    with Call(array, device) as call:
+    with OpCall(array, device) as call:
         shape, backend = view_of(array, "x").shape, call.backend
         if len(shape) not in ((2,) if isinstance(x, Ragged) else (2, 3)):
             raise DataError(f"x must be (frames, dim), (batch, frames, dim) or a Ragged of frames, not {shape}")
@@ -45,7 +45,7 @@ def gru(
     return Ragged.of_result(result, x.offsets.copy(), x.failed.copy()) if isinstance(x, Ragged) else result, last
 
 
-def _first_states(call: Call, hidden: Any, shape: tuple[int, ...], fixed_point: bool) -> Array:
+def _first_states(call: OpCall, hidden: Any, shape: tuple[int, ...], fixed_point: bool) -> Array:
     if hidden is None:
         return call.backend.zeros(shape, np.int16 if fixed_point else np.float32)
     states = call.numbers(hidden, "hidden", shape, np.float32)
@@ -77,7 +77,7 @@ def gru_gates(
     `sample_weights` (taps, 3 * size) join the inputs. Only `rows` of the state are touched, so that threads can share
     a step.
     """
-    with Call(inputs, device) as call:
+    with OpCall(inputs, device) as call:
         shape = view_of(inputs, "inputs").shape
         if not shape or not shape[-1] or shape[-1] % 3:
             raise DataError(f"inputs must be of shape (..., 3 * size), not {shape}")
@@ -116,14 +116,14 @@ def _whole(value: Any, name: str, low: int, high: float = math.inf) -> int:
     return operator.index(value)
 
 
-def _terms(call: Call, array: Any, name: str, shape: tuple[int, ...]) -> Array:
+def _terms(call: OpCall, array: Any, name: str, shape: tuple[int, ...]) -> Array:
     terms = view_of(array, name)
     if terms.dtype != np.int32 or terms.shape != shape:
         raise DataError(f"{name} must be int32 of shape {shape}, not {terms.dtype} of shape {terms.shape}")
     return call.backend.upload(terms).reshape(-1, shape[-1])
 
 
-def _samples(call: Call, samples: Any, weights: Any, shape: tuple[int, ...]) -> tuple[Array | None, Array | None]:
+def _samples(call: OpCall, samples: Any, weights: Any, shape: tuple[int, ...]) -> tuple[Array | None, Array | None]:
     if samples is None and weights is None:
         return None, None
     if samples is None or weights is None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from featpipe.arrays import origin_of
 from featpipe.errors import DataError, OptionError
-from featpipe.ops.call import Call, overlap, view_of
+from featpipe.ops.call import OpCall, overlap, view_of
 from featpipe.ragged import Ragged
 
 
@@ -21,7 +21,7 @@ def reverse(ragged: Ragged, out: Any = None, *, device: str | None = None) -> Ra
     out = out.data if isinstance(out, Ragged) else out
     if out is not None and origin_of(out).torch and out.dtype != ragged.data.dtype:
         raise OptionError(f"out must be {ragged.data.dtype}, not {out.dtype}")
-    with Call(ragged.data, device) as call:
+    with OpCall(ragged.data, device) as call:
         data = view_of(_as_bits(ragged.data), "the data")
         if data.dtype.hasobject:
             raise DataError("the data must be plain values, not Python objects")
