@@ -13,13 +13,18 @@ from featpipe.cli import table
 from featpipe.cli.command import Call, command, show
 from featpipe.errors import OptionError, OutputError
 from featpipe.io.files.transaction import Outputs
+from featpipe.options import Options, option
 
 HEADER = (
     b"#!/bin/sh\n# A featpipe shim, version 1. `featpipe shims` replaces files that start like this, and no others.\n"
 )
 
 
-@command("FOLDER", example="~/featpipe-bin >> path.sh")
+class ShimOptions(Options):
+    exclude: str = option("", "Tools to leave to Kaldi, joined by commas. Their earlier shims are removed.")
+
+
+@command("FOLDER", ShimOptions, example="~/featpipe-bin >> path.sh\n--exclude=copy-feats,wav-copy ~/featpipe-bin")
 def shims(call: Call) -> None:
     """Make a recipe use featpipe under the names of Kaldi's programs.
 
@@ -29,7 +34,12 @@ def shims(call: Call) -> None:
     folder = Path(call.args[0]).expanduser().absolute()
     if os.pathsep in str(folder):
         raise OptionError(f"the folder {call.args[0]!r} cannot stand in PATH; choose a name with no {os.pathsep!r}")
-    paths = [folder / name for name in table.COMMANDS if table.is_tool(name)]
+    tools = list(filter(table.is_tool, table.COMMANDS))
+    excluded = call[ShimOptions].exclude.replace(",", " ").split()
+    for name in excluded:
+        if name not in tools:
+            raise OptionError(f"--exclude: there is no shim called {name}{messages.suggestion(name, tools)}")
+    paths = [folder / name for name in tools if name not in excluded]
     foreign = [path.name for path in paths if os.path.lexists(path) and not _is_shim(path)]
     if foreign:
         raise OutputError(f"{folder} has files that are not shims: {', '.join(foreign)}; choose another folder")
@@ -40,6 +50,9 @@ def shims(call: Call) -> None:
     for path in paths:
         mode = path.stat().st_mode
         path.chmod(mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.
+    for name in excluded:
+        if _is_shim(folder / name):
+            (folder / name).unlink()
     messages.log(f"wrote {len(paths)} shims to {folder}")
     show(f'{_line_break()}export PATH={shlex.quote(str(folder))}:"$PATH"')
 
@@ -52,11 +65,18 @@ def _is_shim(path: Path) -> bool:
 
 
 def _program() -> list[str]:
-    """This featpipe, also if it runs from a checkout. With -P, no file in a recipe's folder passes for a module."""
+    """This featpipe, with the modules that it finds now, also if it runs from a checkout or through $PYTHONPATH.
+
+    With -E, Python ignores a recipe's PYTHONPATH and PYTHONHOME, but leaves them set for the commands that a tool
+    starts. With -P, no file in a recipe's folder passes for a module.
+    """
     home = str(Path(featpipe.__file__).parent.parent)
     installed = home in [*site.getsitepackages(), site.getusersitepackages()]
-    locate = "" if installed else f"import sys; sys.path.insert(0, {home!a}); "
-    return [sys.executable, "-P", "-c", f"{locate}from featpipe.__main__ import main; main()"]
+    listed = [] if sys.flags.ignore_environment else os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    folders = ([] if installed else [home]) + [folder for folder in listed if os.path.isabs(folder)]
+    locate = f"import sys; sys.path[:0] = {folders!a}; " if folders else ""
+    cache = ["-X", f"pycache_prefix={os.path.abspath(sys.pycache_prefix)}"] if sys.pycache_prefix else []
+    return [sys.executable, "-E", "-P", *cache, "-c", f"{locate}from featpipe.__main__ import main; main()"]
 
 
 def _line_break() -> str:

@@ -35,3 +35,23 @@ def test_nothing_is_written_beside_a_program_that_is_not_ours(make):
 def test_a_folder_that_path_cannot_hold_is_refused():
     assert "PATH" in featpipe("shims a:b", status=255).stderr
     assert not os.listdir()
+
+
+@pytest.mark.parametrize("variable", ["PYTHONPATH", "PYTHONHOME"])
+def test_a_recipes_python_is_ignored_by_a_shim_and_kept_for_its_commands(variable):
+    featpipe("shims bin")
+    os.mkdir("other")
+    Path("other/numpy.py").write_text("raise ImportError('built for another Python')")
+    words = ["bin/matrix-dim", f'test "${variable}" = other && echo "[ 1 2 3 ]" |']
+    assert subprocess.check_output(words, env={**os.environ, variable: "other"}) == b"1\t3\n"
+
+
+def test_tools_can_be_left_to_kaldi():
+    featpipe("shims bin")
+    everything = set(os.listdir("bin"))
+    os.remove("bin/wav-copy")
+    Path("bin/wav-copy").write_text("Kaldi's own")
+    featpipe("shims --exclude=copy-feats,wav-copy bin")
+    assert everything - set(os.listdir("bin")) == {"copy-feats"}
+    assert Path("bin/wav-copy").read_text() == "Kaldi's own"
+    assert "did you mean copy-feats" in featpipe("shims --exclude=copy-feat bin", status=255).stderr
