@@ -1,5 +1,14 @@
 """The errors that featpipe raises on purpose. Each message names what is at fault and, where it can, what to change."""
 
+import errno
+
+_SHORTAGES = {
+    errno.EMFILE: "raise the limit with ulimit -n, or use fewer shards or threads",
+    errno.ENFILE: "the whole machine has too many open files",
+    errno.ENOMEM: "use fewer threads, or a machine with more memory",
+    errno.EAGAIN: "raise the limit on processes with ulimit -u, or use fewer threads",
+}
+
 
 class FeatpipeError(Exception):
     """The base of them all. A command prints it as one ERROR line, with no traceback."""
@@ -21,9 +30,20 @@ class OutputError(FeatpipeError, OSError):
     """A write or an output command failed."""
 
 
+class ResourceError(FeatpipeError, OSError):
+    """The machine ran out of descriptors, memory or processes. That is fatal, and no fault of the input."""
+
+
 class DeviceError(FeatpipeError, RuntimeError):
     """The device that was asked for cannot be used."""
 
 
 class FeatpipeWarning(UserWarning):
     """Trouble that did not stop the work."""
+
+
+def input_error(action: str, error: Exception) -> DataError | ResourceError:
+    """What to raise when a system call fails on input. `action` is like "cannot open a.wav"."""
+    text = f"{action}: {getattr(error, 'strerror', None) or error}"
+    advice = _SHORTAGES.get(getattr(error, "errno", None) or 0)
+    return ResourceError(f"{text}; {advice}") if advice else DataError(text)

@@ -74,6 +74,10 @@ class CudaBackend(Backend):
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return self._cupy.cuda.Device(self.index)
 
+    def own_stream(self) -> contextlib.AbstractContextManager[Any]:
+        with self.active():
+            return self._cupy.cuda.Stream(non_blocking=True)
+
     def release_memory(self) -> None:
         with self.active():
             self._cupy.get_default_memory_pool().free_all_blocks()

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from featpipe.errors import DataError
+from featpipe.errors import DataError, input_error
 from featpipe.io import limits
 
 Buffer = Any  # Bytes, a memoryview or a C-contiguous array.
@@ -53,8 +53,15 @@ class File:
             while done < len(view) and (count := os.preadv(self.fd, [view[done:]], offset + done)):
                 done += count
         except OSError as error:
-            raise DataError(f"cannot read {self.name}: {error.strerror}") from None
+            raise input_error(f"cannot read {self.name}", error) from None
         return done
+
+    def read(self, offset: int, count: int) -> bytes:
+        """`count` bytes from `offset` on, or fewer at the end."""
+        try:
+            return os.pread(self.fd, count, offset)
+        except OSError as error:
+            raise input_error(f"cannot read {self.name}", error) from None
 
     def __del__(self, close: Any = os.close) -> None:  # The module's names may be gone at exit.
         if self.fd >= 0:

@@ -5,84 +5,66 @@ import contextlib
 import fcntl
 import os
 import signal
-import threading
-import time
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING
 
-from featpipe.errors import DataError
+from featpipe.errors import DataError, input_error
+
+if TYPE_CHECKING:
+    import subprocess
 
 PIPE_BYTES = 1 << 20
 GRACE_SECONDS = 1.0
 
-_running: set["Command"] = set()
-# Our own open inputs on a standard input that is a pipe. While there is one, a command gets none of it: ffmpeg, in a
-# list that is read from there, would swallow the lines after its own.
+_running: set["ShellCommand"] = set()
+# Our open readers of a piped standard input. While there is one, commands get /dev/null instead: if a list comes that
+# way, an ffmpeg in it would otherwise swallow the lines after its own.
 standard_readers: weakref.WeakSet[object] = weakref.WeakSet()
 
 
-class Command:
+class ShellCommand:
     """`text`, run by the shell. `fd` is our end of a pipe from its output or, with `writes`, to its input."""
 
     def __init__(self, text: str, *, writes: bool = False, allow_commands: bool = True) -> None:
         self.text = text = text.strip()
         if not allow_commands:
             raise DataError(f"'{text}' is a command, and commands are not allowed (--allow-commands=false)")
-        self.status: int | None = None  # Negative for a signal.
-        self._reaping = threading.RLock()
-        self._pid, self.fd = _spawn(text, writes)
+        self._process, self.fd = _start(text, writes)
         _running.add(self)
 
     def finish(self) -> str | None:
         """Close the pipe and wait. Returns how the command failed, or None if it did not."""
         self._close_pipe()
-        with self._reaping:
-            self._reap(0)
-        if not self.status:
+        self._wait(None)
+        if not (status := self._process.returncode):
             return None
-        how = f"was killed by signal {-self.status}" if self.status < 0 else f"exited with status {self.status}"
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         return f"the command '{self.text}' {how}"
 
     def dismiss(self) -> None:
-        """For a command whose further output is not wanted: a closed pipe lets it end in its own way."""
+        """Stop a command whose further output is not wanted. It first gets time to notice the closed pipe."""
         self._close_pipe()
-        self._ends_within(GRACE_SECONDS)
+        self._wait(GRACE_SECONDS)
         self.kill()
 
     def kill(self) -> None:
-        """End the command and all that it started. The pipe closes last, lest a cut-off input pass for a whole one."""
+        """End the command and all that it started. The pipe closes last, or it would take its input for whole."""
         self._end()
         self._close_pipe()
 
     def _end(self) -> None:
-        if self.status is not None:
+        if self not in _running:  # It has ended, or it belongs to the process that this one was forked from.
             return
         for number in (signal.SIGTERM, signal.SIGKILL):
             with contextlib.suppress(OSError):
-                os.killpg(self._pid, number)
-            self._ends_within(GRACE_SECONDS)
+                os.killpg(self._process.pid, number)
+            self._wait(GRACE_SECONDS)
 
-    def _ends_within(self, seconds: float) -> None:
-        deadline, pause = time.monotonic() + seconds, 1e-4
-        while self.status is None and time.monotonic() < deadline:
-            if self._reaping.acquire(blocking=False):  # Else another thread is waiting for it.
-                try:
-                    self._reap(os.WNOHANG)
-                finally:
-                    self._reaping.release()
-            if self.status is None:
-                time.sleep(pause)
-                pause = min(2 * pause, 0.02)
+    def _wait(self, seconds: float | None) -> None:
+        from subprocess import TimeoutExpired
 
-    def _reap(self, flags: int) -> None:
-        if self.status is not None:
-            return
-        try:
-            pid, status = os.waitpid(self._pid, flags)
-        except ChildProcessError:  # The host program ignores SIGCHLD, so the status is gone.
-            pid, status = self._pid, 0
-        if pid:
-            self.status = os.waitstatus_to_exitcode(status)
+        with contextlib.suppress(TimeoutExpired):
+            self._process.wait(seconds)
             _running.discard(self)
 
     def _close_pipe(self) -> None:
@@ -98,37 +80,46 @@ def kill_all() -> None:
         command._end()
 
 
-os.register_at_fork(after_in_child=_running.clear)
+def _disown_all() -> None:
+    """A forked worker that kept a command's pipe open would keep the command, and so its parent, from finishing."""
+    for command in _running:
+        if command.fd >= 0:
+            # The number stays taken, since others hold it, but writing to it now fails.
+            with contextlib.suppress(OSError), open(os.devnull, "rb") as nothing:
+                os.dup2(nothing.fileno(), command.fd, inheritable=False)
+    _running.clear()
+
+
+os.register_at_fork(after_in_child=_disown_all)
 
 
 def widen_pipe(fd: int) -> None:
-    """Where the system allows it, let both ends of a pipe work for longer between switches."""
+    """Enlarge a pipe where the system allows it, so that its two ends wait for each other less often."""
     with contextlib.suppress(OSError, AttributeError):
         fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
 
-def _spawn(text: str, writes: bool) -> tuple[int, int]:
+def _start(text: str, writes: bool) -> "tuple[subprocess.Popen[bytes], int]":
+    """Returns the shell, and our end of its pipe."""
+    import subprocess
+
     ours = theirs = -1
     try:
         ours, theirs = os.pipe()[:: -1 if writes else 1]
         widen_pipe(ours)
-        actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, theirs, 0 if writes else 1)]
-        if standard_readers and not writes:
-            actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
-        pid = os.posix_spawn(
-            "/bin/sh",
+        process = subprocess.Popen(
             ["sh", "-c", text],
-            os.environ,
-            file_actions=actions,
-            setsid=True,  # One signal then reaches the whole pipeline.
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, and children would inherit that.
+            executable="/bin/sh",
+            stdin=theirs if writes else subprocess.DEVNULL if standard_readers else None,
+            stdout=None if writes else theirs,
+            close_fds=False,  # A command may name a descriptor that we inherited, such as /dev/fd/63.
+            start_new_session=True,  # One signal then reaches the whole pipeline.
         )
     except (OSError, ValueError) as error:
         if ours >= 0:
             os.close(ours)
-        raise DataError(f"cannot start the command '{text}': {error}") from None
+        raise input_error(f"cannot start the command '{text}'", error) from None
     finally:
         if theirs >= 0:
             os.close(theirs)
-    return pid, ours
+    return process, ours

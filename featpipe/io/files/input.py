@@ -7,10 +7,10 @@ import stat
 
 import numpy as np
 
-from featpipe.errors import DataError
+from featpipe.errors import DataError, input_error
 from featpipe.io import limits
 from featpipe.io.files.buffers import CLOSED, Buffer, File, FileSpan, Held, Store, bytes_of
-from featpipe.io.files.commands import PIPE_BYTES, Command, standard_readers, widen_pipe
+from featpipe.io.files.commands import PIPE_BYTES, ShellCommand, standard_readers, widen_pipe
 from featpipe.io.files.spool import Spool
 
 HEADER_BYTES = 512  # The first read at a new place, which is often all that is wanted there. Later ones grow.
@@ -161,6 +161,24 @@ class BytesInput(Input):
         return 0
 
 
+class StoreInput(Input):
+    """Bytes that were taken from another input, such as an entry of an archive."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        super().__init__(name)
+        self._store = store
+
+    def _fetch(self, count: int) -> bytes:
+        data = bytearray(min(count, len(self._store) - self._next))
+        self._store.read_into(data, self._next)
+        return bytes(data)
+
+    def _fetch_into(self, view: memoryview) -> int:
+        view = view[: len(self._store) - self._next]
+        self._store.read_into(view, self._next)
+        return len(view)
+
+
 class FileInput(Input):
     """A regular file, in which skipping and taking read nothing."""
 
@@ -186,10 +204,7 @@ class FileInput(Input):
         self.file, self.fd = CLOSED, None
 
     def _fetch(self, count: int) -> bytes:
-        try:
-            return os.pread(self.file.fd, count, self._next)
-        except OSError as error:
-            raise DataError(f"cannot read {self.name}: {error.strerror}") from None
+        return self.file.read(self._next, count)
 
     def _fetch_into(self, view: memoryview) -> int:
         return self.file.read_into(view, self._next)
@@ -198,16 +213,18 @@ class FileInput(Input):
 class PipeInput(Input):
     """A pipe, terminal or device. The end of a command's output is where its failure is raised."""
 
-    def __init__(self, origin: File | Command, name: str) -> None:
+    def __init__(self, origin: File | ShellCommand, name: str) -> None:
         super().__init__(name)
-        self._origin: File | Command | None = origin  # None after the end.
+        self._origin: File | ShellCommand | None = origin  # None after the end.
+        self._process = os.getpid()
 
     def ready(self) -> bool:
         return self._at < len(self._buffer) or self._origin is None or _readable(self._origin.fd, 0)
 
     def close(self) -> None:
         try:
-            if isinstance(command := self._origin, Command) and self.skip_space():
+            command = self._origin
+            if isinstance(command, ShellCommand) and os.getpid() == self._process and self.skip_space():
                 command.dismiss()
         finally:
             self.abort()
@@ -215,7 +232,7 @@ class PipeInput(Input):
     def abort(self) -> None:
         standard_readers.discard(self)
         origin, self._origin = self._origin, None
-        if isinstance(origin, Command):
+        if isinstance(origin, ShellCommand):
             origin.kill()
 
     def _fetch(self, count: int) -> bytes:
@@ -224,6 +241,8 @@ class PipeInput(Input):
 
     def _fetch_into(self, view: memoryview) -> int:
         while (origin := self._origin) is not None:
+            if os.getpid() != self._process:  # Each process would get some of the bytes.
+                raise DataError(f"{self.name} is a pipe that was opened before this process was forked; use a file")
             try:
                 if count := os.readv(origin.fd, [view]):
                     return count
@@ -231,8 +250,8 @@ class PipeInput(Input):
                 _readable(origin.fd, None)
                 continue
             except OSError as error:
-                raise DataError(f"cannot read {self.name}: {error.strerror}") from None
-            failure = origin.finish() if isinstance(origin, Command) else None
+                raise input_error(f"cannot read {self.name}", error) from None
+            failure = origin.finish() if isinstance(origin, ShellCommand) else None
             self._origin = None
             if failure:
                 raise DataError(failure)
@@ -244,7 +263,7 @@ def open_input(
 ) -> Input:
     """`archives` keeps the latest files that were opened at an offset, for the next entries of the same list."""
     if rxfilename.endswith("|"):
-        return PipeInput(Command(rxfilename[:-1], allow_commands=allow_commands), f"'{rxfilename}'")
+        return PipeInput(ShellCommand(rxfilename[:-1], allow_commands=allow_commands), f"'{rxfilename}'")
     if rxfilename.startswith("|"):
         raise DataError(f"'{rxfilename}' is a command to write to; one to read from ends with |")
     path, _, offset = rxfilename.rpartition(":")
@@ -272,7 +291,7 @@ def _open_path(path: str) -> Input:
         file = File(os.dup(0) if standard else os.open(path, os.O_RDONLY), name)
         status = os.fstat(file.fd)
     except (OSError, ValueError) as error:
-        raise DataError(f"cannot open {name}: {getattr(error, 'strerror', error)}") from None
+        raise input_error(f"cannot open {name}", error) from None
     if stat.S_ISDIR(status.st_mode):
         raise DataError(f"cannot read {name}: it is a folder")
     if stat.S_ISREG(status.st_mode):

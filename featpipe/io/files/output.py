@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from featpipe.errors import OutputError
 from featpipe.io.files.buffers import Buffer, FileSpan, bytes_of, pieces_of
-from featpipe.io.files.commands import Command
+from featpipe.io.files.commands import ShellCommand
 
 _GATHER_BYTES = 1 << 16  # Writes smaller than this are gathered in memory.
 _MAX_BUFFERS = 1024  # IOV_MAX of Linux and macOS
@@ -140,7 +140,7 @@ class Output:
 class CommandOutput(Output):
     """The standard input of a shell command. Closing waits for the command, which must succeed."""
 
-    def __init__(self, command: Command, *, held: bool) -> None:
+    def __init__(self, command: ShellCommand, *, held: bool) -> None:
         super().__init__(f"the command '{command.text}'", command.fd, held=held)
         self._command = command
 

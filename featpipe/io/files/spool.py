@@ -3,18 +3,22 @@
 import os
 import threading
 
-from featpipe.errors import OutputError
+from featpipe.errors import OutputError, ResourceError, input_error
 from featpipe.io import limits
-from featpipe.io.files.buffers import Buffer, File, bytes_of
+from featpipe.io.files.buffers import Buffer, File, FileSpan, Held, Store, bytes_of, pieces_of
 
 
 class Spool:
-    """Bytes that one thread appends, and that any thread may meanwhile read at any offset."""
+    """Bytes that one thread appends, and that any thread may meanwhile read at any offset.
+
+    After a fork both processes go on by themselves: the child copies the file before it first appends.
+    """
 
     def __init__(self) -> None:
         self._memory = bytearray()
         self._file: File | None = None
         self._size = 0
+        self._process = 0  # The one that made the file
         self._lock = threading.Lock()  # Memory cannot grow, or move to the file, during a read.
 
     def __len__(self) -> int:
@@ -56,19 +60,33 @@ class Spool:
         self.close()
 
     def _write_to_file(self, view: memoryview) -> None:
-        import tempfile
-
         try:
-            if self._file is None:
-                with tempfile.TemporaryFile(buffering=0) as temporary:
-                    self._file = File(os.dup(temporary.fileno()), "a temporary file")
-                held, self._memory = self._memory, bytearray()
-                self._write_to_file(memoryview(held))
-            while view:
-                view = view[os.write(self._file.fd, view) :]
-        except OutputError:
+            if self._file is None or self._process != os.getpid():
+                earlier = Held(self._memory) if self._file is None else FileSpan(self._file, 0, self._size)
+                self._file, self._memory, self._process = _temporary_copy(earlier), bytearray(), os.getpid()
+            _write_at(self._file, view, self._size)
+        except ResourceError:
             raise
         except OSError as error:
+            if isinstance(shortage := input_error("cannot make a temporary file", error), ResourceError):
+                raise shortage from None
             raise OutputError(
                 f"cannot keep a long entry in a temporary file: {error.strerror}; set TMPDIR to a folder with room"
             ) from None
+
+
+def _temporary_copy(store: Store) -> File:
+    import tempfile
+
+    os.close(os.open(os.devnull, os.O_RDONLY))  # With no free descriptor, tempfile would blame the folders instead.
+    with tempfile.TemporaryFile(buffering=0) as temporary:
+        file = File(os.dup(temporary.fileno()), "a temporary file")
+    for number, piece in enumerate(pieces_of(store)):
+        _write_at(file, memoryview(piece), number * limits.PIECE_BYTES)
+    return file
+
+
+def _write_at(file: File, view: memoryview, offset: int) -> None:
+    while view:
+        count = os.pwrite(file.fd, view, offset)
+        view, offset = view[count:], offset + count

@@ -9,7 +9,7 @@ from typing import Self
 
 from featpipe.errors import OptionError
 from featpipe.io.files.atomic import PartialFile
-from featpipe.io.files.commands import Command, widen_pipe
+from featpipe.io.files.commands import ShellCommand, widen_pipe
 from featpipe.io.files.output import CommandOutput, Output, write_error
 
 _STANDARD = {"": 1, "-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
@@ -106,7 +106,7 @@ class Outputs:
 
     def _open(self, name: str, in_place: bool, held: bool, resume_at: int | None) -> Output:
         if name.startswith("|"):
-            command = Command(name[1:], writes=True, allow_commands=self.allow_commands)
+            command = ShellCommand(name[1:], writes=True, allow_commands=self.allow_commands)
             return CommandOutput(command, held=held)
         if name.rstrip().endswith("|"):
             raise OptionError(f"'{name}' is a command to read from; one to write to begins with '|'")

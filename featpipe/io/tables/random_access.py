@@ -1,6 +1,9 @@
 """Looking values up by key, reading no more of the table than that takes."""
 
+import functools
+import os
 import threading
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
@@ -9,6 +12,7 @@ from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.spool import Spool
 from featpipe.io.rows import Rows, StoredRows
 from featpipe.io.tables.reader import Entry, TableReader
+from featpipe.io.tables.specifiers import parse_rspecifier
 
 if TYPE_CHECKING:
     from featpipe.io.audio.samples import Coding
@@ -19,6 +23,8 @@ class RandomAccess:
 
     With `s` (the archive is sorted), a search stops at the first later key. With `cs` as well (keys are asked for in
     order), nothing is remembered. With `o`, an entry is forgotten once it has been asked for.
+
+    A forked process may go on using the table. If a command gives it, the process runs that command again.
     """
 
     def __init__(
@@ -31,16 +37,23 @@ class RandomAccess:
         raw: "Coding | None" = None,
     ) -> None:
         self.name = rspecifier
-        self._reader = TableReader(rspecifier, kind, allow_commands=allow_commands, raw=raw)
-        self.spec = spec = self._reader.spec
+        self._open = functools.partial(TableReader, rspecifier, kind, allow_commands=allow_commands, raw=raw)
+        self.spec = spec = parse_rspecifier(rspecifier)
         self._sorted = spec.sorted and spec.kind == "ark"
         self._in_step = self._sorted and spec.called_sorted and not keep_all
+        self._lock = threading.Lock()
+        self._start()
+        if spec.kind == "ark":
+            _archives.add(self)
+
+    def _start(self) -> None:
+        self._reader = self._open()
+        self._must_restart = False
         self._known: dict[str, Entry | None] = {}  # None for one that has been forgotten.
         self._last_read = self._last_asked = b""
         self._spool = Spool()
         self._failure: DataError | None = None
-        self._lock = threading.Lock()
-        if spec.kind == "scp":  # A list is small, and reading it all finds its faults before work starts.
+        if self.spec.kind != "ark":  # A list is small, and reading it all finds its faults before work starts.
             with self._reader:
                 for entry in self._reader:
                     self._remember(entry)
@@ -61,15 +74,17 @@ class RandomAccess:
     def all_keys(self) -> list[str]:
         """The last use of a table that was opened with `keep_all`: this reads it to the end."""
         with self._lock:
+            self._restart_if_forked()
             return [*self._known, *(entry.key for entry in self._reader)]
 
     def ready(self) -> bool:
         """Whether the table has more to give without a wait."""
-        return self.spec.kind == "scp" or self._reader.ready()
+        return self.spec.kind != "ark" or self._must_restart or self._reader.ready()
 
     def close(self) -> None:
         """Raises DataError if the table was found damaged or its command has failed."""
-        failure, self._failure = self._failure, None
+        failure, self._failure, self._must_restart = self._failure, None, False
+        _archives.discard(self)
         self._known.clear()
         self._spool.close()
         self._reader.close()
@@ -95,7 +110,19 @@ class RandomAccess:
             messages.warn(str(error))
             return None
 
+    def _after_fork(self) -> None:
+        """The parent keeps its command. A search that another thread had begun is never finished here."""
+        is_command = self.spec.name.endswith("|")
+        self._must_restart |= is_command or (self._lock.locked() and os.path.isfile(self.spec.name))
+        self._lock = threading.Lock()
+
+    def _restart_if_forked(self) -> None:
+        if self._must_restart:
+            self._reader.abort()
+            self._start()
+
     def _find(self, key: str) -> Entry | None:
+        self._restart_if_forked()
         if self._failure:
             raise self._failure
         try:
@@ -148,6 +175,17 @@ class RandomAccess:
                 self._spool.write(piece)
             entry.content = StoredRows(_Tail(self._spool, start), rows.shape, rows.dtype, rows.rate)
         return entry
+
+
+_archives: weakref.WeakSet[RandomAccess] = weakref.WeakSet()  # Those that are open
+
+
+def _after_fork() -> None:
+    for table in _archives:
+        table._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 class _Tail:

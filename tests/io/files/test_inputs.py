@@ -183,3 +183,13 @@ def test_a_command_shares_standard_input_only_when_we_do_not_read_it():
         with open_input("-"):
             assert output_of("cat |") == b""
         assert output_of("cat |") == b"a list"
+
+
+def test_commands_start_without_posix_spawn_and_keep_inherited_descriptors(monkeypatch):
+    """conda-forge's Python cannot start a new session with posix_spawn."""
+    monkeypatch.delattr(os, "posix_spawn")
+    Path("data").write_text("abc")
+    with open("data") as file:
+        os.set_inheritable(file.fileno(), True)
+        with open_input(f"cat /dev/fd/{file.fileno()} |") as source:
+            assert source.read(9) == b"abc"
