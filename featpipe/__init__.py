@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from featpipe.stages.append_pitch import AppendPitch as AppendPitch
     from featpipe.stages.cmvn import Cmvn as Cmvn
     from featpipe.stages.deltas import Deltas as Deltas
+    from featpipe.stages.deltas import ShiftedDeltas as ShiftedDeltas
     from featpipe.stages.fbank import Fbank as Fbank
     from featpipe.stages.gru import Gru as Gru
     from featpipe.stages.layer_norm import LayerNorm as LayerNorm

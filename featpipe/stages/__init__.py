@@ -26,6 +26,7 @@ STAGES = {
     "cmvn-sliding": "sliding_cmvn.SlidingCmvn",
     "rescale": "rescale.Rescale",
     "deltas": "deltas.Deltas",
+    "shifted-deltas": "deltas.ShiftedDeltas",
     "splice": "splice.Splice",
     "subsample": "subsample.Subsample",
     "stack": "stack.Stack",

@@ -70,6 +70,27 @@ CASES = """
     modify-cmvn-stats ark:feats.ark ark:/dev/null
     add-deltas --delta-order=1 ark:hollow.ark ark:-
     add-deltas ark:/dev/null ark:-
+    add-deltas-sdc ark:hollow.ark ark:-
+    add-deltas-sdc --truncate=2 --delta-window=2 --num-blocks=3 --block-shift=4 ark:feats.ark ark:-
+    add-deltas-sdc --num-blocks=0 ark:feats.ark ark:-
+    add-deltas-sdc --truncate=5 ark:feats.ark ark:/dev/null
+    shift-feats --shift=2 ark:hollow.ark ark:-
+    shift-feats --shift=-14 ark:small.ark ark:-
+    shift-feats --shift=-1 x.mat -
+    shift-feats ark:/dev/null ark:-
+    compose-transforms x.mat transforms.ark:2 -
+    compose-transforms affine.mat transforms.ark:2 -
+    compose-transforms --b-is-affine=true affine.mat ark:transforms.ark ark:-
+    compose-transforms --b-is-affine=true ark:transforms.ark ark:transforms.ark ark:-
+    compose-transforms ark:hollow.ark transforms.ark:2 ark:-
+    compose-transforms ark:feats.ark ark:transforms.ark ark:-
+    compose-transforms x.mat affine.mat -
+    compose-transforms x.mat ark:transforms.ark -
+    compare-feats ark:feats.ark ark:small.ark
+    compare-feats --threshold=0.9999999 ark:feats.ark ark:small.ark
+    compare-feats ark:feats.ark ark:other.ark
+    compare-feats ark:feats.ark ark:hollow.ark
+    compare-feats ark:feats.ark ark:uneven.ark
     splice-feats --left-context=1 --right-context=0 ark:feats.ark ark:-
     splice-feats ark:/dev/null ark:-
     subsample-feats --n=3 --offset=2 ark:feats.ark ark:-

@@ -81,6 +81,7 @@ def test_resampling(device, rate):
         "cmvn-sliding --cmn-window=20 --min-cmn-window=9 --norm-vars=true",
         "cmvn-sliding --cmn-window=9 --center=true",
         "deltas",
+        "shifted-deltas",
         "deltas --delta-order=1 --delta-window=9 --truncate=1",
         "splice --left-context=2 --right-context=1",
         "stack --frames=4 --step=3",

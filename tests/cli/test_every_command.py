@@ -43,7 +43,10 @@ compute-cmvn-stats --spk2utt=ark:<spk2utt> IN ark:OUT
 compute-cmvn-stats-two-channel <sides> IN ark:OUT
 modify-cmvn-stats 0 IN ark:OUT
 add-deltas IN ark:OUT
+add-deltas-sdc IN ark:OUT
 splice-feats IN ark:OUT
+shift-feats --shift=1 IN ark:OUT
+compose-transforms IN <square.mat> ark:OUT
 subsample-feats --n=2 IN ark:OUT
 transform-feats <affine.mat> IN ark:OUT
 apply-layer-norm IN ark:OUT
@@ -110,6 +113,7 @@ def files(request, in_empty_folder, rng):
         "global.stats": stats_of(frames(9, 2)),
         "bins.stats": stats_of(frames(9, 5)),
         "affine.mat": np.eye(2, 3),
+        "square.mat": np.eye(2),
     }
     for name, matrix in matrices.items():
         write_matrix(name, matrix, binary=False)
@@ -150,6 +154,7 @@ def test_no_command_is_left_out():
         "completion",
         "convert-stats",
         "concat-feats",
+        "compare-feats",
         "diff",
         "plot",
         "matrix-dim",

@@ -1,11 +1,14 @@
-"""Copying features, or some of them."""
+"""Copying features, or some of them, or shifted in time."""
 
 import itertools
 
+import numpy as np
+
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import TABLE_JOB, Binary, as_floats, combine
+from featpipe.cli.tools.matrices import TABLE_JOB, Binary, ComputedRows, Floats, Unusable, as_floats, combine
 from featpipe.errors import OptionError
 from featpipe.io.files.lines import read_lines, words
+from featpipe.io.rows import Rows
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
@@ -95,3 +98,35 @@ def subset_feats(call: Call) -> int:
             writer.write_rows(key, as_floats(rows))
             job.done()
     return job.status
+
+
+class Shift(Options):
+    shift: int = option(0, "Frames by which to delay the features; negative to advance them.")
+
+
+@command("INPUT OUTPUT", Shift, Binary, TABLE_JOB, example="--shift=-1 scp:feats.scp ark:shifted.ark")
+def shift_feats(call: Call) -> int:
+    """Shift features in time. The first or last frame is repeated, so that their number stays the same.
+
+    INPUT and OUTPUT are both tables, or both single files.
+    """
+    shift = call[Shift].shift
+    return combine(call, lambda _, inputs: _shifted(inputs[0], shift))
+
+
+def _shifted(rows: Rows, shift: int) -> Rows:
+    length = rows.shape[0]
+    if not length:
+        raise Unusable("it has no frames")
+
+    def compute(start: int, count: int) -> Floats:
+        out = np.empty((count, rows.shape[1]), np.float32)
+        # The input rows that these show, and the first place in `out` that is no repeat.
+        first, last = (min(max(row - shift, 0), length - 1) for row in (start, start + count - 1))
+        begin = min(max(first + shift - start, 0), count - 1)
+        end = begin + last - first + 1
+        rows.read_into(out[begin:end], first)
+        out[:begin], out[end:] = out[begin], out[end - 1]
+        return out
+
+    return ComputedRows(rows.shape, compute)

@@ -15,6 +15,12 @@ def add_deltas(call: Call) -> int:
     return run_stages(call, [call.stage("deltas")], skip_empty=True, may_be_idle=True)
 
 
+@command(USAGE, "shifted-deltas", JobOptions, example=f"--truncate=7 {FILES}")
+def add_deltas_sdc(call: Call) -> int:
+    """Append shifted delta cepstra, as language recognition uses."""
+    return run_stages(call, [call.stage("shifted-deltas")], skip_empty=True, may_be_idle=True)
+
+
 @command(USAGE, "splice", JobOptions, example=f"--left-context=3 --right-context=3 {FILES}")
 def splice_feats(call: Call) -> int:
     """Join each frame with its neighbours."""

@@ -35,6 +35,8 @@ TOOLS = [
     Tool("compute-cmvn-stats-two-channel {channels} scp:{feats_scp} ark:{out}", 1),
     Tool("modify-cmvn-stats 0:1 ark:{utterance_stats} ark:{out}"),
     Tool("add-deltas ark:{mfcc} ark:{out}", 1e-4),
+    Tool("add-deltas-sdc ark:{mfcc} ark:{out}", 1e-4),
+    Tool("shift-feats --shift=1 ark:{feats} ark:{out}"),
     Tool("splice-feats ark:{mfcc} ark:{out}"),
     Tool("subsample-feats --n=3 ark:{feats} ark:{out}"),
     Tool("transform-feats {lda} ark:{spliced} ark:{out}", 1e-4),
