@@ -1,44 +1,8 @@
 /* Reads the matrices of a batch in one call. */
-#define _GNU_SOURCE
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "../../io/formats/matrix_header.h"
-
-/* A value's bytes: those of the file `fd` from `start` on, or those at `memory`. */
-typedef struct {
-    const uint8_t *memory;
-    int fd;
-    int64_t start, length;
-} Stored;
-
-/* The file that the latest place named. Neighbours are mostly in the same archive. */
-typedef struct {
-    const char *name;
-    int fd;
-    int64_t size;
-} OpenFile;
-
-/* The name is looked at before it is opened, since opening a FIFO has effects. */
-static Stored in_file(OpenFile *file, const char *name, int64_t offset, int64_t length) {
-    if (!file->name || strcmp(file->name, name)) {
-        struct stat status;
-        if (file->fd >= 0) close(file->fd);
-        const bool is_regular = !stat(name, &status) && S_ISREG(status.st_mode);
-        *file = (OpenFile){name, is_regular ? open(name, O_RDONLY | O_CLOEXEC) : -1, is_regular ? status.st_size : 0};
-    }
-    const int64_t start = max64(offset, 0), left = file->fd < 0 ? 0 : max64(file->size - start, 0);
-    return (Stored){NULL, file->fd, start, length < 0 ? left : min64(length, left)};
-}
-
-static bool fetch(const Stored *stored, int64_t offset, int64_t count, uint8_t *out) {
-    if (stored->memory) return memcpy(out, stored->memory + offset, count);
-    for (ssize_t got; count; out += got, offset += got, count -= got)
-        if ((got = pread(stored->fd, out, count, stored->start + offset)) <= 0) return false;
-    return true;
-}
+#include "../stored.h"
 
 static bool fetch_expanded(const Stored *stored, int header, const Matrix *matrix, int64_t columns, float *out) {
     if (stored->memory) return expand_body(matrix, columns, stored->memory + header, out), true;
@@ -50,18 +14,15 @@ static bool fetch_expanded(const Stored *stored, int header, const Matrix *matri
     return is_read;
 }
 
-/* `names` holds `count` strings, each with its NUL. Without it, `offsets` are addresses in memory. `buffer` has `room`
- * floats. It gets the values if `expand` is set, and else the bodies as they are stored, each from a whole word on.
- * Returns how many places it covered, and in `summary` the rows, the columns, the words used, and whether any matrix
- * was compressed. The caller has marked every place as declined. */
+/* `buffer` has `room` floats. It gets the values if `expand` is set, and else the bodies as they are stored, each from
+ * a whole word on. Returns how many places it covered, and in `summary` the rows, the columns, the words used, and
+ * whether any matrix was compressed. The caller has marked every place as declined. */
 KERNEL(read_matrices, const char *names; const int64_t *offsets; const int64_t *lengths; int64_t count; float *buffer;
        int64_t room; int64_t expand; void *table; int64_t *sizes; uint8_t *declined; int64_t *summary;) {
-    OpenFile file = {NULL, -1, 0};
-    const char *name = a->names;
+    PlaceReader reader = place_reader(a->names, a->offsets, a->lengths);
     int64_t done = 0, rows = 0, width = 0, used = 0, any_compressed = false;
     for (; done < a->count; done++) {
-        Stored stored = {(const uint8_t *)a->offsets[done], -1, 0, a->lengths[done]};
-        if (name) stored = in_file(&file, name, a->offsets[done], a->lengths[done]), name += strlen(name) + 1;
+        const Stored stored = next_place(&reader);
         Matrix *entry = (Matrix *)a->table + done, matrix;
         *entry = (Matrix){ABSENT, .first = rows * width};
 
@@ -84,7 +45,7 @@ KERNEL(read_matrices, const char *names; const int64_t *offsets; const int64_t *
         *entry = matrix, a->sizes[done] = matrix.rows, a->declined[done] = false;
         rows += matrix.rows, width = columns, used += words, any_compressed |= matrix.form != FM;
     }
-    if (file.fd >= 0) close(file.fd);
+    close_places(&reader);
     a->summary[0] = rows, a->summary[1] = width, a->summary[2] = used, a->summary[3] = any_compressed;
     return done;
 }

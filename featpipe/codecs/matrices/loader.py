@@ -1,7 +1,6 @@
 """From the places of stored matrices to packed rows on a device. Compressed ones cross the bus as they are."""
 
-import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from featpipe import native
 from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.codecs.matrices.table import MATRIX, launch_tiles
+from featpipe.codecs.stored import place_columns
 from featpipe.io.places import Places
 
 
@@ -41,29 +41,10 @@ class MatrixLoader:
             if len(self._buffer) < self.max_values:
                 self._buffer = backend.transfer_buffer(self.max_values, np.float32)
             room = self._buffer, self.max_values, backend.on_host
-            count = kernels.read_matrices(*_sources(places), count, *room, table, sizes, declined, summary)
+            count = kernels.read_matrices(*place_columns(places), count, *room, table, sizes, declined, summary)
         rows, columns, words, any_compressed = summary.tolist()
         data = backend.upload(self._buffer[:words])
         if any_compressed and not backend.on_host:
             bodies, data = data, backend.empty((rows, columns), np.float32)
             launch_tiles("expand", backend.upload(table[:count].view(np.uint8)), count, data, bodies)
         return LoadedMatrices(count, data.reshape(rows, columns), sizes[:count], declined[:count])
-
-
-def _sources(places: Places) -> tuple[Any, ...]:
-    """The first arguments of `read_matrices`."""
-    if places.contents is None:
-        names = _encoded("\0".join([*places.files, ""]))
-        if names.count(0) != len(places):  # Some name is one that no file can have.
-            names = b"".join(_encoded("" if "\0" in name else name) + b"\0" for name in places.files)
-        return names, np.ascontiguousarray(places.offsets), np.ascontiguousarray(places.lengths)
-    views = [np.frombuffer(content, np.uint8) for content in places.contents]
-    addresses = np.array([view.ctypes.data for view in views], np.int64)
-    return None, addresses, np.array(list(map(len, views)), np.int64)
-
-
-def _encoded(names: str) -> bytes:
-    try:
-        return os.fsencode(names)
-    except UnicodeEncodeError:
-        return b""
