@@ -1,0 +1,34 @@
+import numpy as np
+
+from featpipe.arrays import Array
+from featpipe.backends.base import Chunks
+from featpipe.backends.cuda.runtime import blocks_for, constant, input_of, launcher, multiprocessors, record
+from featpipe.backends.reference.ivector_solver import IvectorSolver, arrays_of
+from featpipe.cupy_loader import load_cupy
+
+NODES = 32  # As in ivector.h
+RESIDENT_THREADS = 256  # On each multiprocessor, as a thread takes all the registers that it may have
+MAX_WORK_BYTES = 64 << 20
+
+
+class Kernel:
+    def __init__(self, spec: IvectorSolver) -> None:
+        self.spec, self.threads = spec, 32 * blocks_for(spec.dim, 32)
+        padded = None if spec.totals_only else np.pad(spec.quadratics, [(0, 0), (0, -spec.quadratics.shape[1] % 4)])
+        self.quadratics = constant(padded)
+        values = spec._asdict() | {"quadratics": self.quadratics, "gaussians": len(spec.quadratics)}
+        self.record = record("ivector_solver.cu", "IvectorSolver", **values)
+        name = "ivector_totals" if spec.totals_only else "ivector_solver"
+        self.launch = launcher("ivector_solver.cu", name, DIM=spec.dim)
+
+    def __call__(self, chunks: Chunks, out: Array) -> None:
+        if self.spec.totals_only:
+            self.launch(len(chunks), self.threads, chunks.table, self.record, chunks.data, out)
+            return
+        cupy, dim = load_cupy(), self.spec.dim
+        work_size = self.quadratics.shape[1] + dim * (dim + dim % 2 + 4 * NODES)  # Even, for aligned pairs
+        resident = multiprocessors() * blocks_for(RESIDENT_THREADS, self.threads)
+        blocks = min(len(chunks), resident, MAX_WORK_BYTES // (8 * work_size))
+        arguments = chunks.table, len(chunks), self.record, *input_of(chunks), *arrays_of(self.spec, chunks, out)
+        work = cupy.zeros(1, np.int32), cupy.empty(blocks * work_size, np.float64), work_size
+        self.launch(blocks, self.threads, *arguments, *work)
