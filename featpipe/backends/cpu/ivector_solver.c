@@ -193,22 +193,22 @@ static void begin(const Arguments *a, const Solver *s, const double *speaker, do
 /* Without a quadratic term, only the totals are summed. */
 static void follow(const Arguments *a, const Solver *s, const Item *item, const double *speaker, double *totals,
                    double *quadratic) {
-    int64_t length = item->seen + item->size;
+    int64_t length = item->seen + item->size, rest = length - (length - 1) % a->period;
     if (quadratic && !item->done && item->out_size) begin(a, s, speaker, quadratic);
     for (int64_t row = item->done; row < item->done + item->out_size; row++) {
         int64_t frame = a->repeat ? row : row * a->period;
-        if (a->greedy ? row == 0 : frame % a->period == 0) {
-            if (a->greedy) add_frames(a, s, item, 0, length, totals, quadratic);
-            else add_frames(a, s, item, max64(0, frame + 1 - a->period), frame + 1, totals, quadratic);
-            if (quadratic) update(a, s, speaker, totals, quadratic);
+        bool final = frame >= length;
+        if (final || frame % a->period == 0) {
+            int64_t from = final ? rest : max64(0, frame + 1 - a->period);
+            add_frames(a, s, item, from, min64(frame + 1, length), totals, quadratic);
+            if (quadratic && final == a->greedy) update(a, s, speaker, totals, quadratic);
         }
         if (!quadratic) continue;
         float *out = a->out + (item->out_start + row - item->done) * s->n;
         for (int i = 0; i < s->n; i++) out[i] = s->x[i];
         out[0] = s->x[0] - a->prior_offset;
     }
-    if (item->last && a->repeat && !a->greedy && length)
-        add_frames(a, s, item, length - (length - 1) % a->period, length, totals, NULL);
+    if (item->last && a->repeat && !a->greedy && length) add_frames(a, s, item, rest, length, totals, NULL);
 }
 
 /* With no `out`, the totals go to `kept_totals` by item. Otherwise the kept arrays are by slot, or all NULL. */

@@ -221,14 +221,16 @@ struct Totals {
     }
 };
 
-/* Calls update(from, to) with the frames of each period that ends, write(row of the item) for each output row, and
+/* Calls update(from, to, whether to solve) with the frames of each period, write(row of the item) for each row, and
  * rest(from, to) with the frames that count although no period ends with them. */
 template <class Update, class Write, class Rest>
 INLINE void follow(const IvectorSolver &p, const Item &item, Update update, Write write, Rest rest) {
     int64_t length = item.seen + item.size;
     for (int64_t row = item.done, phase = p.repeat ? row % p.period : 0; row < item.done + item.out_size; row++) {
-        int64_t end = p.greedy ? length : (p.repeat ? row : row * p.period) + 1;
-        if (p.greedy ? row == 0 : phase == 0) update(p.greedy ? 0 : max64(0, end - p.period), end);
+        int64_t end = (p.repeat ? row : row * p.period) + 1;
+        bool final = end > length;
+        if (final || phase == 0)
+            update(final ? length - (length - 1) % p.period : max64(0, end - p.period), min64(end, length), final == p.greedy);
         write(row - item.done);
         if (p.repeat && ++phase == p.period) phase = 0;
     }
@@ -241,7 +243,7 @@ extern "C" __global__ void ivector_totals(const Item *items, IvectorSolver p, co
     out += (int64_t)blockIdx.x * (LINEAR + DIM + p.gaussians);
     Rows<float> rows(item, data, nullptr, 1, DIM + 2 * p.selected);
     Totals totals = {0, 0, out + LINEAR + DIM};
-    auto add = [&](int64_t from, int64_t to) { totals.add(p, rows, from, to, nullptr); };
+    auto add = [&](int64_t from, int64_t to, bool = false) { totals.add(p, rows, from, to, nullptr); };
     follow(p, item, add, [](int64_t) {}, add);
     if (own_dimension() < DIM) out[LINEAR + own_dimension()] = totals.linear;
     if (threadIdx.x == 0) out[COUNT] = totals.count;
@@ -282,10 +284,11 @@ extern "C" __global__ __launch_bounds__(THREADS) void ivector_solver(const Item 
             auto entry = [&](int64_t at, int &gaussian) { return speaker[LINEAR + DIM + (gaussian = at)]; };
             if (speaker && !resumed) add_quadratics(p, p.gaussians, entry, triangle);
         };
-        auto update = [&](int64_t from, int64_t to) {
+        auto update = [&](int64_t from, int64_t to, bool solve) {
             if (!changed) load_triangle();
             changed = true;
             totals.add(p, rows(), from, to, triangle);
+            if (!solve) return;
             __syncthreads();
             double sum = totals.count + (speaker ? speaker[COUNT] : 0), prior = prior_scale(sum, p.max_count);
             double linear = totals.linear + (speaker && own < DIM ? speaker[LINEAR + own] : 0) + prior * mean, start = x;

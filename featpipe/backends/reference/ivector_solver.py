@@ -38,8 +38,8 @@ class IvectorSolver(NamedTuple):
     prior_offset: float
     max_count: float  # Past this count the prior grows with the statistics; 0 for never.
     period: int
-    repeat: bool  # A row for each frame. Only then do the frames after the last period count toward the totals.
-    greedy: bool  # Every row is the one i-vector of the whole utterance.
+    repeat: bool  # A row for each frame. Then the frames after the last period count toward the totals too.
+    greedy: bool  # Only one more row, at the end, is solved for: the i-vector of all frames.
     totals_only: bool = False  # Solve nothing: the output is the totals of whole utterances, by item.
 
     @property
@@ -93,19 +93,20 @@ class Kernel:
         quadratic = state["quadratic"][item.slot] if state else np.zeros(spec.quadratics.shape[1])
         ivector = state["ivector"][item.slot] if state else np.zeros(spec.dim)
         mean = np.eye(spec.dim)[0] * spec.prior_offset
+        rest = np.arange(length - (length - 1) % spec.period, length)  # The frames after the last period
         if item.done == 0 and out is not None:
             quadratic[:], ivector[:] = speaker[LINEAR + spec.dim :] @ spec.quadratics, mean
         for row in output_rows(item):
             frame = row if spec.repeat else row * spec.period
-            if row == 0 if spec.greedy else frame % spec.period == 0:
-                frames = np.arange(length) if spec.greedy else np.arange(max(0, frame + 1 - spec.period), frame + 1)
+            if (final := frame >= length) or frame % spec.period == 0:
+                frames = rest if final else np.arange(max(0, frame + 1 - spec.period), frame + 1)
                 quadratic += self.add(rows_at(chunks, item, frames), totals)
-                if out is not None:
+                if out is not None and final == spec.greedy:
                     ivector[:] = self.updated(ivector, speaker + totals, quadratic, mean)
             if out is not None:
                 out[row - item.done] = ivector - mean
         if item.last and spec.repeat and not spec.greedy and length:
-            self.add(rows_at(chunks, item, np.arange(length - (length - 1) % spec.period, length)), totals)
+            self.add(rows_at(chunks, item, rest), totals)
 
     def add(self, rows: Array, totals: Array) -> Array:
         """Adds the rows to the totals, and returns their quadratic term."""
