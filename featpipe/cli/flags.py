@@ -1,13 +1,13 @@
-"""Flags as Kaldi reads them: `--flag=value`, bare booleans, `_` for `-`, any case, and `--config` files."""
+"""The sets of flags that a command or a stage offers."""
 
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from featpipe.errors import OptionError
-from featpipe.messages import suggestion
+from featpipe.io.formats.flags import FlagReader, is_flag, name_of
 from featpipe.options import Option, Options, declared, option
 from featpipe.stages import stage_class
+
+__all__ = ["Config", "FlagReader", "Flags", "is_flag", "name_of", "options_of"]
 
 
 class Config(Options):
@@ -46,66 +46,3 @@ def options_of(sets: Iterable[Flags]) -> dict[str, Option]:
         for name, field in flags.options.items():
             merged.setdefault(name, field)
     return merged
-
-
-def is_flag(word: str) -> bool:
-    return word.startswith("--") and word != "--"
-
-
-def name_of(flag: str) -> str:
-    return flag[2:].partition("=")[0].strip().lower().replace("-", "_")
-
-
-class FlagReader:
-    """Collects the flags of one command or stage. `elsewhere` says where one that is not its own belongs."""
-
-    def __init__(self, options: Mapping[str, Option], owner: str, elsewhere: Callable[[str], str]) -> None:
-        self.options, self.owner, self.elsewhere = options, owner, elsewhere
-        self._from_files: dict[str, Any] = {}
-        self._given: dict[str, Any] = {}
-
-    @property
-    def values(self) -> dict[str, Any]:
-        return self._from_files | self._given
-
-    def take(self, words: deque[str]) -> None:
-        """Remove the leading flags from `words`."""
-        while words and is_flag(words[0]):
-            field, value = self._parse(words.popleft(), words)
-            if field.name == "config":
-                self._read_file(value)
-            else:
-                self._given[field.name] = value
-
-    def _read_file(self, name: str) -> None:
-        from featpipe.io.formats.config import read_config
-
-        if not name:
-            raise OptionError("--config= names no file")
-        for where, flag in read_config(name):
-            try:
-                field, value = self._parse(flag, deque())
-                if field.name == "config":
-                    raise OptionError("one config file cannot include another; give --config twice")
-            except OptionError as error:
-                raise OptionError(f"{where}: {error}") from None
-            self._from_files[field.name] = value
-
-    def _parse(self, flag: str, following: deque[str]) -> tuple[Option, Any]:
-        name, (typed, equals, text) = name_of(flag), flag.partition("=")
-        field = self.options.get(name)
-        if field is None:
-            known = [other.flag for other in self.options.values()]
-            raise OptionError(f"{self.owner} has no flag {typed}{self.elsewhere(name) or suggestion(typed, known)}")
-        if isinstance(field.default, bool):
-            if equals and not text.strip():
-                raise OptionError(f"{flag}: expected true or false")
-            if not equals and following and following[0].lower() in ("true", "false"):
-                raise OptionError(
-                    f"{flag} {following[0]}: a switch takes its value after =, as in {flag}={following[0]}"
-                )
-        elif not equals:
-            if not following or following[0].startswith("--"):
-                raise OptionError(f"{field.flag} needs a value, as in {field.flag}=VALUE")
-            text = following.popleft()
-        return field, field.parse(text.strip())

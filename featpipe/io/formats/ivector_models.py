@@ -148,7 +148,9 @@ def _extractor(parts: _Parts) -> Model:
     _check_count(dim, MAX_FEATURE_DIM, "feature dimensions")
     _check_count(ivector_dim, MAX_IVECTOR_DIM, "i-vector dimensions")
     if gaussians * (dim + ivector_dim) ** 2 // 2 > MAX_MODEL_VALUES:
-        raise DataError(f"{gaussians} Gaussians of {dim} x {ivector_dim} are past the limit of {MAX_MODEL_VALUES} values")
+        raise DataError(
+            f"{gaussians} Gaussians of {dim} x {ivector_dim} are past the limit of {MAX_MODEL_VALUES} values"
+        )
     while len(projections) < gaussians:
         projections.append(parts.array())
         if projections[-1].shape != (dim, ivector_dim):
