@@ -1,7 +1,7 @@
 """A matrix, vector or recording whose header has been read, and whose rows can be read in any pieces."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from featpipe.io import limits
 from featpipe.io.files.buffers import FileSpan, Store
+from featpipe.io.files.spool import Spool
 
 FLOAT, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -143,3 +144,12 @@ class PartRows(Rows):
     def close(self) -> None:
         if self._owned:
             self._whole.close()
+
+
+def spooled(pieces: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:
+    """The same rows, all taken now and kept in a spool until they are asked for."""
+    spool, length, columns = Spool(), 0, 0
+    for piece in pieces:
+        spool.write(piece)
+        length, columns = length + len(piece), piece.shape[1]
+    return StoredRows(spool, (length, columns), FLOAT).pieces()

@@ -33,19 +33,26 @@ def segment_entries(
     With `any_channels`, a line that names no channel gives them all.
     """
     rules = rules or SegmentRules()
-    recording: _Recording | None = None
+    recording: Recording | None = None
     for number, line in read_lines(rxfilename, allow_commands=allow_commands):
-        key, where = words(line, 1)[0], f"{rxfilename} line {number}"
-        try:
-            segment = parse_segment(line)
-            if recording is None or recording.key != segment.recording:
-                if (entry := find(segment.recording)) is None:
-                    raise BadSegment(f"there is no recording {segment.recording}")
-                recording = _Recording(entry)
-        except BadSegment as error:
-            yield Entry(key, where, BadSegment(f"{where}, {key}: {error}"))
-        else:
-            yield _SegmentEntry(key, where, functools.partial(_cut, recording, segment, rules, any_channels))
+        fields = words(line, 2)
+        if fields[1:] and (recording is None or recording.key != fields[1]):
+            recording = Recording(entry) if (entry := find(fields[1])) else None
+        yield segment_entry(f"{rxfilename} line {number}", line, recording, rules, any_channels)
+
+
+def segment_entry(
+    where: str, line: str, recording: "Recording | None", rules: SegmentRules, any_channels: bool
+) -> Entry:
+    """For one line, and the recording that it names, if there is one."""
+    key = words(line, 1)[0]
+    try:
+        segment = parse_segment(line)
+        if recording is None:
+            raise BadSegment(f"there is no recording {segment.recording}")
+    except BadSegment as error:
+        return Entry(key, where, BadSegment(f"{where}, {key}: {error}"))
+    return _SegmentEntry(key, where, functools.partial(cut, recording, segment, rules, any_channels))
 
 
 class _SegmentEntry(Entry):
@@ -55,7 +62,7 @@ class _SegmentEntry(Entry):
         return type(error)(f"{self.where}, {self.key}: {error}")
 
 
-class _Recording:
+class Recording:
     """Read when its first segment is, by whichever thread that is, and let go with its last."""
 
     def __init__(self, entry: Entry) -> None:
@@ -75,7 +82,7 @@ class _Recording:
         return self._outcome
 
 
-def _cut(recording: _Recording, segment: Segment, rules: SegmentRules, any_channels: bool) -> Rows:
+def cut(recording: Recording, segment: Segment, rules: SegmentRules, any_channels: bool) -> Rows:
     whole = recording.rows()
     length, channels = whole.shape
     duration = np.float32(length) / np.float32(whole.rate)  # Kaldi's precision, so that each cut falls on its sample

@@ -11,7 +11,6 @@ from featpipe.io.files.locks import BusyError, mark_as_growing, open_locked, ref
 from featpipe.io.files.output import Output, write_error
 
 _MAX_STEM_BYTES = 200  # File systems allow 255 for a name.
-_RESERVED_SHARE = 0.1  # Of the free space. A reservation is a guess, and must not crowd out other jobs.
 
 
 def partial_name(target: str, *, resumable: bool) -> str:
@@ -30,6 +29,7 @@ class PartialFile(Output):
     """
 
     seekable = True
+    is_padded = False  # Whether room was reserved past what is written
 
     def __init__(self, name: str, target: str, *, in_place: bool, resume_at: int | None) -> None:
         self.target = target
@@ -55,6 +55,8 @@ class PartialFile(Output):
         """Bring out any error that closing would, and keep the lock. Network file systems report a full disk then."""
         if self._fd >= 0:
             self.flush()
+            if self.is_padded:
+                self.truncate(self.tell())
             try:
                 if durable:
                     os.fsync(self._fd)
@@ -63,6 +65,11 @@ class PartialFile(Output):
                 raise self._error(error) from None
         elif self._path is not None and self._closed_as != _identity(self._path):
             raise BusyError.about(self.name)
+
+    @property
+    def stamp(self) -> int:
+        """When it was last written, in nanoseconds, once it is closed."""
+        return self._closed_as[1] if self._closed_as else 0
 
     def publish(self) -> None:
         if self._path is not None:
@@ -97,17 +104,6 @@ class PartialFile(Output):
                 if self._fd >= 0 or self._closed_as in (None, _identity(self._path)):
                     os.unlink(self._path)
         super().abandon()
-
-    def reserve(self, start: int, size: int) -> bool:
-        """Take room on the disk ahead of the writes; `truncate` gives back the rest. False if that cannot be done."""
-        import ctypes
-
-        # Unlike posix_fallocate, it fails where it is not supported, and does not write to every block instead.
-        fallocate = getattr(ctypes.CDLL(None), "fallocate", None)
-        disk = os.fstatvfs(self._fd)
-        if fallocate is None or start + size > _RESERVED_SHARE * disk.f_bavail * disk.f_frsize:
-            return False
-        return not fallocate(self._fd, 0, ctypes.c_int64(start), ctypes.c_int64(size))
 
     def _check_other_writers(self) -> str | None:
         """Jobs with and without --resume use different hidden names. Returns the other one, if it is left over."""

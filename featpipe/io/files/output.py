@@ -68,6 +68,9 @@ class Output:
         for piece in pieces_of(span, done):
             self.write(piece)
 
+    def fileno(self) -> int:
+        return self._fd
+
     def tell(self) -> int:
         return self._position
 

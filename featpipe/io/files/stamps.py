@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,12 @@ from numpy.typing import NDArray
 from featpipe import native
 
 HASHED_BYTES = 256 << 20  # A larger file is known by its size and time.
+_OFFSET_AND_RANGE = re.compile(r"(:\d+)?(\[[\d:,]*\])?$")
+
+
+def is_file(name: str) -> bool:
+    """Whether `name` can be read again, by any process."""
+    return name != "-" and not name.startswith(("/dev/std", "/dev/fd/", "/proc/")) and os.path.isfile(name)
 
 
 def file_stamps(names: Sequence[str]) -> NDArray[np.int64]:
@@ -34,3 +41,15 @@ def file_digest(name: str) -> object:
         return file_stamps([name]).tolist()
     with open(name, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_at(locations: Sequence[str | None]) -> list[str]:
+    """What the lines of an scp name, less any offset and range."""
+    return [_OFFSET_AND_RANGE.sub("", x, 1) if x and x[-1] in "]0123456789" else x or "" for x in locations]
+
+
+def location_stamps(locations: Sequence[str | None]) -> list[list[int]]:
+    """`file_stamps` of `files_at`, with one look at each file."""
+    names = files_at(locations)
+    distinct = list(dict.fromkeys(names))
+    return list(map(dict(zip(distinct, file_stamps(distinct).tolist(), strict=True)).__getitem__, names))

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
+from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.input import Input, open_input
 from featpipe.io.files.lines import skip_bom
+from featpipe.io.formats.encoding import encode
 from featpipe.io.formats.matrix import read_matrix_rows
-from featpipe.io.formats.objects import write_file, write_matrix
+from featpipe.io.formats.objects import write_file
 from featpipe.io.formats.values import named
 from featpipe.io.tables.specifiers import is_rspecifier
 
@@ -61,15 +63,18 @@ def write_stats(
     outputs: "Outputs | None" = None,
 ) -> None:
     """With `format=None` the name's suffix decides. `binary` applies to Kaldi's format."""
+    write_file(name, encode_stats(name, stats, format=format, binary=binary), outputs)
+
+
+def encode_stats(name: str, stats: NDArray[Any], *, format: str | None = None, binary: bool = True) -> list[Buffer]:
     format = format or SUFFIXES.get(os.path.splitext(name)[1].lower(), "kaldi")
     if format not in FORMATS:
         raise OptionError(f"{format!r} is not a format of statistics; these are: {', '.join(FORMATS)}")
     if format == "kaldi":
-        write_matrix(name, np.asarray(stats, np.float64), binary=binary, outputs=outputs)
-        return
+        return encode(np.asarray(stats, np.float64), "matrix", binary)
     from featpipe.io.formats.other_stats import WRITERS
 
-    write_file(name, [WRITERS[format](check_stats(stats, name))], outputs)
+    return [WRITERS[format](check_stats(stats, name))]
 
 
 def _check_shape(shape: tuple[int, ...], name: str) -> None:

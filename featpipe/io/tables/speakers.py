@@ -1,14 +1,25 @@
 """Kaldi's maps between utterances and speakers."""
 
+import contextlib
+import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from featpipe.errors import DataError
+from featpipe.io.files.input import open_input
+from featpipe.io.files.lines import Lines
+from featpipe.io.files.stamps import is_file
 from featpipe.io.tables.reader import Entry, TableReader
+from featpipe.io.tables.specifiers import parse_rspecifier
+
+_PLAIN_PAIRS = re.compile(r"(?:[!-~]{1,4096} [!-~]+\n)*+")
 
 
 def read_utt2spk(rspecifier: str, *, allow_commands: bool = True) -> dict[str, str]:
-    speakers: dict[str, str] = {}
+    if (speakers := _plain_map(rspecifier)) is not None:
+        return speakers
+    speakers = {}
     for entry, speaker in _entries(rspecifier, "token", allow_commands):
         if speakers.setdefault(entry.key, speaker) != speaker:
             raise DataError(f"{entry.where}: {entry.key} has two speakers, {speakers[entry.key]} and {speaker}")
@@ -32,3 +43,19 @@ def read_spk2utt(rspecifier: str, *, allow_commands: bool = True) -> dict[str, l
 def _entries(rspecifier: str, kind: str, allow_commands: bool) -> Iterator[tuple[Entry, Any]]:
     with TableReader(rspecifier, kind, allow_commands=allow_commands) as reader:
         yield from reader.values()
+
+
+def _plain_map(rspecifier: str) -> dict[str, str] | None:
+    """A short cut for a file with two ASCII words on each line and no key twice. None for anything else."""
+    spec, pairs, count = parse_rspecifier(rspecifier), dict[str, str](), 0
+    if spec.kind != "ark" or not is_file(spec.name):
+        return None
+    with contextlib.suppress(DataError), open_input(spec.name) as source:
+        lines = Lines(source)
+        while texts := lines.take(1 << 14)[1]:
+            if not _PLAIN_PAIRS.fullmatch(text := "\n".join(texts) + "\n"):
+                return None
+            fields, count = text.split(), count + len(texts)
+            pairs.update(zip(fields[::2], map(sys.intern, fields[1::2]), strict=True))
+        return pairs if len(pairs) == count else None
+    return None
