@@ -1,6 +1,4 @@
 /* Reads a batch of audio in one call. With a call for each file, threads would spend their time waiting for the GIL. */
-#include <stdlib.h>
-
 #include "recording.h"
 
 enum { DECODED_FRAME_SIZE = 2048 };
@@ -10,26 +8,43 @@ typedef struct {
     int64_t count, samples, rate, is_float;
     int64_t bytes, frame_bytes, frames, has_flac; /* What is staged for a GPU */
     int64_t needed_bytes, needed_for_samples;     /* If the staging memory ran out: how much would do for how many */
+    int64_t needs_libsndfile;                     /* It stopped at a file that needs it, and was not given it. */
 } Totals;
 
 /* Without `out`, the batch is for a GPU and all of it goes to `staging`, FLAC as it is. `sizes` is 0 for a place that
  * is declined. */
 KERNEL(load_audio, const char *names; const int64_t *offsets; const int64_t *lengths; const double *segments;
        int64_t count; int64_t channel; int64_t downmix; double min_segment_length; double max_overshoot;
-       int64_t max_samples; uint8_t *staging; int64_t staging_bytes; void *out; int64_t *sizes; int64_t *totals;);
+       int64_t max_samples; const void *libsndfile; uint8_t *staging; int64_t staging_bytes; void *out; int64_t *sizes;
+       int64_t *totals;);
 
-/* Neighbouring segments of a recording share its header. */
-static void open_next(const load_audio_args *a, int64_t place, PlaceReader *reader, Recording *recording,
+/* A lossy recording has to be decoded from its start, which io/audio does once for all its segments. */
+static bool needs_libsndfile(const load_audio_args *a, int64_t place, const Recording *recording) {
+    const double *segment = a->segments ? a->segments + 3 * place : NULL;
+    return (!segment || (segment[0] == 0 && segment[1] == -1)) && looks_lossy(recording);
+}
+
+/* Neighbouring segments of a recording share its header. Returns false if libsndfile has to be loaded first. */
+static bool open_next(const load_audio_args *a, int64_t place, PlaceReader *reader, Recording *recording,
                       Staging *staging) {
     Stored stored = next_place(reader);
     int64_t offset = a->offsets[place], length = a->lengths[place];
-    if (place && !reader->is_new_file && offset == a->offsets[place - 1] && length == a->lengths[place - 1]) return;
+    bool is_same = place && !reader->is_new_file && offset == a->offsets[place - 1] && length == a->lengths[place - 1];
+    if (is_same && !recording->decoder) return true;
+    close_lossy(recording);
     *recording = (Recording){stored, .in_archive = stored.start > 0 && length < 0, .format = UNREADABLE};
-    if (!stored.length || !fetch(&stored, 0, min64(stored.length, HEAD_BYTES), recording->head)) return;
-    if (open_wav(recording)) recording->format = WAV;
-    else if (open_flac(recording, staging)) recording->format = FLAC;
+    if (!stored.length || !fetch(&stored, 0, min64(stored.length, HEAD_BYTES), recording->head)) return true;
+    if (open_wav(recording)) {
+        recording->format = WAV;
+    } else if (open_flac(recording, staging)) {
+        recording->format = FLAC;
+    } else if (needs_libsndfile(a, place, recording)) {
+        if (!a->libsndfile) return false;
+        if (open_lossy(recording, a->libsndfile)) recording->format = LOSSY;
+    }
     if (recording->rate < 1 || recording->rate > MAX_SAMPLE_RATE || recording->channels > MAX_CHANNELS)
         recording->format = UNREADABLE;
+    return true;
 }
 
 /* By the rules of io/audio/segments.py, and in its precision. */
@@ -60,18 +75,19 @@ static bool choose_cut(const load_audio_args *a, int64_t place, const Recording 
 
 static int sample_bytes(Cut cut) { return cut.is_float ? 4 : 2; }
 
-static bool load_for_host(Recording *recording, Cut cut, Staging *staging, void *out) {
-    if (recording->format == WAV) return read_wav(recording, cut, out);
-    return stage_flac(recording, cut, 0, 0, staging) && decode_flac(staging, out, cut.is_float);
+static bool load_for_host(Recording *recording, Cut *cut, Staging *staging, void *out) {
+    if (recording->format == WAV) return read_wav(recording, *cut, out);
+    if (recording->format == LOSSY) return read_lossy(recording, cut, out);
+    return stage_flac(recording, *cut, 0, 0, staging) && decode_flac(staging, out, cut->is_float);
 }
 
 /* Samples that the host decodes are listed as frames too, in case their batch also has FLAC. */
-static bool load_for_gpu(Recording *recording, Cut cut, Staging *staging, int64_t out, int place) {
-    if (recording->format == FLAC) return stage_flac(recording, cut, out, place, staging);
-    if (!has_room(staging, cut.size * sample_bytes(cut), cut.size / DECODED_FRAME_SIZE + 1)) return false;
+static bool load_for_gpu(Recording *recording, Cut *cut, Staging *staging, int64_t out, int place) {
+    if (recording->format == FLAC) return stage_flac(recording, *cut, out, place, staging);
+    if (!has_room(staging, cut->size * sample_bytes(*cut), cut->size / DECODED_FRAME_SIZE + 1)) return false;
     if (!load_for_host(recording, cut, staging, staging->bytes + staging->used)) return false;
-    for (int64_t done = 0, size; done < cut.size; done += size, staging->used += size * sample_bytes(cut)) {
-        size = min64(DECODED_FRAME_SIZE, cut.size - done), staging->frames++;
+    for (int64_t done = 0, size; done < cut->size; done += size, staging->used += size * sample_bytes(*cut)) {
+        size = min64(DECODED_FRAME_SIZE, cut->size - done), staging->frames++;
         *staged_frames(staging) = (Frame){.start = staging->used, .out = out + done, .size = size, .coding = DECODED};
     }
     return true;
@@ -86,16 +102,16 @@ static int64_t load_audio_kernel(const load_audio_args *a) {
         int64_t place = totals.count;
         Staging before = staging;
         Cut cut = {0};
-        open_next(a, place, &reader, recording, &staging);
+        if ((totals.needs_libsndfile = !open_next(a, place, &reader, recording, &staging))) break;
         bool is_loaded = choose_cut(a, place, recording, &cut);
         if (is_loaded && totals.samples) {
             if (recording->rate != totals.rate || cut.is_float != totals.is_float) break;
             if (cut.size > a->max_samples - totals.samples) break;
         }
         if (is_loaded && a->out)
-            is_loaded = load_for_host(recording, cut, &staging, (char *)a->out + totals.samples * sample_bytes(cut));
+            is_loaded = load_for_host(recording, &cut, &staging, (char *)a->out + totals.samples * sample_bytes(cut));
         else if (is_loaded)
-            is_loaded = load_for_gpu(recording, cut, &staging, totals.samples, place);
+            is_loaded = load_for_gpu(recording, &cut, &staging, totals.samples, place);
         if (staging.needed) {
             totals.needed_bytes = staging.needed, totals.needed_for_samples = totals.samples + cut.size;
             staging = before;
@@ -107,7 +123,7 @@ static int64_t load_audio_kernel(const load_audio_args *a) {
         totals.samples += cut.size, totals.rate = recording->rate, totals.is_float = cut.is_float;
         totals.has_flac |= recording->format == FLAC;
     }
-    close_places(&reader);
+    close_lossy(recording), close_places(&reader);
     totals.bytes = staging.used, totals.frames = staging.frames, totals.frame_bytes = staging.frames * sizeof(Frame);
     memcpy(a->totals, &totals, sizeof totals);
     return 0;

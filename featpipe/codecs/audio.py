@@ -54,6 +54,7 @@ class _Totals(NamedTuple):
     has_flac: int
     needed_bytes: int
     needed_for_samples: int
+    needs_libsndfile: int
 
 
 class AudioLoader:
@@ -72,6 +73,7 @@ class AudioLoader:
         self.max_samples, self._backend = max_samples, backend
         self._settings = channel, downmix, rules.min_segment_length, rules.max_overshoot
         self._kernels = native.load() if sys.byteorder == "little" else None
+        self._libsndfile: NDArray[np.int64] | None = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
 
@@ -102,9 +104,13 @@ class AudioLoader:
         arguments = *place_columns(places), segments, len(places), *self._settings, self.max_samples
         fields = np.empty(len(_Totals._fields), np.int64)
         while True:
-            self._kernels.load_audio(*arguments, self._staging, len(self._staging), out, sizes, fields)
+            self._kernels.load_audio(
+                *arguments, self._libsndfile, self._staging, len(self._staging), out, sizes, fields
+            )
             totals = _Totals(*fields.tolist())
-            if not totals.needed_bytes or not self._grow(totals, len(places)):
+            if totals.needs_libsndfile:
+                self._libsndfile = _libsndfile()
+            elif not totals.needed_bytes or not self._grow(totals, len(places)):
                 return totals
 
     def _grow(self, totals: _Totals, places: int) -> bool:
@@ -140,3 +146,11 @@ class AudioLoader:
             data = namespace(data).concatenate([data[start:stop] for start, stop in zip(starts, stops, strict=True)])
             sizes[failed] = 0
         return data
+
+
+def _libsndfile() -> NDArray[np.int64]:
+    """The addresses for `Libsndfile` in recording.h, in the very library that `io/audio` decodes with."""
+    from soundfile import _ffi, _snd
+
+    functions = _snd.sf_open_virtual, _snd.sf_readf_float, _snd.sf_error, _snd.sf_close
+    return np.array([int(_ffi.cast("intptr_t", function)) for function in functions], np.int64)

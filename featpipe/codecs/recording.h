@@ -11,24 +11,35 @@ INLINE void prefetch(const uint32_t *word) { (void)word; } /* A processor does t
 #include "flac_frame.h"
 
 enum { HEAD_BYTES = 512, MAX_CHANNELS = 1024, MAX_SAMPLE_RATE = 10000000 }; /* The limits are those of io/limits.py. */
+enum { FULL_SCALE = 32768, TOO_LOUD_PEAK = 16 * FULL_SCALE }; /* As in inputs.py */
 
 /* The start of a FLAC frame. */
 typedef struct {
     int64_t byte, sample;
 } Mark;
 
+/* The functions that `_libsndfile` in audio.py lists. */
+typedef struct {
+    void *(*open_virtual)(const void *callbacks, int mode, void *info, void *context);
+    int64_t (*read_frames)(void *file, float *out, int64_t count);
+    int (*error)(void *file);
+    int (*close)(void *file);
+} Libsndfile;
+
+typedef struct Decoder Decoder;
+
 typedef struct {
     Stored stored;
     bool in_archive; /* Then other entries may follow it within `stored`. */
     uint8_t head[HEAD_BYTES];
 
-    enum { UNREADABLE, WAV, FLAC, SNDFILE } format;
+    enum { UNREADABLE, WAV, FLAC, LOSSY } format;
     int64_t rate, length, start; /* `start` is the byte at which the samples or the frames start. */
     int channels, depth;         /* A depth over 16 bits needs floats. */
     int tag;                     /* WAV's format tag */
     int block_size;              /* FLAC's largest */
     Mark latest;                 /* The last FLAC frame that was read, from which the next segment is sought */
-    float *decoded;              /* All that libsndfile gave, from malloc */
+    Decoder *decoder;            /* Of a lossy format, until `close_lossy` */
 } Recording;
 
 /* The part of a recording that is wanted. */
@@ -92,3 +103,9 @@ bool open_flac(Recording *recording, Staging *staging);
 /* Adds the frames that hold `cut` to `staging`. `out` is where its first sample belongs in the output. */
 bool stage_flac(Recording *recording, Cut cut, int64_t out, int place, Staging *staging);
 bool decode_flac(const Staging *staging, void *out, bool is_float);
+
+bool looks_lossy(const Recording *recording);
+bool open_lossy(Recording *recording, const Libsndfile *library);
+/* It reads a whole recording, once. That may turn out a little shorter than `cut` says, which it then corrects. */
+bool read_lossy(const Recording *recording, Cut *cut, float *out);
+void close_lossy(Recording *recording);

@@ -5,7 +5,6 @@
 
 enum { PCM = 1, IEEE_FLOAT = 3, ALAW = 6, MULAW = 7, EXTENSIBLE = 0xFFFE };
 enum { CHUNK_HEADER = 8, MAX_CHUNKS = 64, MAX_TRAILER_BYTES = 1 << 20, PIECE_VALUES = 8192 };
-static const float FULL_SCALE = 32768, TOO_LOUD_PEAK = 16 * 32768; /* As in inputs.py */
 
 static bool is_chunk_name(const uint8_t *name) {
     for (int i = 1; i < 4; i++)

@@ -130,6 +130,37 @@ def test_segments_are_those_of_extract_segments(device, rng, container):
     assert_same(got, [want.get(number) for number in range(150)])
 
 
+LOSSY = [("MP3", "MPEG_LAYER_III"), ("OGG", "VORBIS"), ("OGG", "OPUS")]
+
+
+@pytest.mark.parametrize(("container", "subtype"), LOSSY)
+@pytest.mark.parametrize(("channels", "channel"), [(1, -1), (2, 1), (2, -1)])
+def test_lossy_formats_have_the_slow_paths_values(device, rng, container, subtype, channels, channel):
+    data = encoded(rng.normal(0, 0.1, (20001, channels)), container, subtype)
+    Path("a").write_bytes(data)
+    places, want = (
+        files(["a"] * 4, [(0, -1, -1), (0, -1, -1), (0.5, 1, -1), (0, -1, -1)]),
+        chosen(slowly(data), channel),
+    )
+    assert_same(loaded(device, places, channel=channel, downmix=channel < 0), [want, want, None, want])
+
+
+@pytest.mark.parametrize(("container", "subtype"), LOSSY)
+def test_a_damaged_lossy_file_is_declined_unless_the_slow_path_reads_it_alike_in_silence(
+    rng, warnings, container, subtype
+):
+    data = encoded(rng.normal(0, 0.1, 50000), container, subtype)
+    variants = [data, data + data, data + bytes(9000), data + b"TAG".ljust(128), data[data.find(data[:2], 99) :]]
+    variants += [data[: data.rfind(data[:2])], data[:-1]]
+    for at in rng.integers(0, len(data), 8):
+        variants += [data[:at], data[:at] + data[at + 700 :], data[:at] + bytes(50) + data[at + 50 :]]
+    pairs = zip(variants, loaded("cpu", saved(variants)), strict=True)
+    accepted = {variant: samples for variant, samples in pairs if samples is not None}
+    assert data in accepted and len(accepted) < len(variants) - 8
+    assert_same(list(accepted.values()), [slowly(variant)[:, 0] for variant in accepted])
+    assert not warnings
+
+
 def test_no_descriptor_is_left_open():
     places = saved([wav(ramp(100)), b"text", encoded(ramp(100), "FLAC")] * 3)
     before = len(os.listdir("/dev/fd"))

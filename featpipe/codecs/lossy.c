@@ -1,0 +1,123 @@
+/* Whole MP3, Vorbis and Opus files, by the libsndfile that the soundfile package has loaded.
+ *
+ * Given a descriptor, it makes two system calls for each MP3 frame. So it is given a buffer to read from instead, and
+ * its samples go straight to the batch. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "recording.h"
+
+enum { BUFFER_BYTES = 1 << 16, PIECE_VALUES = 8192, MAX_UNREAD_BYTES = 8192 };
+enum { PAGE_HEADER = 27, PAGE_FLAGS = 5, PAGE_SERIAL = 14, LAST_PAGE = 4 }; /* Of Ogg, whose pages fit the buffer */
+
+/* These two are as in libsndfile's interface, which has stayed the same since version 1.0. */
+typedef struct {
+    int64_t frames;
+    int rate, channels, format, sections, seekable;
+} Info;
+
+typedef struct {
+    int64_t (*length)(void *decoder);
+    int64_t (*seek)(int64_t offset, int whence, void *decoder);
+    int64_t (*read)(void *out, int64_t count, void *decoder);
+    void *write;
+    int64_t (*tell)(void *decoder);
+} Callbacks;
+
+enum { READ_MODE = 0x10, MAJOR_FORMAT = 0xFFF0000, OGG = 0x200000, MPEG = 0x230000 };
+
+struct Decoder {
+    const Libsndfile *library;
+    void *file;
+    Stored stored;
+    bool is_ogg, failed;
+    int64_t position, first, end; /* The buffer holds the bytes from `first` to `end`. */
+    uint8_t buffer[BUFFER_BYTES];
+};
+
+static bool fill(Decoder *decoder, int64_t first) {
+    decoder->first = first, decoder->end = min64(first + BUFFER_BYTES, decoder->stored.length);
+    decoder->failed |= !fetch(&decoder->stored, first, decoder->end - first, decoder->buffer);
+    return !decoder->failed;
+}
+
+static int64_t length(void *decoder) { return ((Decoder *)decoder)->stored.length; }
+static int64_t tell(void *decoder) { return ((Decoder *)decoder)->position; }
+
+static int64_t seek(int64_t offset, int whence, void *decoder) {
+    int64_t position = (uint64_t)offset + (whence == SEEK_CUR ? tell(decoder) : whence == SEEK_END ? length(decoder) : 0);
+    return position < 0 ? -1 : (((Decoder *)decoder)->position = position);
+}
+
+static int64_t read_some(void *out, int64_t count, void *context) {
+    Decoder *decoder = context;
+    int64_t done = 0;
+    for (int64_t at, size; done < count && (at = decoder->position) < length(decoder); done += size) {
+        if ((at < decoder->first || at >= decoder->end) && !fill(decoder, at)) break;
+        size = min64(count - done, decoder->end - at);
+        memcpy((uint8_t *)out + done, decoder->buffer + (at - decoder->first), size);
+        decoder->position += size;
+    }
+    return done;
+}
+
+/* Whether the file ends with the page that ends its first stream. Otherwise it is cut off, or more streams follow. */
+static bool has_last_page(Decoder *decoder, const uint8_t *first_page) {
+    if (!fill(decoder, max64(length(decoder) - BUFFER_BYTES, 0))) return false;
+    for (int64_t size = PAGE_HEADER, held = decoder->end - decoder->first; size <= held; size++) {
+        const uint8_t *page = decoder->buffer + held - size;
+        if (memcmp(page, "OggS", 4)) continue;
+        int64_t parts = page[PAGE_HEADER - 1], stated = PAGE_HEADER + parts;
+        for (int i = 0; i < parts && PAGE_HEADER + i < size; i++) stated += page[PAGE_HEADER + i];
+        return stated == size && page[PAGE_FLAGS] & LAST_PAGE && !memcmp(page + PAGE_SERIAL, first_page + PAGE_SERIAL, 4);
+    }
+    return false;
+}
+
+bool looks_lossy(const Recording *recording) {
+    uint8_t sync[2];
+    if (recording->in_archive) return false;
+    if (!memcmp(recording->head, "OggS", 4)) return true;
+    return read_bytes(recording, after_id3(recording), 2, sync) && sync[0] == 0xFF && sync[1] >= 0xE0;
+}
+
+bool open_lossy(Recording *recording, const Libsndfile *library) {
+    static const Callbacks CALLBACKS = {length, seek, read_some, NULL, tell};
+    Decoder *decoder = recording->decoder = malloc(sizeof *decoder);
+    if (!decoder) return false;
+    decoder->library = library, decoder->file = NULL, decoder->stored = recording->stored;
+    decoder->is_ogg = recording->head[0] == 'O', decoder->failed = false;
+    decoder->position = decoder->first = decoder->end = 0;
+    Info info = {0};
+    if (decoder->is_ogg && !has_last_page(decoder, recording->head)) return false;
+    if (!(decoder->file = library->open_virtual(&CALLBACKS, READ_MODE, &info, decoder))) return false;
+    recording->rate = info.rate, recording->channels = info.channels, recording->length = info.frames;
+    recording->depth = 32;
+    return (info.format & MAJOR_FORMAT) == (decoder->is_ogg ? OGG : MPEG) && info.channels > 0;
+}
+
+void close_lossy(Recording *recording) {
+    Decoder *decoder = recording->decoder;
+    if (decoder && decoder->file) decoder->library->close(decoder->file);
+    free(decoder);
+    recording->decoder = NULL;
+}
+
+bool read_lossy(const Recording *recording, Cut *cut, float *restrict out) {
+    Decoder *decoder = recording->decoder;
+    float piece[PIECE_VALUES];
+    int channels = recording->channels;
+    int64_t done = 0;
+    for (int64_t count; done < cut->size; done += count) {
+        count = decoder->library->read_frames(decoder->file, piece, min64(cut->size - done, PIECE_VALUES / channels));
+        if (decoder->library->error(decoder->file)) return false;
+        if (count <= 0) break;
+        for (int i = 0; i < count * channels; i++) piece[i] *= FULL_SCALE;
+        if (channels == 1) memcpy(out + done, piece, count * sizeof *out);
+        else for (int i = 0; i < count; i++) out[done + i] = chosen_channel(piece + i * channels, channels, cut->channel);
+    }
+    /* An MP3 may only estimate its length. */
+    bool is_whole = done >= (decoder->is_ogg ? 1 : 0.99) * cut->size;
+    cut->size = done;
+    return is_whole && !decoder->failed && length(decoder) - decoder->position <= MAX_UNREAD_BYTES;
+}
