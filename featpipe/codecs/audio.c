@@ -30,7 +30,7 @@ static bool open_next(const load_audio_args *a, int64_t place, PlaceReader *read
     Stored stored = next_place(reader);
     int64_t offset = a->offsets[place], length = a->lengths[place];
     bool is_same = place && !reader->is_new_file && offset == a->offsets[place - 1] && length == a->lengths[place - 1];
-    if (is_same && !recording->decoder) return true;
+    if (is_same && (recording->format == WAV || recording->format == FLAC)) return true;
     close_lossy(recording);
     *recording = (Recording){stored, .in_archive = stored.start > 0 && length < 0, .format = UNREADABLE};
     if (!stored.length || !fetch(&stored, 0, min64(stored.length, HEAD_BYTES), recording->head)) return true;

@@ -8,7 +8,7 @@
 #include "recording.h"
 
 enum { BUFFER_BYTES = 1 << 16, PIECE_VALUES = 8192, MAX_UNREAD_BYTES = 8192 };
-enum { PAGE_HEADER = 27, PAGE_FLAGS = 5, PAGE_SERIAL = 14, LAST_PAGE = 4 }; /* Of Ogg, whose pages fit the buffer */
+enum { PAGE_FLAGS = 5, PAGE_SERIAL = 14, PAGE_NUMBER = 18, PAGE_CRC = 22, PAGE_HEADER = 27, LAST_PAGE = 4 }; /* Ogg's */
 
 /* These two are as in libsndfile's interface, which has stayed the same since version 1.0. */
 typedef struct {
@@ -61,15 +61,25 @@ static int64_t read_some(void *out, int64_t count, void *context) {
     return done;
 }
 
-/* Whether the file ends with the page that ends its first stream. Otherwise it is cut off, or more streams follow. */
-static bool has_last_page(Decoder *decoder, const uint8_t *first_page) {
-    if (!fill(decoder, max64(length(decoder) - BUFFER_BYTES, 0))) return false;
-    for (int64_t size = PAGE_HEADER, held = decoder->end - decoder->first; size <= held; size++) {
-        const uint8_t *page = decoder->buffer + held - size;
-        if (memcmp(page, "OggS", 4)) continue;
-        int64_t parts = page[PAGE_HEADER - 1], stated = PAGE_HEADER + parts;
-        for (int i = 0; i < parts && PAGE_HEADER + i < size; i++) stated += page[PAGE_HEADER + i];
-        return stated == size && page[PAGE_FLAGS] & LAST_PAGE && !memcmp(page + PAGE_SERIAL, first_page + PAGE_SERIAL, 4);
+/* Whether the file is one Ogg stream (RFC 3533) with all its pages intact. libsndfile passes over damaged ones. */
+static bool is_whole_ogg(Decoder *decoder, const uint8_t *first_page) {
+    uint32_t table[256];
+    for (int byte = 0; byte < 256; byte++) {
+        table[byte] = (uint32_t)byte << 24;
+        for (int bit = 0; bit < 8; bit++) table[byte] = table[byte] << 1 ^ (table[byte] >> 31 ? 0x04C11DB7 : 0);
+    }
+    uint8_t page[PAGE_HEADER + 255 + 255 * 255];
+    for (uint32_t number = 0; read_some(page, PAGE_HEADER, decoder) == PAGE_HEADER; number++) {
+        int64_t parts = page[PAGE_HEADER - 1], body = 0;
+        if (read_some(page + PAGE_HEADER, parts, decoder) < parts) break;
+        for (int i = 0; i < parts; i++) body += page[PAGE_HEADER + i];
+        if (read_some(page + PAGE_HEADER + parts, body, decoder) < body) break;
+        uint32_t stated = little_number(page + PAGE_CRC, 4), crc = 0;
+        memset(page + PAGE_CRC, 0, 4);
+        for (int i = 0; i < PAGE_HEADER + parts + body; i++) crc = crc << 8 ^ table[crc >> 24 ^ page[i]];
+        if (crc != stated || little_number(page + PAGE_NUMBER, 4) != number) break;
+        if (memcmp(page + PAGE_SERIAL, first_page + PAGE_SERIAL, 4)) break;
+        if (page[PAGE_FLAGS] & LAST_PAGE) return decoder->position == length(decoder);
     }
     return false;
 }
@@ -89,7 +99,8 @@ bool open_lossy(Recording *recording, const Libsndfile *library) {
     decoder->is_ogg = recording->head[0] == 'O', decoder->failed = false;
     decoder->position = decoder->first = decoder->end = 0;
     Info info = {0};
-    if (decoder->is_ogg && !has_last_page(decoder, recording->head)) return false;
+    if (decoder->is_ogg && !is_whole_ogg(decoder, recording->head)) return false;
+    decoder->position = 0;
     if (!(decoder->file = library->open_virtual(&CALLBACKS, READ_MODE, &info, decoder))) return false;
     recording->rate = info.rate, recording->channels = info.channels, recording->length = info.frames;
     recording->depth = 32;
