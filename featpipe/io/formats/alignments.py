@@ -21,7 +21,7 @@ FIELD_BYTES = 5  # Every binary number follows a byte that gives its size, 4.
 
 @functools.cache
 def kaldi_io() -> Any:
-    """The package, without the warnings that its import prints and the changes that it makes to the environment."""
+    """Import kaldi_io, hiding the warnings that it prints and undoing its changes to the environment."""
     before = {name: os.environ.get(name) for name in ("PATH", "KALDI_ROOT")}
     try:
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
@@ -45,7 +45,7 @@ def read_ints(source: Input) -> NDArray[np.int32]:
 
 
 def read_posterior(source: Input) -> list[list[tuple[int, float]]]:
-    """For each frame, its pairs of an index and a weight."""
+    """Returns a list of (index, weight) pairs for each frame."""
     if not is_binary(source):
         return _parse_posterior(read_words(source))
     count = _read_count(source)
@@ -63,7 +63,7 @@ def _read_count(source: Input) -> int:
 
 
 def _counted(source: Input, fields: int) -> bytes:
-    """A count, and that many items of `fields` numbers each."""
+    """Read a count and that many items of `fields` numbers each, and return their bytes."""
     count = _read_count(source)
     items = read_exactly(source, count * fields * FIELD_BYTES)
     if items[::FIELD_BYTES].strip(b"\4"):

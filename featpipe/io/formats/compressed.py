@@ -1,8 +1,8 @@
 """Kaldi's three compressed forms of a matrix. Each starts with a token, the least value, the span, and the shape.
 
 CM2 and CM3 spread 16-bit or 8-bit codes evenly over the span, row after row. CM gives each column four 16-bit marks
-(least, first quartile, third quartile, greatest), and then, column after column, 8-bit codes that are spread over the
-three intervals between them. `quantise.py` has the arithmetic.
+(Kaldi's "percentiles": the least value, the lower and upper quartiles, and the greatest), and then, column after
+column, 8-bit codes that are spread over the three intervals between them. `quantise.py` has the arithmetic.
 """
 
 import math
@@ -55,7 +55,7 @@ def warn_of_clipping(least: float, greatest: float, fixed: tuple[float, float]) 
 
 
 def compress(matrix: NDArray[np.float32] | Rows, method: int) -> Iterable[Buffer]:
-    """The bytes of a matrix that is not empty. A value that cannot be compressed raises here, before any is given."""
+    """Compress a matrix that is not empty. A NaN or an infinity raises DataError before any bytes are returned."""
     check_method(method)
     rows, columns = matrix.shape
     token, fixed = form_for(method, rows)
@@ -105,7 +105,7 @@ def _compress_in_pieces(matrix: Rows, header: bytes, token: bytes, least: float,
 
 
 def _column_groups(matrix: Rows) -> Iterator[NDArray[np.float32]]:
-    """Whole columns, a few at a time. One pass sorts them out, so that the matrix is not read for each group."""
+    """Yield a few whole columns at a time. They are regrouped in a spool, so that the matrix is read only once."""
     rows, columns = matrix.shape
     width, step = max(1, limits.SPOOL_MEMORY_BYTES // (4 * rows)), piece_rows(columns)
     with Spool() as tiles:
@@ -125,7 +125,7 @@ def body_bytes(token: bytes, rows: int, columns: int) -> int:
 
 
 class CompressedRows(Rows):
-    """`store` holds what follows the header."""
+    """A compressed matrix, expanded as it is read. `store` holds the bytes after its header."""
 
     dtype = FLOAT
 

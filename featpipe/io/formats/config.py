@@ -5,7 +5,7 @@ from featpipe.io.files.lines import read_lines
 
 
 def read_config(name: str) -> list[tuple[str, str]]:
-    """Each flag of the file, after the place where it stands. As in Kaldi, the name is never run as a command."""
+    """Returns ("FILE line N", flag) for each flag. As in Kaldi, `name` is never run as a command."""
     try:
         lines = list(read_lines(name, allow_commands=False))
     except DataError as error:

@@ -1,4 +1,4 @@
-"""Values to bytes, as they stand after a key in an archive or alone in a file. Binary forms include the `\\0B`."""
+"""Encodes a value as the bytes that follow its key in an archive, or fill a file. Binary ones start with `\\0B`."""
 
 import struct
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ _MATRIX_HEADER = struct.Struct("<5sbibi")
 
 
 def matrix_header(rows: int, columns: int, dtype: DTypeLike) -> bytes:
-    """Always 15 bytes. Kaldi knows only one empty matrix, 0 x 0."""
+    """The 15-byte header of a plain matrix. Any empty matrix is written as 0 x 0, as Kaldi requires."""
     if not rows or not columns:
         rows = columns = 0
     limits.check_shape(rows, columns)
@@ -27,7 +27,7 @@ def matrix_header(rows: int, columns: int, dtype: DTypeLike) -> bytes:
 
 
 def compressed(matrix: NDArray[Any] | Rows, method: int) -> Iterable[Buffer]:
-    """A NaN or an infinity raises DataError at once."""
+    """Encode a matrix with one of Kaldi's compression methods. A NaN or an infinity raises DataError at once."""
     from featpipe.io.formats.compressed import compress
 
     rows = matrix if isinstance(matrix, Rows) else np.ascontiguousarray(matrix, FLOAT)
@@ -36,7 +36,7 @@ def compressed(matrix: NDArray[Any] | Rows, method: int) -> Iterable[Buffer]:
 
 
 def encode(value: Any, kind: str, binary: bool) -> list[Buffer]:
-    """An array of doubles stays one; any other matrix or vector becomes float32."""
+    """A matrix or vector of doubles is written as doubles, and any other as float32."""
     match kind:
         case "matrix":
             matrix = _floats(value, kind)
@@ -67,7 +67,7 @@ def encode(value: Any, kind: str, binary: bool) -> list[Buffer]:
 
 
 def real_array(value: Any, kind: str) -> NDArray[Any]:
-    """`kind` is matrix or vector."""
+    """Check that `value` is an array of real numbers of that `kind`, which is matrix or vector."""
     array = np.asarray(value)
     if array.ndim != (2 if kind == "matrix" else 1) or array.dtype.kind not in "fiub":
         raise DataError(f"expected a {kind} of real numbers, not {array.dtype} of shape {array.shape}")

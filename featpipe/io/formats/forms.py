@@ -29,7 +29,7 @@ class Htk(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """All that the header of a matrix or a recording states, but its length."""
+    """What the header of a matrix or a recording states, apart from its length."""
 
     key: str
     columns: int
@@ -68,7 +68,7 @@ class Prepared(NamedTuple):
 
 
 def key_label(key: str) -> bytes:
-    """What stands before a value in an archive."""
+    """The key and the space that precede a value in an archive. An illegal key raises DataError."""
     try:
         data = key.encode("utf-8", "surrogateescape")
     except (AttributeError, UnicodeEncodeError):
@@ -79,7 +79,7 @@ def key_label(key: str) -> bytes:
 
 
 class Form:
-    """Kaldi's own form of one kind of value."""
+    """Encodes one kind of value in Kaldi's own format. Subclasses encode other formats."""
 
     is_plain = False  # Whether a value is a header of fixed length and then its `stored` rows
 
@@ -87,7 +87,7 @@ class Form:
         self.kind, self.binary = kind, binary
 
     def encode(self, key: str, value: Any) -> Iterable[Buffer]:
-        """Nothing is encoded, and so nothing is raised, until the result is iterated."""
+        """The result is lazy, so any error is raised only when it is iterated."""
         yield from encode(value, self.kind, self.binary)
 
     def encode_batch(self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int]) -> Iterable[Iterable[Buffer]]:
@@ -95,7 +95,7 @@ class Form:
         return (self.encode(key, rows[end - size : end]) for key, size, end in zip(keys, sizes, ends, strict=True))
 
     def encode_rows(self, rows: Rows, layout: Layout) -> Iterable[Buffer]:
-        """A matrix or a recording, a piece at a time. Its values must fit `layout.dtype`."""
+        """Encode a matrix or a recording a piece at a time. Its values must fit `layout.dtype`."""
         if self.is_plain:
             return itertools.chain([self.header(rows.shape[0], layout)], rows.pieces(layout.dtype))
         if not all(rows.shape):
@@ -106,7 +106,7 @@ class Form:
         return DOUBLE if given.char == "d" else FLOAT
 
     def keeps(self, dtype: np.dtype[Any]) -> bool:
-        """Whether rows of that type follow the header just as they are."""
+        """Whether rows of that type are written unchanged after the header."""
         return self.is_plain and self.stored_dtype(dtype) == dtype
 
     def stored(self, rows: NDArray[Any], layout: Layout) -> NDArray[Any]:

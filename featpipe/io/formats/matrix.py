@@ -1,4 +1,4 @@
-"""Reading one matrix or vector, in whichever form it has, from where an input stands."""
+"""Reading one matrix or vector, in whichever form it has, at an input's current position."""
 
 import math
 import re
@@ -28,7 +28,7 @@ def read_exactly(source: Input, count: int) -> bytes:
 
 
 def is_binary(source: Input) -> bool:
-    """Pass over the mark of binary data, if it is there."""
+    """Whether Kaldi's binary mark comes next. If so, it is consumed."""
     if source.peek(1) != b"\0":
         return False
     if (mark := read_exactly(source, 2)) != b"\0B":
@@ -47,7 +47,7 @@ def read_vector_rows(source: Input) -> Rows:
 
 
 def read_unmarked(source: Input, binary: bool, *, vector: bool = False) -> Rows:
-    """Inside a larger object, only the first has the binary mark."""
+    """Read a matrix or vector that has no binary mark of its own, as inside a model, where the mark comes once."""
     if not binary:
         return _read_text(source, vector)
     token = read_exactly(source, 3)

@@ -11,7 +11,7 @@ from featpipe.errors import DataError
 
 
 def parse_npy(data: bytes, name: str) -> NDArray[Any]:
-    """A view of `data`. Unlike `np.load`, it takes no memory on the header's word."""
+    """Returns a view of `data`. Unlike `np.load`, it never allocates from an untrusted header."""
     file, npy = io.BytesIO(data), np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, by_columns, dtype = read_header(file)

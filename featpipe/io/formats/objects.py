@@ -36,7 +36,7 @@ def read_matrix(rxfilename: str, *, allow_commands: bool = True) -> NDArray[Any]
 def write_matrix(
     wxfilename: str, matrix: NDArray[Any] | Rows, *, binary: bool = True, outputs: "Outputs | None" = None
 ) -> None:
-    """Rows go out in pieces. Without `outputs` to publish it later, the file appears now."""
+    """`Rows` are written a piece at a time. The file appears when `outputs` publishes it, or else at once."""
     refuse_table(wxfilename, "matrix")
     buffers = _in_pieces(matrix, binary) if isinstance(matrix, Rows) else encode(matrix, "matrix", binary)
     write_file(wxfilename, buffers, outputs)

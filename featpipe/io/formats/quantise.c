@@ -1,4 +1,4 @@
-/* The twins of quantise.py. Vectors run down a column, which is first copied out of the rows. */
+/* The arithmetic of quantise.py in C. Each column is first copied out of the rows, so that vectors run down it. */
 #include "quantise.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 """The arithmetic of compression, rounded where Kaldi's is, so that the bytes are the same. See `compressed.py`.
 
-Each function runs its twin in `quantise.c` if that was compiled.
+`quantise.c` gives the same results, and is used if it was compiled.
 """
 
 from typing import Any

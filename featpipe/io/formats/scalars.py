@@ -16,7 +16,7 @@ _INTEGER = re.compile(rb"[-+]?\d{1,10}")
 
 
 def read_words(source: Input) -> list[bytes]:
-    """The rest of the line."""
+    """Read the rest of the line, and split it into words."""
     line = source.read_until(_NEWLINE, limits.MAX_LINE_BYTES)
     if source.read(1) not in (b"\n", b""):
         raise DataError(f"the line is longer than the limit of {limits.MAX_LINE_BYTES} bytes")

@@ -1,4 +1,4 @@
-/* The twins of text.py. Usual numbers take exact short cuts, and the rest go to the C library. */
+/* Prints and parses numbers for text.py. Common ones take a fast, exact path, and the rest go to the C library. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 static const double POWERS[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
                                 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
 
-/* As "%.7g" prints it. Up to 16 bytes are touched. */
+/* Prints as "%.7g" does, and returns the end. It may write up to 16 bytes. */
 static char *print_number(char *text, float value) {
     const double size = fabs(value);
     if (!(size >= 1e-4 && size < 9999999)) {

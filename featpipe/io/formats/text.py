@@ -1,4 +1,4 @@
-"""Matrices and vectors as text: numbers between brackets, a row to a line. `text.c` has the fast twins."""
+"""Matrices and vectors as text: numbers between brackets, a row to a line. `text.c` does the same work faster."""
 
 import re
 from typing import Any
@@ -21,7 +21,7 @@ _ROW_END = re.compile(rb"[\n;\]]")
 
 
 def text_rows(array: NDArray[Any]) -> bytes:
-    """What stands between the brackets. A float32 gets Kaldi's 7 digits, and a double all that it needs."""
+    """The text between the brackets. A float32 gets Kaldi's 7 digits, and a double all that it needs."""
     if not array.size:
         return b""
     if array.dtype == DOUBLE:
@@ -36,7 +36,7 @@ def text_rows(array: NDArray[Any]) -> bytes:
 
 
 def read_text_rows(source: Input, *, vector: bool) -> Rows:
-    """From after the opening bracket to after the closing one, as doubles. Long ones wait in a spool."""
+    """Read doubles up to the closing bracket; the opening one has been read. A long matrix goes to a spool."""
     spool, columns = Spool(), 0
     while True:
         text = source.read_until(_CLOSING, limits.PIECE_BYTES // 8)
@@ -68,7 +68,7 @@ def parse_number(word: bytes) -> float:
 
 
 def _parse(text: bytes, columns: int, before: int) -> tuple[NDArray[np.float64], int]:
-    """The values of whole rows, and their width. The kernel gives up on any fault, which the slow way then names."""
+    """Parse whole rows into their values and width. If the C parser meets a fault, Python finds and explains it."""
     if kernels := native.load():
         values, width = np.empty(len(text) // 2 + 1), np.array([columns], np.int64)
         if (count := kernels.parse_rows(text + b"\0", len(text), values, width)) >= 0:

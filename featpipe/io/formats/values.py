@@ -1,4 +1,4 @@
-"""The kinds of value that a table can hold, and how one of each is read from where an input stands."""
+"""The kinds of value that a table can hold, and the function that reads each from an input."""
 
 import re
 from collections.abc import Callable
@@ -59,7 +59,7 @@ _READERS: dict[str, Callable[[Input], Any]] = {
 
 
 class Opener:
-    """Reads values that stand alone: each in a file, at an offset, or from a command, and perhaps cut to a range."""
+    """Reads the value that an rxfilename names: a file, an offset in one or a command, perhaps with a range."""
 
     def __init__(self, kind: str, allow_commands: bool, raw: "Coding | None" = None) -> None:
         self._read, self._allow_commands = reader_of(kind, in_archive=False, raw=raw), allow_commands
@@ -78,13 +78,13 @@ class Opener:
 
 
 def named(error: DataError, source: Input) -> DataError:
-    """The error with the input's name, which those of the input itself already have."""
+    """Add the input's name to an error, unless the message has it already."""
     text = str(error)
     return error if source.name.strip("'| ") in text else DataError(f"{source.name}: {text}{list_hint(source)}")
 
 
 def list_hint(source: Input) -> str:
-    """For the message about an input that made no sense as data."""
+    """A hint for the error about an unreadable input whose name suggests that it is an scp."""
     return "; if this is a list, read it with scp:" if source.name.strip("'| ").endswith(".scp") else ""
 
 
