@@ -9,6 +9,10 @@
 enum { STREAMINFO_BYTES = 34, MAX_METADATA_BLOCKS = 1024, MAX_HEADER_BYTES = 16, CRC_BYTES = 2, ID3V1_BYTES = 128 };
 enum { MAX_FALSE_HEADERS = 64, MAX_PROBES = 64, MAX_READ_BYTES = 1 << 19 };
 
+#ifndef IS_FUZZING
+#define IS_FUZZING false /* scripts/fuzz_flac lets any CRC pass, or hardly a mutation would reach the decoder. */
+#endif
+
 typedef struct {
     Mark mark;
     int bytes, size, coding; /* The header's own bytes, and the samples of its frame. A size of 0 is the stream's end. */
@@ -86,7 +90,7 @@ static bool has_right_crc16(const uint8_t *bytes, int64_t count) {
         remainder = appended(remainder, __builtin_bswap64(word)), parity ^= word;
     }
     for (uint64_t over; (over = remainder >> 15);) remainder = (remainder & 0x7FFF) ^ over << 1 ^ over;
-    return !remainder && !__builtin_parityll(parity);
+    return IS_FUZZING || (!remainder && !__builtin_parityll(parity));
 }
 
 INLINE bool is_sync(const uint8_t *at) { return at[0] == 0xFF && (at[1] | 1) == 0xF9; }
@@ -138,7 +142,7 @@ static bool read_header(Window *window, int64_t byte, Header *header) {
                        channel_code < 8 ? INDEPENDENT : LEFT_SIDE + channel_code - 8};
     return number >= 0 && size <= flac->block_size && (channel_code < 8 ? channel_code + 1 : 2) == flac->channels &&
            (!rate_code || rate == flac->rate) && (!depth_code || DEPTHS[depth_code] == flac->depth) &&
-           byte + header->bytes + CRC_BYTES < flac->stored.length && !crc8(bytes, header->bytes);
+           byte + header->bytes + CRC_BYTES < flac->stored.length && (!crc8(bytes, header->bytes) || IS_FUZZING);
 }
 
 /* The first header from `byte` to `limit`, or the end of the stream if that comes first. */
