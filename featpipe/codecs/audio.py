@@ -72,7 +72,7 @@ class AudioLoader:
         rules = rules or SegmentRules()
         self.max_samples, self._backend = max_samples, backend
         self._settings = channel, downmix, rules.min_segment_length, rules.max_overshoot
-        self._kernels = native.load() if sys.byteorder == "little" else None
+        self._kernels: Any = native.load() if sys.byteorder == "little" else None
         self._libsndfile: NDArray[np.int64] | None = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host

@@ -17,7 +17,7 @@ def place_columns(places: Places) -> tuple[bytes | None, NDArray[np.int64], NDAr
             names = b"".join(_encoded("" if "\0" in name else name) + b"\0" for name in places.files)
         return names, np.ascontiguousarray(places.offsets), np.ascontiguousarray(places.lengths)
     if set(map(type, places.contents)) == {bytes}:
-        addresses = np.frombuffer((ctypes.c_char_p * len(places))(*places.contents), np.int64)
+        addresses = np.frombuffer(bytes((ctypes.c_char_p * len(places))(*places.contents)), np.int64)
     else:
         addresses = np.array([np.frombuffer(view, np.uint8).ctypes.data for view in places.contents], np.int64)
     return None, addresses, np.fromiter(map(len, places.contents), np.int64)

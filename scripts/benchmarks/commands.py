@@ -35,7 +35,7 @@ def main() -> None:
 @click.option("--hours", type=click.FloatRange(0, min_open=True), default=10.0, help="Length of the corpus.")
 @click.option("--audio", type=EXISTING, multiple=True, help="Speech to cut it from: a file or folder. Else synthetic.")
 @click.option("--corpus", type=EXISTING, help="Use this folder's wav.scp instead, cut or repeated to --hours.")
-@click.option("--scratch", type=EXISTING, help="Where files go, up to 1.5 GB an hour. Default: /dev/shm.")
+@click.option("--scratch", type=EXISTING, help="Where files go, up to 3.5 GB an hour. Default: /dev/shm.")
 @click.option("--kaldi", type=EXISTING, envvar="KALDI_BIN", show_envvar=True, help="Kaldi's programs. Else the PATH.")
 @click.option("--install", is_flag=True, help="Install missing peers into a cache folder. Else their rows are skipped.")
 @click.option("--repeats", type=click.IntRange(1), default=3, help="The best of this many runs counts.")

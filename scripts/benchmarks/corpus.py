@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +12,11 @@ import soundfile
 from numpy.typing import NDArray
 
 from benchmarks.shell import Shell
-from benchmarks.speech import RATE
+from benchmarks.speech import RATE, encode
 
 UTTERANCES_A_SPEAKER = 30
+UTTERANCES_A_RECORDING = 48  # About ten minutes
+CUT_SECONDS = 2.5
 # The command that makes each file, which is its {path}.
 RECIPES = {
     "feats": "compute-fbank-feats --dither=0 --num-mel-bins=80 scp:{wav} ark,scp:{path},{path}_scp",
@@ -62,12 +65,29 @@ class Corpus:
     @functools.cached_property
     def joined(self) -> "Corpus":
         """All of it as one recording."""
-        path = self.folder / "joined.wav"
-        length = sum(utterance.length for utterance in self.utterances)
-        with soundfile.SoundFile(path, "w", RATE, 1, "PCM_16", format="WAV" if length < 2**30 else "RF64") as file:
-            for samples in self.samples():
-                file.write(samples)
-        return self.derived("joined", [Utterance(path, length)])
+        return self.derived("joined", [_join(self.utterances, self.folder / "joined.wav")])
+
+    @functools.cached_property
+    def recordings(self) -> "Corpus":
+        """The same speech in long recordings, to cut segments from."""
+        starts = range(0, len(self.utterances), UTTERANCES_A_RECORDING)
+        parts = [self.utterances[start : start + UTTERANCES_A_RECORDING] for start in starts]
+        with ThreadPoolExecutor() as threads:
+            joined = list(threads.map(_join, parts, [self.folder / f"recording-{start}.wav" for start in starts]))
+        return self.derived("recordings", joined)
+
+    def encoded(self, kind: str) -> "Corpus":
+        """The same utterances as "wav", "flac", "mp3" or "opus" files. Each file is made once."""
+        folder = self.folder / f"as-{kind}"
+        folder.mkdir(exist_ok=True)
+        sources = dict.fromkeys(path for path, _ in self.utterances if path.suffix != f".{kind}")
+        targets = {path: folder / f"{index}.{kind}" for index, path in enumerate(sources)}
+        missing = [path for path, target in targets.items() if not target.exists()]
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(encode, missing, map(targets.__getitem__, missing)))
+        return self.derived(
+            folder.name, [Utterance(targets.get(path, path), length) for path, length in self.utterances]
+        )
 
     def derived(self, name: str, utterances: Sequence[Utterance]) -> "Corpus":
         return Corpus(utterances, self.folder / name, self._shell)
@@ -105,6 +125,16 @@ class Corpus:
             for start in range(0, (utterance.length - RATE // 10) // RATE - 1, 2):
                 yield f"{key}-{start:05d} {key} {start} {start + 2}"
 
+    def _cuts_lines(self) -> Iterator[str]:
+        """Each utterance in pieces of CUT_SECONDS, with nothing between them."""
+        for key, utterance in zip(self.keys, self.utterances, strict=True):
+            for index in range(int(utterance.length / RATE / CUT_SECONDS)):
+                yield f"{key}-{index:05d} {key} {index * CUT_SECONDS} {(index + 1) * CUT_SECONDS}"
+
+    def _cuts_utt2spk_lines(self) -> Iterator[str]:
+        for index, line in enumerate(self._cuts_lines()):
+            yield f"{line.split()[0]} spk{index // UTTERANCES_A_SPEAKER:06d}"
+
     def _channels_lines(self) -> Iterator[str]:
         """Each utterance as one side of a call."""
         return (f"{key} call{index // 2:08d} {'AB'[index % 2]}" for index, key in enumerate(self.keys))
@@ -116,6 +146,14 @@ class Corpus:
         """From `spliced` to 40 columns."""
         rows = np.random.default_rng(0).normal(0, 0.02, (40, 9 * 13 + 1))
         return ["[", *(" ".join(f"{value:.6f}" for value in row) for row in rows), "]"]
+
+
+def _join(utterances: Sequence[Utterance], path: Path) -> Utterance:
+    length = sum(utterance.length for utterance in utterances)
+    with soundfile.SoundFile(path, "w", RATE, 1, "PCM_16", format="WAV" if length < 2**30 else "RF64") as file:
+        for utterance in utterances:
+            file.write(soundfile.read(utterance.path, dtype="int16")[0])
+    return Utterance(path, length)
 
 
 class _Names(dict[str, object]):

@@ -31,6 +31,20 @@ def write_utterances(folder: Path, hours: float, recordings: Sequence[Path]) -> 
     return paths
 
 
+def encode(source: Path, target: Path) -> None:
+    """In the format that `target` is named for. MP3 is at 48 kHz, as in Common Voice, and WAV loses nothing."""
+    is_lossless = target.suffix in (".wav", ".flac") and source.suffix in (".wav", ".flac")
+    with soundfile.SoundFile(source) as file:
+        samples, rate = file.read(dtype="int16" if is_lossless else "float32"), file.samplerate
+    if target.suffix == ".mp3":
+        padded = 1 << len(samples).bit_length()
+        samples, rate = 3 * np.fft.irfft(np.fft.rfft(samples, padded), 3 * padded)[: 3 * len(samples)], 3 * rate
+    if target.suffix == ".opus":
+        soundfile.write(target, samples, rate, "OPUS", format="OGG")
+    else:
+        soundfile.write(target, samples, rate, "FLOAT" if target.suffix == ".wav" and not is_lossless else None)
+
+
 def length_of(path: Path) -> int:
     """In samples."""
     try:
