@@ -5,8 +5,10 @@
 /* Every processor with AVX2 also counts zeros and shifts in one instruction each. */
 #ifdef __AVX2__
 #define BIT_INSTRUCTIONS __attribute__((target("bmi,bmi2,lzcnt")))
+BIT_INSTRUCTIONS INLINE uint64_t long_leading_zeros(uint64_t bits) { return _lzcnt_u64(bits); }
 #else
 #define BIT_INSTRUCTIONS
+INLINE uint64_t long_leading_zeros(uint64_t bits) { return bits ? __builtin_clzll(bits) : 64; }
 #endif
 
 enum { STRETCH = 256 }; /* The samples of each lane that are decoded at a time, so that they stay in the first cache */
@@ -21,19 +23,19 @@ typedef struct {
     int32_t row[STRETCH];
 } Lane;
 
-/* Reads Rice codes, `group` from each load, until fewer are left or they do not fit in a load. Returns how many. */
-INLINE int read_groups(Bits *bits, int rice, int32_t *restrict out, int count, int group) {
+/* Reads Rice codes, `group` from each load, until fewer are left or they do not fit in a load. Returns how many.
+ * Each is too large by `1 << rice`, as it keeps the 1 that ends its zeros. */
+BIT_INSTRUCTIONS INLINE int read_groups(Bits *bits, int rice, int32_t *restrict out, int count, int group) {
     const uint8_t *bytes = (const uint8_t *)bits->words;
     uint64_t position = bits->position, end = bits->end;
     int done = 0;
     for (; done + group <= count && position < end; done += group) {
-        /* The added bit is past those that count. It ends a run of zeros, and as a rotation keeps it, is always there. */
-        uint64_t window = big_number(bytes + position / 8, 8) << position % 8 | 1;
-        unsigned used = 0;
+        uint64_t window = big_number(bytes + position / 8, 8) << position % 8, used = group * (rice + 1);
         UNROLLED for (int i = 0; i < group; i++) {
-            unsigned zeros = __builtin_clzll(window), length = zeros + rice + 1;
-            out[done + i] = (uint32_t)(window >> (-length & 63)) + ((zeros - 1) << rice);
-            window = window << (length & 63) | window >> (-length & 63), used += length;
+            uint64_t zeros = long_leading_zeros(window);
+            window <<= zeros & 63;
+            out[done + i] = (window >> (63 - rice)) + (zeros << rice);
+            window <<= rice + 1, used += zeros;
         }
         if (used > WINDOW_BITS) break;
         position += used;
@@ -47,9 +49,9 @@ BIT_INSTRUCTIONS static void read_codes(Bits *bits, int rice, int32_t *restrict 
         /* A code has about `rice + 2` bits. Past a parameter of 24, a long one might overflow unnoticed. */
         if (rice <= 10) done += read_groups(bits, rice, out + done, count - done, 4);
         else if (rice <= 24) done += read_groups(bits, rice, out + done, count - done, 2);
-        if (done < count) out[done++] = read_rice(bits, rice);
+        if (done < count) out[done++] = read_rice(bits, rice) + (1u << rice);
     }
-    for (int i = 0; i < count; i++) out[i] = unfolded(out[i]);
+    for (int i = 0; i < count; i++) out[i] = unfolded(out[i] - (1u << rice));
 }
 
 /* Fills the lane's row from sample `first` on: the warm-up samples, and then the residual. */
