@@ -1,5 +1,5 @@
 /* Reads a batch of audio in one call. With a call for each file, threads would spend their time waiting for the GIL. */
-#include "recording.h"
+#include "../io/audio/recording.h"
 
 enum { DECODED_FRAME_SIZE = 2048 };
 
@@ -36,7 +36,7 @@ static bool open_next(const load_audio_args *a, int64_t place, PlaceReader *read
     if (!stored.length || !fetch(&stored, 0, min64(stored.length, HEAD_BYTES), recording->head)) return true;
     if (open_wav(recording)) {
         recording->format = WAV;
-    } else if (open_flac(recording, staging)) {
+    } else if (read_flac_metadata(recording) && (recording->length || measure_flac(recording, staging))) {
         recording->format = FLAC;
     } else if (needs_libsndfile(a, place, recording)) {
         if (!a->libsndfile) return false;
@@ -72,8 +72,6 @@ static bool choose_cut(const load_audio_args *a, int64_t place, const Recording 
     cut->channel = is_mean ? MEAN : max64(channel, 0), cut->is_float = is_mean || recording->depth > 16;
     return cut->size > 0 && cut->size <= a->max_samples;
 }
-
-static int sample_bytes(Cut cut) { return cut.is_float ? 4 : 2; }
 
 static bool load_for_host(Recording *recording, Cut *cut, Staging *staging, void *out) {
     if (recording->format == WAV) return read_wav(recording, *cut, out);

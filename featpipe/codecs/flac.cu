@@ -15,7 +15,7 @@ INLINE void prefetch(const uint32_t *word) {
     if (PREFETCH_WORDS) asm volatile("prefetch.global.L1 [%0];" ::"l"(word + PREFETCH_WORDS));
 }
 
-#include "flac_frame.h"
+#include "../io/audio/flac_frame.h"
 
 extern "C" __global__ void decode_flac(const uint8_t *__restrict__ bytes, const Frame *frames, int count,
                                        SAMPLE *__restrict__ out, bool *failed) {

@@ -1,4 +1,4 @@
-"""Places, as the C code of stored.h takes them."""
+"""Places, as the C code of io/stored.h takes them."""
 
 import ctypes
 import os

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "../../io/formats/matrix_header.h"
-#include "../stored.h"
+#include "../../io/stored.h"
 
 static bool fetch_expanded(const Stored *stored, int header, const Matrix *matrix, int64_t columns, float *out) {
     if (stored->memory) return expand_body(matrix, columns, stored->memory + header, out), true;

@@ -1,8 +1,8 @@
-/* What the readers of the audio formats share. None of them reports an error: whatever is odd is declined, by
- * returning false, and io/audio then reads it and gives the message. */
+/* What the C readers of the audio formats share. None of them reports an error: whatever is odd is declined, by
+ * returning false, and the Python of this folder then reads it and gives the message. */
 #pragma once
 
-#include "stored.h"
+#include "../stored.h"
 
 INLINE uint32_t big_endian(uint32_t word) { return __builtin_bswap32(word); }
 INLINE int leading_zeros(uint32_t word) { return word ? __builtin_clz(word) : 32; }
@@ -18,7 +18,7 @@ typedef struct {
     int64_t byte, sample;
 } Mark;
 
-/* The functions that `_libsndfile` in audio.py lists. */
+/* The functions that `_libsndfile` in codecs/audio.py lists. */
 typedef struct {
     void *(*open_virtual)(const void *callbacks, int mode, void *info, void *context);
     int64_t (*read_frames)(void *file, float *out, int64_t count);
@@ -48,6 +48,8 @@ typedef struct {
     int channel; /* Or MEAN */
     bool is_float;
 } Cut;
+
+INLINE int sample_bytes(Cut cut) { return cut.is_float ? 4 : 2; }
 
 /* The caller's memory for undecoded bytes, which fill it from the front, and their frames, which do so from the back. */
 typedef struct {
@@ -99,7 +101,10 @@ INLINE int64_t after_id3(const Recording *recording) {
 bool open_wav(Recording *recording);
 bool read_wav(const Recording *recording, Cut cut, void *out);
 
-bool open_flac(Recording *recording, Staging *staging);
+/* The length is 0 if none is stated, as in a stream that was written to a pipe. */
+bool read_flac_metadata(Recording *recording);
+/* Takes the length from the last frame. False if that contradicts a stated one. */
+bool measure_flac(Recording *recording, Staging *staging);
 /* Adds the frames that hold `cut` to `staging`. `out` is where its first sample belongs in the output. */
 bool stage_flac(Recording *recording, Cut cut, int64_t out, int place, Staging *staging);
 bool decode_flac(const Staging *staging, void *out, bool is_float);

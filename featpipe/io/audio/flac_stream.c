@@ -3,7 +3,7 @@
  * A frame does not state its length. It ends where a header follows that has the stream's format, the right CRC-8 and
  * the next number, provided that the bytes up to there have the right CRC-16. The search and the CRC run at many times
  * the speed of reading, on bytes that reading has just left in the cache. */
-#include "../native/simd.h"
+#include "../../native/simd.h"
 #include "recording.h"
 
 enum { STREAMINFO_BYTES = 34, MAX_METADATA_BLOCKS = 1024, MAX_HEADER_BYTES = 16, CRC_BYTES = 2, ID3V1_BYTES = 128 };
@@ -212,19 +212,19 @@ static Mark seek(const Recording *flac, Staging *staging, int64_t sample) {
     return low;
 }
 
-/* A stream that was written to a pipe states no length, so its last frame has to tell. */
-static bool measure(Recording *flac, Staging *staging) {
+bool measure_flac(Recording *flac, Staging *staging) {
     Window window = {flac, staging};
     Header frame, next;
     if (!probe(&window, max64(flac->start, flac->stored.length - ID3V1_BYTES - 2 * plain_frame_bytes(flac)), &frame, &next))
         return false;
     while (next.size)
         if (!find_next(&window, next, &next)) return false;
+    if (flac->length && flac->length != next.mark.sample) return false;
     flac->length = next.mark.sample;
     return true;
 }
 
-bool open_flac(Recording *flac, Staging *staging) {
+bool read_flac_metadata(Recording *flac) {
     uint8_t head[8 + STREAMINFO_BYTES], *info = head + 8;
     int64_t at = after_id3(flac);
     if (flac->in_archive || !read_bytes(flac, at, sizeof head, head) || memcmp(head, "fLaC", 4)) return false;
@@ -237,7 +237,7 @@ bool open_flac(Recording *flac, Staging *staging) {
     for (int blocks = 0; !(block[0] & 128); blocks++, at += 4 + big_number(block + 1, 3))
         if (blocks == MAX_METADATA_BLOCKS || !read_bytes(flac, at, 4, block) || (block[0] & 127) % 127 == 0) return false;
     flac->start = at, flac->latest = (Mark){at, 0};
-    return flac->depth >= 4 && flac->block_size >= 16 && at < flac->stored.length && (flac->length || measure(flac, staging));
+    return flac->depth >= 4 && flac->block_size >= 16 && at < flac->stored.length;
 }
 
 bool stage_flac(Recording *flac, Cut cut, int64_t out, int place, Staging *staging) {

@@ -1,4 +1,4 @@
-/* WAV files that io/audio would read without a warning, with the same values. */
+/* WAV files that reading.py would read without a warning, with the same values. */
 #include <math.h>
 
 #include "recording.h"

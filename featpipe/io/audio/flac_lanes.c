@@ -1,5 +1,5 @@
 /* Decodes FLAC frames on the CPU. A sample depends on the one before it, so each vector lane predicts another frame. */
-#include "../native/transpose.h"
+#include "../../native/transpose.h"
 #include "recording.h"
 
 /* Every processor with AVX2 also counts zeros and shifts in one instruction each. */
