@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING, Any
 from featpipe.stages import STAGES
 
 if TYPE_CHECKING:
+    from featpipe import extend as extend
     from featpipe import ops as ops
     from featpipe.backends import pinned_empty as pinned_empty
+    from featpipe.errors import DataError as DataError
+    from featpipe.errors import DeviceError as DeviceError
     from featpipe.errors import FeatpipeError as FeatpipeError
     from featpipe.errors import FeatpipeWarning as FeatpipeWarning
+    from featpipe.errors import OptionError as OptionError
+    from featpipe.errors import OutputError as OutputError
+    from featpipe.errors import StateError as StateError
     from featpipe.interop.padded import from_padded as from_padded
     from featpipe.interop.padded import to_padded as to_padded
     from featpipe.io.formats.cmvn_state import read_cmvn_state as read_cmvn_state
@@ -51,8 +57,13 @@ __version__ = "0.1.0"
 
 # Each public name and its module, which is imported when the name is first used: commands must start quickly.
 _EXPORTS = {
+    "DataError": "errors",
+    "DeviceError": "errors",
     "FeatpipeError": "errors",
     "FeatpipeWarning": "errors",
+    "OptionError": "errors",
+    "OutputError": "errors",
+    "StateError": "errors",
     "Paste": "stages.paste",
     "Pipeline": "pipeline",
     "Pool": "streams",
@@ -72,8 +83,8 @@ __all__ = sorted(_EXPORTS)
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "ops":
-            return importlib.import_module("featpipe.ops")
+        if name in ("extend", "ops"):
+            return importlib.import_module(f"featpipe.{name}")
         if name not in _EXPORTS:
             raise AttributeError(f"module 'featpipe' has no attribute {name!r}")
         return getattr(importlib.import_module(f"featpipe.{_EXPORTS[name]}"), name)

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from featpipe.messages import suggestion
 from featpipe.options import Option, declared
 from featpipe.stages import stage_class
 from featpipe.stages.base import Stage
+from featpipe.stages.paste import Paste
 
 VERSION = 1  # A file may say `version = 1`, and is of that version if it does not.
+Written = tuple[str, dict[str, Any]]  # A stage's name and options
 
 
 def config_folder() -> Path:
@@ -31,7 +33,7 @@ def stages_from(name: str, changes: Iterable[tuple[str, Mapping[str, Any]]] = ()
     for stage, options in changes:
         if not isinstance(options, Mapping):
             raise OptionError(f'changes go by stage, as in {{"fbank": {{"dither": 0}}}}, not {stage!r}: {options!r}')
-        matches = [values for other, values in stages if other == stage]
+        matches = [values for other, values in _with_branches(stages) if other == stage]
         if len(matches) > 1:
             raise OptionError(f"{name} has {len(matches)} stages called {stage}, so it is unclear which to change")
         if matches:
@@ -44,6 +46,17 @@ def stages_from(name: str, changes: Iterable[tuple[str, Mapping[str, Any]]] = ()
         raise OptionError(f"{name}: {error}") from None
 
 
+def _with_branches(stages: Iterable[Written]) -> Iterator[Written]:
+    for name, options in stages:
+        yield name, options
+        for branch in options.get("branches", ()):
+            yield from _with_branches(branch)
+
+
+def _class_of(stage: str) -> type[Stage]:
+    return Paste if stage == Paste.name else stage_class(stage)  # A command line has no way to write branches.
+
+
 def _made(stage: str, options: dict[str, Any]) -> Stage:
     for name in options.pop("required", ()):
         if (value := options.get(name)) is None or (isinstance(value, str) and not value):
@@ -51,10 +64,11 @@ def _made(stage: str, options: dict[str, Any]) -> Stage:
                 f"its stage {stage} needs a value that only you know: add `{stage} --{name.replace('_', '-')}=...` "
                 f'after the files, or in Python changes={{"{stage}": {{"{name}": ...}}}}'
             )
-    return stage_class(stage)(**options)
+    branches = [[_made(*inner) for inner in branch] for branch in options.pop("branches", ())]
+    return _class_of(stage)(*branches, **options)
 
 
-def _read(name: str) -> list[tuple[str, dict[str, Any]]]:
+def _read(name: str) -> list[Written]:
     known = presets()
     path = known.get(name, Path(name))
     if path.suffix == ".conf":
@@ -70,14 +84,14 @@ def _read(name: str) -> list[tuple[str, dict[str, Any]]]:
         tables = document.pop("stage", None)
         if document:
             raise OptionError(f"unknown key {next(iter(document))}; each stage is a [[stage]] table")
-        if not tables or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        if not tables or not _is_list_of_tables(tables):
             raise OptionError("expected one or more [[stage]] tables")
         return [_stage(table, path.parent) for table in tables]
     except (OSError, ValueError, RecursionError) as error:
         raise OptionError(f"{name}: {error}") from None
 
 
-def _stage(table: dict[str, Any], folder: Path) -> tuple[str, dict[str, Any]]:
+def _stage(table: dict[str, Any], folder: Path) -> Written:
     name = table.pop("name", None)
     if not isinstance(name, str):
         raise OptionError('each [[stage]] needs a name, such as name = "fbank"')
@@ -85,14 +99,23 @@ def _stage(table: dict[str, Any], folder: Path) -> tuple[str, dict[str, Any]]:
     if not isinstance(required, list):
         raise OptionError('required must list the options that a user has to give, such as required = ["stats"]')
     options: dict[str, Any] = {"required": [_field(name, str(key)).name for key in required]}
+    if name == Paste.name:
+        branches = table.pop("branches", None)
+        if not isinstance(branches, list) or not all(map(_is_list_of_tables, branches)):
+            raise OptionError('paste needs lists of stages, such as branches = [[{name = "mfcc"}], [{name = "fbank"}]]')
+        options["branches"] = [[_stage(inner, folder) for inner in branch] for branch in branches]
     for key, value in table.items():
         field = _field(name, key)
         options[field.name] = _beside(folder, value) if field.read and isinstance(value, str) else field.accept(value)
     return name, options
 
 
+def _is_list_of_tables(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(table, dict) for table in value)
+
+
 def _field(stage: str, key: str) -> Option:
-    fields = declared(stage_class(stage))
+    fields = declared(_class_of(stage))
     if (field := fields.get(key.replace("-", "_"))) is None:
         raise OptionError(f"{stage} has no option {key}{suggestion(key, [f.flag[2:] for f in fields.values()])}")
     return field

@@ -4,8 +4,10 @@ import re
 
 import numpy as np
 
+from featpipe.backends import get_backend
 from featpipe.options import declared
 from featpipe.pipeline import Pipeline
+from featpipe.program import Executor, program_of
 from featpipe.stages import stage_class
 
 
@@ -28,3 +30,12 @@ def cut(array, rng, pieces=5):
 
 def streamed(stream, chunks):
     return np.concatenate([*map(stream.push, chunks), stream.finish()])
+
+
+def in_pieces(pipeline, pieces, **facts):
+    """The pieces of output, as a job computes an utterance that is too long for a batch."""
+    program, backend = program_of(pipeline), get_backend(pipeline.device)
+    with backend.active():
+        signal = program.signal_of(pieces[0], None)
+        output = Executor(program, backend).run_long(map(backend.upload, pieces), signal, **facts)
+        return list(map(backend.download, output))

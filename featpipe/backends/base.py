@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib
+import importlib.util
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,10 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from featpipe.arrays import Array
+from featpipe.errors import OptionError
 
 # Bits of `Chunks.flags`.
 NOT_FINITE = 1
 TOO_LOUD = 2
+REFUSED = 4  # The engine sets it, for an utterance that fails for another reason than its values.
+FAILED = NOT_FINITE | REFUSED
 
 
 class Item(NamedTuple):
@@ -79,9 +84,20 @@ class Backend:
         self.zeros: Callable[[Any, DTypeLike], Array] = np.zeros
 
     def kernel(self, spec: Any) -> Kernel:
-        """The kernel that computes `spec`: `Kernel(spec)` of the file named like the one that defines `spec`."""
-        operation = type(spec).__module__.rpartition(".")[2]
-        return importlib.import_module(f"featpipe.backends.{self.name}.{operation}").Kernel(spec)
+        """The kernel that computes `spec`: `Kernel(spec)` of this back end's file for that operation.
+
+        With no such file it is NumPy code, which runs on the host: `spec` itself if it can be called, or else
+        `Kernel(spec)` of the module that defines `spec`.
+        """
+        module = type(spec).__module__
+        package, _, operation = module.rpartition(".")
+        ours = f"featpipe.backends.{self.name}.{operation}"
+        if package == "featpipe.backends.reference" and importlib.util.find_spec(ours):
+            return importlib.import_module(ours).Kernel(spec)
+        if not callable(spec) and not hasattr(sys.modules.get(module), "Kernel"):
+            raise OptionError(f"a step cannot compute a {type(spec).__name__}; give it a function of (chunks, out)")
+        kernel: Kernel = spec if callable(spec) else sys.modules[module].Kernel(spec)
+        return kernel if self.on_host else through_host(self, kernel)
 
     def holds(self, array: Array) -> bool:
         """Whether kernels can reach `array` where it is."""
@@ -98,8 +114,25 @@ class Backend:
         out[...] = array
         return out
 
+    def copy_into(self, target: Array, array: Array) -> None:
+        """Copy `array`, which is on this device, into a contiguous `target` on any device."""
+        if isinstance(target, np.ndarray):
+            self.download(array, target)
+        elif self.holds(target):
+            target[...] = array
+        else:
+            target.set(self.download(array))
+
     def wait(self) -> None:
         """Return when all work that this thread queued is done."""
+
+    def fence(self) -> Callable[[], None]:
+        """A function that, in any thread, puts the work queued after it behind all that this thread has queued now."""
+        return lambda: None
+
+    def own_stream(self) -> contextlib.AbstractContextManager[Any]:
+        """Within this block, this thread's work has a queue of its own, and so overlaps with that of others."""
+        return contextlib.nullcontext()
 
     def transfer_buffer(self, shape: Any, dtype: DTypeLike) -> NDArray[Any]:
         """Host memory that `upload` and `download` move at full speed. It may be slow to make, so reuse it."""
@@ -114,6 +147,23 @@ class Backend:
 
 
 _ALWAYS_ACTIVE = contextlib.nullcontext()
+
+
+def through_host(backend: Backend, kernel: Kernel) -> Kernel:
+    """A kernel for `backend` that runs a host's `kernel` on copies, and brings back the output, flags and state."""
+
+    def run(chunks: Chunks, out: Array) -> None:
+        data, flags, params = backend.download(chunks.data), backend.download(chunks.flags), chunks.utterance_params
+        state = {name: backend.download(array) for name, array in chunks.state.items()}
+        params = None if params is None else backend.download(params)
+        result = np.zeros(out.shape, out.dtype)
+        kernel(Chunks(data, chunks.gain, chunks.items, chunks.items, flags, state, params), result)
+        out[...], chunks.flags[...] = backend.upload(result), backend.upload(flags)
+        for name in state.keys() - {"history"}:
+            chunks.state[name][...] = backend.upload(state[name])
+        backend.wait()
+
+    return run
 
 
 def whole_chunks(backend: Backend, data: Array, sizes: NDArray[np.int64]) -> Chunks:

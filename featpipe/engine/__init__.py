@@ -1,1 +1,1 @@
-"""The one path that all computing takes: steps, bound to a back end, over chunks whose state is kept by slot."""
+"""A graph of steps, bound to a back end, that computes packed chunks and keeps their state by slot."""

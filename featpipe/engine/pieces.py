@@ -3,93 +3,111 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
+from featpipe.arrays import Array, namespace
 from featpipe.backends.base import Backend
-from featpipe.engine.chain import NOT_FINITE_REASON, Batch, Chain, Result
+from featpipe.engine.graph import Batch, Graph, Result
 from featpipe.engine.slots import Slots
-from featpipe.engine.speakers import Speakers
-from featpipe.engine.step import Signal
+from featpipe.engine.speakers import Turn
+from featpipe.engine.step import MAX_DRIFT, Join, Signal, Step, Tape, rows_of
 from featpipe.errors import DataError
+from featpipe.io.files.spool import Spool
 
 PIECE_BYTES = 4 << 20
+_SLOT = np.array([0])
 
 
-class NotFiniteError(DataError):
-    """The utterance fails, and nothing else does."""
+class LongUtterance:
+    """Steps that can stream do so. The input of any other step waits on a tape until all of it has come."""
 
+    def __init__(
+        self, graph: Graph, seed: int, params: Mapping[str, NDArray[Any]], turn: Turn | None, speaker: Hashable
+    ) -> None:
+        self._graph, self._backend, self._seed, self._params = graph, graph.backend, seed, params
+        self._turn, self._speakers = turn, [speaker]
+        self._streams: list[Slots] = []
 
-def in_pieces(
-    chain: Chain,
-    pieces: Iterable[Array],
-    *,
-    seed: int = 0,
-    own: Mapping[int, NDArray[Any]] | None = None,
-    speakers: Speakers | None = None,
-    speaker: Hashable = None,
-) -> Iterator[Array]:
-    """Turn contiguous pieces on the device, at Kaldi's scale, into pieces of output. `own` has one row for each stage.
+    def run(self, pieces: Iterable[Array]) -> Iterator[Array]:
+        """The pieces are contiguous, on the device and at Kaldi's scale. The speaker is committed after the last."""
+        yield from self._through(self._graph.steps, self._graph.input, iter(pieces))
+        for slots in self._streams:
+            if self._turn:
+                slots.carry_speakers(self._turn, _SLOT, self._speakers, commit=True)
 
-    The speaker is committed only when all of the output has been taken. Use it within `backend.active()`.
-    """
-    own, signal, streams = dict(own or {}), chain.input, []
-    adaptive = chain.adaptive if speakers else None
-    if speakers and adaptive:
-        own[adaptive.stage] = own.get(adaptive.stage, np.zeros((1, *adaptive.own_shape))).copy()
-        speakers.start(speaker, own[adaptive.stage][0])
-    for whole, group in itertools.groupby(chain.steps, lambda step: step.timing.needs_whole):
-        steps = list(group)
-        for part in [[step] for step in steps] if whole else [steps]:
-            link = chain if part == chain.steps else Chain(part, signal, chain.backend, guarded=chain.guarded)
-            if whole:
-                pieces = _replayed(link, pieces, seed)
+    def _through(self, steps: Sequence[Step], signal: Signal, pieces: Iterator[Array]) -> Iterator[Array]:
+        for streams, group in itertools.groupby(steps, _streams):
+            for part in [list(group)] if streams else [[step] for step in group]:
+                pieces = self._streamed(part, signal, pieces) if streams else self._taped(part[0], signal, pieces)
+                signal = part[-1].output
+        return pieces
+
+    def _graph_of(self, steps: list[Step], signal: Signal) -> Graph:
+        whole = self._graph
+        return whole if steps == whole.steps else Graph(steps, signal, self._backend, guarded=whole.guarded)
+
+    def _streamed(self, steps: list[Step], signal: Signal, pieces: Iterator[Array]) -> Iterator[Array]:
+        self._streams.append(slots := Slots(self._backend, 1))
+        slots.attach(self._graph_of(steps, signal))
+        slots.open(_SLOT, self._seed, self._params)
+        if self._turn:
+            slots.carry_speakers(self._turn, _SLOT, self._speakers, commit=False)
+        for piece in pieces:
+            yield _checked(slots.advance(piece, 1.0, 0, len(piece), False))
+        yield _checked(slots.advance(self._backend.empty((0, *signal.row_shape), np.float32), 1.0, 0, 0, True))
+
+    def _taped(self, step: Step, signal: Signal, pieces: Iterator[Array]) -> Iterator[Array]:
+        backend, key = self._backend, step.params_key
+        with contextlib.closing(SpooledTape(backend, signal)) as tape:
+            for piece in pieces:
+                tape.append(piece)
+            if isinstance(step, Join):
+                yield from self._joined(step, signal, tape)
+            elif (outputs := step.outputs(tape, backend, self._seed)) is not None:
+                yield from outputs
             else:
-                streams.append(Slots(chain.backend, 1))
-                streams[-1].attach(link)
-                streams[-1].open(np.array([0]), seed, own)
-                pieces = _streamed(streams[-1], signal, pieces)
-            signal = link.output
-    yield from pieces
-    if speakers and adaptive:
-        stream = next(slots for slots in streams if slots.chain and slots.chain.adaptive is adaptive)
-        speakers.commit(speaker, stream.speaker_stats(np.array([0]))[0])
+                graph = self._graph_of([step], signal)
+                given = {key: backend.upload(self._params[key])} if key in self._params else {}
+                for data, params in step.replay(tape, backend):
+                    batch = Batch(len(data), self._seed, 1.0, given if params is None else {key: params})
+                    batch.turn, batch.speakers = self._turn, self._speakers
+                    yield _checked(graph.run(data, batch))
+
+    def _joined(self, join: Join, signal: Signal, tape: Tape) -> Iterator[Array]:
+        lengths = [int(rows_of(steps, len(tape), True)) for steps in join.branches]
+        if max(lengths) - (remaining := min(lengths)) > join.length_tolerance:
+            raise DataError(join.mismatch(lengths))
+        branches = [self._through(steps, signal, tape.pieces()) for steps in join.branches]
+        held = [self._backend.empty((0, part.dim), np.float32) for part in join.signals]
+        while remaining:
+            held = [rows if len(rows) else next(branch) for rows, branch in zip(held, branches, strict=True)]
+            count = min(remaining, *map(len, held))
+            yield namespace(held[0]).concatenate([rows[:count] for rows in held], 1)
+            held, remaining = [rows[count:] for rows in held], remaining - count
+        for _ in itertools.chain(*branches):  # What is cut off still counts for the speaker, and may hold a NaN.
+            pass
+
+
+def _streams(step: Step) -> bool:
+    if isinstance(step, Join):
+        return step.length_tolerance <= MAX_DRIFT and all(map(_streams, itertools.chain(*step.branches)))
+    return not step.timing.needs_whole
 
 
 def _checked(result: Result) -> Array:
     if result.failed[0]:
-        raise NotFiniteError(NOT_FINITE_REASON)
+        raise DataError(result.reason(0))
     return result.data
-
-
-def _streamed(slots: Slots, signal: Signal, pieces: Iterable[Array]) -> Iterator[Array]:
-    for piece in pieces:
-        yield _checked(slots.advance(piece, 1.0, 0, len(piece), False))
-    yield _checked(slots.advance(slots.backend.empty((0, *signal.row_shape), np.float32), 1.0, 0, 0, True))
-
-
-def _replayed(chain: Chain, pieces: Iterable[Array], seed: int) -> Iterator[Array]:
-    [step] = chain.steps
-    with contextlib.closing(SpooledTape(chain.backend, chain.input)) as tape:
-        for piece in pieces:
-            tape.append(piece)
-        if (outputs := step.outputs(tape, chain.backend, seed)) is not None:
-            yield from outputs
-            return
-        for data, own in step.replay(tape, chain.backend):
-            yield _checked(chain.run(data, Batch(len(data), seed, own={} if own is None else {step.stage: own})))
 
 
 class SpooledTape:
     """Rows of float32 that wait in a spool."""
 
     def __init__(self, backend: Backend, signal: Signal) -> None:
-        from featpipe.io.files.spool import Spool
-
         self._backend, self._shape, self._spool, self._rows = backend, signal.row_shape, Spool(), 0
         self._row_bytes = 4 * math.prod(self._shape)
         self.piece = max(1, PIECE_BYTES // self._row_bytes)
@@ -97,6 +115,9 @@ class SpooledTape:
     def append(self, rows: Array) -> None:
         self._spool.write(self._backend.download(rows).astype(np.float32, copy=False))
         self._rows += len(rows)
+
+    def pieces(self) -> Iterator[Array]:
+        return (self[start : start + self.piece] for start in range(0, self._rows, self.piece))
 
     def __len__(self) -> int:
         return self._rows

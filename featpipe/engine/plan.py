@@ -1,67 +1,88 @@
 """Where each chunk's rows lie, in the input and the output of each step. It follows from counts alone."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from featpipe import native
 from featpipe.backends.base import Item
-from featpipe.engine.step import Step
-from featpipe.engine.timing import Counts
+from featpipe.engine.step import Signal, Step
+from featpipe.engine.timing import Counts, fewest
 
-# The items (steps, chunks, fields of Item), each step's output rows in all, and the last step's rows for each chunk
+# The items (nodes, chunks, fields of Item), each node's output rows in all, and the last node's rows for each chunk
 Plan: TypeAlias = tuple[NDArray[np.int64], list[int], Counts]
 _FIELDS = len(Item._fields)
+
+
+class Node(NamedTuple):
+    """A step in its place in a graph. Edge 0 is the graph's input, and edge n + 1 the output of node n.
+
+    A join is one node for each branch. These come in a row, and each fills its own columns of one output.
+    """
+
+    step: Step
+    source: int  # The edge that it reads
+    signal: Signal  # On that edge
+    number: int  # Its name in saved state
+    peers: range = range(0)  # The nodes of its join
 
 
 class Planner:
     """Arguments are as in `Batch`. A GPU waits while this runs, so a batch of many is planned in C."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        plain = [type(step).rows is Step.rows for step in steps]  # Its timing alone gives its rows.
-        self._rows = [step.timing.rows if timed else step.rows for step, timed in zip(steps, plain, strict=True)]
-        self._table = np.array([step.timing for step in steps], np.int64)
-        self._native: Any = native.load() if all(plain) else None
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        timed = [type(node.step).rows is Step.rows for node in nodes]  # Its timing alone gives its rows.
+        self._sources = [node.source for node in nodes]
+        self._rules = [
+            ((node.step.timing if plain else node.step).rows, node.source, [nodes[n].source for n in node.peers])
+            for node, plain in zip(nodes, timed, strict=True)
+        ]
+        self._table = np.array([(*n.step.timing, n.source, n.peers.start, n.peers.stop) for n in nodes], np.int64)
+        self._native: Any = native.load() if all(timed) else None
 
     def __call__(
         self, sizes: Counts, slots: Counts | None, last: Any, seeds: Counts, seen: Counts, scratch: Any = None
     ) -> Plan:
         if isinstance(sizes, int):
             return self._one(sizes, slots or 0, last, seeds, seen)
-        items = np.ndarray((len(self._rows), len(sizes), _FIELDS), np.int64, scratch)
+        items = np.ndarray((len(self._rules), len(sizes), _FIELDS), np.int64, scratch)
         if not items.size:
             return items, [0] * len(items), sizes
         slots = np.arange(len(sizes)) if slots is None else slots
         sizes = (self._in_c if self._native else self._in_numpy)(items, sizes, slots, last, seeds, seen)
         return items, [item.out_start + item.out_size for item in map(Item._make, items[:, -1].tolist())], sizes
 
+    def edge_rows(self, seen: Counts, ended: Any) -> list[Counts]:
+        """The rows that have passed each edge when the input has had `seen`."""
+        edges = [seen]
+        for rows, source, joined in self._rules:
+            edges.append(fewest([edges[edge] for edge in joined]) if joined else rows(edges[source], ended))
+        return edges
+
     def scratch_size(self, chunks: int) -> int:
-        return len(self._rows) * chunks * _FIELDS
+        return len(self._rules) * chunks * _FIELDS
 
     def _one(self, size: int, slot: int, last: bool, seed: int, seen: int) -> Plan:
+        before, after = self.edge_rows(seen, False), self.edge_rows(seen + size, last)
         fields: list[int] = []
         totals = []
-        for rows in self._rows:
-            done = rows(seen, False)
-            out_size = rows(seen + size, last) - done
-            fields += slot, last, seed, 0, size, seen, 0, out_size, done
-            totals.append(out_size)
-            size, seen = out_size, done
+        for edge, source in enumerate(self._sources, 1):
+            totals.append(size := after[edge] - before[edge])
+            fields += slot, last, seed, 0, after[source] - before[source], before[source], 0, size, before[edge]
         return np.array(fields, np.int64).reshape(-1, 1, _FIELDS), totals, size
 
     def _in_numpy(
         self, items: NDArray[np.int64], sizes: Counts, slots: Counts, last: Any, seeds: Counts, seen: Counts
     ) -> Counts:
-        for rows, plan in zip(self._rows, items, strict=True):
-            done = rows(seen, False)
-            out_sizes = rows(seen + sizes, last) - done
-            start, out_start = sizes.cumsum() - sizes, out_sizes.cumsum() - out_sizes
-            for field, column in enumerate((slots, last, seeds, start, sizes, seen, out_start, out_sizes, done)):
+        before, after = self.edge_rows(seen, False), self.edge_rows(seen + sizes, last)
+        added = map(np.subtract, after, before)
+        edges = [(size.cumsum() - size, size, done) for size, done in zip(added, before, strict=True)]
+        for plan, source, output in zip(items, self._sources, edges[1:], strict=True):
+            for field, column in enumerate((slots, last, seeds, *edges[source], *output)):
                 plan[:, field] = column
-            sizes, seen = out_sizes, done
-        return sizes
+        return edges[-1][1]
 
     def _in_c(
         self, items: NDArray[np.int64], sizes: Counts, slots: Counts, last: Any, seeds: Counts, seen: Counts

@@ -1,21 +1,27 @@
 """The state of utterances that are under way, in arrays indexed by slot."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from featpipe.arrays import Array
-from featpipe.backends.base import NOT_FINITE, Backend
-from featpipe.backends.reference.online_cmvn import FROZEN, SPEAKER
-from featpipe.engine.adaptive import AdaptiveStep
-from featpipe.engine.chain import Batch, Chain, Result
+from featpipe.backends.base import FAILED, Backend
+from featpipe.engine.graph import Batch, Graph, Result
+from featpipe.engine.plan import Node
+from featpipe.engine.speakers import Turn
 from featpipe.engine.timing import Counts
 from featpipe.errors import OptionError
 
 Indices = NDArray[np.int64]
-MANY = 256  # Slots
+MANY_SLOTS = 256
+
+
+def layout_of(node: Node) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
+    """The shape and type of each array that a node keeps for one slot."""
+    rows = node.step.history
+    return {**node.step.fields, **({"history": ((rows, *node.signal.row_shape), np.float32)} if rows else {})}
 
 
 class Slots:
@@ -26,43 +32,49 @@ class Slots:
 
     def __init__(self, backend: Backend, capacity: int) -> None:
         self.backend, self.capacity = backend, capacity
-        self.chain: Chain | None = None
+        self.graph: Graph | None = None
         self.is_open = np.zeros(capacity, bool)
         self.seen = np.zeros(capacity, np.int64)
         self.seeds = np.zeros(capacity, np.int64)
         self.flags = np.zeros(capacity, np.int32)  # A failure lasts until the slot is opened again.
-        self.own: dict[int, Array] = {}  # By stage
-        self.state: list[dict[str, Array]] = []  # By step
+        self.utterance_params: dict[str, Array] = {}  # By `Step.params_key`
+        self.state: list[dict[str, Array]] = []  # By node
         self.scratch: NDArray[np.int64] | None = None
 
-    def attach(self, chain: Chain) -> None:
-        self.check_own(chain, self.own)
+    def attach(self, graph: Graph) -> None:
+        self.check_params(graph, self.utterance_params)
         self.state = [
             {name: self.backend.zeros((self.capacity, *shape), dtype) for name, (shape, dtype) in fields.items()}
-            for fields in chain.layout()
+            for fields in map(layout_of, graph.nodes)
         ]
-        self.chain = chain
+        self.graph = graph
         self._make_scratch()
 
-    def check_own(self, chain: Chain | None, own: Mapping[int, Array]) -> None:
-        shapes = {stage: values.shape[1:] for stage, values in self.own.items()}
-        if chain and chain.adaptive:
-            shapes[chain.adaptive.stage] = chain.adaptive.own_shape
-        for stage, values in own.items():
-            if shapes.get(stage, values.shape[1:]) != values.shape[1:]:
+    def check_params(self, graph: Graph | None, params: Mapping[str, Array]) -> None:
+        shapes = {key: values.shape[1:] for key, values in self.utterance_params.items()}
+        shapes |= {step.params_key: step.params_shape for step in (graph.speaker_steps.values() if graph else ())}
+        for key, values in params.items():
+            if shapes.get(key, values.shape[1:]) != values.shape[1:]:
                 raise OptionError(
                     f"statistics or a matrix with {values.shape[-1]} columns do not fit these streams, "
-                    f"which need {shapes[stage][-1]}"
+                    f"which need {shapes[key][-1]}"
                 )
 
-    def open(self, slots: Indices, seeds: Counts, own: Mapping[int, NDArray[Any]]) -> None:
-        """Start an utterance in each slot. `own` holds, by stage, a row for each slot or one for all."""
-        self.check_own(self.chain, own)
+    def params(self, key: str, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+        """All slots' utterance parameters of this key. They take no memory until a stream needs them."""
+        if key not in self.utterance_params:
+            self.utterance_params[key] = self.backend.zeros((self.capacity, *shape), dtype)
+        return self.utterance_params[key]
+
+    def open(self, slots: Indices, seeds: Counts, params: Mapping[str, NDArray[Any]]) -> None:
+        """Start an utterance in each slot. `params` holds, by key, a row for each slot or one for all."""
+        self.check_params(self.graph, params)
         where = self.backend.upload(slots)
-        for array in [*self.own.values(), *(x for kept in self.state for name, x in kept.items() if name != "history")]:
+        fields = [array for kept in self.state for name, array in kept.items() if name != "history"]
+        for array in [*self.utterance_params.values(), *fields]:
             array[where] = 0
-        for stage, values in own.items():
-            self._own(stage, values.shape[1:], values.dtype)[where] = self.backend.upload(values)
+        for key, values in params.items():
+            self.params(key, values.shape[1:], values.dtype)[where] = self.backend.upload(values)
         self.backend.wait()
         self.is_open[slots], self.seen[slots], self.seeds[slots], self.flags[slots] = True, 0, seeds, 0
 
@@ -70,21 +82,21 @@ class Slots:
         self, data: Array, gain: float, slots: Counts, sizes: Counts, last: Any, out: Array | None = None
     ) -> Result:
         """Run a chunk for each of some open slots. The arguments are arrays, or plain values for a single slot."""
-        assert self.chain
+        assert self.graph
         seen: Counts
         seeds: Counts
         if isinstance(slots, int):
             seen, seeds = self.seen.item(slots), self.seeds.item(slots)
         else:
             seen, seeds = self.seen.take(slots), self.seeds.take(slots)
-        batch = Batch(sizes, seeds, gain, self.own, None, slots, seen, last, self.scratch)
-        result = self.chain.run(data, batch, self.state, out)
+        batch = Batch(sizes, seeds, gain, self.utterance_params, slots, seen, last, self.scratch)
+        result = self.graph.run(data, batch, self.state, out)
         self.seen[slots] = seen + sizes
         if last is not False:
             self.is_open[slots] = np.logical_not(last)
         if np.count_nonzero(result.flags) or np.count_nonzero(self.flags):
             result.flags[:] |= self.flags[slots]
-            self.flags[np.atleast_1d(slots)] = result.flags & NOT_FINITE
+            self.flags[np.atleast_1d(slots)] = result.flags & FAILED
         return result
 
     def grow(self, capacity: int) -> None:
@@ -94,52 +106,42 @@ class Slots:
             grown[: len(array)] = array
             return grown
 
-        state = [{name: longer(array) for name, array in kept.items()} for kept in self.state]
-        self.own, self.state = {stage: longer(array) for stage, array in self.own.items()}, state
+        params, *state = [
+            {name: longer(x) for name, x in kept.items()} for kept in [self.utterance_params, *self.state]
+        ]
+        self.utterance_params, self.state, self.capacity = params, state, capacity
         self.is_open, self.seen, self.seeds, self.flags = map(longer, (self.is_open, self.seen, self.seeds, self.flags))
-        self.capacity = capacity
         self._make_scratch()
         self.backend.wait()
 
-    def speaker_stats(self, slots: Indices) -> NDArray[np.float64]:
-        """Each slot's speaker, with the slot's latest utterance added unless that failed."""
-        step, sums, own, frames = self._adaptation(slots)
-        return own[:, SPEAKER] + step.utterance_stats(sums, frames)
+    def progress(self, node: int, slots: Indices) -> tuple[dict[str, NDArray[Any]], NDArray[np.int64]]:
+        """Host copies of a node's fields, and the input rows that it has had. A failed stream counts as empty."""
+        assert self.graph
+        step, source, *_ = self.graph.nodes[node]
+        where, failed = self.backend.upload(slots), self.flags[slots] != 0
+        fields = {name: self.backend.download(self.state[node][name][where]) for name in step.fields}
+        for array in fields.values():
+            array[failed] = 0
+        return fields, self.graph.plan.edge_rows(self.seen[slots], ~self.is_open[slots])[source] * ~failed
 
-    def utterance_stats(self, slots: Indices) -> NDArray[np.float64]:
-        step, sums, _, frames = self._adaptation(slots)
-        return step.utterance_stats(sums, frames)
-
-    def freeze(self, slots: Indices) -> None:
-        step, sums, own, frames = self._adaptation(slots)
-        own[:, FROZEN] = step.present_stats(sums, own, frames)
-        if not (own[:, FROZEN, 0, -1] + self.flags[slots] > 0).all():
-            raise OptionError("there is nothing to freeze: a stream has had no frame, and has no prior statistics")
-        self._own(step.stage, step.own_shape, own.dtype)[self.backend.upload(slots)] = self.backend.upload(own)
-        self.backend.wait()
+    def carry_speakers(self, turn: Turn, slots: Indices, names: Sequence[Hashable], *, commit: bool) -> None:
+        """Start streams that were just opened from their speakers' states, or `commit` ended ones to those."""
+        assert self.graph
+        backend, where = self.backend, self.backend.upload(slots)
+        flags = backend.upload(np.full(len(slots), 0 if commit else FAILED, np.int32))  # What has failed adds nothing.
+        for node, carrier in self.graph.carriers.items():
+            step, stored = carrier.step, self.params(carrier.step.params_key, carrier.step.params_shape)
+            params, totals = stored[where], np.zeros((len(slots), *step.speaker_shape))
+            if commit:
+                totals = step.stream_totals(*self.progress(node, slots))
+            carrier.carry(turn, names, params, backend.upload(totals), flags)
+            if not commit:
+                stored[where] = params
+            backend.wait()
 
     def _make_scratch(self) -> None:
         """Planning many streams in fresh memory would cost more in page faults than in arithmetic."""
-        if self.chain and self.capacity >= MANY:
-            self.scratch = self.backend.transfer_buffer(self.chain.plan.scratch_size(self.capacity), np.int64)
+        if self.graph and self.capacity >= MANY_SLOTS:
+            self.scratch = self.backend.transfer_buffer(self.graph.plan.scratch_size(self.capacity), np.int64)
             # Once it has freed a block this large, glibc keeps a step's smaller arrays instead of mapping each anew.
             np.empty((self.capacity, 16), np.int64)
-
-    def _own(self, stage: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        if stage not in self.own:
-            self.own[stage] = self.backend.zeros((self.capacity, *shape), dtype)
-        return self.own[stage]
-
-    def _adaptation(self, slots: Indices) -> tuple[AdaptiveStep, NDArray[np.float64], NDArray[np.float64], Indices]:
-        """The online CMVN step, and host copies of its sums, own values and frames. A failed slot has no frames."""
-        assert self.chain and self.chain.adaptive
-        step, where, frames = self.chain.adaptive, self.backend.upload(slots), self.seen[slots]
-        index = self.chain.steps.index(step)
-        for earlier in self.chain.steps[:index]:
-            frames = earlier.rows(frames, ~self.is_open[slots])
-        own = np.zeros((len(slots), *step.own_shape))
-        if step.stage in self.own:
-            own = self.backend.download(self.own[step.stage][where])
-        sums, failed = self.backend.download(self.state[index]["sums"][where]), self.flags[slots] != 0
-        sums[failed], frames[failed] = 0, 0
-        return step, sums, own, frames

@@ -1,13 +1,19 @@
 """A step is one operation of a pipeline, with all sizes known and no device chosen."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from numpy.typing import DTypeLike
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Kernel
-from featpipe.engine.timing import IMMEDIATE, Counts, Timing
+from featpipe.backends.reference.carry import Carry
+from featpipe.engine.timing import IMMEDIATE, NEVER, Counts, Timing, fewest, overall
+from featpipe.errors import OptionError
+
+MAX_DRIFT = 1000  # The most frames of a length tolerance that a live stream keeps room for
 
 
 class Signal(NamedTuple):
@@ -30,6 +36,8 @@ class Tape(Protocol):
 
     piece: int  # Rows to take at a time
 
+    def pieces(self) -> Iterator[Array]: ...
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, rows: slice) -> Array: ...
@@ -41,7 +49,7 @@ class Step:
 
     needs_finite = False  # A NaN would spread beyond its neighbours, so input with one is always refused.
     flags_not_finite = False  # The kernel finds such input itself, which saves a pass.
-    stage = 0  # The place in the pipeline of the stage that made it, and whose own values it gets
+    params_key = ""  # The name of the utterance parameters that it gets. It follows from its stage's place.
 
     def __init__(
         self,
@@ -61,11 +69,104 @@ class Step:
         """The output rows that `seen` input rows determine."""
         return self.timing.rows(seen, ended)
 
+    @property
+    def lag(self) -> int:
+        """The most rows that the end of the utterance can add. A step that overrides `rows` may have to correct it."""
+        return self.timing.lag
+
+    def fused(self, previous: "Step") -> "Step | None":
+        """One step that does the work of `previous` and of this one, and keeps the same state as `previous`."""
+        return None
+
     def replay(self, tape: Tape, backend: Backend) -> Iterator[tuple[Array, Array | None]]:
-        """For a step that needs the whole utterance, a way to bounded memory: inputs, each with own values or None,
-        that are run one by one as if they were whole utterances, and whose outputs join to the right result."""
+        """For a step that needs the whole utterance, a way to bounded memory: inputs, each with utterance parameters
+        or None, that are run one by one as if they were whole utterances, and whose outputs join to the result."""
         yield tape[:], None
 
     def outputs(self, tape: Tape, backend: Backend, seed: int) -> Iterator[Array] | None:
         """For such a step that cannot be cut as `replay` asks: its output, a piece at a time."""
         return None
+
+
+class SpeakerStep(Step):
+    """A step that adapts to a speaker, whose state is float64 of `speaker_shape` with a count at the flat `count_at`.
+
+    An utterance starts from `chunks.utterance_params[slot, 0]`, where a count of 0 means a new speaker. When it has
+    ended, its totals are added to the speaker's state, which is then scaled down to at most `max_count`.
+    """
+
+    follows_speakers = True  # If false, each utterance starts afresh.
+    params_rows = 1  # Further rows of its utterance parameters are the step's to use.
+
+    def __init__(
+        self,
+        spec: Any,
+        output: Signal,
+        *,
+        speaker_shape: tuple[int, ...],
+        count_at: int,
+        max_count: float = math.inf,
+        **options: Any,
+    ) -> None:
+        super().__init__(spec, output, **options)
+        self.speaker_shape, self.params_shape = speaker_shape, (self.params_rows, *speaker_shape)
+        self.carry = Carry(count_at, max_count)
+
+    def bind_measure(self, backend: Backend) -> Kernel:
+        """A kernel that adds whole utterances' totals to zeros of (items, *speaker_shape), and flags any NaN."""
+        raise NotImplementedError
+
+    def stream_totals(self, fields: Mapping[str, NDArray[Any]], rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        """The same bits, from host copies of the fields of some streams that have had `rows` input rows."""
+        raise NotImplementedError
+
+    def bind_carry(self, backend: Backend) -> Any:
+        """The kernel that takes speakers' states through their utterances; see `backends.reference.carry`."""
+        return backend.kernel(self.carry)
+
+
+class Join(Step):
+    """Give the input to each of `branches`, which are steps in a row, and set their frames side by side.
+
+    An empty branch gives the input itself. The longer branches are cut, by at most `length_tolerance` frames.
+    """
+
+    def __init__(self, branches: Sequence[Sequence[Step]], signal: Signal, *, length_tolerance: int = 0) -> None:
+        self.branches, self.length_tolerance = branches, length_tolerance
+        self.signals = [steps[-1].output if steps else signal for steps in branches]
+        if any(signal.rate for signal in self.signals):
+            raise OptionError("only frames can be pasted, and a branch gives audio")
+        timing = overall([step.timing for step in branches[0]])
+        if any(step.timing.needs_whole for steps in branches for step in steps):
+            timing = timing._replace(hold=NEVER)
+        # The history holds the frames by which a branch is ahead of the slowest.
+        ahead = 0 if timing.needs_whole else min(length_tolerance, MAX_DRIFT) + sum(map(_lag_of, branches))
+        super().__init__(None, Signal(sum(signal.dim for signal in self.signals)), timing=timing, history=ahead)
+
+    def rows(self, seen: Counts, ended: Any) -> Counts:
+        return fewest(rows_of(steps, seen, ended) for steps in self.branches)
+
+    @property
+    def lag(self) -> int:
+        return max(map(_lag_of, self.branches))
+
+    def mismatch(self, lengths: Sequence[int]) -> str:
+        return (
+            f"cannot paste {' and '.join(map(str, lengths))} frames with --length-tolerance={self.length_tolerance}; "
+            "raise it, or make --frame-shift and --snip-edges agree"
+        )
+
+
+def rows_of(steps: Sequence[Step], seen: Counts, ended: Any) -> Counts:
+    """`Step.rows` of steps in a row."""
+    for step in steps:
+        seen = step.rows(seen, ended)
+    return seen
+
+
+def _lag_of(steps: Sequence[Step]) -> int:
+    """`Step.lag` of steps in a row, with one row to spare at each, since a row may yield several at once."""
+    lag = 1
+    for step in steps:
+        lag = -(-lag * step.timing.scale // step.timing.step) + step.lag + 1
+    return lag

@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from featpipe.errors import DataError, FeatpipeError
+from featpipe.errors import FeatpipeError
 from featpipe.jobs.sizing import Sizing
 from featpipe.jobs.work import Group, Latch, Round, Utterance
-from featpipe.pipeline import Pipeline
+from featpipe.program import Program
+from featpipe.stages.lookup import look_up
 
 MAX_BATCHES_IN_ROUND = 32
 
 
-def with_own(utterances: Iterable[Utterance], pipeline: Pipeline) -> Iterator[Utterance]:
+def with_own(utterances: Iterable[Utterance], pipeline: Program) -> Iterator[Utterance]:
     """Look each up in the stages' tables, which must be asked in input order."""
     for utterance in utterances:
         if utterance.problem is None:
-            try:
-                utterance.own = pipeline.own(utterance.key, utterance.speaker)
-            except DataError as error:
-                utterance.problem = str(error)
+            [entry] = look_up(pipeline.leaves, [utterance.key], [utterance.speaker]).entries
+            if isinstance(entry, str):
+                utterance.problem = entry
+            else:
+                utterance.own = entry
         yield utterance
 
 
@@ -28,7 +30,6 @@ class Feed:
         self._utterances, self._ready, self._sizing = utterances, ready, sizing
         self._batches_in_round = min(shards, MAX_BATCHES_IN_ROUND)
         self._written: dict[int, Latch] = {}
-        self._carried: dict[str | None, Latch] = {}
 
     def rounds(self) -> Iterator[tuple[Round, list[Group]]]:
         sizing, taken, nbytes = self._sizing, [], 0
@@ -73,7 +74,3 @@ class Feed:
     def _link(self, group: Group) -> None:
         group.write_after = self._written.get(group.shard)
         self._written[group.shard] = group.written
-        for speaker in {utterance.speaker for utterance in group.utterances} - {None}:
-            if speaker in self._carried:
-                group.carry_after.add(self._carried[speaker])
-            self._carried[speaker] = group.carried

@@ -10,13 +10,13 @@ from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
 from featpipe.jobs.source import is_file
 from featpipe.jobs.task import Task
 from featpipe.jobs.work import Utterance
-from featpipe.pipeline import Pipeline
+from featpipe.program import Program
 
 HASHED_BYTES = 256 << 20  # A larger file is known by its size and time.
 _OFFSET_AND_RANGE = re.compile(r"(:\d+)?(\[[\d:,]*\])?$")
 
 
-def job_digest(task: Task, pipeline: Pipeline | None) -> str:
+def job_digest(task: Task, pipeline: Program | None) -> str:
     """Of the options, and of the files that are not checked utterance by utterance."""
     options = task._replace(
         stages=(), progress=False, resume=True, num_frames="", utt2dur="", stats=str(not task.stats)

@@ -26,8 +26,8 @@ def round_line(whole: Round, inputs: str) -> bytes:
         [*(getattr(utterance, field) for field in _PLAIN_FIELDS), _text(utterance.stats)]
         for utterance in whole.utterances
     ]
-    speakers = {name: _text(totals) for name, totals in whole.speakers.items()}
-    return _line({"inputs": inputs, "ends": list(whole.ends.items()), "speakers": speakers, "utterances": utterances})
+    turns = [base64.b64encode(turn.saved()).decode() for turn in whole.turns]
+    return _line({"inputs": inputs, "ends": list(whole.ends.items()), "turns": turns, "utterances": utterances})
 
 
 def read_header(path: str) -> dict[str, Any] | None:
@@ -52,7 +52,8 @@ def read_rounds(path: str) -> Iterator[tuple[Round, str, int]]:
                 return
             whole = Round([_utterance(*fields) for fields in record["utterances"]])
             whole.ends = dict(record["ends"])
-            whole.speakers = {name: _stats(text) for name, text in record["speakers"].items()}
+            whole.speakers = {name: _stats(text) for name, text in record.get("speakers", {}).items()}
+            whole.saved_turns = list(map(base64.b64decode, record.get("turns", [])))
             offset += len(line)
             yield whole, record["inputs"], offset
 

@@ -8,17 +8,15 @@ from numpy.typing import NDArray
 
 from featpipe.arrays import Array
 from featpipe.backends.base import Backend
-from featpipe.backends.reference.statistics import Statistics
-from featpipe.engine.chain import NOT_FINITE_REASON
-from featpipe.engine.measure import add_statistics
-from featpipe.engine.pieces import NotFiniteError, in_pieces
-from featpipe.engine.speakers import Speakers
+from featpipe.engine.speakers import Turn
+from featpipe.engine.statistics import Measurement
 from featpipe.errors import DataError
 from featpipe.io.files.spool import Spool
 from featpipe.jobs.packer import Long
 from featpipe.jobs.shop import Shop
 from featpipe.jobs.work import Utterance
-from featpipe.pipeline import own_values
+from featpipe.program import Executor
+from featpipe.stages.lookup import Lookup
 
 Pieces = Iterator[NDArray[np.float32]]
 
@@ -27,18 +25,18 @@ class UnreadableError(DataError):
     """The fault is in reading the utterance, not in computing it."""
 
 
-def output_pieces(shop: Shop, batch: Long, speakers: Speakers) -> Pieces:
+def output_pieces(shop: Shop, batch: Long, turn: Turn) -> Pieces:
     """On the host, and none empty. Each is valid until the next is taken."""
     backend, pipeline, utterance = shop.routes.backend, shop.routes.pipeline, batch.utterance
     pieces: Iterable[Array] = _read(shop, batch)
     if batch.route.chain and pipeline:
-        pieces = in_pieces(
-            batch.route.chain,
+        pieces = Executor(pipeline, backend, guarded=batch.route.chain.guarded).run_long(
             map(backend.upload, pieces),
-            seed=pipeline.seed_of(utterance.key),
-            own=own_values([utterance.own]),
-            speakers=None if utterance.speaker is None else speakers,
+            batch.route.chain.input,
+            key=utterance.key,
             speaker=utterance.speaker,
+            params=Lookup([utterance.own], np.array([0])) if utterance.own else None,
+            turn=turn,
         )
     output = (backend.download(piece) for piece in pieces if len(piece))
     return _measured(output, backend, utterance) if shop.task.stats else output
@@ -76,21 +74,8 @@ def _read(shop: Shop, batch: Long) -> Iterator[NDArray[np.int16 | np.float32]]:
 
 
 def _measured(pieces: Pieces, backend: Backend, utterance: Utterance) -> Pieces:
-    """Statistics are taken of whole blocks, which gives the bits that a batch would."""
-    stats = rest = None
-
-    def add(rows: NDArray[np.float32]) -> None:
-        if len(rows) and add_statistics(backend, backend.upload(rows), np.array([len(rows)]), stats)[0]:
-            raise NotFiniteError(NOT_FINITE_REASON)
-
+    measurement = Measurement(backend)
     for piece in pieces:
-        if rest is None:
-            stats, rest = backend.zeros((1, 2, piece.shape[1] + 1), np.float64), piece[:0]
-        rows = np.concatenate([rest, piece])
-        whole = len(rows) - len(rows) % Statistics().block
-        add(rows[:whole])
-        rest = rows[whole:]
+        measurement.add(piece)
         yield piece
-    if rest is not None:
-        add(rest)
-        utterance.stats = backend.download(stats)[0]
+    utterance.stats = measurement.result()

@@ -16,7 +16,6 @@ from featpipe.jobs.routes import BatchKind, Route, Routes
 from featpipe.jobs.sizing import Sizing
 from featpipe.jobs.task import Task
 from featpipe.jobs.work import Utterance
-from featpipe.pipeline import variants_of
 
 
 class Packed(NamedTuple):
@@ -100,7 +99,7 @@ class Packer:
 
     def _take(self, utterance: Utterance, rows: Rows, is_last: bool) -> Iterator[Packed | Long]:
         size, columns = rows.shape
-        variants = variants_of(utterance.own) if utterance.own else ()
+        variants = tuple(params.variant for params in utterance.own)
         if self._rate:
             utterance.seconds = size / rows.rate
             if problem := self._audio_problem(utterance, columns):

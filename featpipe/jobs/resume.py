@@ -6,7 +6,7 @@ The scp and the side outputs are written anew from the journal, so only the arch
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from featpipe import messages
 from featpipe.errors import OptionError, StateError
@@ -14,7 +14,6 @@ from featpipe.io.files.atomic import partial_name
 from featpipe.io.files.output import Output
 from featpipe.jobs import journal
 from featpipe.jobs.identity import inputs_digest
-from featpipe.jobs.relay import Totals
 from featpipe.jobs.sink import journal_name, shard_specs
 from featpipe.jobs.source import is_file
 from featpipe.jobs.task import Task
@@ -68,20 +67,17 @@ class SavedWork:
             for whole, inputs, _ in itertools.islice(journal.read_rounds(self.path), self._rounds):
                 yield whole, inputs
 
-    def replay(self, utterances: Iterator[Utterance], record: Callable[[Sequence[Utterance]], None]) -> Totals:
-        """Take the finished ones from `utterances`, and `record` them. Return the speakers' statistics after them."""
-        speakers: Totals = {}
+    def replay(self, utterances: Iterator[Utterance], record: Callable[[Round], None]) -> None:
+        """Take the finished ones from `utterances`, and `record` them."""
         count = 0
         for whole, inputs in self.rounds():
             now = list(itertools.islice(utterances, len(whole.utterances)))
             if len(now) < len(whole.utterances) or inputs != inputs_digest(now, _skipped(whole)):
                 raise _refusal(f"other inputs, from {whole.utterances[0].key} on", self.path)
-            record(whole.utterances)
-            speakers.update(whole.speakers)
+            record(whole)
             count += len(now)
         if count:
             messages.log(f"going on after the {count} utterances that were finished earlier")
-        return speakers
 
     @contextlib.contextmanager
     def extending(self, digest: str, device: str) -> Iterator[None]:

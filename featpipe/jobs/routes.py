@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from featpipe.backends.base import Backend
-from featpipe.engine.chain import Chain
+from featpipe.engine.graph import Graph
 from featpipe.engine.step import Signal
-from featpipe.pipeline import Pipeline
+from featpipe.program import Program
 
 _MANY_ROWS = 1 << 20
 
@@ -24,13 +24,13 @@ class BatchKind(NamedTuple):
 
 class Route(NamedTuple):
     kind: BatchKind
-    chain: Chain | None  # None if rows are only copied
+    chain: Graph | None  # None if rows are only copied
     row_bytes: float  # Of the widest step, for each row of input
 
 
 class Routes:
-    def __init__(self, pipeline: Pipeline | None, backend: Backend, *, guarded: bool) -> None:
-        self.pipeline, self.backend, self._guarded = pipeline, backend, guarded
+    def __init__(self, pipeline: Program | None, backend: Backend, *, guarded: bool) -> None:
+        self.pipeline, self.backend, self.guarded = pipeline, backend, guarded
         self._lock = threading.Lock()  # Or each thread would compile the same kernels.
 
     def find(self, kind: BatchKind) -> Route:
@@ -39,7 +39,7 @@ class Routes:
         if self.pipeline is None or not any(kind.signal):
             return Route(kind, None, row_bytes)
         with self._lock:
-            chain = self.pipeline.chain(self.backend, kind.signal, kind.variants, self._guarded)
+            chain = self.pipeline.graph(self.backend, kind.signal, kind.variants, self.guarded)
         rows, widths = _MANY_ROWS, [float(row_bytes)]
         for step in chain.steps:
             rows = int(step.rows(rows, True))

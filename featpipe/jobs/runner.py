@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from featpipe.backends import get_backend
+from featpipe.engine.speakers import Speakers
 from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.device import choose_device, threads_for
 from featpipe.jobs.feed import Feed, with_own
@@ -20,7 +21,7 @@ from featpipe.jobs.source import Source, open_source
 from featpipe.jobs.task import Task
 from featpipe.jobs.work import Round, Utterance
 from featpipe.jobs.worker import work
-from featpipe.pipeline import Pipeline
+from featpipe.program import Program
 
 if TYPE_CHECKING:
     from featpipe.jobs.progress import Progress
@@ -52,13 +53,15 @@ def compute(job: Job, task: Task) -> None:
         job.afterwards(SavedWork(task).remove)
 
 
-def _do_all(job: Job, task: Task, pipeline: Pipeline | None, source: Source, record: Record) -> None:
+def _do_all(job: Job, task: Task, pipeline: Program | None, source: Source, record: Record) -> None:
     device, writers = choose_device(job.options, task), open_shards(task, job.outputs)
     reservation = _reservation(task, writers[0]) if device.startswith("cuda") and len(writers) == 1 else None
     with reservation.growing() if reservation else contextlib.nullcontext():
         routes = Routes(pipeline, get_backend(device), guarded=task.guarded)
     threads = threads_for(job.options, device)
-    _drive(Shop(task, routes, writers, [lambda whole: record(whole.utterances)], {}, threads), source)
+    _drive(
+        Shop(task, routes, writers, [lambda whole: record(whole.utterances)], Speakers(routes.backend), threads), source
+    )
     if reservation:
         reservation.trim()
 
@@ -75,7 +78,7 @@ def _reservation(task: Task, writer: TableWriter) -> "Reservation | None":
 def go_on(
     job: Job,
     task: Task,
-    pipeline: Pipeline | None,
+    pipeline: Program | None,
     source: Source,
     record: Record,
     *,
@@ -91,7 +94,16 @@ def go_on(
     device = choose_device(job.options, task, saved.device)
     saved.check_device(device)
     routes = Routes(pipeline, get_backend(device), guarded=task.guarded)
-    speakers = saved.replay(source.utterances, record)
+    speakers = Speakers(routes.backend)
+
+    def replay(whole: Round) -> None:
+        record(whole.utterances)
+        if pipeline:
+            pipeline.restore_cmvn(speakers, whole.speakers)
+        for turn in whole.saved_turns:
+            speakers.restore(turn)
+
+    saved.replay(source.utterances, replay)
     writers = open_shards(task, job.outputs, saved.ends)
     if started:
         started()
@@ -100,14 +112,12 @@ def go_on(
         _drive(Shop(task, routes, writers, recorders, speakers, threads_for(job.options, device)), source)
 
 
-def open_pipeline(job: Job, task: Task) -> Pipeline | None:
+def open_pipeline(job: Job, task: Task) -> Program | None:
     if not task.stages:
         return None
     options = job.options
-    pipeline = Pipeline(task.stages, device=options.device, seed=options.seed, allow_commands=options.allow_commands)
+    pipeline = Program(task.stages, device=options.device, seed=options.seed, allow_commands=options.allow_commands)
     job.hold(contextlib.closing(pipeline))
-    if task.utt2spk or task.spk2utt:
-        pipeline.follows_speakers()  # Refuses a pipeline that cannot.
     return pipeline
 
 

@@ -4,18 +4,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from featpipe.engine.speakers import Speakers
 from featpipe.io.files.commands import kill_all
 from featpipe.io.tables.specifiers import parse_rspecifier
 from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.feed import Feed
-from featpipe.jobs.relay import Totals
 from featpipe.jobs.routes import Routes
 from featpipe.jobs.sizing import Sizing
 from featpipe.jobs.task import Task
 from featpipe.jobs.work import Group, Round, Stopped
 
 MAX_WAITING_ROUNDS = 64
-GPU_LANES = 2
 
 
 class Shop:
@@ -27,7 +26,7 @@ class Shop:
         routes: Routes,
         writers: Mapping[int, TableWriter],
         recorders: Sequence[Callable[[Round], None]],
-        speakers: Totals,
+        speakers: Speakers,
         threads: int,
     ) -> None:
         self.task, self.routes, self.writers = task, routes, writers
@@ -35,14 +34,15 @@ class Shop:
         self.speakers, self.threads = speakers, threads
         self.sizing = Sizing(threads, on_gpu=not routes.backend.on_host)
         self.stopped = False
-        # Few threads use a GPU at once. That bounds its memory, and its many short calls then seldom wait for the GIL.
-        self.lanes = None if routes.backend.on_host else threading.Semaphore(GPU_LANES)
         self._recorders = recorders
         self._rounds: deque[Round] = deque()
         self._lock = threading.Lock()
 
     def groups(self, feed: Feed) -> Iterator[list[Group]]:
         for whole, groups in feed.rounds():
+            for group in groups:
+                group.turn = self.speakers.reserve(utterance.speaker for utterance in group.utterances)
+                whole.turns.append(group.turn)
             self._rounds.append(whole)
             yield groups
 

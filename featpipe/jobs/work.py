@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    from featpipe.engine.speakers import Turn
     from featpipe.stages.base import UtteranceParams
 
 
@@ -69,12 +70,14 @@ class Round:
         self.utterances = utterances
         self.unfinished: set[Group] = set()
         self.ends: dict[int, int] = {}  # Where it left the archives that it wrote to, by shard
-        self.speakers: dict[Any, NDArray[np.float64]] = {}  # The totals of those who spoke in it, at its end
+        self.speakers: dict[Any, NDArray[np.float64]] = {}  # Their CMVN statistics, in a journal of version 0.1
+        self.turns: list[Turn] = []
+        self.saved_turns: list[bytes] = []
 
 
 class Group:
     def __init__(self, whole: Round, utterances: list[Utterance]) -> None:
         self.round, self.utterances, self.shard = whole, utterances, utterances[0].shard
-        self.carried, self.written = Latch(), Latch()
-        self.carry_after: set[Latch] = set()  # Of the latest groups with one of its speakers
+        self.written = Latch()
+        self.turn: Turn
         self.write_after: Latch | None = None  # Of the latest group of its shard

@@ -9,7 +9,6 @@ from featpipe.errors import DataError
 from featpipe.io.formats.forms import Prepared
 from featpipe.jobs.batches import compute_batch
 from featpipe.jobs.packer import Long, Packed, Packer
-from featpipe.jobs.relay import Relay
 from featpipe.jobs.shop import Shop
 from featpipe.jobs.work import Group, Utterance
 
@@ -28,7 +27,7 @@ def work(shop: Shop, groups: Iterable[Group]) -> None:
                 shop.stopped = True  # Before any thread that waits for this group goes on
                 raise
             finally:
-                group.carried.open()
+                group.turn.close()
                 group.written.open()
             group.round.unfinished.remove(group)
             shop.finish()
@@ -40,7 +39,6 @@ class GroupWork:
     def __init__(self, shop: Shop, group: Group, outbox: NDArray[np.uint8]) -> None:
         self._shop, self._group, self._outbox = shop, group, outbox
         self._writer = shop.writers[group.shard]
-        self._relay = Relay(group, shop.speakers)
         self._waiting: list[tuple[list[Utterance], Prepared]] = []
 
     def run(self, packer: Packer) -> None:
@@ -48,9 +46,8 @@ class GroupWork:
         shop.check()
         for batch in packer.batches(group.utterances, self._unreadable):
             self._do(batch)
-        self._relay.hand_on()
+        self._group.turn.release()
         self._write()
-        group.round.speakers.update(self._relay.committed)
         if shop.task.resume:
             self._writer.flush()
             group.round.ends[group.shard] = self._writer.position()
@@ -63,11 +60,9 @@ class GroupWork:
             self._packed(batch)
 
     def _packed(self, batch: Packed) -> None:
-        before = dict(self._relay.committed)
-        self._relay.is_last_batch = batch.is_last
         short_of_memory = False
         try:
-            rows, sizes = compute_batch(self._shop, batch, self._relay, self._outbox if batch.is_last else None)
+            rows, sizes = compute_batch(self._shop, batch, self._group.turn, self._outbox if batch.is_last else None)
         except DataError as error:  # One utterance is at fault, and dividing the batch finds it.
             if len(batch.utterances) == 1:
                 batch.utterances[0].fail(error)
@@ -82,7 +77,6 @@ class GroupWork:
             return
         if short_of_memory:  # Only out here has the traceback let go of the arrays.
             self._make_room(len(batch.data) * batch.route.row_bytes)
-        self._relay.committed = before
         for part in batch.divided():
             self._do(part)
 
@@ -109,11 +103,11 @@ class GroupWork:
         while True:
             attempted = self._shop.sizing.piece
             try:
-                pieces = output_pieces(self._shop, batch, self._relay)
+                pieces = output_pieces(self._shop, batch, self._group.turn)
                 if not self._has_turn():
                     pieces = spooled(pieces)
                     if batch.is_last:
-                        self._relay.hand_on()
+                        self._group.turn.release()
                 self._write()
                 return self._write_pieces(batch.utterance, pieces)
             except UnreadableError as error:

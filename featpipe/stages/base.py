@@ -1,12 +1,13 @@
 """What a stage is: options, and the steps that they make for a given input."""
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from numpy.typing import NDArray
 
-from featpipe.engine.step import Signal, Step
+from featpipe.engine.step import Join, Signal, SpeakerStep, Step
 from featpipe.engine.timing import IMMEDIATE, Timing
 from featpipe.errors import OptionError
 from featpipe.options import Options, declared
@@ -22,10 +23,12 @@ class UtteranceParams(NamedTuple):
 
 class Stage(Options):
     name: ClassVar[str]
+    gives_audio: ClassVar[bool] = False  # It turns audio into audio, and so comes before the stage that makes frames.
+    follows_speakers: ClassVar[bool] = False  # It has a `SpeakerStep`.
 
     @property
     def input_rate(self) -> float:
-        """The sample rate that it expects, or 0 if it takes frames."""
+        """The sample rate that it expects, or 0 if it takes frames or `gives_audio` at any rate."""
         return 0
 
     @property
@@ -33,9 +36,36 @@ class Stage(Options):
         """Of the whole stage, for input at its own rate."""
         return IMMEDIATE
 
+    @property
+    def uses_noise(self) -> bool:
+        """Whether its kernels read an utterance's seed. Otherwise no time is spent on hashing keys."""
+        return bool(getattr(self, "dither", 0))
+
+    @property
+    def branches(self) -> "Sequence[Sequence[Stage]]":
+        """The stages inside it."""
+        return ()
+
+    def input_needed(self, rows: int) -> int:
+        """The fewest input rows that yield `rows` while the utterance goes on."""
+        return self.timing.needed(rows)
+
     def steps(self, signal: Signal, variant: Any) -> list[Step]:
         """Raises DataError if just this input cannot be used, and OptionError if the job makes no sense."""
         raise NotImplementedError
+
+    def placed_steps(self, signal: Signal, places: Iterator[tuple[int, Hashable]]) -> list[Step]:
+        """Its steps in a pipeline. `places` gives the place and the variant of each stage of `leaves_of` in turn."""
+        place, variant = next(places)
+        steps = self.steps(signal, variant)
+        inner = list(_flattened(steps))
+        adapting: list[Step] = [step for step in inner if isinstance(step, SpeakerStep)]
+        assert self.follows_speakers or not adapting, f"{self.name} must declare follows_speakers"
+        for step in inner:
+            step.params_key = "" if adapting else str(place)
+        for number, step in enumerate(adapting):  # Their parameters are their speaker's state, so each has its own.
+            step.params_key = f"{place}.{number}" if number else str(place)
+        return steps
 
     def joined(self, previous: "Stage") -> "list[Stage]":
         """What stands in a pipeline for this stage and the one before it."""
@@ -47,7 +77,7 @@ class Stage(Options):
 
     @property
     def has_utterance_params(self) -> bool:
-        """Whether `own` must be asked about each utterance."""
+        """Whether `utterance_params` must be asked about each utterance."""
         return any(source.is_table for source in self.sources)
 
     def utterance_params(self, key: str, speaker: str | None) -> UtteranceParams:
@@ -82,17 +112,51 @@ def assembled(given: Iterable[Stage], allow_commands: bool) -> tuple[Stage, ...]
         stages += loaded.joined(stages.pop()) if stages else [loaded]
     if not stages:
         raise OptionError("a pipeline needs at least one stage")
-    for stage in stages[1:]:
-        if stage.input_rate:
-            raise OptionError(f"{stage.name} takes audio, so it must be the first stage")
+    for previous, stage in itertools.pairwise(stages):
+        takes_audio = bool(stage.input_rate) or stage.gives_audio
+        if takes_audio and not previous.gives_audio:
+            raise OptionError(
+                f"{stage.name} takes audio, so it must be the first stage, or follow one that gives audio"
+            )
+        if previous.gives_audio and not takes_audio:
+            raise OptionError(
+                f"{previous.name} gives audio, and {stage.name} takes frames; put fbank or its kin between"
+            )
+    if stages[-1].gives_audio:
+        raise OptionError(f"{stages[-1].name} gives audio, so a stage such as fbank must follow it")
     return tuple(stages)
 
 
+def leaves_of(stages: Iterable[Stage]) -> list[Stage]:
+    """The stages in the order that they are written in, with the branches of each in its place."""
+    nested = (leaves_of(itertools.chain(*stage.branches)) if stage.branches else [stage] for stage in stages)
+    return [leaf for leaves in nested for leaf in leaves]
+
+
+def input_rate_of(stages: Iterable[Stage]) -> float:
+    """The sample rate of the first stage that names one, or 0 if the stages take frames."""
+    return next((stage.input_rate for stage in stages if stage.input_rate), 0)
+
+
+def input_needed(stages: Sequence[Stage], rows: int) -> int:
+    """`Stage.input_needed` of stages in a row."""
+    for stage in reversed(stages):
+        rows = stage.input_needed(rows)
+    return rows
+
+
 def steps_of(stages: Sequence[Stage], signal: Signal, variants: Sequence[Hashable] = ()) -> list[Step]:
-    """The steps of loaded stages, each fed by the one before."""
+    """The steps of loaded stages, each fed by the one before. `variants` has one for each of their leaves, or none."""
+    return placed_steps(stages, signal, enumerate(variants or itertools.repeat(None)))
+
+
+def placed_steps(stages: Sequence[Stage], signal: Signal, places: Iterator[tuple[int, Hashable]]) -> list[Step]:
     steps: list[Step] = []
-    for index, stage in enumerate(stages):
-        for step in stage.steps(steps[-1].output if steps else signal, variants[index] if variants else None):
-            step.stage = index
-            steps.append(step)
+    for stage in stages:
+        steps += stage.placed_steps(steps[-1].output if steps else signal, places)
     return steps
+
+
+def _flattened(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield from _flattened(itertools.chain(*step.branches)) if isinstance(step, Join) else [step]

@@ -8,8 +8,7 @@ from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.backends.reference import cmvn as operation
 from featpipe.backends.reference.scale_shift import ScaleShift
-from featpipe.backends.reference.statistics import Statistics
-from featpipe.engine.measure import add_statistics
+from featpipe.engine.statistics import Measurement
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
 from featpipe.options import option
@@ -62,12 +61,9 @@ class _ByOwnStatistics(Step):
     spec: operation.Cmvn
 
     def replay(self, tape: Tape, backend: Backend) -> Iterator[tuple[Array, Array | None]]:
-        block = Statistics().block
-        piece = -(-tape.piece // block) * block
-        starts, stats = range(0, len(tape), piece), backend.zeros((1, 2, self.output.dim + 1), np.float64)
-        for start in starts:
-            rows = tape[start : start + piece]
-            add_statistics(backend, rows, np.array([len(rows)]), stats)
-        values = backend.upload(self.spec.scale_and_shift(backend.download(stats)))
-        for start in starts:
-            yield tape[start : start + piece], values
+        measurement = Measurement(backend)
+        for piece in tape.pieces():
+            measurement.add(piece)
+        if (stats := measurement.result()) is not None:
+            values = backend.upload(self.spec.scale_and_shift(stats[None]))
+            yield from ((piece, values) for piece in tape.pieces())

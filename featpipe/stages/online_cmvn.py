@@ -1,10 +1,14 @@
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from featpipe.backends.base import Backend, Kernel
 from featpipe.backends.reference import online_cmvn as operation
-from featpipe.engine.adaptive import AdaptiveStep
-from featpipe.engine.step import Signal, Step
+from featpipe.backends.reference.statistics import Statistics
+from featpipe.engine.step import Signal, SpeakerStep, Step
 from featpipe.options import option
 from featpipe.stages.base import UtteranceParams
 from featpipe.stages.normalisation import CmvnStage, check_dim
@@ -20,6 +24,7 @@ class OnlineCmvn(CmvnStage):
     """
 
     name = "cmvn-online"
+    follows_speakers = True
 
     global_stats: Any = option(None, "File with the statistics of a corpus.", read=stats_file)
     speaker_stats: Any = option(
@@ -51,4 +56,44 @@ class OnlineCmvn(CmvnStage):
             means, frames = stats[:, :-1] / stats[0, -1], self.global_frames
         skip = self.skipped(signal.dim)
         spec = operation.OnlineCmvn(self.cmn_window, self.speaker_frames, frames, means, self.norm_vars, skip)
-        return [AdaptiveStep(spec)]
+        return [OnlineCmvnStep(spec)]
+
+
+class OnlineCmvnStep(SpeakerStep):
+    """A speaker's state is Kaldi's statistics, of at most `max_count` frames."""
+
+    needs_finite = flags_not_finite = True
+    params_rows = 2  # The speaker's statistics, and the frozen ones
+    spec: operation.OnlineCmvn
+
+    def __init__(self, spec: operation.OnlineCmvn, max_count: float = math.inf) -> None:
+        dim = len(spec.skip)
+        super().__init__(
+            spec,
+            Signal(dim),
+            speaker_shape=(2, dim + 1),
+            count_at=dim,
+            max_count=max_count,
+            history=spec.cmn_window,
+            fields={"sums": ((3, 2, dim), np.float64)},
+        )
+
+    def bind_measure(self, backend: Backend) -> Kernel:
+        return backend.kernel(Statistics(self.spec.cmn_window))
+
+    def stream_totals(self, fields: Mapping[str, NDArray[Any]], rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        return _with_counts(fields["sums"][:, operation.TOTAL] + fields["sums"][:, operation.FRESH], rows)
+
+    def present_stats(
+        self, fields: Mapping[str, NDArray[Any]], rows: NDArray[np.int64], params: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """The statistics that normalised each stream's latest frame."""
+        in_window = np.minimum(rows, self.spec.cmn_window)[:, None, None]
+        filled, count = operation.smoothed(self.spec, fields["sums"][:, operation.WINDOW], in_window, params)
+        return _with_counts(filled, count[:, 0, 0])
+
+
+def _with_counts(sums: NDArray[np.float64], counts: NDArray[np.generic]) -> NDArray[np.float64]:
+    stats = np.pad(sums, [(0, 0), (0, 0), (0, 1)])
+    stats[:, 0, -1] = counts
+    return stats

@@ -53,6 +53,10 @@ class ProcessPitch(Stage):
         )
 
     @property
+    def uses_noise(self) -> bool:
+        return self.delta_pitch_noise_stddev > 0
+
+    @property
     def timing(self) -> Timing:
         return _Processing(self.processing).timing
 

@@ -1,7 +1,6 @@
 """A stream's online CMVN to and from Kaldi's <OnlineCmvnState> files."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +9,13 @@ from featpipe.backends.reference.online_cmvn import FROZEN
 from featpipe.errors import OptionError
 from featpipe.io.formats.cmvn_state import read_cmvn_state, write_cmvn_state
 from featpipe.io.formats.stats import check_stats
-from featpipe.streams.pool import Pool
+from featpipe.streams import cmvn
+from featpipe.streams.group import StreamGroup
 
 
-def open_from_cmvn_state(pool: Pool, slot: int, name: str, *, key: str, speaker: Hashable = None) -> None:
+def open_from_cmvn_state(group: StreamGroup, slot: int, name: str, *, key: str, speaker: Hashable = None) -> None:
     """Open a free slot with the file's speaker and frozen statistics. Its global ones must be the pipeline's."""
-    stage, ours = _global_stats(pool)
+    stage, ours = _global_stats(group)
     known, theirs, frozen = read_cmvn_state(name)
     if theirs is not None and (ours is None or ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-5, 0)):
         raise OptionError(
@@ -27,24 +27,24 @@ def open_from_cmvn_state(pool: Pool, slot: int, name: str, *, key: str, speaker:
         known = np.zeros_like(frozen) if known is None else known
         if known.shape != frozen.shape:
             raise OptionError(f"the speaker's and the frozen statistics of {name} differ in dimension")
-    pool.open([slot], keys=[key], speakers=[speaker], speaker_stats=[known])
+    group.open(np.array([slot]), keys=[key], speakers=[speaker], speaker_stats=[known])
     if frozen is not None:
-        with pool.backend.active():
-            pool.slots.own[stage][slot, FROZEN] = pool.backend.upload(frozen)
-            pool.backend.wait()
+        with group.backend.active():
+            group.slots.utterance_params[stage][slot, FROZEN] = group.backend.upload(frozen)
+            group.backend.wait()
 
 
-def write_cmvn_state_of(pool: Pool, slot: int, name: str, *, binary: bool = True) -> None:
-    stage, global_stats = _global_stats(pool)
+def write_cmvn_state_of(group: StreamGroup, slot: int, name: str, *, binary: bool = True) -> None:
+    stage, global_stats = _global_stats(group)
     frozen = None
-    if stage in pool.slots.own:
-        with pool.backend.active():
-            stats = pool.backend.download(pool.slots.own[stage][slot, FROZEN])
+    if stage in group.slots.utterance_params:
+        with group.backend.active():
+            stats = group.backend.download(group.slots.utterance_params[stage][slot, FROZEN])
         frozen = stats if stats[0, -1] > 0 else None
-    write_cmvn_state(name, pool.speaker_stats([slot])[0], global_stats, frozen, binary=binary)
+    [speaker] = cmvn.speaker_stats(group.slots, stage, np.array([slot]))
+    write_cmvn_state(name, speaker, global_stats, frozen, binary=binary)
 
 
-def _global_stats(pool: Pool) -> tuple[int, NDArray[np.float64] | None]:
-    index = pool.pipeline.adaptive_stage("Kaldi's CMVN state")
-    stage: Any = pool.pipeline.stages[index]
-    return index, stage.global_stats and stage.global_stats.value
+def _global_stats(group: StreamGroup) -> tuple[str, NDArray[np.float64] | None]:
+    key, stage = group.program.online_cmvn("Kaldi's CMVN state")
+    return key, stage.global_stats and stage.global_stats.value

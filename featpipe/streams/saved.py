@@ -1,48 +1,130 @@
-"""One stream's state as bytes. docs/streaming.md gives the contents."""
+"""A stream's state, and a speaker's, as bytes that any back end opens. docs/streaming.md has the layout."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
+from featpipe.backends.base import FAILED
+from featpipe.engine.graph import Graph
+from featpipe.engine.slots import Slots, layout_of
 from featpipe.engine.step import Signal
-from featpipe.errors import StateError
-from featpipe.pipeline import Pipeline
+from featpipe.errors import OptionError, StateError
+from featpipe.program import Program
+from featpipe.stages.lookup import Variants
 
 STATE_KIND = "stream state"
+SPEAKER_KIND = "speaker state"
+PARAMS = "own/"  # Before the key of utterance parameters
+MAX_POSITION = 1 << 48
 
 
 class Kind(NamedTuple):
     """What the streams of one pool share."""
 
     signal: Signal  # Of the input. For features it is empty until some have come.
-    variants: tuple[Hashable, ...] | None  # By stage; None until the stages' tables have been asked
+    variants: Variants | None  # None until the stages' tables have been asked
 
 
-def pack(pipeline: Pipeline, kind: Kind, arrays: Mapping[str, NDArray[Any]]) -> bytes:
+class _Field(NamedTuple):
+    saved_as: str
+    node: int
+    name: str
+    shape: tuple[int, ...]
+    dtype: DTypeLike
+    order: Any  # The index of what is saved. A history is saved from its oldest row to its newest.
+
+
+def pack(program: Program, kind: Kind, slots: Slots, slot: int) -> bytes:
     from featpipe.envelope import seal
 
-    return seal(STATE_KIND, {"pipeline": pipeline.fingerprint, **kind._asdict()}, arrays)
+    download, seen = slots.backend.download, int(slots.seen[slot])
+    arrays = {"position": np.array([seen, slots.seeds[slot], slots.flags[slot]], np.int64)}
+    arrays |= {PARAMS + key: download(values[slot]) for key, values in slots.utterance_params.items()}
+    for field in _fields(slots.graph, seen):
+        arrays[field.saved_as] = download(slots.state[field.node][field.name][slot])[field.order]
+    return seal(STATE_KIND, {"pipeline": program.fingerprint, **kind._asdict()}, arrays)
 
 
-def unpack(pipeline: Pipeline, state: bytes) -> tuple[Kind, dict[str, NDArray[Any]]]:
+def unpack(program: Program, state: bytes) -> tuple[Kind, dict[str, NDArray[Any]]]:
     from featpipe.envelope import unseal
 
     facts, arrays = unseal(STATE_KIND, state)
-    check_fingerprint(pipeline, facts)
+    check_fingerprint(program, facts)
     try:
         dim, rate = facts["signal"]
         variants = tuple(tuple(x) if isinstance(x, list) else x for x in facts["variants"])
         kind = Kind(Signal(int(dim), float(rate)), variants)
         hash(kind)
-        fits = (rate >= 1 and not dim) if pipeline.sample_rate else (dim >= 0 and not rate)
-        if not fits or len(variants) != pipeline.has_utterance_params * len(pipeline.stages):
+        fits = (rate >= 1 and not dim) if program.sample_rate else (dim >= 0 and not rate)
+        if not fits or len(variants) != program.has_utterance_params * len(program.leaves):
             raise ValueError
     except (KeyError, TypeError, ValueError, OverflowError):
         raise StateError("the state's description of its input is malformed") from None
     return kind, arrays
 
 
-def check_fingerprint(pipeline: Pipeline, facts: Mapping[str, Any]) -> None:
-    if facts.get("pipeline") != pipeline.fingerprint:
+def put(slots: Slots, slot: int, graph: Graph | None, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Open `slot` where unpacked arrays left off on `graph`, which is attached if need be. An error changes nothing."""
+    try:
+        seen, seed, flags = map(int, arrays["position"])
+        params = {name.removeprefix(PARAMS): x[None] for name, x in arrays.items() if name.startswith(PARAMS)}
+        if not 0 <= seen < (MAX_POSITION if graph else 1) or flags & ~FAILED:
+            raise ValueError
+        slots.check_params(graph or slots.graph, params)
+        filled = [(field, np.zeros(field.shape, field.dtype)) for field in _fields(graph, seen)]
+        for field, array in filled:
+            if (given := arrays[field.saved_as]).shape != array[field.order].shape or given.dtype != array.dtype:
+                raise ValueError
+            array[field.order] = given
+    except OptionError as error:
+        raise StateError(f"the state does not fit: {error}") from None
+    except (KeyError, TypeError, ValueError):
+        raise StateError("the state lacks a part, or has one of the wrong size") from None
+    if graph and not slots.graph:
+        slots.attach(graph)
+    slots.open(np.array([slot]), seed, params)
+    slots.seen[slot], slots.flags[slot] = seen, flags
+    for field, array in filled:
+        slots.state[field.node][field.name][slot] = slots.backend.upload(array)
+    slots.backend.wait()
+
+
+def pack_speaker(program: Program, params: Mapping[str, NDArray[np.float64]]) -> bytes:
+    """`params` are the utterance parameters that the speaker's next stream starts with, by key."""
+    from featpipe.envelope import seal
+
+    return seal(SPEAKER_KIND, {"pipeline": program.fingerprint}, {PARAMS + key: x for key, x in params.items()})
+
+
+def unpack_speakers(program: Program, states: Sequence[bytes | None], params: dict[str, NDArray[Any]]) -> None:
+    """Put each stream's state, if it has one, in its row of the utterance parameters `params`."""
+    from featpipe.envelope import unseal
+
+    for index, state in enumerate(states):
+        if state is None:
+            continue
+        facts, arrays = unseal(SPEAKER_KIND, state)
+        check_fingerprint(program, facts)
+        for name, values in arrays.items():
+            if (key := name.removeprefix(PARAMS)) not in params:
+                params[key] = np.zeros((len(states), *values.shape))
+            if params[key].shape[1:] != values.shape:
+                raise StateError("the speaker state is of features with another dimension")
+            params[key][index] = values
+
+
+def check_fingerprint(program: Program, facts: Mapping[str, Any]) -> None:
+    if facts.get("pipeline") != program.fingerprint:
         raise StateError("the state was saved by a pipeline with other stages, options or seed")
+
+
+def _fields(graph: Graph | None, seen: int) -> Iterator[_Field]:
+    if graph:
+        edges = graph.plan.edge_rows(seen, False)
+        for index, node in enumerate(graph.nodes):
+            for name, (shape, dtype) in layout_of(node).items():
+                end = edges[node.source]
+                order = np.arange(max(0, end - shape[0]), end) % shape[0] if name == "history" else ...
+                yield _Field(f"{node.number}/{name}", index, name, shape, dtype, order)

@@ -8,45 +8,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.arrays import NUMPY, Origin, origin_of
-from featpipe.engine.chain import NOT_FINITE_REASON
 from featpipe.errors import DataError, OptionError
-from featpipe.pipeline import DEFAULT_KEY, Pipeline
-from featpipe.streams import saved
-from featpipe.streams.pool import Pool
+from featpipe.program import DEFAULT_KEY, HasProgram, program_of
+from featpipe.streams import cmvn, saved
+from featpipe.streams.group import StreamGroup
+
+_SLOT = np.array([0])
 
 
 class Stream:
     """A new stream, or with `state` the one that `save` recorded.
 
-    `key` varies the dither; `speaker`, or else `key`, selects from the stages' tables. Online CMVN starts from
-    `speaker_stats` (Kaldi's statistics, or a file's name) or from `cmvn_state` (a file of Kaldi's <OnlineCmvnState>).
+    `key` varies the dither; `speaker`, or else `key`, selects from the stages' tables. The stages that adapt start
+    from `speaker_state`, as that method gave it. Online CMVN alone may instead start from `speaker_stats` (Kaldi's
+    statistics, or a file's name) or from `cmvn_state` (a file of Kaldi's <OnlineCmvnState>).
     """
 
     def __init__(
         self,
-        pipeline: Pipeline,
+        pipeline: HasProgram,
         *,
         key: str = DEFAULT_KEY,
         speaker: Hashable = None,
+        speaker_state: bytes | None = None,
         speaker_stats: Any = None,
         cmvn_state: str | os.PathLike[str] | None = None,
         state: bytes | None = None,
         sample_rate: float | None = None,
     ) -> None:
-        if sum(start is not None for start in (speaker_stats, cmvn_state, state)) > 1:
-            raise OptionError("a stream starts from just one of speaker_stats, cmvn_state and state")
+        if sum(start is not None for start in (speaker_state, speaker_stats, cmvn_state, state)) > 1:
+            raise OptionError("a stream starts from just one of speaker_state, speaker_stats, cmvn_state and state")
+        self._program = program = program_of(pipeline)
         if state is not None and sample_rate is None:
-            sample_rate = saved.unpack(pipeline, state)[0].signal.rate or None
-        self._pipeline, self._pool = pipeline, Pool(pipeline, 1, sample_rate=sample_rate)
+            sample_rate = saved.unpack(program, state)[0].signal.rate or None
+        kind = saved.Kind(program.signal_of(np.empty((0, 0)), sample_rate), None)
+        self._group = StreamGroup(program, program.backend_for(NUMPY), 1, kind)
         self._origin, self._finished = NUMPY, False
         if state is not None:
-            self._pool.load(0, state)
+            self._group.load(0, state)
         elif cmvn_state is not None:
             from featpipe.streams.kaldi_state import open_from_cmvn_state
 
-            open_from_cmvn_state(self._pool, 0, os.fspath(cmvn_state), key=key, speaker=speaker)
+            open_from_cmvn_state(self._group, 0, os.fspath(cmvn_state), key=key, speaker=speaker)
         else:
-            self._pool.open([0], keys=[key], speakers=[speaker], speaker_stats=[speaker_stats])
+            states = None if speaker_state is None else [speaker_state]
+            self._group.open(_SLOT, keys=[key], speakers=[speaker], speaker_stats=[speaker_stats], speaker_state=states)
 
     def push(self, chunk: Any) -> Any:
         """The frames that `chunk` determines. After a NaN, this call and each later one raise ValueError."""
@@ -54,7 +60,7 @@ class Stream:
 
     def finish(self) -> Any:
         """End the stream, and get the frames that only its end determines."""
-        nothing = np.empty(0 if self._pipeline.sample_rate else (0, 0), np.float32)
+        nothing = np.empty(0 if self._program.sample_rate else (0, 0), np.float32)
         frames = self._advance(nothing, self._origin, True)
         self._finished = True
         return frames
@@ -62,35 +68,39 @@ class Stream:
     def save(self) -> bytes:
         """The whole state, for `pipeline.stream(state=...)` in any process and on any device."""
         self._check_live()
-        return self._pool.save(0)
+        return self._group.save(0)
 
     def freeze(self) -> None:
         """From here on, keep online CMVN's present mean and variance."""
         self._check_live()
-        self._pool.freeze([0])
+        cmvn.freeze(self._group.slots, self._program.online_cmvn("freeze")[0], _SLOT)
+
+    def speaker_state(self) -> bytes:
+        """All that the pipeline has learnt of the speaker, this stream included, to start their next one with."""
+        return self._group.speaker_state(_SLOT)[0]
 
     def speaker_stats(self) -> NDArray[np.float64]:
         """Kaldi's statistics of the speaker, this stream included, to start their next one with."""
-        return self._pool.speaker_stats([0])[0]
+        return cmvn.speaker_stats(self._group.slots, self._program.online_cmvn("speaker_stats")[0], _SLOT)[0]
 
     def write_cmvn_state(self, name: str | os.PathLike[str], *, binary: bool = True) -> None:
         """Write the speaker's, the global and any frozen statistics as Kaldi's <OnlineCmvnState>."""
         from featpipe.streams.kaldi_state import write_cmvn_state_of
 
-        write_cmvn_state_of(self._pool, 0, os.fspath(name), binary=binary)
+        write_cmvn_state_of(self._group, 0, os.fspath(name), binary=binary)
 
     def _advance(self, chunk: Any, origin: Origin, last: bool) -> Any:
         self._check_live()
-        backend = self._pool.backend
+        backend = self._group.backend
         with origin.ordered():
-            data, gain = self._pipeline.prepare(chunk if last else origin.unwrap(chunk))
+            data, gain = self._program.prepare(chunk if last else origin.unwrap(chunk))
             with backend.active():
-                result = self._pool.advance(backend.upload(data), gain, 0, len(data), last)
+                result = self._group.advance(backend.upload(data), gain, 0, len(data), last)
             self._origin = origin
             if result.flags.item(0):
                 self._finished = last
                 if result.failed[0]:
-                    raise DataError(f"the stream cannot be used: {NOT_FINITE_REASON}")
+                    raise DataError(f"the stream cannot be used: {result.reason(0)}")
                 result.warn_if_loud()
             return origin.wrap(result.data)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from featpipe import native
-from featpipe.engine.plan import Planner
+from featpipe.engine.plan import Node, Planner
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
 
@@ -12,8 +12,10 @@ TIMINGS = [IMMEDIATE, WHOLE, Timing(scale=2), Timing(441, 160, -900, 440), Timin
 @pytest.mark.parametrize("seed", range(20))
 def test_c_numpy_and_the_path_of_one_chunk_agree(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    timings = [TIMINGS[index] for index in rng.integers(len(TIMINGS), size=3)] + [Timing(hold=seed)]
-    steps = [Step(None, Signal(1), timing=timing) for timing in timings]
+    timings = [TIMINGS[index] for index in rng.integers(len(TIMINGS), size=3)] + [Timing(hold=seed, least=seed // 2)]
+    frame = Signal(1)
+    steps = [Node(Step(None, frame, timing=t), rng.integers(n + 1), frame, n) for n, t in enumerate(timings)]
+    steps += [Node(Step(None, frame), source, frame, 0, range(4, 7)) for source in (4, 0, 2)]  # A join
     sizes, seen, seeds = rng.integers(50, size=(3, 9))
     columns = sizes, rng.permutation(9), rng.random(9) < 0.5, seeds, seen << (seed % 3 * 20)
     arguments = columns if seed % 2 else (sizes, None, True, 7, 0)

@@ -10,7 +10,7 @@ from commands import PROGRAM, featpipe
 from signals import assert_close, assert_same, frames, speech, stats_of
 
 import featpipe as fp
-from featpipe.engine.chain import Chain
+from featpipe.engine.graph import Graph
 from featpipe.errors import DataError
 from featpipe.io.formats.objects import read_matrix
 
@@ -122,7 +122,7 @@ def test_a_tool_stops_at_the_first_unreadable_utterance_with_all_before_it_writt
 
 
 def test_an_error_of_one_utterance_in_a_batch_skips_only_that_one(corpus, monkeypatch):
-    run = Chain.run
+    run = Graph.run
 
     def picky(chain, data, batch, *state, **out):
         if len(corpus.waves["u04"]) in batch.sizes:
@@ -130,14 +130,14 @@ def test_an_error_of_one_utterance_in_a_batch_skips_only_that_one(corpus, monkey
         return run(chain, data, batch, *state, **out)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Chain, "run", picky)
+        patch.setattr(Graph, "run", picky)
         assert "u04: wav.scp line 5: too odd" in with_speakers("--device=cpu", status=1).stderr
     assert_tables(table("scp:out.scp"), by_python(corpus, "cpu", [key for key in corpus.keys if key != "u04"]))
 
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_device_short_of_memory_gets_smaller_batches(corpus, device, small_batches, monkeypatch, threads):
-    run, refused = Chain.run, []
+    run, refused = Graph.run, []
 
     def cramped(chain, data, *rest, **out):
         result = run(chain, data, *rest, **out)  # The speakers have been carried by now.
@@ -148,7 +148,7 @@ def test_a_device_short_of_memory_gets_smaller_batches(corpus, device, small_bat
 
     small_batches()
     with monkeypatch.context() as patch:
-        patch.setattr(Chain, "run", cramped)
+        patch.setattr(Graph, "run", cramped)
         with_speakers(f"--device={device} --num-threads={threads}")
     assert refused
     assert_tables(table("scp:out.scp"), by_python(corpus, device), device)
@@ -158,7 +158,7 @@ def test_a_device_with_no_memory_at_all_is_an_error(corpus, monkeypatch):
     def full(*_, **__):
         raise MemoryError
 
-    monkeypatch.setattr(Chain, "run", full)
+    monkeypatch.setattr(Graph, "run", full)
     assert "no memory" in with_speakers("", status=255).stderr and not Path("out.scp").exists()
 
 

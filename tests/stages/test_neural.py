@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
 from neural import gru_weights
-from pipelines import build, cut, streamed
+from pipelines import build, cut, in_pieces, streamed
 from signals import assert_close
 
 from featpipe import Gru, LayerNorm, Pipeline, Ragged, ops
-from featpipe.backends import get_backend
 from featpipe.engine import pieces
-from featpipe.engine.step import Signal
 from featpipe.errors import FeatpipeError
 from featpipe.ragged import offsets_of
 
@@ -60,11 +58,9 @@ def test_the_stages_compute_what_the_functions_do(device, rng):
 @pytest.mark.parametrize("frames", [0, 3, 23])
 def test_a_long_utterance_goes_through_whole_utterance_stages_in_pieces(device, rng, monkeypatch, text, frames):
     monkeypatch.setattr(pieces, "PIECE_BYTES", 7 * 16)
-    x, backend = rng.standard_normal((frames, 4), np.float32), get_backend(device)
+    x = rng.standard_normal((frames, 4), np.float32)
     pipe = build(text, device, rnn=gru_weights(rng, 4, 3, layers=2, bidirectional=True))
-    with backend.active():
-        given = map(backend.upload, cut(x, rng))
-        parts = [backend.download(part) for part in pieces.in_pieces(pipe.chain(backend, Signal(4)), given)]
+    parts = in_pieces(pipe, cut(x, rng))
     assert all(len(part) <= 7 for part in parts)
     assert_same(np.concatenate([pipe(x[:0]), *parts]), pipe(x), device)
 

@@ -5,13 +5,11 @@ import numpy as np
 import pytest
 import soundfile
 from commands import featpipe
-from pipelines import build, cut
+from pipelines import build, cut, in_pieces, streamed
 from signals import assert_same, frames, pack, speech, stats_of
 
 import featpipe as fp
-from featpipe.backends import get_backend
 from featpipe.engine import pieces
-from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError
 
 COARSE = "--delta-pitch=0.03"
@@ -19,13 +17,6 @@ COARSE = "--delta-pitch=0.03"
 
 def side_by_side(*matrices):
     return np.hstack([matrix[: min(map(len, matrices))] for matrix in matrices])
-
-
-def in_pieces(pipeline, samples, rng):
-    backend = get_backend(pipeline.device)
-    with backend.active():
-        chain, parts = pipeline.chain(backend, Signal(rate=16000)), map(backend.upload, cut(samples, rng))
-        return list(map(backend.download, pieces.in_pieces(chain, parts, seed=pipeline.seed_of("stream"))))
 
 
 @pytest.mark.parametrize("front", ["mfcc", "plp --frame-length=40", "fbank --frame-length=10 --subtract-mean=true"])
@@ -74,13 +65,13 @@ def test_lengths_beyond_the_tolerance_are_an_error(device, rng):
     with pytest.raises(DataError, match="28 and 30 frames with --length-tolerance=1"):
         pipeline(speech(0.3))
     with pytest.raises(DataError, match="28 and 30 frames"):
-        in_pieces(pipeline, speech(0.3), rng)
+        in_pieces(pipeline, cut(speech(0.3), rng))
 
 
 def test_a_long_recording_is_pasted_a_piece_at_a_time(device, rng, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_BYTES", 9000)
     pipeline, samples = build(f"mfcc --frame-length=40 append-pitch {COARSE} deltas", device), speech(1)
-    output = in_pieces(pipeline, samples, rng)
+    output = in_pieces(pipeline, cut(samples, rng))
     assert max(map(len, output)) < 30
     assert_same(np.concatenate(output), pipeline(samples), device)
 
@@ -90,7 +81,7 @@ def test_a_nan_fails_only_its_utterance(device, rng):
     result = fp.Pipeline([fp.Paste(fp.Deltas(), fp.Cmvn())], device=device)(pack([good, good * np.nan]))
     assert result.failed.tolist() == [False, True]
     with pytest.raises(DataError, match="NaN"):
-        in_pieces(build(f"mfcc append-pitch {COARSE}", device), np.float32([*speech(0.1), np.nan]), rng)
+        in_pieces(build(f"mfcc append-pitch {COARSE}", device), cut(np.float32([*speech(0.1), np.nan]), rng))
 
 
 def test_warps_reach_their_branch(device, tmp_path):
@@ -118,14 +109,72 @@ def test_branches_that_cannot_be_pasted_are_refused():
         fp.Paste(fp.Mfcc())
     with pytest.raises(OptionError, match="all take audio"):
         fp.Pipeline([fp.Paste(fp.Mfcc(), fp.Deltas())])
-    with fp.write_table("ark:stats.ark") as table:
-        table["a"] = stats_of(frames(9, 3))
-    with pytest.raises(OptionError, match="apply it afterwards"):
-        fp.Pipeline([fp.Paste(fp.Deltas(), fp.Cmvn(stats="ark:stats.ark"))])(frames(9, 3), keys="a")
+    with pytest.raises(OptionError, match="all take audio"):
+        fp.Pipeline([fp.Paste(fp.Mfcc(), [])])
+    with pytest.raises(OptionError, match="cmvn in paste, with these options, needs the whole"):
+        fp.Pipeline([fp.Paste(fp.Deltas(), fp.Cmvn())]).stream()
 
 
-def test_a_speakers_statistics_in_a_branch_are_refused_and_not_ignored():
+def test_tables_and_a_speakers_statistics_reach_their_branch(device, rng):
     x = frames(20, 4)
-    pipeline = fp.Pipeline([fp.Paste(fp.OnlineCmvn(speaker_stats=stats_of(x)), fp.Deltas())])
-    with pytest.raises(OptionError, match="inside Paste"):
-        pipeline(x)
+    branches = [fp.OnlineCmvn(speaker_stats=stats_of(x + 1))], [], [fp.Cmvn(stats={"a": stats_of(x * 2)})]
+    pipeline = fp.Pipeline([fp.Paste(*branches)], device=device)
+    first, last = (fp.Pipeline(branch, device=device)(x, keys="a") for branch in branches[::2])
+    assert_same(pipeline(x, keys="a"), side_by_side(first, x, last), device)
+    assert_same(streamed(pipeline.stream(key="a"), cut(x, rng)), side_by_side(first, x, last), device)
+
+
+LAGGING = [
+    "deltas",
+    "splice --right-context=9",
+    "cmvn-online --cmn-window=5",
+    "cmvn-sliding --cmn-window=6 --min-cmn-window=11",
+    "subsample --n=4 deltas subsample --n=-4",
+    "subsample --n=-3 splice stack --frames=2 --step=3",
+]
+
+
+def random_paste(rng, depth=2):
+    def branch():
+        stages = [stage for text in rng.choice(LAGGING, rng.integers(3)) for stage in build(text).stages]
+        return [*stages, random_paste(rng, depth - 1)] if depth > 1 and rng.random() < 0.4 else stages
+
+    return fp.Paste(*(branch() for _ in range(rng.integers(2, 4))), length_tolerance=3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_branches_stream_through_any_cuts_and_save_points(device, seed):
+    rng = np.random.default_rng(seed)
+    pipeline, x = fp.Pipeline([random_paste(rng)], device=device), frames(int(rng.integers(60, 120)), 1)
+    stream, output = pipeline.stream(), []
+    for chunk in cut(x, rng, 25):
+        output.append(stream.push(chunk))
+        if rng.random() < 0.3:
+            stream = pipeline.stream(state=stream.save())
+    whole = pipeline(x)
+    assert_same(np.concatenate([rows for rows in [*output, stream.finish()] if len(rows)]), whole, device)
+    assert_same(np.concatenate(in_pieces(pipeline, cut(x, rng))), whole, device)
+
+
+def test_the_first_frame_comes_when_the_slowest_branch_has_one():
+    pipeline = fp.Pipeline([fp.Paste(fp.Fbank(), [fp.Mfcc(), fp.Deltas()])])
+    stream, samples = pipeline.stream(), speech(0.2)[: pipeline.look_ahead]
+    assert (len(stream.push(samples[:-1])), len(stream.push(samples[-1:]))) == (0, 1)
+
+
+def test_branches_that_drift_apart_fail_only_their_stream(device):
+    pipeline = fp.Pipeline([fp.Paste([], fp.Subsample(n=2), length_tolerance=2)], device=device)
+    pool, x = pipeline.pool(3), frames(50, 2)
+    result = pool.push([0, 1, 2], pack([x, x[:4], x[:8]]), np.array([False, True, True]))
+    assert result.failed.tolist() == [True, False, True]
+    assert_same(result[1], side_by_side(x, x[:4:2]), device)
+    stream = pipeline.stream(state=pool.save(0))
+    with pytest.raises(DataError, match="50 and 25 frames"):
+        stream.push(x[:0])
+    with pytest.raises(DataError, match="cannot paste"):
+        pipeline.stream().push(x)
+
+
+def test_a_long_recording_may_drift_further_than_a_stream(device, rng):
+    pipeline, x = fp.Pipeline([fp.Paste([], fp.Subsample(n=9), length_tolerance=10**9)], device=device), frames(3000, 1)
+    assert_same(np.concatenate(in_pieces(pipeline, cut(x, rng))), side_by_side(x, x[::9]), device)

@@ -2,12 +2,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from pipelines import build, cut, streamed
+from pipelines import build, cut, in_pieces, streamed
 from signals import assert_close, assert_same, pack, speech
 
-from featpipe.backends import get_backend
 from featpipe.engine import pieces
-from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError
 from featpipe.stages.tracker import paths
 
@@ -59,13 +57,11 @@ def test_an_utterance_gets_the_same_in_any_batch(device, stages):
 
 @trackers
 def test_a_long_recording_in_pieces_and_blocks_gets_the_same(device, stages, rng, monkeypatch):
-    pipeline, samples, backend = build(stages, device), speech(2), get_backend(device)
+    pipeline, samples = build(stages, device), speech(2)
     whole = pipeline(samples)
     monkeypatch.setattr(paths, "BLOCK_BYTES", 10_000)
     monkeypatch.setattr(pieces, "PIECE_BYTES", 3000)
-    with backend.active():
-        chain, parts = pipeline.chain(backend, Signal(rate=16000)), map(backend.upload, cut(samples, rng))
-        output = list(map(backend.download, pieces.in_pieces(chain, parts, seed=pipeline.seed_of("stream"))))
+    output = in_pieces(pipeline, cut(samples, rng))
     assert len(output) > 3
     assert_same(np.concatenate(output), whole, device)
 

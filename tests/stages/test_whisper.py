@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
-from pipelines import cut, streamed
+from pipelines import cut, in_pieces, streamed
 from signals import assert_close, assert_same, speech
 
 from featpipe import Pipeline, Whisper
-from featpipe.backends import get_backend
 from featpipe.engine import pieces
-from featpipe.engine.step import Signal
 from featpipe.errors import DataError
 
 
@@ -28,11 +26,8 @@ def test_each_utterance_of_a_batch_has_its_own_floor(device):
 def test_long_recording_in_pieces_has_the_floor_of_the_whole(device, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_BYTES", 3000)
     samples = np.r_[np.zeros(2000, np.int16), speech(0.2) // 50, speech(0.2)]
-    pipeline, backend = Pipeline([Whisper()], device=device), get_backend(device)
-    with backend.active():
-        parts = map(backend.upload, np.split(samples, [200, 201, 360, 1999, 5000]))
-        results = pieces.in_pieces(pipeline.chain(backend, Signal(rate=16000)), parts)
-        joined = np.concatenate([backend.download(result) for result in results])
+    pipeline = Pipeline([Whisper()], device=device)
+    joined = np.concatenate(in_pieces(pipeline, np.split(samples, [200, 201, 360, 1999, 5000])))
     assert_same(joined, pipeline(samples), device)
 
 

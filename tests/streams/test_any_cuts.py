@@ -2,13 +2,11 @@
 
 import numpy as np
 import pytest
-from pipelines import build, cut, streamed
+from pipelines import build, cut, in_pieces, streamed
 from signals import assert_close, assert_same, frames, pack, speech, stats_of
 
 from featpipe.backends import get_backend
-from featpipe.engine.pieces import in_pieces
 from featpipe.engine.speakers import Speakers
-from featpipe.engine.step import Signal
 
 DIM = 11
 seeded = pytest.mark.parametrize("seed", range(24))
@@ -150,12 +148,11 @@ def test_a_speaker_in_a_batch_and_in_streams(device, rng):
 @pytest.mark.parametrize("stages", ["cmvn-online --cmn-window=40 deltas", "splice cmvn --norm-vars=true cmvn-online"])
 def test_a_speakers_recordings_in_pieces(device, stages, rng, monkeypatch):
     monkeypatch.setattr("featpipe.engine.pieces.PIECE_BYTES", 1000)
-    pipeline, items, speakers = build(stages, device), [frames(1100, 3), frames(70, 3, seed=1)], Speakers()
-    backend = get_backend(device)
+    pipeline, items = build(stages, device), [frames(1100, 3), frames(70, 3, seed=1)]
+    speakers = Speakers(get_backend(device))
     for item, wanted in zip(items, pipeline(items, speakers=["one", "one"]), strict=True):
-        with backend.active():
-            chain, pieces = pipeline.chain(backend, Signal(3)), map(backend.upload, cut(item, rng))
-            results = [*map(backend.download, in_pieces(chain, pieces, speakers=speakers, speaker="one"))]
+        with speakers.reserve(["one"]) as turn:
+            results = in_pieces(pipeline, cut(item, rng), speaker="one", turn=turn)
         assert_same(np.concatenate(results), wanted, device)
 
 

@@ -5,7 +5,7 @@ import ctypes
 import importlib.util
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,11 @@ class CudaBackend(Backend):
     def wait(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()
 
+    def fence(self) -> Callable[[], None]:
+        cuda = self._cupy.cuda
+        event = cuda.get_current_stream().record(cuda.Event(disable_timing=True))
+        return lambda: cuda.get_current_stream().wait_event(event)
+
     def transfer_buffer(self, shape: Any, dtype: DTypeLike) -> NDArray[Any]:
         cuda, count = self._cupy.cuda, int(np.prod(shape))
         with self.active():  # Outside CuPy's pool, which would round the size up to a power of two
@@ -73,10 +78,6 @@ class CudaBackend(Backend):
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return self._cupy.cuda.Device(self.index)
-
-    def own_stream(self) -> contextlib.AbstractContextManager[Any]:
-        with self.active():
-            return self._cupy.cuda.Stream(non_blocking=True)
 
     def release_memory(self) -> None:
         with self.active():

@@ -15,17 +15,15 @@ from featpipe.jobs.live.stop import Stop
 from featpipe.jobs.live.streams import Streams
 from featpipe.jobs.live.switchboard import Switchboard
 from featpipe.jobs.settings import JobOptions
-from featpipe.pipeline import Pipeline
+from featpipe.program import Program
 from featpipe.stages.base import Stage
-from featpipe.streams.pool import check_streamable
+from featpipe.streams.group import check_streamable
 
 
 def run_streams(stages: Sequence[Stage], source: str, sink: str, options: LiveOptions, settings: JobOptions) -> int:
     """Returns the exit status. The state changes only once all output is written, so a failed call can be repeated."""
-    pipeline = Pipeline(stages, device=settings.device, seed=settings.seed, allow_commands=settings.allow_commands)
+    pipeline = Program(stages, device=settings.device, seed=settings.seed, allow_commands=settings.allow_commands)
     check_streamable(pipeline)
-    if options.utt2spk:
-        pipeline.follows_speakers()  # Refuses a pipeline that cannot.
     if (spec := parse_wspecifier(sink)).ark is None:
         raise OptionError(f"{sink} holds one entry for each key, and a stream writes many; write to ark:")
     if options.state:

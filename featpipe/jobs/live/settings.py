@@ -3,7 +3,7 @@
 from featpipe.errors import OptionError
 from featpipe.io.limits import MAX_CHANNELS, MAX_SAMPLE_RATE
 from featpipe.options import Options, option
-from featpipe.pipeline import DEFAULT_KEY
+from featpipe.program import DEFAULT_KEY
 
 
 class LiveOptions(Options):

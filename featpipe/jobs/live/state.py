@@ -80,7 +80,11 @@ def _restore(data: bytes, streams: Streams) -> None:
         for index, (key, speaker) in enumerate(facts["streams"]):
             streams.restore(key, speaker, arrays[f"stream/{index}"].tobytes())
         streams.failed = dict.fromkeys(facts["failed"])
-        streams.speakers = {speaker: arrays[f"speaker/{index}"] for index, speaker in enumerate(facts["speakers"])}
+        if "speakers" in arrays:
+            streams.speakers.restore(arrays["speakers"].tobytes())
+        else:  # Version 0.1 kept only online CMVN's statistics.
+            stats = {speaker: arrays[f"speaker/{index}"] for index, speaker in enumerate(facts["speakers"])}
+            streams.pipeline.restore_cmvn(streams.speakers, stats)
     except StateError:
         raise
     except (KeyError, TypeError, ValueError):
@@ -93,11 +97,10 @@ def save(name: str, streams: Streams) -> None:
         "pipeline": streams.pipeline.fingerprint,
         "streams": [[key, stream.speaker] for key, stream in streams.by_key.items()],
         "failed": list(streams.failed),
-        "speakers": list(streams.speakers),
     }
     states = (np.frombuffer(stream.pool.save(stream.slot), np.uint8) for stream in streams.by_key.values())
     arrays = {f"stream/{index}": state for index, state in enumerate(states)}
-    speakers = {f"speaker/{index}": stats for index, stats in enumerate(streams.speakers.values())}
+    speakers = {"speakers": np.frombuffer(streams.speakers.saved(), np.uint8)}
     with Outputs(durable=True) as outputs:
         outputs.open(os.path.abspath(name)).write(seal(KIND, facts, {**arrays, **speakers}))
 

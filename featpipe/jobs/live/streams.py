@@ -3,18 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from featpipe.arrays import NUMPY
+from featpipe.engine.speakers import Speakers
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError
-from featpipe.pipeline import Pipeline, variants_of
+from featpipe.program import Program
 from featpipe.streams import saved
-from featpipe.streams.pool import Pool
+from featpipe.streams.group import StreamGroup
 from featpipe.streams.saved import Kind
 
 
 class OpenStream(NamedTuple):
-    pool: Pool
+    pool: StreamGroup
     slot: int
     speaker: str | None
 
@@ -22,20 +23,26 @@ class OpenStream(NamedTuple):
 class Streams:
     """What outlasts a call: the open streams, the keys of those that failed and have not ended, and the speakers."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Program) -> None:
         self.pipeline = pipeline
         self.by_key: dict[str, OpenStream] = {}
         self.failed: dict[str, None] = {}  # A set that keeps its order
-        self.speakers: dict[str, NDArray[np.float64]] = {}
-        self._pools: dict[Kind, Pool] = {}
+        self.speakers = Speakers(pipeline.backend_for(NUMPY))
+        self._pools: dict[Kind, StreamGroup] = {}
 
     def open(self, key: str, speaker: str | None, signal: Signal) -> None:
-        variants = variants_of(self.pipeline.own(key, speaker)) if self.pipeline.has_utterance_params else ()
+        lookup = self.pipeline.look_up([key], [speaker])
+        variants = next(lookup.runs())[1] if lookup else ()
+        if isinstance(variants, str):
+            raise DataError(variants)
         pool, slot = self._free_slot(Kind(signal, variants))
-        known = None if speaker is None else self.speakers.get(speaker)
-        if known is not None and known.shape[1] != pool.utterance_stats([slot]).shape[2]:
-            raise DataError(f"the earlier streams of its speaker, {speaker}, had dimension {known.shape[1] - 1}")
-        pool.open([slot], keys=[key], speakers=[speaker], speaker_stats=[known])
+        pool.open(np.array([slot]), keys=[key], speakers=[speaker])
+        try:
+            if speaker is not None and self.pipeline.follows_speakers:
+                pool.start_speakers(self.speakers, np.array([slot]), [speaker])
+        except DataError:
+            pool.reset(np.array([slot]))
+            raise
         self.by_key[key] = OpenStream(pool, slot, speaker)
 
     def restore(self, key: str, speaker: str | None, state: bytes) -> None:
@@ -46,22 +53,18 @@ class Streams:
     def ended(self, key: str) -> None:
         """After its last chunk. Other streams of its speaker may have ended since it began, so it adds only its own."""
         pool, slot, speaker = self.by_key.pop(key)
-        if speaker is not None and self.pipeline.follows_speakers():
-            [own] = pool.utterance_stats([slot])
-            if speaker not in self.speakers:
-                self.speakers[speaker] = pool.speaker_stats([slot])[0]
-            elif self.speakers[speaker].shape == own.shape:
-                self.speakers[speaker] = self.speakers[speaker] + own
+        if speaker is not None and self.pipeline.follows_speakers:
+            pool.commit_speakers(self.speakers, np.array([slot]), [speaker])
 
     def fail(self, key: str) -> None:
         if stream := self.by_key.pop(key, None):
-            stream.pool.reset([stream.slot])
+            stream.pool.reset(np.array([stream.slot]))
         self.failed[key] = None
 
-    def _free_slot(self, kind: Kind) -> tuple[Pool, int]:
+    def _free_slot(self, kind: Kind) -> tuple[StreamGroup, int]:
         if kind not in self._pools:
-            self._pools[kind] = Pool.of_kind(self.pipeline, 1, kind)
+            self._pools[kind] = StreamGroup(self.pipeline, self.speakers.backend, 1, kind)
         pool = self._pools[kind]
         if not len(pool.free_slots):
-            pool.grow(2 * len(pool))
+            pool.grow(2 * pool.slots.capacity)
         return pool, int(pool.free_slots[0])

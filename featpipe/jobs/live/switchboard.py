@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.engine.chain import NOT_FINITE_REASON
+from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError
 from featpipe.io.limits import PIECE_BYTES
 from featpipe.jobs.job import Job
 from featpipe.jobs.live.chunks import END, Chunk
 from featpipe.jobs.live.streams import Streams
-from featpipe.streams.pool import Pool
+from featpipe.streams.group import StreamGroup
 
 if TYPE_CHECKING:
     from featpipe.io.tables.writer import TableWriter
@@ -57,7 +57,7 @@ class Switchboard:
     def flush(self) -> None:
         """Compute and write the chunks that wait."""
         waiting, self._waiting, self._bytes, self._ending = self._waiting, {}, 0, set()
-        by_pool: dict[Pool, list[Chunk]] = {}
+        by_pool: dict[StreamGroup, list[Chunk]] = {}
         for key, chunk in waiting.items():
             if stream := self._streams.by_key.get(key):
                 by_pool.setdefault(stream.pool, []).append(chunk)
@@ -98,7 +98,7 @@ class Switchboard:
             self.flush()
         return speaker
 
-    def _pushed(self, pool: Pool, chunks: list[Chunk]) -> Iterator[tuple[str, Output]]:
+    def _pushed(self, pool: StreamGroup, chunks: list[Chunk]) -> Iterator[tuple[str, Output]]:
         slots = np.array([self._streams.by_key[chunk.key].slot for chunk in chunks])
         sizes, seen = np.array([len(chunk.data) for chunk in chunks]), pool.slots.seen[slots].tolist()
         nothing = np.empty((0, *pool.kind.signal.row_shape), np.float32)
@@ -124,8 +124,8 @@ class Switchboard:
         self._job.done()
 
 
-def _entry_sizes(pool: Pool, chunk: Chunk, seen: int) -> list[int]:
+def _entry_sizes(pool: StreamGroup, chunk: Chunk, seen: int) -> list[int]:
     """The frames of each of the chunks that `chunk` stands for, unless it has none."""
-    assert pool.slots.chain
+    assert pool.slots.graph
     edges = np.append(np.arange(0, len(chunk.data), chunk.step), len(chunk.data))
-    return [size for size in np.diff(pool.slots.chain.rows(seen + edges, False)).tolist() if size]
+    return [size for size in np.diff(pool.slots.graph.rows(seen + edges, False)).tolist() if size]

@@ -1,0 +1,13 @@
+from featpipe import native
+from featpipe.arrays import Array
+from featpipe.backends.base import Chunks
+from featpipe.backends.cpu.chunks import unpacked
+from featpipe.backends.reference.paste import Paste
+
+
+class Kernel:
+    def __init__(self, spec: Paste) -> None:
+        self.call, self.spec = native.load().paste_branch, spec
+
+    def __call__(self, chunks: Chunks, out: Array) -> None:
+        self.call(*unpacked(chunks), *self.spec, out.shape[1], out)

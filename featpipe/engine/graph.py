@@ -1,0 +1,200 @@
+"""Steps bound to a back end. Offline batches, live streams and pieces of long recordings all go through `Graph.run`."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe import messages
+from featpipe.arrays import Array
+from featpipe.backends.base import FAILED, NOT_FINITE, REFUSED, TOO_LOUD, Backend, Chunks, Item
+from featpipe.backends.reference.guard import Guard
+from featpipe.backends.reference.history import History
+from featpipe.backends.reference.paste import Paste
+from featpipe.engine.plan import Node, Planner
+from featpipe.engine.speakers import Carrier, Turn
+from featpipe.engine.step import Join, Signal, SpeakerStep, Step
+from featpipe.engine.timing import Counts
+from featpipe.errors import OptionError
+from featpipe.inputs import TOO_LOUD_PEAK
+from featpipe.ragged import Ragged, offsets_of
+
+# Past this the power spectrum would overflow float32, so it is as bad as an infinity.
+AUDIO_GUARD = Guard(finite=1e13, loud=TOO_LOUD_PEAK)
+FEATURE_GUARD = Guard(finite=float(np.finfo(np.float32).max), loud=np.inf)
+NOT_FINITE_REASON = "it holds a NaN or an infinity"
+
+
+@dataclasses.dataclass(slots=True)
+class Batch:
+    """What is known of packed chunks: arrays with a value for each, or plain numbers that hold for all.
+
+    With the defaults each chunk is a whole utterance. `sizes` is a plain number only for a batch of one.
+    """
+
+    sizes: Counts
+    seeds: Counts = 0
+    gain: float = 1.0  # The power of two that brings float samples to Kaldi's scale
+    utterance_params: Mapping[str, Array] = dataclasses.field(default_factory=dict)  # By key and slot, on the device
+    slots: Counts | None = None  # By default, the places in the batch
+    seen: Counts = 0
+    last: Any = True
+    scratch: NDArray[np.int64] | None = None  # Host memory to plan in, of at least `Planner.scratch_size`
+    turn: Turn | None = None  # It carries the state of `speakers` from one whole utterance to the next.
+    speakers: Sequence[Hashable] = ()
+    ends_turn: bool = False
+
+
+class Result(NamedTuple):
+    data: Array  # On the device, complete
+    sizes: Counts
+    flags: NDArray[np.int32]
+    offsets: NDArray[np.int64] | None = None  # Of `sizes`, if they were summed while the device worked
+    refusals: Mapping[int, str] = {}  # The reasons of the items that this call flagged as REFUSED
+
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        return self.flags & FAILED != 0
+
+    def reason(self, index: int) -> str:
+        """Why an item has failed."""
+        earlier = NOT_FINITE_REASON if self.flags[index] & NOT_FINITE else "its pasted branches differ in length"
+        return self.refusals.get(index, earlier)
+
+    def warn_if_loud(self) -> None:
+        if TOO_LOUD in self.flags:
+            text = "float samples should lie between -1 and 1, and these go far past that; divide by 32768"
+            messages.warn(text, topic="float samples far past full scale")
+
+    def ragged(self, data: Any) -> Ragged:
+        """For a caller, with `data` in their kind of array."""
+        offsets = offsets_of(self.sizes) if self.offsets is None else self.offsets
+        if not np.count_nonzero(self.flags):
+            return Ragged.of_result(data, offsets, np.zeros(len(self.flags), bool))
+        self.warn_if_loud()
+        return Ragged.of_result(data, offsets, self.failed)
+
+
+class Graph:
+    """It keeps nothing between calls, so threads may share it. Use it within `backend.active()`.
+
+    Unless `guarded`, features with a NaN fail only if a step takes statistics of them.
+    """
+
+    def __init__(self, steps: Sequence[Step], signal: Signal, backend: Backend, *, guarded: bool = True) -> None:
+        self.steps, self.backend, self.guarded = list(steps), backend, guarded
+        self.input, self.output = signal, steps[-1].output
+        self.nodes: list[Node] = []
+        self._joins: list[tuple[Join, range]] = []
+        self._numbered = 0
+        self._add(steps, 0, signal)
+        self.plan = Planner(self.nodes)
+        self.speaker_steps = {n: node.step for n, node in enumerate(self.nodes) if isinstance(node.step, SpeakerStep)}
+        last_readers = {node.source: index for index, node in enumerate(self.nodes)}
+        self._read_edges = set(last_readers)
+        self._first_writer = min(self.nodes[-1].peers, default=len(self.nodes) - 1)  # Of the graph's output
+        # For each node: its step, its kernel, its source, whether it frees that, and whether it starts a new output
+        self._work = [
+            (step, step.bind(backend), source, index == last_readers[source], index not in peers[1:])
+            for index, (step, source, _, _, peers) in enumerate(self.nodes)
+        ]
+        self._remember = backend.kernel(History())
+        self._guard = backend.kernel(AUDIO_GUARD) if signal.rate else None
+        checked = guarded or any(node.step.needs_finite for node in self.nodes)
+        if checked and not signal.rate and not self.nodes[0].step.flags_not_finite:
+            self._guard = backend.kernel(FEATURE_GUARD)
+
+    @functools.cached_property
+    def carriers(self) -> dict[int, Carrier]:
+        """By node, for the steps that follow speakers."""
+        return {n: Carrier(step, self.backend) for n, step in self.speaker_steps.items() if step.follows_speakers}
+
+    def rows(self, seen: Counts, ended: Any = True) -> Counts:
+        """The output rows that `seen` input rows determine."""
+        return self.plan.edge_rows(seen, ended)[-1]
+
+    def run(
+        self, data: Array, batch: Batch, state: Sequence[dict[str, Array]] | None = None, out: Array | None = None
+    ) -> Result:
+        """Take packed, contiguous `data` on the device through the steps, into the first rows of `out` if given.
+
+        `state` holds each node's arrays by slot. Without it, every chunk must be a whole utterance.
+        `out` may be on any device, and is checked before anything changes.
+        """
+        backend, params = self.backend, batch.utterance_params
+        plans, totals, sizes = self.plan(batch.sizes, batch.slots, batch.last, batch.seeds, batch.seen, batch.scratch)
+        if out is not None:
+            self.check_out(out, totals[-1])
+        flags = backend.zeros(1 if isinstance(sizes, int) else len(sizes), np.int32)
+        if not len(flags):
+            return Result(backend.empty((0, *self.output.row_shape), np.float32), sizes, np.zeros(0, np.int32))
+        if refusals := self._mismatches(plans) if self._joins else {}:
+            flags[backend.upload(np.array(list(refusals)))] = REFUSED
+        in_place = out is not None and backend.holds(out)
+        tables, edges = backend.upload(plans), [data]
+        for index, (step, kernel, source, frees_source, starts_output) in enumerate(self._work):
+            gain, kept = 1.0 if source else batch.gain, state[index] if state else {}
+            chunks = Chunks(edges[source], gain, plans[index], tables[index], flags, kept, params.get(step.params_key))
+            if frees_source:
+                edges[source] = None
+            if index == 0 and self._guard and data.itemsize == 4:
+                self._guard(chunks, flags)
+            if batch.turn and index in self.carriers:
+                self.carriers[index].carry_whole(chunks, batch.turn, batch.speakers, batch.ends_turn)
+            if out is not None and in_place and index >= self._first_writer:
+                data = out[: totals[index]]
+            elif starts_output:
+                data = backend.empty((totals[index], *step.output.row_shape), np.float32)
+            kernel(chunks, data)
+            edges.append(data if index + 1 in self._read_edges else None)
+            if chunks.history is not None:
+                self._remember(chunks, chunks.history)
+        offsets = None if isinstance(sizes, int) else offsets_of(sizes)
+        if out is not None and not in_place:
+            backend.copy_into(out[: len(data)], data)
+        return Result(data, sizes, backend.download(flags), offsets, refusals)
+
+    def check_out(self, out: Array, rows: int) -> None:
+        usable = out.flags.c_contiguous and getattr(out.flags, "writeable", True)
+        if out.dtype != np.float32 or out.shape[1:] != self.output.row_shape or len(out) < rows or not usable:
+            raise OptionError(
+                f"out must be contiguous, writable float32 with {self.output.dim} columns and at least {rows} rows, "
+                f"not {out.dtype} of shape {out.shape}"
+            )
+
+    def _add(self, steps: Sequence[Step], source: int, signal: Signal) -> int:
+        """Add nodes for steps in a row, of which the first reads the edge `source`. Return the last one's edge."""
+        nodes, previous = self.nodes, None
+        for step in steps:
+            if isinstance(step, Join):
+                ends = [self._add(branch, source, signal) for branch in step.branches]
+                peers, column = range(len(nodes), len(nodes) + len(ends)), 0
+                for end, part in zip(ends, step.signals, strict=True):
+                    paste = Step(Paste(column), step.output, history=step.history)
+                    nodes.append(Node(paste, end, part, self._numbered, peers))
+                    column, self._numbered = column + part.dim, self._numbered + 1
+                self._joins.append((step, peers))
+            elif previous and (fused := step.fused(previous)):
+                fused.params_key = step.params_key
+                nodes[-1], self._numbered = nodes[-1]._replace(step=fused), self._numbered + 1
+            else:
+                nodes.append(Node(step, source, signal, self._numbered))
+                self._numbered += 1
+            source, signal, previous = len(nodes), step.output, None if nodes[-1].peers else nodes[-1].step
+        return source
+
+    def _mismatches(self, plans: NDArray[np.int64]) -> dict[int, str]:
+        """The items with a branch that ends too long, or that is further ahead than its history can hold."""
+        reasons = {}
+        for join, peers in reversed(self._joins):
+            items: Any = Item._make(
+                plans[peers.start : peers.stop].transpose(2, 0, 1)
+            )  # Each field is (branches, items).
+            lengths = items.seen + items.size
+            ahead = lengths.max(0) - (items.done[0] + items.out_size[0])
+            for index in np.flatnonzero(ahead > np.where(items.last[0], join.length_tolerance, join.history)).tolist():
+                reasons[index] = join.mismatch(lengths[:, index])
+        return reasons

@@ -1,0 +1,302 @@
+"""What lies under a `Pipeline`, for Python calls, streams and jobs alike: loaded stages, and their executor."""
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.arrays import Array, Origin
+from featpipe.backends import backend_for, device_name
+from featpipe.backends.base import REFUSED, Backend
+from featpipe.engine.graph import Batch, Graph, Result
+from featpipe.engine.speakers import Speakers, Turn
+from featpipe.engine.step import Signal
+from featpipe.engine.timing import Counts
+from featpipe.errors import DataError, OptionError
+from featpipe.inputs import as_frames, as_samples
+from featpipe.ragged import offsets_of
+from featpipe.stages.base import Stage, assembled, input_rate_of, leaves_of, steps_of
+from featpipe.stages.lookup import Lookup, Variants, look_up
+
+if TYPE_CHECKING:
+    from featpipe.stages.online_cmvn import OnlineCmvn
+
+DEFAULT_KEY = "stream"
+CACHED_GRAPHS = 64
+Sizes = NDArray[np.int64]
+
+
+class Program:
+    """Stages with their files read, a seed and a device. The arguments are those of `Pipeline`."""
+
+    def __init__(
+        self, stages: Iterable[Stage], *, device: str | None = None, seed: int = 0, allow_commands: bool = True
+    ) -> None:
+        self.stages = assembled(stages, allow_commands)
+        self.device = device_name(device)
+        if not isinstance(seed, int | np.integer):
+            raise OptionError(f"--seed={seed}: expected a whole number")
+        self.seed = int(seed)
+        self.leaves = leaves_of(self.stages)  # Variants and utterance parameters go by the places in this list.
+        self.has_utterance_params = any(stage.has_utterance_params for stage in self.leaves)
+        self.follows_speakers = any(stage.follows_speakers for stage in self.leaves)
+        self.uses_noise = any(stage.uses_noise for stage in self.leaves)
+        self.sample_rate = input_rate_of(self.stages)  # 0 if it takes frames
+        self.prepare = as_samples if self.sample_rate else as_frames
+        self._graphs = functools.lru_cache(CACHED_GRAPHS)(self._new_graph)
+        self._building = threading.Lock()  # Or each of a job's threads would build the same graph.
+
+    def backend_for(self, origin: Origin) -> Backend:
+        return backend_for(self.device, origin)
+
+    def signal_of(self, data: Array, sample_rate: Any) -> Signal:
+        """Of prepared `data`, whose `sample_rate` the caller may have given."""
+        if sample_rate is None:
+            return Signal(0, self.sample_rate) if self.sample_rate else Signal(data.shape[1])
+        if isinstance(sample_rate, Sequence) or getattr(sample_rate, "ndim", 0) > 0:
+            raise OptionError("sample_rate must be one number; make a call for the utterances of each rate")
+        with contextlib.suppress(TypeError):
+            if self.sample_rate and 1 <= sample_rate < np.inf:
+                return Signal(0, float(sample_rate))
+        raise OptionError(f"sample_rate={sample_rate}: expected a rate in Hz, and only for audio")
+
+    def graph(self, backend: Backend, signal: Signal, variants: Variants = (), guarded: bool = True) -> Graph:
+        """Raises DataError if the stages cannot take this input."""
+        with self._building:
+            return self._graphs(backend, signal, variants, guarded)
+
+    def seeds(self, keys: Sequence[str] | None) -> Counts:
+        """The seed of each utterance's noise, or one number for all."""
+        if not self.uses_noise:
+            return 0
+        return self._default_seed if keys is None else self._hashed(keys)
+
+    def look_up(self, keys: Sequence[str], speakers: Sequence[Hashable] | None = None) -> Lookup | None:
+        """What the stages' tables hold, if they have any. Ask in input order: a table may be a sorted pipe."""
+        return look_up(self.leaves, keys, speakers) if self.has_utterance_params else None
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        import hashlib
+        import json
+
+        return hashlib.sha256(json.dumps([self.seed, [stage.identity() for stage in self.stages]]).encode()).hexdigest()
+
+    def before_cmvn(self) -> "Program | None":
+        """The program that gives what enters the first CMVN, or else the output. None if that is the input itself."""
+        if (stages := _before_cmvn(self.stages)) is None:
+            return self
+        return Program(stages, device=self.device, seed=self.seed) if stages else None
+
+    def online_cmvn(self, purpose: str) -> "tuple[str, OnlineCmvn]":
+        """The one online CMVN, which `purpose` needs, and the key of its utterance parameters."""
+        from featpipe.stages.online_cmvn import OnlineCmvn
+
+        found = [(str(place), stage) for place, stage in enumerate(self.leaves) if isinstance(stage, OnlineCmvn)]
+        if len(found) != 1:
+            raise OptionError(f"{purpose} needs exactly one cmvn-online stage, and this pipeline has {len(found)}")
+        return found[0]
+
+    def restore_cmvn(self, speakers: Speakers, stats: Mapping[str, NDArray[np.float64]]) -> None:
+        """Give `speakers` Kaldi's statistics by name, which is how version 0.1 saved them."""
+        for _, names in itertools.groupby(stats, lambda name: stats[name].shape):
+            key, alike = self.online_cmvn("a speaker's saved statistics")[0], list(names)
+            speakers.assign(alike, [(key, np.array([stats[name] for name in alike]))])
+
+    def close(self) -> None:
+        """Close the tables that stages read from."""
+        for stage in self.leaves:
+            for source in stage.sources:
+                source.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Program, device=self.device, seed=self.seed), (self.stages,)
+
+    def _new_graph(self, backend: Backend, signal: Signal, variants: Variants, guarded: bool) -> Graph:
+        return Graph(steps_of(self.stages, signal, variants), signal, backend, guarded=guarded)
+
+    @functools.cached_property
+    def _default_seed(self) -> int:
+        return self._hashed([DEFAULT_KEY]).item()
+
+    def _hashed(self, keys: Sequence[str]) -> NDArray[np.int64]:
+        from hashlib import blake2b
+
+        texts = (f"{self.seed} {key}".encode(errors="surrogateescape") for key in keys)
+        return np.frombuffer(b"".join([blake2b(text, digest_size=8).digest() for text in texts]), "<i8")
+
+
+class HasProgram(Protocol):
+    _program: Program
+
+
+def program_of(pipeline: HasProgram | Program) -> Program:
+    return pipeline if isinstance(pipeline, Program) else pipeline._program
+
+
+def check_one_each(count: int, **sequences: Any) -> None:
+    for name, values in sequences.items():
+        if values is not None and (isinstance(values, str | bytes) or len(values) != count):
+            raise OptionError(f"{name} must have one entry for each of the {count} items")
+
+
+def _before_cmvn(stages: Sequence[Stage]) -> list[Stage] | None:
+    from featpipe.stages.normalisation import CmvnStage
+
+    for place, stage in enumerate(stages):
+        for inside in [[]] if isinstance(stage, CmvnStage) else map(_before_cmvn, stage.branches):
+            if inside is not None:
+                return [*stages[:place], *inside]
+    return None
+
+
+class Executor:
+    """Computes whole utterances on one back end. Threads may share it. Use it within `backend.active()`.
+
+    Unless `guarded`, features with a NaN fail only if a step takes statistics of them.
+    """
+
+    def __init__(self, program: Program, backend: Backend, *, guarded: bool = True) -> None:
+        self.program, self.backend, self.guarded = program, backend, guarded
+
+    def run(
+        self,
+        data: Array,
+        sizes: Sizes,
+        signal: Signal,
+        *,
+        keys: Sequence[str] | None = None,
+        speakers: Sequence[Hashable] | None = None,
+        params: Lookup | None = None,
+        turn: Turn | None = None,
+        ends_turn: bool = False,
+        gain: float = 1.0,
+        out: Array | None = None,
+    ) -> Result:
+        """Compute packed utterances on the device, into the first rows of `out` if given.
+
+        `params` is what `Program.look_up` gave for them. `turn` carries the state of their `speakers`, and with
+        `ends_turn` hands it on as early as it can. An utterance that cannot be used is marked in the result.
+        After an exception the turn is as it was, so the batch can be tried again in parts.
+        """
+        if params is None and self.program.has_utterance_params:
+            params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
+        batch, parts = Batch(sizes, self.program.seeds(keys), gain), self._parts(signal, params, len(sizes))
+        if turn is None or speakers is None:
+            return self._compute(data, batch, parts, params, out)
+        batch.turn, batch.speakers, batch.ends_turn = turn, speakers, ends_turn
+        turn.begin_call()
+        try:
+            result = self._compute(data, batch, parts, params, out)
+        except BaseException:
+            turn.undo()
+            raise
+        if ends_turn:
+            turn.release()
+        return result
+
+    def run_long(
+        self,
+        pieces: Iterable[Array],
+        signal: Signal,
+        *,
+        key: str = DEFAULT_KEY,
+        speaker: Hashable = None,
+        params: Lookup | None = None,
+        turn: Turn | None = None,
+    ) -> Iterator[Array]:
+        """The same for one utterance of any length, in pieces on the device. If it cannot be used, that is a DataError.
+
+        Float samples are at Kaldi's scale. The speaker is committed once all of the output has been taken.
+        """
+        from featpipe.engine.pieces import LongUtterance
+
+        params = params or self.program.look_up([key], [speaker])
+        [(_, graph)] = self._parts(signal, params, 1)
+        if isinstance(graph, str):
+            raise DataError(graph)
+        if turn:
+            turn.begin_call()
+        if graph:
+            seed, values = np.asarray(self.program.seeds([key])).item(), params.values() if params else {}
+            yield from LongUtterance(graph, seed, values, None if speaker is None else turn, speaker).run(pieces)
+
+    def shape(self, sizes: Sizes, signal: Signal, params: Lookup | None = None) -> tuple[Sizes, int]:
+        """The rows that `run` gives for each utterance, and their width."""
+        return _shape(sizes, self._parts(signal, params, len(sizes)))
+
+    def row_bytes(self, signal: Signal, params: Lookup | None = None) -> float:
+        """The bytes of the input or of the largest array between two steps, for each input row.
+
+        Working memory is about twice that. It is a DataError if no utterance of this kind can be used.
+        """
+        many, widths = 1 << 20, [4.0 * signal.dim or 2.0]
+        for _, graph in self._parts(signal, params, 1):
+            if isinstance(graph, Graph):
+                edges = zip(graph.nodes, graph.plan.edge_rows(many, True)[1:], strict=True)
+                widths += [4 * max(1, node.step.output.dim) * int(rows) / many for node, rows in edges]
+            elif graph and params is None:
+                raise DataError(graph)
+        return max(widths)
+
+    def _parts(self, signal: Signal, params: Lookup | None, count: int) -> "list[Part]":
+        runs = [(slice(0, count), ())] if params is None else params.runs()
+        return [(span, kind if isinstance(kind, str) else self._graph(signal, kind)) for span, kind in runs]
+
+    def _graph(self, signal: Signal, variants: Variants) -> Graph | str | None:
+        if not any(signal) or (self.program.has_utterance_params and not variants):
+            return None
+        try:
+            return self.program.graph(self.backend, signal, variants, self.guarded)
+        except DataError as error:
+            return str(error)
+
+    def _compute(
+        self, data: Array, batch: Batch, parts: "list[Part]", params: Lookup | None, out: Array | None
+    ) -> Result:
+        backend = self.backend
+        if len(parts) == 1 and isinstance(graph := parts[0][1], Graph):
+            if params:
+                batch.utterance_params = {key: backend.upload(values) for key, values in params.values().items()}
+            return graph.run(data, batch, None, out)
+        sizes, dim = _shape(batch.sizes, parts)
+        starts, out_starts = offsets_of(batch.sizes), offsets_of(sizes)
+        output = backend.empty((out_starts[-1], dim), np.float32)
+        flags = np.zeros(len(sizes), np.int32)
+        refusals: dict[int, str] = {}
+        for span, graph in parts:
+            if isinstance(graph, str):
+                flags[span] = REFUSED
+                refusals |= dict.fromkeys(range(span.start, span.stop), graph)
+            elif graph:
+                assert params
+                part = Batch(batch.sizes[span], batch.seeds[span] if np.ndim(batch.seeds) else batch.seeds, batch.gain)
+                part.turn, part.speakers = batch.turn, batch.speakers[span]
+                part.ends_turn = batch.ends_turn and span.stop == len(sizes)
+                rows, target = data[starts[span.start] : starts[span.stop]], output[out_starts[span.start] :]
+                result = self._compute(rows, part, [(span, graph)], params[span], target)
+                flags[span] = result.flags
+                refusals |= {span.start + index: reason for index, reason in result.refusals.items()}
+        if out is not None and len(output):
+            backend.copy_into(out[: len(output)], output)
+        return Result(output, sizes, flags, out_starts, refusals)
+
+
+# Neighbouring utterances, and their graph; or why they fail; or None for empty matrices, which have no dimension
+Part = tuple[slice, Graph | str | None]
+
+
+def _shape(sizes: Sizes, parts: list[Part]) -> tuple[Sizes, int]:
+    rows, dims = np.zeros(len(sizes), np.int64), set()
+    for span, graph in parts:
+        if isinstance(graph, Graph):
+            rows[span] = graph.rows(sizes[span])
+            dims.add(graph.output.dim)
+    if len(dims) > 1:
+        raise DataError(f"the utterances' matrices give features that differ in dimension: {sorted(dims)}")
+    return rows, max(dims, default=0)
