@@ -5,6 +5,8 @@
 #include "chunks.h"
 #include "gru_cell.h"
 
+KERNEL(lanes, ) { return LANES; } /* Python lays the panels out for this many. */
+
 enum { BLOCK = 32 };                  /* Rows that pass through a panel while it is in the first cache */
 enum { TILE = LANES == 16 ? 8 : 4 };  /* Rows whose sums fill the registers */
 
