@@ -2,12 +2,14 @@
  *
  * Given a descriptor, it makes two system calls for each MP3 frame. So it is given a buffer to read from instead, and
  * its samples go straight to the batch. */
+#define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "recording.h"
 
 enum { BUFFER_BYTES = 1 << 16, PIECE_VALUES = 8192, MAX_UNREAD_BYTES = 8192 };
+enum { PADDING_FRAMES = 3, PADDING_SAMPLES = 2304, SURE_MPEG_SAMPLES = 8 * 1152 };
 enum { PAGE_FLAGS = 5, PAGE_SERIAL = 14, PAGE_NUMBER = 18, PAGE_CRC = 22, PAGE_HEADER = 27, LAST_PAGE = 4 }; /* Ogg's */
 
 /* These two are as in libsndfile's interface, which has stayed the same since version 1.0. */
@@ -61,6 +63,8 @@ static int64_t read_some(void *out, int64_t count, void *context) {
     return done;
 }
 
+static bool is_mpeg_sync(const uint8_t *at) { return at[0] == 0xFF && at[1] >= 0xE2; }
+
 /* Whether the file is one Ogg stream (RFC 3533) with all its pages intact. libsndfile passes over damaged ones. */
 static bool is_whole_ogg(Decoder *decoder, const uint8_t *first_page) {
     uint32_t table[256];
@@ -84,11 +88,24 @@ static bool is_whole_ogg(Decoder *decoder, const uint8_t *first_page) {
     return false;
 }
 
+/* Whether `count` samples are all that the file holds. The rules are those of sndfile.py, only stricter. */
+static bool is_whole_mpeg(const Recording *recording, int64_t count) {
+    Decoder *decoder = recording->decoder;
+    uint8_t first[256], unread[MAX_UNREAD_BYTES];
+    int64_t left = read_some(unread, sizeof unread, decoder), frames = 0;
+    if (decoder->position < length(decoder) || !read_bytes(recording, after_id3(recording), sizeof first, first))
+        return false;
+    for (int64_t i = 0; i + 1 < left; i++) frames += is_mpeg_sync(unread + i);
+    if (memmem(first, sizeof first, "Xing", 4) || memmem(first, sizeof first, "Info", 4))
+        return recording->length - count <= PADDING_SAMPLES && frames <= PADDING_FRAMES;
+    return count >= 0.99 * recording->length && count >= SURE_MPEG_SAMPLES && !frames; /* The length is an estimate. */
+}
+
 bool looks_lossy(const Recording *recording) {
     uint8_t sync[2];
     if (recording->in_archive) return false;
     if (!memcmp(recording->head, "OggS", 4)) return true;
-    return read_bytes(recording, after_id3(recording), 2, sync) && sync[0] == 0xFF && sync[1] >= 0xE0;
+    return read_bytes(recording, after_id3(recording), 2, sync) && is_mpeg_sync(sync);
 }
 
 bool open_lossy(Recording *recording, const Libsndfile *library) {
@@ -127,8 +144,6 @@ bool read_lossy(const Recording *recording, Cut *cut, float *restrict out) {
         if (channels == 1) memcpy(out + done, piece, count * sizeof *out);
         else for (int i = 0; i < count; i++) out[done + i] = chosen_channel(piece + i * channels, channels, cut->channel);
     }
-    /* An MP3 may only estimate its length. */
-    bool is_whole = done >= (decoder->is_ogg ? 1 : 0.99) * cut->size;
     cut->size = done;
-    return is_whole && !decoder->failed && length(decoder) - decoder->position <= MAX_UNREAD_BYTES;
+    return done && (decoder->is_ogg ? done == recording->length : is_whole_mpeg(recording, done)) && !decoder->failed;
 }
