@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from featpipe.interop.padded import to_padded as to_padded
     from featpipe.io.formats.cmvn_state import read_cmvn_state as read_cmvn_state
     from featpipe.io.formats.stats import read_stats as read_stats
+    from featpipe.io.tables.api import read_audio as read_audio
     from featpipe.io.tables.api import read_table as read_table
     from featpipe.io.tables.api import write_table as write_table
     from featpipe.pipeline import Pipeline as Pipeline
@@ -71,6 +72,7 @@ _EXPORTS = {
     "Stream": "streams",
     "from_padded": "interop.padded",
     "pinned_empty": "backends",
+    "read_audio": "io.tables.api",
     "read_cmvn_state": "io.formats.cmvn_state",
     "read_stats": "io.formats.stats",
     "read_table": "io.tables.api",

@@ -105,7 +105,7 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy needs a handle of its own. Version 0.1 pickled no `dtype`, and `pipeline` as a plain attribute."""
         super().__setstate__({"dtype": torch.float32} | state)
-        self.pipeline = vars(self).pop("pipeline", None) or self._pipeline
+        self.pipeline = self.__dict__.pop("pipeline", None) or self._pipeline
 
 
 def _arrays_of(stages: Sequence[Stage], prefix: str = "") -> Iterator[tuple[str, Any]]:

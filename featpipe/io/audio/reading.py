@@ -1,38 +1,43 @@
-"""Reading a whole recording: WAV and SPHERE directly, and other formats through libsndfile."""
+"""Reading a whole recording: WAV and SPHERE directly, and other formats through a decoder."""
 
 import contextlib
+import functools
 import re
+from collections.abc import Callable
 
 from featpipe import messages
 from featpipe.errors import DataError
-from featpipe.io.audio import sphere, wav
+from featpipe.io.audio import diagnosis, sphere, wav
 from featpipe.io.audio.header import Header
 from featpipe.io.files.buffers import Store, pieces_of
-from featpipe.io.files.input import BytesInput, FileInput, Input
-from featpipe.io.files.lines import shown
+from featpipe.io.files.input import BytesInput, FileInput, Input, StoreInput
+from featpipe.io.formats import espnet
 from featpipe.io.rows import Rows
 
 _MAX_TRAILER_BYTES = 16 << 20  # Room for tags with cover art
 _USUAL_HEADER_BYTES = 8192
 _NEXT_ENTRY = re.compile(rb" RIFF....WAVE", re.DOTALL)
-_NOT_AUDIO = {
-    rb"\Z": "it is empty",
-    rb"\0B|\s*\[|\S+ (\0B| ?\[)": "it holds features or other Kaldi data",
-    rb"\S+ RIFF": "it is an archive of recordings; read it with ark:, or give the offset of one",
-    rb"\x1f\x8b": "it is compressed with gzip; list it in wav.scp as a command: gunzip -c FILE |",
-    rb"....ftyp|\x1aE\xdf\xa3|0&\xb2u|#!AMR": (
-        "its format (MP4, WebM, WMA or AMR) needs a command in wav.scp: ffmpeg -loglevel error -i FILE -f wav - |"
-    ),
-    rb"version https://git-lfs": "it is a Git LFS pointer; fetch the file with git lfs pull",
-    rb"(?!Creative Voice|Extended Instr|MATLAB|PVF1)[\t\n\r -~]+\Z": "it is text that starts with {}",
-}
 
 
 def read_audio(source: Input, *, in_archive: bool) -> Rows:
     """int16 where that loses nothing, else float32. In an archive, `source` is left at the next entry."""
+    if source.peek(4) == espnet.AUDIO[:4]:
+        return _read_stored(espnet.take_body(source, espnet.AUDIO), source.name)
     in_archive = in_archive or source.tell() > 0  # An scp may point into one.
     header = read_header(source, in_archive=in_archive)
     return read_samples(source, header, in_archive=in_archive)
+
+
+def read_archive_entry(source: Input) -> Rows | Callable[[], Rows]:
+    """An entry that states its size is decoded later, by the thread that asks for it."""
+    if source.peek(4) == espnet.AUDIO[:4]:
+        return functools.partial(_read_stored, espnet.take_body(source, espnet.AUDIO), source.name)
+    return read_audio(source, in_archive=True)
+
+
+def _read_stored(store: Store, name: str) -> Rows:
+    source = StoreInput(store, name)
+    return read_samples(source, read_header(source, in_archive=False), in_archive=False)
 
 
 def stated_duration(source: Input) -> float | None:
@@ -48,25 +53,22 @@ def stated_duration(source: Input) -> float | None:
 
 
 def read_header(source: Input, *, in_archive: bool) -> Header | None:
-    """None, with nothing consumed, for a format that is left to libsndfile."""
+    """None, with nothing consumed, for a format that is left to a decoder."""
     mark = source.peek(4)
-    if mark in wav.MARKS:
+    if mark in wav.MARKS and b"WAVE".startswith(source.peek(12)[8:]):
         return wav.read_wav_header(source, in_archive=in_archive)
-    if mark == sphere.MARK:
-        return sphere.read_sphere_header(source)
-    head = source.peek(64)
-    for pattern, reason in _NOT_AUDIO.items():
-        if re.match(pattern, head, re.DOTALL):
-            raise DataError(f"expected audio, but {reason.format(shown(head))}")
+    if mark == sphere.MARK and (header := sphere.read_sphere_header(source)):
+        return header
     if in_archive:
-        raise DataError(f"expected a WAV file inside the archive, not {shown(head)}")
+        reason = diagnosis.what_else(source.peek(64)) or "it is in another format, whose end cannot be found there"
+        raise DataError(f"expected a WAV file inside the archive, but {reason}")
     return None
 
 
 def read_samples(source: Input, header: Header | None, *, in_archive: bool) -> Rows:
     """What follows `read_header`."""
     if header is None:
-        from featpipe.io.audio.sndfile import decode_input
+        from featpipe.io.audio.decoding import decode_input
 
         return decode_input(source)
     store = source.take(header.size)
@@ -82,7 +84,7 @@ def read_samples(source: Input, header: Header | None, *, in_archive: bool) -> R
     elif not isinstance(source, FileInput) or source.tell() < source.size:
         check_trailer(source, header)
     if header.coding is None:
-        from featpipe.io.audio.sndfile import decode_pieces
+        from featpipe.io.audio.decoding import decode_pieces
 
         return decode_pieces(wav.plain_header(header, len(store)), pieces_of(store), source.name)
     return header.coding.rows(store, source.name)
@@ -94,7 +96,7 @@ def warn_of_cut(name: str, found: int, stated: int) -> None:
 
 
 def check_trailer(source: Input, header: Header) -> None:
-    """Tags may follow the samples. Anything else may be audio that the header does not own up to."""
+    """Tags may follow the samples. Anything else may be audio that the header does not count."""
     size = header.size or 0
     if size % 2 and source.peek(1) == b"\0":
         source.skip(1)

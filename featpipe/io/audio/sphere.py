@@ -11,18 +11,19 @@ _KINDS = {"pcm": "int", "ulaw": "ulaw", "mu-law": "ulaw", "alaw": "alaw"}
 _ADVICE = "list it in wav.scp as a command: sph2pipe -f wav FILE |"
 
 
-def read_sphere_header(source: Input) -> Header:
-    """Leaves `source` at the first sample."""
-    size = read_header_bytes(source, 16)[8:].strip()
+def read_sphere_header(source: Input) -> Header | None:
+    """Leaves `source` at the first sample. None, with nothing consumed, if the samples are compressed with shorten."""
+    size = source.peek(16)[8:].strip()
     if not size.isdigit() or not 16 <= int(size) <= _MAX_HEADER_BYTES:
         raise DataError("the SPHERE header does not state its size")
-    text = read_header_bytes(source, int(size) - 16).decode("latin-1").partition("end_head")[0]
+    text = source.peek(int(size))[16:].decode("latin-1").partition("end_head")[0]
     lines = (line.split(None, 2) for line in text.splitlines())  # A name, a type and a value
     fields = {words[0]: words[2].strip() for words in lines if len(words) == 3}
 
     name, byte_format = fields.get("sample_coding", "pcm"), fields.get("sample_byte_format", "01")
     if "shorten" in name:
-        raise DataError(f"this SPHERE file is compressed with shorten; {_ADVICE}")
+        return None
+    read_header_bytes(source, int(size))
     kind = _KINDS.get(name)
     width = _number(fields, "sample_n_bytes", 2 if kind == "int" else 1)
     if kind is None or not byte_format.isdigit() or not 1 <= width <= (4 if kind == "int" else 1):

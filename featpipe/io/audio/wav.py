@@ -21,22 +21,20 @@ _KINDS |= {(3, 4): "float", (3, 8): "float", (6, 1): "alaw", (7, 1): "ulaw"}
 def read_wav_header(source: Input, *, in_archive: bool) -> Header:
     """Leaves `source` at the first sample."""
     start, head = source.tell(), read_header_bytes(source, 12)
-    if head[8:] != b"WAVE":
-        raise DataError(f"this is a RIFF file of the type {shown(head[8:])}, not WAVE audio")
     order = ">" if head[:4] == b"RIFX" else "<"
     (riff_size,) = struct.unpack_from(order + "I", head, 4)
     parsed: dict[bytes, bytes] = {}
     size = _find_data(source, order, parsed)
     if b"fmt " not in parsed:
         raise DataError("the WAV header has no fmt chunk before its samples")
-    unknown = _is_placeholder(size)
+    unknown = is_placeholder(size)
     if size == 0xFFFFFFFF and len(parsed.get(b"ds64", b"")) >= 16:
         riff_size, size = struct.unpack_from("<QQ", parsed[b"ds64"])
         unknown = not 0 < size < 1 << 62
     trailer = start + 8 + riff_size - source.tell() - size
     if not size and not unknown:
         # Either there are no samples, or their writer never came back to count them.
-        has_chunks = trailer >= 8 and not _is_placeholder(riff_size) and is_chunk(source.peek(8), trailer, order)
+        has_chunks = trailer >= 8 and not is_placeholder(riff_size) and is_chunk(source.peek(8), trailer, order)
         unknown = not has_chunks and not (in_archive and trailer == 0)
     coding = _coding(parsed[b"fmt "], order)
     return Header(coding, None if unknown else size, 0 if unknown else max(trailer, 0), parsed[b"fmt "], order)
@@ -55,7 +53,7 @@ def plain_header(header: Header, size: int) -> bytes:
     return (b"RIFF" if header.order == "<" else b"RIFX") + number(len(body) + 8 + size) + body + b"data" + number(size)
 
 
-def _is_placeholder(size: int) -> bool:
+def is_placeholder(size: int) -> bool:
     """A program that writes to a pipe states about the largest size there is, signed or unsigned."""
     return 0x7FFF0000 <= size <= 0x80000024 or size >= 0xFFFF0000
 

@@ -22,6 +22,7 @@ class Input:
     """Bytes in order, behind a buffer. A read never waits for more than it was asked for, so live pipes work."""
 
     fd: int | None = None  # Of a regular file.
+    read_ahead = 0  # The fewest bytes to ask the system for at a time
 
     def __init__(self, name: str, position: int = 0) -> None:
         self.name = name
@@ -36,6 +37,10 @@ class Input:
         while len(self._buffer) - self._at < count and self._fill(count):
             pass
         return self._buffer[self._at : self._at + count]
+
+    def buffered(self) -> memoryview:
+        """What has been fetched and not yet consumed."""
+        return memoryview(self._buffer)[self._at :]
 
     def read(self, count: int) -> bytes:
         """`count` bytes, or fewer at the end."""
@@ -136,7 +141,7 @@ class Input:
             self.close()
 
     def _fill(self, wanted: int) -> bool:
-        data = self._fetch(max(wanted, self._ahead))
+        data = self._fetch(max(wanted, self._ahead, self.read_ahead))
         self._ahead = min(8 * self._ahead, BUFFER_BYTES)
         self._buffer, self._at = self._buffer[self._at :] + data, 0
         self._next += len(data)
@@ -268,12 +273,12 @@ def open_input(
         raise DataError(f"'{rxfilename}' is a command to write to; one to read from ends with |")
     path, _, offset = rxfilename.rpartition(":")
     if not (path and offset.isascii() and offset.isdigit() and len(offset) < 19):
-        return _open_path(rxfilename)
+        return open_path(rxfilename)
     known = archives.get(path) if archives is not None else None
     if known is None:
         if not os.path.exists(path) and os.path.exists(rxfilename):  # A name such as "12:30".
-            return _open_path(rxfilename)
-        with _open_path(path) as whole:
+            return open_path(rxfilename)
+        with open_path(path) as whole:
             if not isinstance(whole, FileInput):
                 raise DataError(f"{rxfilename}: an offset needs a regular file")
             known = whole.file, whole.size
@@ -284,7 +289,8 @@ def open_input(
     return FileInput(*known, rxfilename, int(offset))
 
 
-def _open_path(path: str) -> Input:
+def open_path(path: str) -> Input:
+    """A file by its plain name, which is never a command or an offset; or "-" for standard input."""
     standard = path in ("-", "")
     name = "standard input" if standard else path
     try:

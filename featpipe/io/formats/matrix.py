@@ -16,6 +16,8 @@ from featpipe.io.rows import DOUBLE, FLOAT, ArrayRows, Rows, StoredRows
 
 AUDIO_MARKS = (b"RIFF", b"RIFX", b"RF64", b"fLaC", b"NIST", b"OggS", b"ID3", b"FORM")
 SPHINX_COLUMNS = 13
+_INTEGERS = "these are integers, such as alignments, posteriors or lengths"
+_OTHER_OBJECTS = {b"\4": _INTEGERS, b"<": "this is a model or another Kaldi object"}  # By their first byte
 _SIZES = struct.Struct("<bibi")
 _USUAL_HEADER = re.compile(rb"\0BFM (\x04....\x04....)", re.DOTALL)
 
@@ -65,7 +67,8 @@ def read_unmarked(source: Input, binary: bool, *, vector: bool = False) -> Rows:
         return _read_compressed(source, token.strip())
     elif token in (b"FM ", b"DM ", b"FV ", b"DV "):
         raise DataError("expected a vector, but this is a matrix" if vector else "expected a matrix, not a vector")
-    raise DataError(f"expected a {'vector' if vector else 'matrix'}, but its header starts with {shown(token)}")
+    found = _OTHER_OBJECTS.get(token[:1]) or f"its header starts with {shown(token)}"
+    raise DataError(f"expected a {'vector' if vector else 'matrix'}, but {found}")
 
 
 def read_htk_rows(source: Input) -> Rows:
@@ -141,4 +144,6 @@ def _read_text(source: Input, vector: bool) -> Rows:
             f"expected a single {wanted[2:]}, but this is an archive (the key {shown(key)} comes first); "
             "read it with ark:, or name one entry by its offset, as in feats.ark:5"
         )
+    if re.fullmatch(rb"[\d \t\r]+", found.partition(b"\n")[0]):
+        raise DataError(f"expected {wanted} in [ ], but {_INTEGERS}")
     raise DataError(f"expected {wanted}, not {shown(found)}")

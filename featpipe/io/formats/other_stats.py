@@ -17,6 +17,7 @@ from featpipe.io.formats.text import parse_number, text_rows
 Stats = NDArray[np.float64]
 VARIANCE_FLOOR = 1e-20
 WENET_FIELDS = ("mean_stat", "var_stat", "frame_num")
+FUNASR_FIELDS = ("mean_stats", "var_stats", "total_frames")  # Of its cmvn.json, which is otherwise like WeNet's
 ESPNET_FIELDS = ("sum", "sum_square", "count")
 
 
@@ -43,9 +44,12 @@ def _read_wenet(data: bytes) -> Stats:
         fields = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise DataError(f"the JSON is damaged: {error}") from None
-    if not all(name in fields for name in WENET_FIELDS):
-        raise DataError(f"WeNet's statistics have the fields {', '.join(WENET_FIELDS)}")
-    return _matrix(*(fields[name] for name in WENET_FIELDS))
+    for names in (WENET_FIELDS, FUNASR_FIELDS):
+        if all(name in fields for name in names):
+            return _matrix(*(fields[name] for name in names))
+    raise DataError(
+        f"WeNet's statistics have the fields {', '.join(WENET_FIELDS)}; FunASR's {', '.join(FUNASR_FIELDS)}"
+    )
 
 
 def _write_wenet(stats: Stats) -> bytes:
@@ -64,6 +68,8 @@ def _read_espnet(data: bytes) -> Stats:
         return _matrix(*map(parse_npy, parts, ESPNET_FIELDS))
     except KeyError:
         raise DataError(f"ESPnet's statistics have the arrays {', '.join(ESPNET_FIELDS)}") from None
+    except (MemoryError, ImportError):
+        raise
     except Exception as error:  # The readers of both formats raise a dozen kinds on damaged input.
         raise DataError(f"the NumPy file is damaged: {error}") from None
 

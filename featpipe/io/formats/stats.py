@@ -41,7 +41,7 @@ def check_stats(stats: NDArray[Any], name: str) -> NDArray[np.float64]:
 
 
 def read_stats(name: str | os.PathLike[str], *, allow_commands: bool = True) -> NDArray[np.float64]:
-    """Read Kaldi's matrix, WeNet's JSON, ESPnet's .npz or FunASR's am.mvn; the content tells which it is."""
+    """Read Kaldi's matrix, WeNet's or FunASR's JSON, ESPnet's .npz or FunASR's am.mvn. The content tells which."""
     name = os.fspath(name)
     if is_rspecifier(name):
         raise OptionError(f"{name} names a table, but a single matrix in a plain file is wanted here; {_SUM_HINT}")

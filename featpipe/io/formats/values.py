@@ -9,7 +9,7 @@ from featpipe.errors import DataError, OptionError
 from featpipe.io.files.buffers import File
 from featpipe.io.files.input import Input, open_input
 from featpipe.io.files.lines import decode
-from featpipe.io.formats import matrix
+from featpipe.io.formats import matrix, npy
 from featpipe.io.formats.scalars import read_float, read_int, read_word, read_words
 from featpipe.io.rows import PartRows, Rows
 
@@ -34,25 +34,29 @@ def reader_of(kind: str, *, in_archive: bool, raw: "Coding | None" = None) -> Ca
                 raise OptionError("--raw cannot read an archive, as bare samples state no length; list them in an scp")
             return lambda source: read_raw(source, raw)
         case "audio":
-            from featpipe.io.audio import read_audio
+            from featpipe.io.audio.reading import read_archive_entry, read_audio
 
-            return lambda source: read_audio(source, in_archive=in_archive)
+            return read_archive_entry if in_archive else lambda source: read_audio(source, in_archive=False)
         case "ints" | "posterior":
             from featpipe.io.formats import alignments
 
-            return alignments.read_ints if kind == "ints" else alignments.read_posterior
+            return _or_npy(alignments.read_ints, npy.read_ints) if kind == "ints" else alignments.read_posterior
     if kind not in _READERS:
         raise OptionError(f"{kind!r} is not a kind of table; these are: audio, {', '.join(_READERS)}, ints, posterior")
     return _READERS[kind]
 
 
+def _or_npy(read_kaldi: Callable[[Input], Any], read_npy: Callable[[Input], Any]) -> Callable[[Input], Any]:
+    return lambda source: read_npy(source) if npy.is_next(source) else read_kaldi(source)
+
+
 _READERS: dict[str, Callable[[Input], Any]] = {
-    "matrix": matrix.read_matrix_rows,
-    "vector": matrix.read_vector_rows,
+    "matrix": _or_npy(matrix.read_matrix_rows, npy.read_matrix_rows),
+    "vector": _or_npy(matrix.read_vector_rows, npy.read_vector_rows),
     "htk": matrix.read_htk_rows,
     "sphinx": matrix.read_sphinx_rows,
-    "int": read_int,
-    "float": read_float,
+    "int": _or_npy(read_int, npy.read_number),
+    "float": _or_npy(read_float, npy.read_number),
     "token": lambda source: decode(read_word(source)),
     "tokens": lambda source: [decode(word) for word in read_words(source)],
 }

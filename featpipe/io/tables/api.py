@@ -1,12 +1,17 @@
-"""Kaldi's tables, for Python programs."""
+"""Kaldi's tables and audio files, for Python programs."""
 
 import contextlib
+import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from featpipe.arrays import to_numpy
+from featpipe.errors import DataError, OptionError
 from featpipe.inputs import FULL_SCALE, as_samples
+from featpipe.io.files.input import BytesInput, open_path
 from featpipe.io.files.transaction import Outputs
+from featpipe.io.formats.values import named
+from featpipe.io.rows import Rows
 from featpipe.io.tables.reader import Entry, TableReader
 from featpipe.io.tables.specifiers import parse_rspecifier
 from featpipe.io.tables.writer import TableWriter
@@ -29,9 +34,34 @@ def _entries(rspecifier: str, kind: str, allow_commands: bool) -> Iterator[tuple
             yield entry.key, value
 
 
+def read_audio(source: str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO) -> tuple[Any, int]:
+    """The samples and the rate of a recording in any format, from its path, its bytes or an open binary file.
+
+    Samples are as a pipeline takes them: int16 where that loses nothing, else float32 from -1 to 1. Their shape is
+    (samples,), or (samples, channels) if there are several. A path is never run as a command.
+    """
+    from featpipe.io.audio import reading
+
+    if isinstance(source, str | os.PathLike):
+        opened = open_path(os.fspath(source))
+    else:
+        data = source.read() if hasattr(source, "read") else source
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise OptionError(f"expected a path, bytes or a binary file, not a {type(data).__name__}")
+        opened = BytesInput(bytes(data), "the given audio")
+    with opened:
+        try:
+            return _samples_and_rate(reading.read_audio(opened, in_archive=False))
+        except DataError as error:
+            raise named(error, opened) from None
+
+
 def _read_recording(entry: Entry) -> tuple[Any, int]:
-    """As a pipeline takes samples: int16, or floats in [-1, 1], with no axis for a single channel."""
-    with entry.open() as rows:
+    return _samples_and_rate(entry.open())
+
+
+def _samples_and_rate(rows: Rows) -> tuple[Any, int]:
+    with rows:
         samples = rows.read()
     if samples.dtype.kind == "f":
         samples /= FULL_SCALE

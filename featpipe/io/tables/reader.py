@@ -1,14 +1,15 @@
 """Reading a table in order. Entries are found here, and their values are read when, and by the thread that, asks."""
 
 import functools
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
-from featpipe.errors import DataError
+from featpipe.errors import DataError, input_error
 from featpipe.io import limits
-from featpipe.io.files.input import FileInput, Input, open_input
+from featpipe.io.files.input import BytesInput, FileInput, Input, open_input
 from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom, words
 from featpipe.io.formats.matrix import AUDIO_MARKS
 from featpipe.io.formats.values import Opener, list_hint, reader_of
@@ -68,7 +69,7 @@ class Entry:
 
 
 class TableReader:
-    """The entries of an archive or an scp, once through. They stay readable after the reader has closed.
+    """The entries of an archive, an scp or a folder of .npy files, in one pass. They stay readable after `close`.
 
     Nothing after damage in an archive can be trusted, so it raises DataError. With `p` in the rspecifier it instead
     makes one last entry that cannot be read, and is skipped like any other.
@@ -77,9 +78,13 @@ class TableReader:
     def __init__(self, rspecifier: str, kind: str, *, allow_commands: bool = True, raw: "Coding | None" = None) -> None:
         self.spec, self.kind = parse_rspecifier(rspecifier), kind
         read = reader_of(kind, in_archive=self.spec.kind == "ark", raw=raw)
-        self._source = open_input(self.spec.name, allow_commands=allow_commands)
-        self._lines = Lines(self._source) if self.spec.kind == "scp" else None
-        if self._lines is None:
+        is_folder = self.spec.kind == "npy"
+        name = self.spec.name
+        self.source = BytesInput(b"", name) if is_folder else open_input(name, allow_commands=allow_commands)
+        self._lines = Lines(self.source) if self.spec.kind == "scp" else None
+        if is_folder:
+            self._entries = _npy_entries(name, Opener(kind, allow_commands=False))
+        elif self._lines is None:
             self._entries = self._archive_entries(read)
         else:
             self._entries = self._script_entries(self._lines, Opener(kind, allow_commands, raw))
@@ -108,23 +113,23 @@ class TableReader:
 
     def ready(self) -> bool:
         """Whether the next entry has begun to arrive, or the table has ended."""
-        if isinstance(self._source, FileInput):
+        if isinstance(self.source, FileInput):
             return True
         try:
             if self._lines is not None:
                 return self._lines.ready()
-            return self._source.skip_space(wait=False) or self._source.ready()
+            return self.source.skip_space(wait=False) or self.source.ready()
         except DataError as error:  # It belongs after the entries that the caller already has.
             self._pending_error = error
             return True
 
     def close(self) -> None:
         """Raises DataError if the table's command has failed."""
-        self._source.close()
+        self.source.close()
         self._raise_pending()
 
     def abort(self) -> None:
-        self._source.abort()
+        self.source.abort()
 
     def __enter__(self) -> "TableReader":
         return self
@@ -143,11 +148,11 @@ class TableReader:
 
     def _script_entries(self, lines: Lines, opener: Opener) -> Iterator[Entry]:
         for number, line in lines:
-            yield script_entry(f"{self._source.name} line {number}", line, opener)
+            yield script_entry(f"{self.source.name} line {number}", line, opener)
         self._raise_pending()
 
     def _archive_entries(self, read: Callable[[Input], Any]) -> Iterator[Entry]:
-        source, key, start = self._source, "", 0
+        source, key, start = self.source, "", 0
         by_line = self.kind in _ONE_LINE_KINDS
         try:
             skip_bom(source)
@@ -169,13 +174,13 @@ class TableReader:
             yield Entry(key or f"byte-{start}", where, DataError(f"{damage}; the rest of the archive is not read"))
 
     def _skip_blank_lines(self) -> bool:
-        while (first := self._source.peek(1)).isspace():
+        while (first := self.source.peek(1)).isspace():
             self._line += first == b"\n"
-            self._source.skip(1)
+            self.source.skip(1)
         return bool(first)
 
     def _read_key(self) -> str:
-        source = self._source
+        source = self.source
         if usual := source.match(_USUAL_KEY):
             return usual[1].decode("ascii")
         key = source.read_until(NOT_IN_KEY, limits.MAX_KEY_BYTES + 1).removeprefix(BOM)
@@ -196,9 +201,9 @@ class TableReader:
         """People look at text by the line. Where entries span lines, they are counted only now that it is needed."""
         if self.kind in _ONE_LINE_KINDS:
             return f"line {self._line}"
-        if isinstance(self._source, FileInput) and start <= limits.MAX_LINE_BYTES:
+        if isinstance(self.source, FileInput) and start <= limits.MAX_LINE_BYTES:
             data = bytearray(start + 4096)
-            del data[self._source.file.read_into(memoryview(data), 0) :]
+            del data[self.source.file.read_into(memoryview(data), 0) :]
             if b"\0" not in data:
                 return f"line {data.count(10, 0, start) + 1}"
         return f"byte {start}"
@@ -212,6 +217,20 @@ def script_entry(where: str, line: str, opener: Opener) -> Entry:
         hint = "a line holds a key, then a file or a command"
         return Entry(key, where, DataError(f"{where}, {key}: nothing follows the key; {hint}"))
     return Entry(key, where, functools.partial(opener, rest[0]), rest[0])
+
+
+def _npy_entries(folder: str, opener: Opener) -> Iterator[Entry]:
+    """In the order of their keys, which are the files' stems, with the "/" that writing turned into %2F."""
+    try:
+        # macOS leaves a hidden ._ twin of each file on other systems' disks.
+        names = [name for name in os.listdir(folder) if name.endswith(".npy") and not name.startswith("._")]
+    except OSError as error:
+        raise input_error(f"cannot read the folder {folder}", error) from None
+    if not names:
+        raise DataError(f"the folder {folder} holds no .npy files")
+    keys = (NOT_IN_KEY.sub(b"_", os.fsencode(name)[:-4].replace(b"%2F", b"/")) or b"_" for name in names)
+    paths = ((decode(key), os.path.join(folder, name)) for key, name in sorted(zip(keys, names, strict=True)))
+    return (Entry(key, folder, functools.partial(opener, path), path) for key, path in paths)
 
 
 def _check_key(key: bytes, where: str) -> None:

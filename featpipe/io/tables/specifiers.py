@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 from featpipe.errors import OptionError
 
-READ_OPTIONS = frozenset(["ark", "scp", "b", "t", "o", "no", "p", "np", "s", "ns", "cs", "ncs", "bg"])
-WRITE_OPTIONS = frozenset(["ark", "scp", "npy", "b", "t", "f", "nf", "p"])
+KINDS = ("ark", "scp", "npy")
+READ_OPTIONS = frozenset([*KINDS, "b", "t", "o", "no", "p", "np", "s", "ns", "cs", "ncs", "bg"])
+WRITE_OPTIONS = frozenset([*KINDS, "b", "t", "f", "nf", "p"])
 # These tell audio from transcripts and the like, as in a folder. The content still decides how a file is read.
 _AUDIO_NAME = (
-    r".*\.(wave?|rf64|w64|bwf|flac|sph|nist|wv[12]|og[ga]|opus|mp[34]|aif[fc]?|au|snd|caf|voc|m4a|aac|webm|wma|amr)"
+    r".*\.(wave?|rf64|w64|bwf|flac|sph|nist|wv[12]|og[ga]|opus|mp[34]|aif[fc]?|au|snd|caf|voc|m4a|m4b|aac|"
+    r"ac3|web[ma]|mk[av]|mov|avi|flv|3gp|wma|wmv|amr|ape|wv|spx|mp2)"
 )
 _RAW_NAME = r".*\.(raw|pcm|s16|s16le|sw|sln(16)?|f32|f32le|ul|al|m?ulaw|alaw|pcm[ua]|g711[ua]?)"
 
 
 class Rspecifier(NamedTuple):
-    kind: str  # "ark" or "scp"
+    kind: str  # "ark", "scp" or "npy"
     name: str
     permissive: bool = False  # p: an entry that cannot be read is skipped.
     sorted: bool = False  # s: the keys are in order.
@@ -37,11 +39,11 @@ class Wspecifier(NamedTuple):
 
 def is_rspecifier(text: str) -> bool:
     """Whether `text` is meant as a table rather than a file. It may still have a mistake that parsing will name."""
-    return bool({"ark", "scp"}.intersection(_split(text)[0]))
+    return any(option in KINDS for option in _split(text)[0])
 
 
 def is_wspecifier(text: str) -> bool:
-    return bool({"ark", "scp", "npy"}.intersection(_split(text)[0]))
+    return is_rspecifier(text)
 
 
 def named_as_audio(name: str) -> bool:
@@ -55,19 +57,21 @@ def named_as_raw(name: str) -> bool:
 
 def parse_rspecifier(text: str) -> Rspecifier:
     options, name = _split(text)
-    kinds = [option for option in options if option in ("ark", "scp")]
+    kinds = [option for option in options if option in KINDS]
     if not kinds:
         raise _not_a_table(text, "to read", _reading_hint(str(text)))
     _check_options(text, options, READ_OPTIONS)
     if len(kinds) > 1:
-        raise OptionError(f"{text}: a table is read either as ark: or as scp:, not both")
+        raise OptionError(f"{text}: a table is read either as ark: or as scp: or as npy:, not both")
+    if kinds == ["npy"] and not name:
+        raise OptionError(f"{text}: expected npy:FOLDER")
     flags = (_last(options, on, f"n{on}") for on in ("p", "s", "cs", "o"))
     return Rspecifier(kinds[0], _file(name), *flags)
 
 
 def parse_wspecifier(text: str) -> Wspecifier:
     options, name = _split(text)
-    kinds = [option for option in options if option in ("ark", "scp", "npy")]
+    kinds = [option for option in options if option in KINDS]
     if not kinds:
         raise _not_a_table(text, "to write", _writing_hint(str(text)))
     _check_options(text, options, WRITE_OPTIONS)
@@ -113,8 +117,8 @@ def _not_a_table(text: str, purpose: str, hint: str) -> OptionError:
 
 
 def _reading_hint(text: str) -> str:
-    if text.startswith("npy:"):
-        return "npy: is only for writing"
+    if text.endswith(".npy"):
+        return "npy:FOLDER reads the .npy files of a folder"
     if named_as_audio(text):
         return "list audio files in an scp, with a key before each, or give this one to `featpipe run`"
     return f"did you mean {'scp' if text.endswith('.scp') else 'ark'}:{text}?"

@@ -120,18 +120,10 @@ def test_other_formats_that_are_cut_off_get_a_warning(opened, container):
         assert 0 < opened(content[: len(content) * 3 // 4]).shape[0] < 64000
 
 
-@pytest.mark.parametrize(("container", "subtype"), [("MP3", None), ("OGG", "VORBIS"), ("OGG", "OPUS")])
-def test_joined_files_of_which_libsndfile_reads_only_the_first_are_an_error(opened, container, subtype):
-    content = encoded(speech(8), container, subtype)
-    assert opened(content).shape == (128000, 1)
-    with pytest.raises(DataError, match="stops before the end"):
-        opened(content * 2)
-
-
 REFUSED = {
     "empty": b"",
     "inside its header": wav(ramp(9))[:30],
-    "not WAVE": b"RIFF\0\0\0\0AVI " + bytes(50),
+    "not WAVE": b"RIFF\0\0\0\0WEBP" + bytes(50),
     "0 channels": wav(ramp(9, 1))[:22] + b"\0\0" + wav(ramp(9, 1))[24:],
     "rate of 0 Hz": wav(ramp(9), rate=0),
     "not the name of a chunk": b"RIFF\0\0\0\0WAVE" + bytes(50),
@@ -141,8 +133,10 @@ REFUSED = {
     "features": b"\0BFM \4\0\0\0\0\4\0\0\0\0",
     "archive of recordings": b"a " + wav(ramp(9)),
     "gunzip": b"\x1f\x8b\x08" + bytes(50),
-    "ffmpeg": b"\0\0\0\x20ftypM4A " + bytes(50),
-    "not audio in a known format": bytes(range(200, 256)),
+    "MP4 or M4A": b"\0\0\0\x20ftypM4A " + bytes(50),
+    "NumPy array": b"\x93NUMPY" + bytes(50),
+    "FLAC file is damaged": b"fLaC" + bytes(50),
+    "not audio in a known format.*--raw": bytes(range(200, 256)),
 }
 
 

@@ -74,3 +74,8 @@ def test_cmvn_state_comes_back(binary):
     speaker, overall, frozen = read_cmvn_state("state")
     assert_close([speaker, overall], [STATS, 2 * STATS], atol=0)
     assert frozen is None
+
+
+def test_funasrs_json_has_other_names_than_wenets():
+    Path("cmvn.json").write_text('{"mean_stats": [1, 2], "var_stats": [3, 4], "total_frames": 5}')
+    assert read_stats("cmvn.json").tolist() == [[1, 2, 5], [3, 4, 0]]

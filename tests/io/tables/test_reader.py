@@ -238,3 +238,10 @@ def test_a_failure_that_ready_ran_into_is_raised_even_if_no_entry_is_taken():
     with pytest.raises(DataError, match="status 3"), TableReader("ark:exit 3 |", "matrix") as reader:
         while not reader.ready():
             pass
+
+
+@pytest.mark.parametrize("content", [b"k \0B\4\2\0\0\0\4\7\0\0\0\4\7\0\0\0", b"k 7 7 9\nl 3\n"])
+def test_alignments_given_for_features_are_named(content):
+    Path("ali.ark").write_bytes(content)
+    with pytest.raises(DataError, match="integers, such as alignments"):
+        list(read_table("ark:ali.ark"))

@@ -49,7 +49,7 @@ def test_file_names_are_not_tables(text):
         (parse_wspecifier, "out.npy", "npy:FOLDER"),
         (parse_wspecifier, "second.WAV", "the output comes last"),
         (parse_rspecifier, "speech.flac", "list audio files in an scp"),
-        (parse_rspecifier, "npy:feats", "only for writing"),
+        (parse_rspecifier, "npy:", "npy:FOLDER"),
         (parse_rspecifier, Path("wav.scp"), "^'wav.scp'.*did you mean scp:wav.scp"),
         (parse_rspecifier, "scp:~/wav.scp", r"write \$HOME/wav.scp"),
         (parse_wspecifier, "npy:~/feats", r"write \$HOME/feats"),

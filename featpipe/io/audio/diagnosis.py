@@ -1,0 +1,71 @@
+"""Saying what a file is, once no decoder has taken it. These are guesses, so they only ever explain a failure."""
+
+import re
+
+from featpipe.io.files.lines import shown
+from featpipe.io.tables.specifiers import named_as_raw
+
+HEAD_BYTES = 1024
+INSTALL_MEDIA = 'install featpipe with the extra media: pip install ".[media]"'
+_BARE = "bare samples need --raw"
+
+_FOR_LIBSNDFILE = {
+    rb"fLaC": "FLAC",
+    rb"OggS": "Ogg",
+    rb"FORM....AIF": "AIFF",
+    rb"RIF[FX]": "WAV",
+    rb"ID3": "MP3 or AAC",
+    rb"\.snd|riff|caff|Creative Voice|Extended Instr|MATLAB|PVF1": "audio",
+}
+_FOR_FFMPEG = {
+    rb"....(ftyp|moov|mdat)": "MP4 or M4A",
+    rb"\x1aE\xdf\xa3": "WebM or Matroska",
+    rb"0&\xb2u": "WMA",
+    rb"#!AMR": "AMR",
+    rb"FLV\x01": "Flash video",
+    rb"RIFF....AVI ": "AVI",
+    rb"NIST_1A.*shorten": "SPHERE with shorten, which sph2pipe -f wav also decodes",
+}
+_KALDI_VALUE = rb"(\0B[FDC<\x04]|\s*\[\s)"
+_NOT_AUDIO = {
+    rb"\Z": "it is empty",
+    rb"([!-~]+ )?" + _KALDI_VALUE: "it holds features or other Kaldi data",
+    rb"[!-~]+ (RIFF....WAVE|AUDIO)": "it is an archive of recordings; read it with ark:, or give the offset of one",
+    rb"\x93NUMPY|NPY[\x01-\x08]": "it is a NumPy array, which has no sample rate; save the samples as WAV or FLAC",
+    rb"RIFF": "it is a RIFF file, but not WAVE audio",
+    rb"\x1f\x8b\x08": "it is compressed with gzip; list it in wav.scp as a command: gunzip -c FILE |",
+    rb"PK\x03\x04": "it is a zip archive; unpack it",
+    rb"version https://git-lfs": "it is a Git LFS pointer; fetch the file with git lfs pull",
+    rb"#EXTM3U|ffconcat |\[playlist\]": "it is a playlist, and those are never followed; list its files instead",
+}
+_TEXT = rb"[\t\n\r -~]+\Z"
+
+
+def what_else(head: bytes) -> str | None:
+    """What a file that starts with `head` is, if it is plainly not audio."""
+    if _first(_FOR_FFMPEG, head) or (_first(_FOR_LIBSNDFILE, head) and not head.startswith(b"RIFF")):
+        return None
+    if head[8:12] == b"WAVE":
+        return None
+    is_text = re.match(_TEXT, head)
+    return _first(_NOT_AUDIO, head) or (f"it is text that starts with {shown(head)}" if is_text else None)
+
+
+def why_undecoded(head: bytes, name: str, *, has_ffmpeg: bool) -> str:
+    """The message for a file that starts with `head`."""
+    if format := _first(_FOR_FFMPEG, head):
+        if has_ffmpeg:
+            return f"this is {format}, but it is damaged or cut off, or has no audio that FFmpeg decodes"
+        return f"this is {format}; to read it, {INSTALL_MEDIA}"
+    other_formats = "" if has_ffmpeg else f"; for all that FFmpeg decodes, {INSTALL_MEDIA}"
+    if head and named_as_raw(name):
+        return f"it has no audio header; {_BARE}"
+    if reason := what_else(head):
+        return f"expected audio, but {reason}"
+    if format := _first(_FOR_LIBSNDFILE, head):
+        return f"this {format} file is damaged or cut off in its header, or has an unknown codec{other_formats}"
+    return f"this is not audio in a known format; {_BARE}{other_formats}"
+
+
+def _first(patterns: dict[bytes, str], head: bytes) -> str | None:
+    return next((text for pattern, text in patterns.items() if re.match(pattern, head, re.DOTALL)), None)

@@ -1,0 +1,140 @@
+"""M4A, AAC, WebM, Matroska, video and whatever else FFmpeg decodes, through PyAV (the extra `media`)."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import av
+import numpy as np
+
+from featpipe import messages
+from featpipe.errors import DataError, ResourceError
+from featpipe.io.audio import extents
+from featpipe.io.audio.samples import Coding, check_format
+from featpipe.io.files.buffers import File
+from featpipe.io.files.spool import Spool
+from featpipe.io.rows import Rows
+
+# FFmpeg also has playlists, which name other files and URLs, and formats such as bare GSM that any samples pass for.
+_CONTAINERS = (
+    "aiff amr ape asf au avi caf dsf dss flac flv iff ircam matroska mov mpc mpc8 mxf nistsphere nut ogg oma qcp rm "
+    "shn sox tak tta voc w64 wav wtv wv xwma"
+)
+_BARE_STREAMS = ("aac", "ac3", "dts", "eac3", "loas", "mlp", "mp3", "mpeg", "mpegts", "truehd")  # With no stated length
+_OPTIONS = {"format_whitelist": ",".join([*_CONTAINERS.split(), *_BARE_STREAMS]), "protocol_whitelist": "none"}
+_KINDS = {"u": "unsigned", "s": "int", "f": "float", "d": "float"}  # By the first letter of a sample format
+_SPARE_BYTES = 256 << 20
+_SLACK_SECONDS = 0.25  # A stated duration may include the codec's padding.
+
+
+def decode(file: File, name: str) -> Rows | None:
+    """The first audio track, decoded into a spool. None if FFmpeg finds no audio."""
+    try:
+        with av.open(_Reader(file), "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
+            if not container.streams.audio or (container.format.name == "mp3" and not extents.is_mpeg(file)):
+                return None
+            return _Track(container, name).rows()
+    except av.FFmpegError as error:
+        _raise_shortage(error, name)
+        return None
+
+
+def _raise_shortage(error: Exception, name: str) -> None:
+    """FFmpeg also says "out of memory" of a damaged size, so that counts only if we cannot get memory either."""
+    if isinstance(error, MemoryError):
+        try:
+            np.empty(_SPARE_BYTES, np.uint8)
+        except MemoryError:
+            raise ResourceError(f"cannot decode {name}: out of memory") from None
+
+
+class _Track:
+    def __init__(self, container: Any, name: str) -> None:
+        self._container, self._name, self._stream = container, name, container.streams.audio[0]
+        self._good_bytes = self._bad_bytes = 0
+        self._end = 0.0  # Of the last packet of any track, in seconds
+        self._is_damaged = False
+
+    def rows(self) -> Rows | None:
+        spool, coding = Spool(), None
+        for frame in self._frames() if self._stream.codec_context else ():
+            found = _coding_of(frame)
+            if coding not in (None, found):
+                if self._bad_bytes > self._good_bytes:
+                    return None
+                raise DataError("the sample rate or the channels change in mid-stream; convert the file with ffmpeg")
+            coding = found
+            spool.write(_interleaved(frame, coding))
+        if coding is None or self._bad_bytes > self._good_bytes:  # Other data has passed for a stream's header.
+            return None
+        rows = coding.rows(spool, self._name)
+        if self._is_damaged or self._ends_early(rows.shape[0] / rows.rate):
+            if self._container.format.name == "flac":  # As when libsndfile reads it
+                raise DataError(f"{self._name} is damaged or cut off")
+            messages.warn(f"{self._name} is cut off or damaged, and what can be decoded is used")
+        if (tracks := len(self._container.streams.audio)) > 1:
+            messages.warn(f"{self._name} has {tracks} audio tracks, and the first is used", topic="several tracks")
+        return rows
+
+    def _frames(self) -> Iterator[Any]:
+        is_pcm = self._stream.codec_context.name.startswith("pcm_")  # Its last packet may be short, and is then marked.
+        with self._noting_damage(0):
+            for packet in self._container.demux():
+                if packet.pts is not None:
+                    self._end = max(self._end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if packet.stream.index == self._stream.index:
+                    self._is_damaged |= packet.is_corrupt and not is_pcm
+                    with self._noting_damage(packet.size):
+                        frames = packet.decode()
+                        self._good_bytes += packet.size
+                        yield from frames
+
+    @contextlib.contextmanager
+    def _noting_damage(self, size: int) -> Iterator[None]:
+        try:
+            yield
+        except av.FFmpegError as error:
+            _raise_shortage(error, self._name)
+            self._is_damaged, self._bad_bytes = True, self._bad_bytes + size
+
+    def _ends_early(self, decoded_seconds: float) -> bool:
+        stated = self._container.duration
+        if not stated or self._container.format.name in _BARE_STREAMS:
+            return False
+        return max(self._end, decoded_seconds) < stated / av.time_base - _SLACK_SECONDS
+
+
+def _coding_of(frame: Any) -> Coding:
+    channels, format = frame.layout.nb_channels, frame.format
+    check_format(channels, frame.sample_rate)
+    return Coding(_KINDS[format.name[0]], format.bytes, "<", channels, frame.sample_rate)
+
+
+def _interleaved(frame: Any, coding: Coding) -> Any:
+    if not frame.format.is_planar or coding.channels == 1:
+        return np.frombuffer(av.audio.plane.AudioPlane(frame, 0), np.uint8, frame.samples * coding.block)
+    planes = (av.audio.plane.AudioPlane(frame, channel) for channel in range(coding.channels))
+    return np.stack([np.frombuffer(plane, f"u{coding.width}", frame.samples) for plane in planes], 1)
+
+
+class _Reader:
+    """A file with no name, so that FFmpeg goes by the content alone and knows of no folder to look in."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def read(self, count: int) -> bytes:
+        data = self._file.read(self._position, count)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, os.fstat(self._file.fd).st_size)[whence]
+        if not 0 <= position < 1 << 62:
+            return -1
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
