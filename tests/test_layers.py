@@ -1,6 +1,7 @@
 """Imports run one way, as docs/architecture.md says. Late imports count; those for type checkers alone do not."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -52,3 +53,15 @@ def test_imports_run_down_the_layers(part):
             if DEPTH[other] < DEPTH[part] or {part, other} == STRANGERS:
                 wrong.add((path.relative_to(PACKAGE).as_posix(), name))
     assert not wrong
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    sources = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {}
+    for module, path in sources.items():
+        names = imported(ast.parse(path.read_text(encoding="utf-8")))
+        graph[module] = {name if name in sources else name.rpartition(".")[0] for name in names} & sources.keys()
+    graphlib.TopologicalSorter(graph).prepare()  # Its CycleError lists the modules.
