@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import mmap
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.cupy_loader import load_cupy
+from featpipe.errors import DataError
 
 Array: TypeAlias = Any  # Inside the package: NumPy's on the host, CuPy's on a GPU.
 _NO_CONTEXT = contextlib.nullcontext()
@@ -24,8 +26,10 @@ class Origin(NamedTuple):
 
     def unwrap(self, array: Any) -> Array:
         """A NumPy or CuPy view of the caller's array."""
+        if type(array) is np.ndarray:
+            return array
         if not self.torch:
-            return np.asarray(array) if self.gpu is None else array
+            return _host_array(array) if self.gpu is None else array
         if array.dtype is sys.modules["torch"].bfloat16:  # NumPy has no such type.
             array = array.float()
         return array.detach().numpy() if self.gpu is None else _gpu_view(array, self.gpu)
@@ -44,6 +48,16 @@ class Origin(NamedTuple):
         if self.gpu is None:
             return _NO_CONTEXT
         return _AsPyTorch(self.gpu) if self.torch else load_cupy().cuda.Device(self.gpu)
+
+
+def _host_array(value: Any) -> NDArray[Any]:
+    """NumPy would take a buffer of bytes, as a socket fills, for 8-bit numbers."""
+    if isinstance(value, bytes | bytearray | mmap.mmap) or (isinstance(value, memoryview) and value.itemsize == 1):
+        raise DataError(
+            f"expected an array of samples or frames, not {type(value).__name__}, whose type of number is unknown; "
+            'convert 16-bit samples with numpy.frombuffer(data, "<i2"), or a whole file with featpipe.read_audio'
+        )
+    return np.asarray(value)
 
 
 class _AsPyTorch:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from featpipe import messages
 from featpipe.arrays import Array, namespace
 from featpipe.errors import DataError
 
@@ -17,8 +18,8 @@ def as_samples(array: Array) -> tuple[Array, float]:
     dtype = array.dtype
     if array.ndim == 0:
         raise DataError(
-            "expected an array of samples, or a list of such arrays; read a file with soundfile.read(name)[0], "
-            "and convert bytes with numpy.frombuffer or a list of numbers with numpy.array"
+            "expected an array of samples, or a list of such arrays; read a file with featpipe.read_audio(name)[0], "
+            "and convert a list of numbers with numpy.array"
         )
     if array.ndim != 1:
         raise DataError(
@@ -31,8 +32,18 @@ def as_samples(array: Array) -> tuple[Array, float]:
         return array.astype(_FLOAT32, copy=False), FULL_SCALE
     if dtype.kind not in "iu" or dtype.itemsize > 4:
         raise DataError(f"the full scale of {dtype} samples is unknown; pass int16, int32, or floats from -1 to 1")
+    if dtype.kind == "i" and dtype.itemsize == 4 and _holds_16_bits(array):
+        text = "these int32 samples seem to hold 16-bit values, but full scale is 2**31; convert them to int16"
+        messages.warn(text, topic="16-bit values in int32")
     half = 2.0 ** (8 * dtype.itemsize - 1)
     return (array - half if dtype.kind == "u" else array).astype(_FLOAT32), FULL_SCALE / half
+
+
+def _holds_16_bits(samples: Array) -> bool:
+    """A quiet stretch of real 24-bit audio is as small, but its lowest 8 bits are zero."""
+    if not len(samples) or samples.max() > FULL_SCALE or samples.min() < -FULL_SCALE:
+        return False
+    return bool((samples & 255).any())
 
 
 def as_frames(array: Array) -> tuple[Array, float]:

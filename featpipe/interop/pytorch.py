@@ -1,6 +1,7 @@
 """A pipeline as the first layer of a PyTorch model."""
 
 import dataclasses
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -99,8 +100,8 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
         unexpected += [prefix + name for name in given if name not in known]
         arrays = {name: value.detach().cpu().double().numpy() for name, value in given.items() if name in known}
         if arrays:
-            old = self._pipeline
-            self.pipeline = Pipeline(_with_arrays(old.stages, arrays), device=old.device, seed=old.seed)
+            with_same_settings, (stages,) = self._pipeline.__reduce__()
+            self.pipeline = with_same_settings(_with_arrays(stages, arrays))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy needs a handle of its own. Version 0.1 pickled no `dtype`, and `pipeline` as a plain attribute."""
@@ -152,7 +153,7 @@ def _operator(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Pads to the frames of the batch's whole width, so that the result's shape does not depend on `lengths`."""
     pipeline, keys = _PIPELINES[handle], numbers if words is None else words.split("\n")
-    return _padded_features(pipeline, batch, lengths, keys, value, _frames_in(pipeline, batch.shape[1]))
+    return _padded_features(pipeline, batch, lengths, keys, value, _frames_in(pipeline.stages, batch.shape[1]))
 
 
 @_operator.register_fake  # type: ignore[untyped-decorator]
@@ -161,13 +162,16 @@ def _shapes(handle: str, batch: torch.Tensor, *_: Any) -> tuple[torch.Tensor, to
     if any(source.is_table for stage in pipeline.stages for source in stage.sources):
         raise OptionError("a Frontend that looks keys up in a table cannot be compiled; call it outside the graph")
     dim = pipeline(np.zeros((0, *map(int, batch.shape[2:])), np.float32)).shape[1]
-    count, width = batch.shape[0], _frames_in(pipeline, batch.shape[1])
+    count, width = batch.shape[0], _frames_in(pipeline.stages, batch.shape[1])
     return batch.new_empty((count, width, dim), dtype=torch.float32), batch.new_empty(count, dtype=torch.int64)
 
 
-def _frames_in(pipeline: Pipeline, rows: Any) -> Any:
+def _frames_in(stages: Sequence[Stage], rows: Any) -> Any:
     """`rows` may be symbolic, and then so is the result: one graph serves every length."""
-    for stage in pipeline.stages:
-        timing = stage.timing
-        rows = torch.sym_max((rows * timing.scale + timing.final_bias) // timing.step, 0)
+    for stage in stages:
+        if isinstance(stage, Paste):
+            rows = functools.reduce(torch.sym_min, [_frames_in(branch, rows) for branch in stage.branches])
+        else:
+            timing = stage.timing
+            rows = torch.sym_max((rows * timing.scale + timing.final_bias) // timing.step, 0)
     return rows

@@ -229,6 +229,7 @@ def test_the_input_may_be_named_as_the_output(line):
 @every_line
 def test_an_odd_utterance_is_written_or_named(line, oddity):
     table, kind = table_for(line)
+    usual = result(line)
     value = SAMPLES[B] / 32768 if kind == "audio" else table[B]
     value = {"empty": value[:0], "one row": value[:1], "wide": np.tile(value, 2), "nan": value * np.nan}[oddity]
     if kind == "audio":
@@ -237,5 +238,14 @@ def test_an_odd_utterance_is_written_or_named(line, oddity):
     else:
         save_table("in", table | {B: value})
     done = run(line, "--strict=true", status=None)
-    assert done.status == 0 or B in done.stderr
     assert "Warning" not in done.stderr
+    written = Path("out").read_bytes()
+    if done.status:
+        assert B in done.stderr
+    elif (label := f"{B} ".encode()) in usual:
+        assert label in written
+    elif oddity != "empty":  # The output is a sum, which must have taken the utterance in.
+        save_table("in", {key: table[key] for key in (A, C)})
+        assert written != result(line)
+    if done.status != 255 and b"c " in usual:
+        assert b"c " in written

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from signals import assert_close, speech
 
-from featpipe import Cmvn, Fbank, OnlineCmvn, Paste, Pipeline, Ragged, Stack, ops
+from featpipe import AppendPitch, Cmvn, Fbank, OnlineCmvn, Paste, Pipeline, Ragged, Stack, ops
 from featpipe.arrays import origin_of
 from featpipe.cupy_loader import load_cupy
 from featpipe.interop.padded import from_padded
@@ -229,3 +229,24 @@ def test_a_compiled_frontend_takes_names_as_keys_and_follows_a_checkpoint():
     after = compiled(*batch, ["a", "b", "c"])[0]
     assert torch.equal(after, frontend(*batch, ["a", "b", "c"])[0])
     assert not torch.equal(after, before)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(lambda name=name: Pipeline.load(name) for name in ("icefall", "wespeaker", "whisper")),
+        lambda: Pipeline(
+            [Paste([Fbank(snip_edges=False), Stack(frames=3, step=3)], [Fbank(snip_edges=False), Stack(step=3)])]
+        ),
+        lambda: Pipeline([Fbank(), AppendPitch()]),
+    ],
+)
+def test_the_operator_pads_to_the_frames_of_the_batchs_width(make):
+    frontend = Frontend(make())
+    for width in (0, 399, 1040, 1119, 1120, 4321):
+        batch = torch.from_numpy(WAVES[0][None, :width])
+        ours, expected = (
+            torch.ops.featpipe.frontend(frontend._handle, batch, None, None, None, 0.0)[0],
+            frontend(batch)[0],
+        )
+        assert torch.equal(ours, expected)
