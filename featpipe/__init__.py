@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from featpipe.stages.whisper import Whisper as Whisper
     from featpipe.streams import Pool as Pool
     from featpipe.streams import Stream as Stream
+    from featpipe.streams.multiplexer import Multiplexer as Multiplexer
 
 __version__ = "0.1.0"
 
@@ -65,6 +66,7 @@ _EXPORTS = {
     "OptionError": "errors",
     "OutputError": "errors",
     "StateError": "errors",
+    "Multiplexer": "streams.multiplexer",
     "Paste": "stages.paste",
     "Pipeline": "pipeline",
     "Pool": "streams",

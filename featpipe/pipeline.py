@@ -18,10 +18,11 @@ from featpipe.stages.base import Stage, input_needed
 
 if TYPE_CHECKING:
     from featpipe.streams import Pool, Stream
+    from featpipe.streams.multiplexer import Multiplexer
 
 
 class Pipeline:
-    """Call it on one utterance, a list or a `Ragged`; or make a `stream` or a `pool` for live input.
+    """Call it on one utterance, a list or a `Ragged`; or make a `stream`, `pool` or `multiplexer` for live input.
 
     `device` is "cpu", "cuda[:N]", "reference" or "auto", which computes where the input is; the default is
     $FEATPIPE_DEVICE, else "auto". `seed` varies the dither. Files that the stages name are read now; with
@@ -99,6 +100,14 @@ class Pipeline:
         from featpipe.streams import Pool
 
         return Pool(self, capacity, sample_rate=sample_rate)
+
+    def multiplexer(
+        self, *, max_streams: int = 16384, idle_seconds: float | None = 60, max_backlog: int = 4 << 20
+    ) -> "Multiplexer":
+        """Live streams by key, which any thread may feed; see `Multiplexer` for the limits."""
+        from featpipe.streams.multiplexer import Multiplexer
+
+        return Multiplexer(self._program, max_streams=max_streams, idle_seconds=idle_seconds, max_backlog=max_backlog)
 
     @property
     def look_ahead(self) -> int | None:

@@ -1,5 +1,4 @@
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +8,7 @@ from featpipe.backends.reference.first_pass import RAW, FirstPass
 from featpipe.backends.reference.pitch_schedule import Schedule
 from featpipe.backends.reference.process_pitch import ProcessPitch
 from featpipe.engine.step import Signal, Step
-from featpipe.engine.timing import NEVER, WHOLE, Counts, Timing
+from featpipe.engine.timing import NEVER, Timing
 from featpipe.errors import OptionError
 from featpipe.options import option
 from featpipe.stages.base import Stage
@@ -80,17 +79,16 @@ class Pitch(Stage):
 
     @property
     def timing(self) -> Timing:
-        if not self.simulate_first_pass_online:
-            step = self._samples(self.frame_shift) * int(self.sample_frequency)
-            return WHOLE._replace(step=step, scale=int(self.resample_frequency))
-        inner, outer = (step.timing for step in self.steps(Signal(rate=self.sample_frequency), None))
-        return Timing(
-            step=inner.step * outer.step,
-            scale=inner.scale,
-            live_bias=inner.live_bias + outer.live_bias * inner.step,
-            final_bias=inner.final_bias + outer.final_bias * inner.step,
-            hold=NEVER if outer.needs_whole else inner.needed(outer.hold),
-        )
+        """The frame rate alone: `input_needed` tells how long a first pass waits."""
+        early = 0 if self.nccf_ballast_online else self.recompute_frame
+        streams = self.simulate_first_pass_online and early <= MAX_LIVE_RECOMPUTE
+        step = self._samples(self.frame_shift) * int(self.sample_frequency)
+        return Timing(step, int(self.resample_frequency), hold=0 if streams else NEVER)
+
+    def input_needed(self, rows: int) -> int:
+        for step in reversed(self.steps(Signal(rate=self.sample_frequency), None)):
+            rows = step.timing.needed(rows)
+        return rows
 
     def steps(self, signal: Signal, variant: None) -> list[Step]:
         return self.tracking_steps(signal.rate, RAW)
@@ -99,7 +97,8 @@ class Pitch(Stage):
         """`processing` is for a first pass alone."""
         resample, schedule = self._prepared(rate)
         if self.simulate_first_pass_online:
-            return [resample, _FirstPassStep(FirstPass(schedule, self.max_frames_latency, processing))]
+            spec = FirstPass(schedule, self.max_frames_latency, processing)
+            return [resample, _first_pass_step(spec, not self.timing.needs_whole)]
         return [resample, Tracking(schedule)]
 
     def _prepared(self, rate: float) -> tuple[Step, Schedule]:
@@ -156,20 +155,15 @@ class Pitch(Stage):
         return np.array(periods)
 
 
-class _FirstPassStep(Step):
-    """Gives each row once it would be ready whatever the audio is, and wherever Kaldi's chunks end."""
-
-    def __init__(self, spec: FirstPass) -> None:
-        schedule, processing, search = spec.schedule, spec.processing, spec.schedule.search
-        first_end, shift = schedule.start(0) + search.span, search.shift
-        hold = spec.lag + max(search.span, first_end + spec.latency * shift)
-        timing = Timing(
-            step=shift,
-            live_bias=(1 + processing.delay - processing.right - spec.latency) * shift - first_end - spec.lag,
-            final_bias=schedule.final_bias + processing.delay * shift,
-            hold=hold if schedule.recompute_frame <= MAX_LIVE_RECOMPUTE else NEVER,
-        )
-        super().__init__(spec, Signal(spec.dim), timing=timing, history=spec.history, fields=spec.fields)
-
-    def rows(self, seen: Counts, ended: Any) -> Counts:
-        return self.timing.rows(seen, ended) * (self.spec.schedule.frames(seen) > 0)
+def _first_pass_step(spec: FirstPass, streams: bool) -> Step:
+    """It gives each row once that would be ready whatever the audio is, and wherever Kaldi's chunks end."""
+    schedule, processing, search = spec.schedule, spec.processing, spec.schedule.search
+    first_end, shift = schedule.start(0) + search.span, search.shift
+    timing = Timing(
+        step=shift,
+        live_bias=(1 + processing.delay - processing.right - spec.latency) * shift - first_end - spec.lag,
+        final_bias=schedule.final_bias + processing.delay * shift,
+        hold=spec.lag + max(search.span, first_end + spec.latency * shift) if streams else NEVER,
+        least=max(search.window, shift - schedule.final_bias),  # With no first frame there is nothing to delay.
+    )
+    return Step(spec, Signal(spec.dim), timing=timing, history=spec.history, fields=spec.fields)

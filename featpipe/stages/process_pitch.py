@@ -1,10 +1,8 @@
-from typing import Any
-
 import numpy as np
 
 from featpipe.backends.reference import process_pitch as operation
 from featpipe.engine.step import Signal, Step
-from featpipe.engine.timing import Counts, Timing
+from featpipe.engine.timing import Timing
 from featpipe.errors import OptionError
 from featpipe.options import option
 from featpipe.stages.base import Stage
@@ -70,8 +68,6 @@ class _Processing(Step):
     needs_finite = flags_not_finite = True
 
     def __init__(self, spec: operation.ProcessPitch) -> None:
-        timing = Timing(live_bias=spec.delay - spec.ahead, final_bias=spec.delay, hold=spec.ahead + 1)
+        # With no first frame there is nothing for the delay to repeat.
+        timing = Timing(live_bias=spec.delay - spec.ahead, final_bias=spec.delay, hold=spec.ahead + 1, least=1)
         super().__init__(spec, Signal(len(spec.columns)), timing=timing, history=spec.behind + spec.ahead)
-
-    def rows(self, seen: Counts, ended: Any) -> Counts:
-        return self.timing.rows(seen, ended) * (seen > 0)  # With no first frame there is nothing to repeat.

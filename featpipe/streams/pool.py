@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from featpipe.arrays import NUMPY, namespace, origin_of, to_numpy
 from featpipe.backends import get_backend, gpu_problem
+from featpipe.backends.base import Backend
 from featpipe.engine.slots import Indices
 from featpipe.errors import OptionError
-from featpipe.program import HasProgram, check_one_each, program_of
+from featpipe.program import HasProgram, Program, check_one_each, program_of
 from featpipe.ragged import Ragged
 from featpipe.streams import cmvn
 from featpipe.streams.group import StreamGroup
@@ -30,8 +31,7 @@ class Pool:
         _check_capacity(capacity, 1)
         self._program = program = program_of(pipeline)
         kind = Kind(program.signal_of(np.empty((0, 0)), sample_rate), None)
-        takes_gpu = program.device == "auto" and capacity >= GPU_CAPACITY and not gpu_problem()
-        self._backend = get_backend("cuda") if takes_gpu else program.backend_for(NUMPY)
+        self._backend = backend_for_streams(program, capacity)
         self._group = StreamGroup(program, self._backend, capacity, kind)
         self._slots = self._group.slots
 
@@ -154,6 +154,11 @@ class Pool:
         if not self._slots.is_open[slots].all():
             raise OptionError(f"slot {slots[~self._slots.is_open[slots]][0]} holds no stream")
         return slots
+
+
+def backend_for_streams(program: Program, count: int) -> Backend:
+    takes_gpu = program.device == "auto" and count >= GPU_CAPACITY and not gpu_problem()
+    return get_backend("cuda") if takes_gpu else program.backend_for(NUMPY)
 
 
 def _check_capacity(capacity: int, least: int) -> None:

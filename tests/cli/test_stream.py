@@ -70,6 +70,15 @@ def test_one_stream_of_audio_gives_the_offline_frames(device, flags, data):
     assert_streams(done.stdout, [offline(AUDIO, SAMPLES, device, "mic")], device)
 
 
+@pytest.mark.parametrize("law", ["mulaw", "alaw"])
+def test_telephone_audio_is_decoded(law):
+    form = {"format": "RAW", "subtype": law[-4:].upper()}
+    soundfile.write("call.raw", SAMPLES, 8000, **form)
+    samples, _ = soundfile.read("call.raw", dtype="int16", samplerate=8000, channels=1, **form)
+    done = featpipe(f"stream --raw={law} call.raw ark:- fbank --sample-frequency=8000")
+    assert_streams(done.stdout, [offline("fbank --sample-frequency=8000", samples)])
+
+
 def test_each_chunk_writes_its_frames_and_no_input_writes_just_the_end():
     output = featpipe("stream --chunk-ms=200 - ark:- fbank", stdin=wav(SAMPLES)).stdout
     assert [len(chunk) for _, chunk in chunks_of(output)] == [18, 20, 10, 0]
@@ -88,6 +97,37 @@ def test_interleaved_streams_of_several_rates_go_on_from_call_to_call(device):
     wanted = [offline(stages, SAMPLES[:3000], device, key, sample_rate=rate) for key, rate in rates.items()]
     assert_streams(output, wanted, device)
     assert os.listdir() == ["output.ark"]
+
+
+def test_a_long_archive_of_any_kinds_of_wav_keeps_its_order_from_a_file_and_a_pipe(rng):
+    """Plain entries are read in bulk, and the others one by one."""
+
+    def entry(samples):
+        subtype = rng.choice(["PCM_16", "FLOAT", "PCM_24"], p=[0.9, 0.05, 0.05])
+        soundfile.write(file := io.BytesIO(), samples / 32768, 16000, subtype, format="WAV")
+        return file.getvalue()
+
+    calls = {f"call{number}": speech(1, number) for number in range(40)}
+    entries = [(key, entry(x[at : at + 1600])) for at in range(0, 16001, 1600) for key, x in calls.items()]
+    Path("in.ark").write_bytes(data := archive(*entries))
+    output = featpipe("stream ark:in.ark ark:- fbank deltas").stdout
+    assert featpipe("stream ark:- ark:- fbank deltas", stdin=data).stdout == output
+    assert [key for key, _ in chunks_of(output)] == [*calls] * 10 + sorted([*calls] * 2, key=[*calls].index)
+    assert_streams(output, [offline("fbank deltas", x, key=key) for key, x in calls.items()])
+
+
+def test_a_stream_past_the_limit_is_skipped_and_an_ended_one_makes_room():
+    data = archive(("a", X), ("b", X), ("c", X), ("a", END), ("d", X), ("c", X))
+    done = featpipe(f"stream --max-streams=2 ark:- ark:- {CMVN}", stdin=data, status=1)
+    assert "skipped c: " in done.stderr and "raise --max-streams" in done.stderr
+    assert_streams(done.stdout, [*(offline(CMVN, X, key=key) for key in "abd"), ("c", END)])
+
+
+def test_a_chunk_at_another_rate_drops_the_rest_of_its_stream():
+    data = archive(("a", wav(SAMPLES)), ("a", wav(SAMPLES, 8000)), ("a", wav(SAMPLES)))
+    done = featpipe("stream ark:- ark:- fbank --allow-upsample=true", stdin=data, status=1)
+    assert "a chunk of 8000 Hz came to a stream of 16000 Hz" in done.stderr
+    assert_streams(done.stdout, [offline("fbank", SAMPLES, key="a")])
 
 
 def test_an_empty_entry_ends_its_stream_and_frees_the_key():
@@ -191,7 +231,7 @@ def test_a_file_that_is_not_a_state_is_left_alone(content):
         ("--state=missing/s --raw=s16le - ark:-", "cannot write missing/s"),
         ("--state=a --raw=s16le - ark:./a", "would replace the output"),
         ("--raw=s16le - npy:out", "write to ark:"),
-        ("--raw=u8 - ark:-", "expected s16le or f32le"),
+        ("--raw=u8 - ark:-", "expected s16le, f32le, mulaw or alaw"),
         ("--state=. --raw=s16le - ark:-", "regular file"),
     ],
 )

@@ -7,22 +7,20 @@ from featpipe import messages
 from featpipe.errors import DataError
 from featpipe.io.audio.header import Header
 from featpipe.io.audio.reading import check_trailer, read_header, read_samples, warn_of_cut
-from featpipe.io.audio.samples import Coding, check_format
+from featpipe.io.audio.samples import Coding
 from featpipe.io.files.input import Input
 from featpipe.io.formats.values import named
 from featpipe.io.rows import Rows, piece_rows
 
-RAW_FORMATS = {"s16le": ("int", 2), "f32le": ("float", 4)}
-
 
 class LiveAudio:
-    """WAV or SPHERE, or bare samples in the format `raw` with that `rate` and those `channels`.
+    """WAV or SPHERE, or bare samples with the coding `raw`.
 
     A compressed format works too, but only once all of it has arrived.
     """
 
-    def __init__(self, source: Input, raw: str = "", *, rate: int = 0, channels: int = 1) -> None:
-        self._source = source
+    def __init__(self, source: Input, raw: Coding | None = None) -> None:
+        self._source, self.name = source, source.name
         self._header = Header(None, None)
         self._taken = 0  # Bytes, or samples if the format is compressed
         self._part = b""  # Of a sample that has not all arrived
@@ -30,14 +28,13 @@ class LiveAudio:
         self._format: Coding | Rows
         try:
             if raw:
-                check_format(channels, rate)
-                self._format = Coding(*RAW_FORMATS[raw], "<", channels, rate)
+                self._format = raw
             elif (header := read_header(source, in_archive=False)) and header.coding:
                 self._format, self._header = header.coding, header
             else:
                 self._format = read_samples(source, header, in_archive=False)
         except DataError as error:
-            raise named(DataError(f"{error}{'' if raw else '; bare samples need --raw'}"), source) from None
+            raise named(error, source) from None
         self.rate = self._format.rate
         self.channels = self._format.shape[1] if isinstance(self._format, Rows) else self._format.channels
 

@@ -1,69 +1,89 @@
-"""One call of `featpipe stream`, from the lock on its state to the state's replacement."""
+"""One call of `featpipe stream`: lock and load the state, serve the input, and replace the state."""
 
 import contextlib
 import signal
 from collections.abc import Sequence
 
 from featpipe import messages
+from featpipe.backends import device_name
 from featpipe.errors import DataError, OptionError
+from featpipe.io.audio.live import LiveAudio
+from featpipe.io.files.input import open_input
+from featpipe.io.limits import PIECE_BYTES
+from featpipe.io.tables.chunks import Chunk, Chunks, audio_chunks, table_chunks
+from featpipe.io.tables.reader import TableReader
 from featpipe.io.tables.specifiers import is_rspecifier, parse_wspecifier
 from featpipe.jobs.job import CONSUMER_GONE, Job
 from featpipe.jobs.live import state
-from featpipe.jobs.live.chunks import open_chunks
+from featpipe.jobs.live.session import Session
 from featpipe.jobs.live.settings import LiveOptions
 from featpipe.jobs.live.stop import Stop
-from featpipe.jobs.live.streams import Streams
-from featpipe.jobs.live.switchboard import Switchboard
 from featpipe.jobs.settings import JobOptions
 from featpipe.program import Program
 from featpipe.stages.base import Stage
-from featpipe.streams.group import check_streamable
+from featpipe.streams.multiplexer import Multiplexer
 
 
 def run_streams(stages: Sequence[Stage], source: str, sink: str, options: LiveOptions, settings: JobOptions) -> int:
     """Returns the exit status. The state changes only once all output is written, so a failed call can be repeated."""
-    pipeline = Program(stages, device=settings.device, seed=settings.seed, allow_commands=settings.allow_commands)
-    check_streamable(pipeline)
+    device = device_name(settings.device).replace("auto", "cpu")  # There is no telling how many streams will come.
+    program = Program(stages, device=device, seed=settings.seed, allow_commands=settings.allow_commands)
+    _check(source, sink, options, program.sample_rate)
+    live = Multiplexer(program, max_streams=options.max_streams, idle_seconds=None, max_backlog=2 * PIECE_BYTES)
+    with state.locked(options.state) if options.state else contextlib.nullcontext(), Stop() as stop:
+        with Job(settings) as job:
+            job.may_be_idle, job.outputs.durable = True, bool(options.state)
+            job.hold(contextlib.closing(program))
+            skipping = state.load(options.state, live) if options.state else []
+            session = Session(job, live, sink, options, skipping, single=not is_rspecifier(source))
+            chunks = job.hold(contextlib.closing(_chunks(source, options, program.sample_rate, settings)))
+            _serve(session, chunks, stop, "samples" if program.sample_rate else "frames")
+            if finished := not options.state or (options.finish and not stop.signal):
+                session.end_all()
+        if options.state and job.status != CONSUMER_GONE:
+            if finished and not live.speakers:
+                state.remove(options.state)
+            else:
+                state.save(options.state, live, list(session.skipping))
+    return job.status
+
+
+def _check(source: str, sink: str, options: LiveOptions, sample_rate: float) -> None:
     if (spec := parse_wspecifier(sink)).ark is None:
         raise OptionError(f"{sink} holds one entry for each key, and a stream writes many; write to ark:")
     if options.state:
         state.check_name(options.state, spec)
-    streams = Streams(pipeline)
-    with state.locked(options.state) if options.state else contextlib.nullcontext(), Stop() as stop:
-        with Job(settings) as job:
-            job.may_be_idle, job.outputs.durable = True, bool(options.state)
-            job.hold(contextlib.closing(pipeline))
-            if options.state:
-                state.load(options.state, streams)
-            finished = _serve(job, streams, source, sink, options, stop)
-        if options.state and job.status != CONSUMER_GONE:
-            if finished and not streams.speakers:
-                state.remove(options.state)
-            else:
-                state.save(options.state, streams)
-                messages.log(f"saved in {options.state}: {len(streams.by_key)} open, {len(streams.speakers)} speakers")
-    return job.status
+    if is_rspecifier(source):
+        for flag in options.changed().keys() & {"key", "raw"}:
+            raise OptionError(f"--{flag} is for a single stream of audio, and {source} is a table")
+    elif not sample_rate:
+        raise OptionError(f"the first stage takes features, so INPUT must be an rspecifier, such as ark:{source}")
 
 
-def _serve(job: Job, streams: Streams, source: str, sink: str, options: LiveOptions, stop: Stop) -> bool:
-    """Returns whether it ended all streams."""
-    chunks = job.hold(contextlib.closing(open_chunks(job, source, options, streams.pipeline.sample_rate)))
-    writer = job.writer(sink, "matrix", in_place=True)
-    board = Switchboard(job, streams, writer, options.utt2spk, single=not is_rspecifier(source))
+def _chunks(source: str, options: LiveOptions, sample_rate: float, settings: JobOptions) -> Chunks:
+    """The input is opened with the first chunk, since that may block and a signal must be able to stop it."""
+    if is_rspecifier(source):
+        with TableReader(source, "audio" if sample_rate else "matrix", allow_commands=settings.allow_commands) as table:
+            yield from table_chunks(table, options.channel)
+        return
+    with open_input(source, allow_commands=settings.allow_commands) as stream:
+        audio = LiveAudio(stream, options.coding(round(sample_rate)))
+        yield from audio_chunks(audio, options.key, options.channel, options.chunk_ms)
+    if not options.state:
+        yield Chunk(options.key)
+
+
+def _serve(session: Session, chunks: Chunks, stop: Stop, unit: str) -> None:
     rows = 0
     try:
         for chunk in stop.until_stopped(chunks):
-            board.take(chunk)
-            rows += len(chunk.data)
+            session.take(chunk)
+            rows += chunk.rows
     except DataError as error:
         if not stop.signal:
-            board.flush()  # The consumer gets all that came before the damage.
+            session.flush()  # The consumer gets all that came before the damage.
             raise
         messages.warn(str(error))  # The signal has reached the producer too, and cut its output short.
-    board.flush()
+    session.flush()
     if stop.signal:
-        unit = "samples" if streams.pipeline.sample_rate else "frames"
         messages.log(f"stopped by {signal.Signals(stop.signal).name} after {rows} {unit} of input")
-    if finished := not options.state or (options.finish and not stop.signal):
-        board.end_all()
-    return finished

@@ -6,17 +6,11 @@ import fcntl
 import os
 from collections.abc import Iterator
 
-import numpy as np
-
 from featpipe import messages
-from featpipe.envelope import seal, unseal
 from featpipe.errors import OptionError, OutputError, StateError
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.tables.specifiers import Wspecifier
-from featpipe.jobs.live.streams import Streams
-from featpipe.streams.saved import check_fingerprint
-
-KIND = "state of streams by key"
+from featpipe.streams.multiplexer import Multiplexer
 
 
 def check_name(name: str, sink: Wspecifier) -> None:
@@ -38,7 +32,7 @@ def locked(name: str) -> Iterator[None]:
             raise OutputError(f"cannot write {name}: {error.strerror}") from None
         try:
             _wait_for(fd, name)
-            if os.fstat(fd).st_nlink:  # Else the call before has removed it, and others will lock a new one.
+            if os.fstat(fd).st_nlink:  # If the call before has removed this file, try again with a new one.
                 try:
                     yield
                 finally:
@@ -60,49 +54,25 @@ def _wait_for(fd: int, name: str) -> None:
         fcntl.flock(fd, fcntl.LOCK_EX)
 
 
-def load(name: str, streams: Streams) -> None:
-    """A missing file is a fresh start."""
+def load(name: str, live: Multiplexer) -> list[str]:
+    """Returns the keys that are being skipped. A missing file is a fresh start."""
     try:
         with open(name, "rb") as file:
-            _restore(file.read(), streams)
+            notes = live.load(file.read())
     except FileNotFoundError:
-        return
+        return []
     except (StateError, OSError) as error:
         raise StateError(f"{name}: {getattr(error, 'strerror', error)}; the file is left as it is") from None
     if not os.access(name, os.W_OK):
         raise OutputError(f"cannot write {name}: {os.strerror(errno.EACCES)}")
+    return notes.get("failed", [])
 
 
-def _restore(data: bytes, streams: Streams) -> None:
-    facts, arrays = unseal(KIND, data)
-    check_fingerprint(streams.pipeline, facts)
-    try:
-        for index, (key, speaker) in enumerate(facts["streams"]):
-            streams.restore(key, speaker, arrays[f"stream/{index}"].tobytes())
-        streams.failed = dict.fromkeys(facts["failed"])
-        if "speakers" in arrays:
-            streams.speakers.restore(arrays["speakers"].tobytes())
-        else:  # Version 0.1 kept only online CMVN's statistics.
-            stats = {speaker: arrays[f"speaker/{index}"] for index, speaker in enumerate(facts["speakers"])}
-            streams.pipeline.restore_cmvn(streams.speakers, stats)
-    except StateError:
-        raise
-    except (KeyError, TypeError, ValueError):
-        raise StateError("the state lacks a part") from None
-
-
-def save(name: str, streams: Streams) -> None:
+def save(name: str, live: Multiplexer, skipping: list[str]) -> None:
     """Replace the file atomically."""
-    facts = {
-        "pipeline": streams.pipeline.fingerprint,
-        "streams": [[key, stream.speaker] for key, stream in streams.by_key.items()],
-        "failed": list(streams.failed),
-    }
-    states = (np.frombuffer(stream.pool.save(stream.slot), np.uint8) for stream in streams.by_key.values())
-    arrays = {f"stream/{index}": state for index, state in enumerate(states)}
-    speakers = {"speakers": np.frombuffer(streams.speakers.saved(), np.uint8)}
     with Outputs(durable=True) as outputs:
-        outputs.open(os.path.abspath(name)).write(seal(KIND, facts, {**arrays, **speakers}))
+        outputs.open(os.path.abspath(name)).write(live.save({"failed": skipping}))
+    messages.log(f"saved in {name}: {len(live)} open, {len(live.speakers)} speakers")
 
 
 def remove(name: str) -> None:

@@ -7,6 +7,7 @@ from signals import assert_close
 
 from featpipe.errors import DataError, FeatpipeWarning
 from featpipe.io.audio.live import LiveAudio
+from featpipe.io.audio.raw import raw_coding
 from featpipe.io.files.input import BytesInput, open_input
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -15,7 +16,7 @@ FORMS = LAYOUTS | {"24 bits": lambda s: encoded(s, "WAV", "PCM_24"), "FLAC": lam
 
 
 def chunks_of(content, raw=""):
-    audio = LiveAudio(BytesInput(content, "call"), raw, rate=16000, channels=2)
+    audio = LiveAudio(BytesInput(content, "call"), raw_coding(raw, 16000, 2) if raw else None)
     assert (audio.rate, audio.channels) == (16000, 2)
     chunks = []
     while len(chunk := audio.read(160)):

@@ -1,0 +1,251 @@
+"""The computing half of a multiplexer: it gives each stream a slot in the group of its kind, and runs the batches."""
+
+import collections
+import itertools
+import operator
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.arrays import Array
+from featpipe.backends.base import Backend
+from featpipe.engine.speakers import Speakers
+from featpipe.engine.step import Signal
+from featpipe.errors import DataError, OptionError, StateError
+from featpipe.inputs import FULL_SCALE
+from featpipe.io.audio.raw import raw_coding
+from featpipe.io.audio.samples import g711_table
+from featpipe.program import Program
+from featpipe.ragged import offsets_of
+from featpipe.stages.lookup import Lookup, Variants
+from featpipe.streams import saved
+from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream
+from featpipe.streams.group import StreamGroup
+from featpipe.streams.saved import Kind
+
+# The input of one batch. On the host its arrays then stay in the cache, and on a GPU its memory is bounded.
+HOST_BATCH_BYTES = 1 << 19
+DEVICE_BATCH_BYTES = 64 << 20
+KEPT_GROUPS = 16  # Past this many, the empty ones go, since callers may name any number of sample rates.
+STATE_KIND = "state of streams by key"
+_FAILURES = (DataError, OptionError, MemoryError)  # These end the streams that they hit, and no others.
+_KEY, _SLOT = operator.attrgetter("key"), operator.attrgetter("slot")
+
+T = TypeVar("T")
+
+
+class Update(NamedTuple):
+    """What a step has for one stream."""
+
+    key: str
+    frames: NDArray[np.float32]
+    ended: bool = False
+    error: str | None = None  # Why it ended, unless that was by `end`
+
+
+class Batcher:
+    """Any thread may call `look_up` and `prepare`. One thread at a time may use the rest."""
+
+    def __init__(self, program: Program, backend: Backend) -> None:
+        self.program, self.backend, self.speakers = program, backend, Speakers(backend)
+        self._interrupted = False
+        self._groups: dict[Kind, StreamGroup] = {}
+        self._looking_up = threading.Lock()
+
+    def look_up(self, stream: LiveStream) -> None:
+        """Ask the stages' tables about a new stream. Raises DataError if one has nothing for it."""
+        with self._looking_up:
+            lookup = self.program.look_up([stream.key], [stream.speaker])
+        if isinstance(entry := lookup.entries[0] if lookup else (), str):
+            raise DataError(entry)
+        stream.params = entry
+        if not self.program.follows_speakers:
+            stream.speaker = None
+
+    def prepare(self, stream: LiveStream, signal: Signal) -> None:
+        """Fix the stream's rate or dimension. Raises ValueError, and changes nothing, if the stages refuse it."""
+        with self.backend.active():
+            graph = self.program.graph(self.backend, signal, _variants_of(stream))
+        stream.fix(graph)
+
+    def compute(self, arrivals: Arrivals) -> list[Update]:
+        """Streams that fail are added to `arrivals.ended`."""
+        self._check_intact()
+        self._interrupted = True
+        updates: dict[LiveStream, Update | None] = dict.fromkeys(arrivals.packets)
+        rounds, starting = arrivals.rounds, _grouped(arrivals.started, arrivals.started.__getitem__)
+        computing = _grouped(updates, lambda stream: rounds.get(stream, 0)) if rounds else {0: list(updates)}
+        with self.backend.active():
+            self._release(arrivals.dropped)
+            for number in range(1 + max(rounds.values(), default=0)):
+                new = [stream for stream in starting.get(number, ()) if stream not in arrivals.dropped]
+                for kind, streams in _grouped(new, lambda stream: Kind(stream.signal, _variants_of(stream))).items():
+                    self._start(kind, streams, arrivals)
+                for group, encoding, streams in self._batches(computing.get(number, []), arrivals):
+                    updates.update(self._advance(group, encoding, streams, arrivals))
+        for stream, error in arrivals.ended.items():
+            last = None if stream in arrivals.dropped else updates[stream]
+            frames = last.frames if last else np.empty((0, stream.output_dim), np.float32)
+            updates[stream] = Update(stream.key, frames, True, error)
+        self._interrupted = False
+        return list(filter(None, updates.values()))
+
+    def save(self, streams: Sequence[LiveStream], notes: Mapping[str, Any]) -> bytes:
+        """docs/streaming.md gives the contents."""
+        from featpipe.envelope import seal
+
+        self._check_intact()
+        facts = {
+            "pipeline": self.program.fingerprint,
+            "streams": [[stream.key, stream.speaker, stream.encoding, stream.partial.hex()] for stream in streams],
+            "notes": dict(notes),
+        }
+        states = {f"stream/{n}": stream.group.save(stream.slot) for n, stream in enumerate(streams) if stream.group}
+        states["speakers"] = self.speakers.saved()
+        return seal(STATE_KIND, facts, {name: np.frombuffer(state, np.uint8) for name, state in states.items()})
+
+    def load(self, state: bytes) -> tuple[list[LiveStream], dict[str, Any]]:
+        """The streams and the notes that `save` recorded. After a StateError, this batcher is of no more use."""
+        from featpipe.envelope import unseal
+
+        facts, arrays = unseal(STATE_KIND, state)
+        saved.check_fingerprint(self.program, facts)
+        try:
+            streams = [self._load_stream(arrays.get(f"stream/{n}"), *row) for n, row in enumerate(facts["streams"])]
+            if "notes" in facts:
+                self.speakers.restore(arrays["speakers"].tobytes())
+                return streams, dict(facts["notes"])
+            # Version 0.1 kept Kaldi's statistics for each speaker, and the command's one note as a fact of its own.
+            stats = {name: arrays[f"speaker/{n}"] for n, name in enumerate(facts["speakers"])}
+            self.program.restore_cmvn(self.speakers, stats)
+            return streams, {"failed": facts["failed"]}
+        except StateError:
+            raise
+        except (KeyError, TypeError, ValueError):
+            raise StateError("the state lacks a part") from None
+
+    def _check_intact(self) -> None:
+        if self._interrupted:
+            raise StateError("a step was interrupted, and the input that it held is lost; make a new multiplexer")
+
+    def _load_stream(
+        self, state: Array | None, key: str, speaker: Any, encoding: str = "s16le", partial: str = ""
+    ) -> LiveStream:
+        stream = LiveStream(key, speaker, encoding if self.program.sample_rate else FLOATS)
+        stream.partial = bytes.fromhex(partial)
+        if state is None:  # It has had no features yet.
+            self.look_up(stream)
+            return stream
+        kind, _ = saved.unpack(self.program, state.data)
+        group, [slot] = self._free_slots(kind, 1)
+        group.load(slot, state.data)
+        assert group.slots.graph
+        stream.fix(group.slots.graph)
+        stream.group, stream.slot = group, int(slot)
+        return stream
+
+    def _start(self, kind: Kind, streams: list[LiveStream], arrivals: Arrivals) -> None:
+        try:
+            group, slots = self._free_slots(kind, len(streams))
+            params = Lookup([stream.params for stream in streams], np.arange(len(streams))).values()
+            group.slots.open(slots, self.program.seeds(list(map(_KEY, streams))), params)
+            for stream, slot in zip(streams, slots.tolist(), strict=True):
+                stream.group, stream.slot = group, slot
+            if known := [stream for stream in streams if stream.speaker in self.speakers.latest]:
+                group.start_speakers(self.speakers, _slots_of(known), [stream.speaker for stream in known])
+        except _FAILURES as error:
+            self._release(streams)
+            if len(streams) == 1:
+                arrivals.drop(streams[0], _reason(error))
+                return
+            for stream in streams:
+                self._start(kind, [stream], arrivals)
+
+    def _free_slots(self, kind: Kind, count: int) -> tuple[StreamGroup, NDArray[np.int64]]:
+        if kind not in self._groups:
+            if len(self._groups) >= KEPT_GROUPS:
+                self._groups = {other: group for other, group in self._groups.items() if group.slots.is_open.any()}
+            self._groups[kind] = StreamGroup(self.program, self.backend, count, kind)
+        group = self._groups[kind]
+        if (missing := count - len(group.free_slots)) > 0:
+            group.grow(group.slots.capacity + max(missing, group.slots.capacity))
+        return group, group.free_slots[:count]
+
+    def _batches(
+        self, streams: list[LiveStream], arrivals: Arrivals
+    ) -> Iterable[tuple[StreamGroup, str, list[LiveStream]]]:
+        floats, limit = arrivals.as_floats, HOST_BATCH_BYTES if self.backend.on_host else DEVICE_BATCH_BYTES
+        kinds = _grouped(streams, lambda stream: (stream.group, FLOATS if stream in floats else stream.encoding))
+        for (group, encoding), alike in kinds.items():
+            if group:
+                offsets = offsets_of(list(map(len, map(arrivals.packets.__getitem__, alike))))
+                starts = np.flatnonzero(np.diff(offsets[:-1] // limit, prepend=-1)).tolist()
+                for start, end in itertools.pairwise([*starts, len(alike)]):
+                    yield group, encoding, alike[start:end]
+
+    def _advance(
+        self, group: StreamGroup, encoding: str, streams: list[LiveStream], arrivals: Arrivals
+    ) -> Iterable[tuple[LiveStream, Update]]:
+        """The streams that have new frames, with their updates."""
+        count, packets, dim = len(streams), list(map(arrivals.packets.__getitem__, streams)), group.kind.signal.dim
+        sizes = np.fromiter(map(len, packets), np.int64, count) // (4 * dim or raw_coding(encoding, 1).block)
+        last = np.fromiter(map(arrivals.ended.__contains__, streams), bool, count) if arrivals.ended else False
+        try:
+            joined = b"".join(packets)  # It must outlive the upload.
+            data, gain = self._decoded(joined, encoding, dim)
+            result = group.advance(data, gain, _slots_of(streams), sizes, last)
+            output = result.ragged(self.backend.download(result.data))
+        except _FAILURES as error:
+            for stream in streams:
+                arrivals.drop(stream, _reason(error))
+            self._release(streams)
+            return ()
+        for index in np.flatnonzero(output.failed).tolist():
+            arrivals.drop(streams[index], result.reason(index))
+        ended = [streams[index] for index in np.flatnonzero(last | output.failed).tolist()]
+        if adapted := [stream for stream in ended if stream.speaker is not None and stream not in arrivals.dropped]:
+            group.commit_speakers(self.speakers, _slots_of(adapted), [stream.speaker for stream in adapted])
+        self._release(ended)
+        # These iterators run in C, which matters with thousands of streams.
+        offsets, rest = output.offsets.tolist(), (itertools.repeat(False), itertools.repeat(None))
+        frames = map(output.data.__getitem__, map(slice, offsets, offsets[1:]))
+        updates = map(tuple.__new__, itertools.repeat(Update), zip(map(_KEY, streams), frames, *rest, strict=False))
+        return itertools.compress(zip(streams, updates, strict=True), result.sizes.tolist())
+
+    def _decoded(self, data: bytes, encoding: str, dim: int) -> tuple[Array, float]:
+        """The input on the device, and its gain. Telephone audio crosses the bus as it is, at a byte a sample."""
+        upload = self.backend.upload
+        if dim:
+            return upload(np.frombuffer(data, "<f4").reshape(-1, dim)), 1.0
+        if encoding == FLOATS:
+            return upload(np.frombuffer(data, "<f4")), FULL_SCALE
+        if encoding == "s16le":
+            return upload(np.frombuffer(data, "<i2")), 1.0
+        return upload(g711_table(raw_coding(encoding, 1).kind)).take(upload(np.frombuffer(data, np.uint8))), 1.0
+
+    def _release(self, streams: Iterable[LiveStream]) -> None:
+        for stream in streams:
+            if stream.group:
+                stream.group.slots.is_open[stream.slot], stream.group = False, None
+
+
+def _variants_of(stream: LiveStream) -> Variants:
+    return tuple(params.variant for params in stream.params)
+
+
+def _slots_of(streams: Sequence[LiveStream]) -> NDArray[np.int64]:
+    return np.fromiter(map(_SLOT, streams), np.int64, len(streams))
+
+
+def _reason(error: Exception) -> str:
+    return "there was not enough memory for it" if isinstance(error, MemoryError) else str(error)
+
+
+def _grouped(streams: Iterable[LiveStream], label: Callable[[LiveStream], T]) -> dict[T, list[LiveStream]]:
+    groups = collections.defaultdict(list)
+    for stream in streams:
+        groups[label(stream)].append(stream)
+    return groups

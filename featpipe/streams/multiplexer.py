@@ -1,0 +1,242 @@
+"""Live streams by key, which any thread may feed and one step computes together."""
+
+import numbers
+import threading
+import time
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe import messages
+from featpipe.arrays import to_numpy
+from featpipe.engine.step import Signal
+from featpipe.errors import DataError, OptionError
+from featpipe.inputs import FULL_SCALE
+from featpipe.io.audio.raw import raw_coding
+from featpipe.program import Program
+from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream
+from featpipe.streams.batcher import Batcher, Update
+from featpipe.streams.group import check_streamable
+from featpipe.streams.pool import backend_for_streams
+
+_BYTES = (bytes, bytearray, memoryview)
+
+
+class Multiplexer:
+    """Any thread may call any method. A call that raises ValueError has changed nothing.
+
+    At most `max_streams` are open, each with at most `max_backlog` bytes that wait for a step. A stream that has not
+    been fed for `idle_seconds` is ended; None lets it wait for ever.
+    """
+
+    def __init__(self, program: Program, *, max_streams: int, idle_seconds: float | None, max_backlog: int) -> None:
+        for name, limit in (("max_streams", max_streams), ("max_backlog", max_backlog)):
+            if not isinstance(limit, numbers.Integral) or limit < 1:
+                raise OptionError(f"{name}={limit!r}: expected a whole number above 0")
+        if idle_seconds is not None and not (isinstance(idle_seconds, numbers.Real) and idle_seconds > 0):
+            raise OptionError(f"idle_seconds={idle_seconds!r}: expected a number above 0, or None")
+        check_streamable(program)
+        self._program, self._takes_audio = program, bool(program.sample_rate)
+        self._batcher = Batcher(program, backend_for_streams(program, max_streams))
+        self._max_streams, self._max_backlog, self._idle_seconds = max_streams, max_backlog, idle_seconds or np.inf
+        self._streams: dict[str, LiveStream] = {}
+        self._arrivals = Arrivals()
+        self._next_expiry = 0.0  # No stream can be idle before this time.
+        self._lock = threading.Lock()  # For the three above. Nothing slow happens under it, so `feed` never waits long.
+        self._stepping = threading.Lock()  # For the batcher. It is taken before `_lock`.
+
+    def __len__(self) -> int:
+        return len(self._streams)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._streams
+
+    def __iter__(self) -> Iterator[str]:
+        with self._lock:
+            return iter(list(self._streams))
+
+    @property
+    def speakers(self) -> list[Hashable]:
+        """Those whom the pipeline has adapted to."""
+        with self._stepping:
+            return list(self._batcher.speakers.latest)
+
+    def open(
+        self, key: str, *, sample_rate: float | None = None, encoding: str = "s16le", speaker: Hashable = None
+    ) -> None:
+        """Start a stream. Its key is in use until a step has given the update that ends it.
+
+        `encoding` is that of the bytes that it will be fed: s16le, f32le, mulaw or alaw. `key` varies the dither;
+        `speaker`, or else `key`, selects from the stages' tables. The stream starts from what the speaker's streams
+        that were ended before now have taught the pipeline.
+        """
+        if not isinstance(key, str) or not isinstance(speaker, Hashable):
+            raise OptionError(f"a key is a string and a speaker a name or a number, not {key!r} and {speaker!r}")
+        self._check_room(key)
+        stream = LiveStream(key, speaker, encoding if self._takes_audio else FLOATS)
+        signal = self._program.signal_of(np.empty((0, 0)), sample_rate)
+        self._batcher.look_up(stream)
+        if self._takes_audio:  # A stream of features is prepared when its first ones show their dimension.
+            self._batcher.prepare(stream, signal)
+        with self._lock:
+            self._check_room(key)
+            self._streams[key], stream.fed_at = stream, time.monotonic()
+            if self._takes_audio:
+                self._arrivals.start(stream)
+
+    def feed(self, key: str, packet: Any) -> None:
+        """Add bytes in the stream's encoding, cut anywhere, or an array as the pipeline takes it. It is copied."""
+        if not (self._takes_audio and isinstance(packet, _BYTES)):
+            self._feed_array(key, packet)
+            return
+        packet = bytes(packet)
+        with self._lock:
+            stream, packets, size = self._unended(key), self._arrivals.packets, len(packet)
+            if stream in packets or stream.partial or size % stream.row_bytes or size > self._max_backlog:
+                self._add_bytes(stream, packet)
+            else:
+                packets[stream] = packet
+            stream.fed_at = time.monotonic()
+
+    def end(self, key: str) -> None:
+        """No more will come. The next step gives the stream's last frames."""
+        with self._lock:
+            self._arrivals.end(stream := self._unended(key))
+        if stream.partial:
+            text = f"the stream {key} ends in the middle of a sample, which is dropped"
+            messages.warn(text, topic="a part of a sample")
+
+    def drop(self, key: str, error: str = "it was dropped") -> None:
+        """End a stream with an error. It gives no more frames, and adds nothing to its speaker."""
+        with self._lock:
+            self._arrivals.drop(self._unended(key), error)
+
+    def step(self) -> list[Update]:
+        """Compute all that has arrived. Each stream that has new frames, or has ended, gets one update.
+
+        The updates are in the order in which their streams were first fed, or ended, since the step before.
+        """
+        with self._stepping:
+            with self._lock:
+                self._expire()
+                arrivals, self._arrivals = self._arrivals, Arrivals()
+            updates = self._batcher.compute(arrivals)
+            with self._lock:
+                for stream in arrivals.ended:
+                    del self._streams[stream.key]
+                    self._arrivals.forget(stream)  # One that has failed may have been fed in the meantime.
+        return updates
+
+    def save(self, notes: Mapping[str, Any] | None = None) -> bytes:
+        """All streams and speakers, straight after a step. `notes` are the caller's own, and must suit JSON."""
+        with self._stepping, self._lock:
+            if self._arrivals.packets or self._arrivals.started:
+                raise OptionError("input is waiting; stop feeding and call step() before save()")
+            return self._batcher.save(list(self._streams.values()), notes or {})
+
+    def load(self, state: bytes) -> dict[str, Any]:
+        """Go on, before anything is opened, with all that `save` recorded, even past `max_streams`. Gives the notes."""
+        with self._stepping, self._lock:
+            if self._streams or self._batcher.speakers:
+                raise OptionError("only a new multiplexer can load a state")
+            batcher = Batcher(self._program, self._batcher.backend)
+            streams, notes = batcher.load(state)
+            self._batcher, self._streams = batcher, {stream.key: stream for stream in streams}
+            for stream in streams:
+                stream.fed_at = time.monotonic()
+        return notes
+
+    def _check_room(self, key: str) -> None:
+        if key in self._streams:
+            raise OptionError(f"the key {key!r} is in use, until a step gives the update that ends its stream")
+        if len(self._streams) >= self._max_streams:
+            raise DataError(
+                f"{len(self._streams)} streams are open, which is the limit; end some, or raise max_streams"
+            )
+
+    def _unended(self, key: str) -> LiveStream:
+        stream = self._streams.get(key)
+        if stream is None or stream.ending:
+            raise OptionError(f"no stream is open under the key {key!r}")
+        return stream
+
+    def _add_bytes(self, stream: LiveStream, packet: bytes) -> None:
+        packet = stream.partial + packet
+        whole = len(packet) - len(packet) % stream.row_bytes
+        if stream in self._arrivals.as_floats:
+            self._add(stream, _as_floats(packet[:whole], stream.encoding))
+        else:
+            self._add(stream, packet[:whole])
+        stream.partial = packet[whole:]
+
+    def _feed_array(self, key: str, packet: Any) -> None:
+        array, gain = self._program.prepare(to_numpy(packet))
+        encoding = "s16le" if array.itemsize == 2 else FLOATS
+        with self._lock:
+            stream, arrivals = self._unended(key), self._arrivals
+            if stream.partial:
+                raise DataError(f"the bytes that {key} was fed end in the middle of a sample, so no array can follow")
+            if not self._takes_audio:
+                self._add_frames(stream, array)
+            elif encoding == stream.encoding == "s16le" and stream not in arrivals.as_floats:
+                self._add(stream, array.tobytes())
+            else:
+                # Floats hold the samples of every encoding exactly, so all that waits becomes floats.
+                floats, waiting = (array * np.float32(gain / FULL_SCALE)).tobytes(), arrivals.packets.get(stream, b"")
+                if stream not in arrivals.as_floats:
+                    waiting = _as_floats(waiting, stream.encoding)
+                self._add(stream, floats, waiting)
+                arrivals.as_floats.add(stream)
+            stream.fed_at = time.monotonic()
+
+    def _add_frames(self, stream: LiveStream, frames: NDArray[np.float32]) -> None:
+        if not len(frames):
+            return
+        if not stream.signal.dim:
+            self._check_backlog(stream, frames.nbytes)
+            self._batcher.prepare(stream, Signal(frames.shape[1]))
+            self._arrivals.start(stream)
+        elif frames.shape[1] != stream.signal.dim:
+            raise DataError(f"a chunk of dimension {frames.shape[1]} came to a stream of {stream.signal.described}")
+        self._add(stream, frames.tobytes())
+
+    def _add(self, stream: LiveStream, rows: bytes | bytearray, waiting: bytes | bytearray | None = None) -> None:
+        """Put whole rows after those that wait, or after `waiting` in place of those."""
+        packets = self._arrivals.packets
+        waiting = packets.get(stream, b"") if waiting is None else waiting
+        self._check_backlog(stream, len(waiting) + len(rows))
+        if waiting and type(waiting) is bytes:
+            waiting = bytearray(waiting)  # It grows in place, so many small packets take linear time.
+        waiting += rows
+        packets[stream] = waiting
+
+    def _check_backlog(self, stream: LiveStream, size: int) -> None:
+        if size > self._max_backlog:
+            raise DataError(
+                f"{size} bytes of {stream.key} would be waiting, and max_backlog is {self._max_backlog}; "
+                "call step() more often, or raise it"
+            )
+
+    def _expire(self) -> None:
+        if (now := time.monotonic()) < self._next_expiry:
+            return
+        oldest = now
+        for stream in self._streams.values():
+            if now - stream.fed_at < self._idle_seconds or stream in self._arrivals.packets or stream.ending:
+                oldest = min(oldest, stream.fed_at)
+            else:
+                self._arrivals.end(stream, f"it was idle for {self._idle_seconds:g} s")
+        self._next_expiry = oldest + self._idle_seconds
+
+
+def stream_of(live: Multiplexer, key: str) -> LiveStream:
+    """An open stream's insides, for `featpipe stream`."""
+    return live._streams[key]
+
+
+def _as_floats(data: bytes | bytearray, encoding: str) -> bytes | bytearray:
+    if encoding == FLOATS:
+        return data
+    return (raw_coding(encoding, 1).decode(np.frombuffer(data, np.uint8), "") * np.float32(1 / FULL_SCALE)).tobytes()

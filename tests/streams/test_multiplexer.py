@@ -1,0 +1,313 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+from pipelines import build, cut
+from signals import assert_close, assert_same, frames, speech, stats_of
+
+import featpipe as fp
+from featpipe.errors import FeatpipeWarning, StateError
+from featpipe.io.audio.samples import g711_table
+from featpipe.streams import batcher
+
+AUDIO = "fbank --allow-upsample=true --allow-downsample=true cmvn-online --cmn-window=20 deltas"
+SAMPLES, X = speech(0.3), frames(30, 3)
+CODES = np.random.default_rng(0).integers(256, size=3000, dtype=np.uint8)
+# The bytes in each encoding, and the samples that they stand for.
+ENCODED = {
+    "s16le": (SAMPLES.view(np.uint8), SAMPLES),
+    "f32le": ((SAMPLES / np.float32(32768)).view(np.uint8), SAMPLES),
+    "mulaw": (CODES, g711_table("ulaw")[CODES]),
+    "alaw": (CODES, g711_table("alaw")[CODES]),
+}
+
+
+def outcomes(updates):
+    """Each stream's frames and error, by key. Exactly one update must end each, and none may follow."""
+    parts, ended = {}, {}
+    for key, rows, is_last, error in updates:
+        assert key not in ended and (is_last or (len(rows) and error is None))
+        parts.setdefault(key, []).append(rows)
+        if is_last:
+            ended[key] = np.concatenate(parts.pop(key)), error
+    assert not parts
+    return ended
+
+
+def whole(live, key, data, **options):
+    live.open(key, **options)
+    live.feed(key, data)
+    live.end(key)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [1000.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    return now
+
+
+@pytest.mark.parametrize("batch_bytes", [3000, 1 << 20])
+def test_any_cuts_encodings_and_rates_give_the_offline_frames(device, rng, batch_bytes, monkeypatch):
+    monkeypatch.setattr(batcher, "HOST_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(batcher, "DEVICE_BATCH_BYTES", batch_bytes)
+    pipeline, updates = build(AUDIO, device), []
+    live, calls = pipeline.multiplexer(), {f"{e} {rate}": (e, rate) for e in ENCODED for rate in (8000, 16000)}
+    packets = {key: cut(ENCODED[encoding][0], rng, 9) for key, (encoding, _) in calls.items()}
+    for key in map(str, rng.permutation(list(calls) * 9)):
+        if key not in live:
+            live.open(key, encoding=calls[key][0], sample_rate=calls[key][1])
+        live.feed(key, packets[key].pop(0).tobytes())
+        if not packets[key]:
+            live.end(key)
+        updates += live.step() if rng.random() < 0.15 else []
+    results = outcomes(updates + live.step())
+    for key, (encoding, rate) in calls.items():
+        assert_same(results[key][0], pipeline(ENCODED[encoding][1], keys=key, sample_rate=rate), device)
+    assert len(live) == 0 and live.step() == []
+
+
+@pytest.mark.parametrize("encoding", ENCODED)
+def test_arrays_of_any_type_mix_with_bytes_and_are_copied(device, encoding, rng):
+    pipeline, (data, samples), updates = build(AUDIO, device), ENCODED[encoding], []
+    live = pipeline.multiplexer()
+    live.open("a", encoding=encoding)
+    for index in cut(np.arange(len(samples)), rng, 40):
+        raw = data.reshape(len(samples), -1)[index].ravel()
+        packet = [raw.data, samples[index], samples[index] / 32768, np.int32(samples[index]) << 16][rng.integers(4)]
+        live.feed("a", packet)
+        np.asarray(packet)[:] = 0
+        updates += live.step() if rng.random() < 0.2 else []
+    live.end("a")
+    assert_same(outcomes(updates + live.step())["a"][0], pipeline(samples, keys="a"), device)
+
+
+def test_threads_feed_while_steps_run(device, rng):
+    pipeline, updates = build(AUDIO, device), []
+    live = pipeline.multiplexer()
+
+    def call(key, packets):
+        live.open(key)
+        for packet in packets:
+            live.feed(key, packet.tobytes())
+            time.sleep(0.001)
+        live.end(key)
+
+    threads = [threading.Thread(target=call, args=(key, cut(SAMPLES.view("u1"), rng, 30))) for key in "abcdef"]
+    for thread in threads:
+        thread.start()
+    while any(thread.is_alive() for thread in threads):
+        updates += live.step()
+    results = outcomes(updates + live.step())
+    for key in "abcdef":
+        assert_same(results[key][0], pipeline(SAMPLES, keys=key), device)
+
+
+def test_streams_of_features_may_differ_in_dimension_and_updates_keep_their_order(device):
+    pipeline, inputs = build("cmvn-online deltas", device), {"c": X, "a": X[:, :2], "b": X + 1, "d": X[:0]}
+    live = pipeline.multiplexer()
+    for key, x in inputs.items():
+        whole(live, key, x)
+    results = outcomes(live.step())
+    assert list(results) == list(inputs) and results["d"][0].size == 0
+    for key in "abc":
+        assert_same(results[key][0], pipeline(inputs[key]), device)
+
+
+def test_a_stream_adapts_from_those_that_were_ended_before_it_began_even_within_a_step(device):
+    pipeline, parts = build("cmvn-online", device), np.split(X, [5, 9, 20])
+    live = pipeline.multiplexer()
+    live.open("overlapping", speaker="ann")
+    live.feed("overlapping", parts[0])
+    whole(live, "first", parts[1], speaker="ann")
+    whole(live, "other", X, speaker="bob")
+    live.open("second", speaker="ann")
+    live.feed("second", parts[2])
+    live.end("overlapping")
+    live.end("second")
+    whole(live, "third", parts[3], speaker="ann")
+    results = outcomes(live.step())
+    for key, x, before in [("first", 1, None), ("second", 2, stats_of(parts[1])), ("third", 3, stats_of(X[:20]))]:
+        assert_close(results[key][0], pipeline.stream(speaker_stats=before).push(parts[x]), atol=1e-5)
+    assert sorted(live.speakers) == ["ann", "bob"]
+
+
+def test_a_nan_or_a_drop_ends_one_stream_and_teaches_its_speaker_nothing(device):
+    pipeline = build("cmvn-online", device)
+    live = pipeline.multiplexer()
+    for key in ("nan", "dropped", "good"):
+        live.open(key, speaker="ann")
+        live.feed(key, X + len(key))
+    updates = live.step()
+    live.feed("nan", X * np.nan)
+    live.feed("dropped", X)
+    live.drop("dropped", "the line broke")
+    live.open("unused")
+    live.drop("unused")
+    updates += live.step()
+    assert list(live) == ["good"]
+    whole(live, "later", X, speaker="ann")
+    live.end("good")
+    results = outcomes(updates + live.step())
+    assert "NaN" in results["nan"][1] and results["dropped"][1] == "the line broke"
+    assert [len(results[key][0]) for key in ("nan", "dropped", "unused")] == [30, 30, 0]
+    assert_same(results["later"][0], pipeline(X), device)
+    assert_same(results["good"][0], pipeline(X + 4), device)
+
+
+def test_a_stream_that_fails_while_it_is_being_fed_ends_once(monkeypatch):
+    live, compute = build("cmvn-online").multiplexer(), batcher.Batcher.compute
+    live.open("a")
+    live.feed("a", X * np.nan)
+    with monkeypatch.context() as patch:
+        patch.setattr(batcher.Batcher, "compute", lambda *a: (live.feed("a", X), live.end("a"), compute(*a))[2])
+        assert [update.ended for update in live.step()] == [True]
+    assert live.step() == [] and len(live) == 0
+
+
+def test_an_idle_stream_gives_its_last_frames_and_an_error(clock):
+    pipeline, updates = build(AUDIO), []
+    live = pipeline.multiplexer(idle_seconds=10)
+    for key in ("idle", "kept alive", "waiting"):
+        live.open(key)
+        live.feed(key, SAMPLES)
+    updates += live.step()
+    live.feed("waiting", b"\0\0")
+    clock[0] += 9
+    live.feed("kept alive", b"")
+    clock[0] += 2
+    updates += live.step()
+    assert list(live) == ["kept alive", "waiting"]
+    clock[0] += 10
+    results = outcomes(updates + live.step())
+    assert {error for _, error in results.values()} == {"it was idle for 10 s"}
+    assert_same(results["idle"][0], pipeline(SAMPLES, keys="idle"), "reference")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda live: live.open("a"), "in use"),
+        (lambda live: live.open("ended"), "in use"),
+        (lambda live: live.open(7), "a key is a string"),
+        (lambda live: live.open("b", encoding="u8"), "expected s16le, f32le, mulaw or alaw"),
+        (lambda live: live.open("b", sample_rate=8000), "allow-upsample"),
+        (lambda live: live.feed("b", b""), "no stream is open"),
+        (lambda live: live.feed("ended", b""), "no stream is open"),
+        (lambda live: live.end("ended"), "no stream is open"),
+        (lambda live: live.feed("a", bytes(9000)), "max_backlog is 10000"),
+        (lambda live: live.feed("a", SAMPLES), "middle of a sample"),
+        (lambda live: live.feed("a", "text"), "expected an array"),
+        (lambda live: live.save(), "input is waiting"),
+        (lambda live: live.load(b""), "only a new multiplexer"),
+    ],
+)
+def test_a_mistake_changes_nothing(mistake, message):
+    pipeline = build("fbank")
+    live = pipeline.multiplexer(max_backlog=10_000)
+    whole(live, "ended", b"")
+    live.open("a")
+    live.feed("a", SAMPLES.tobytes()[:1999])
+    with pytest.raises(ValueError, match=message):
+        mistake(live)
+    live.feed("a", SAMPLES.tobytes()[1999:])
+    live.end("a")
+    results = outcomes(live.step())
+    assert list(results) == ["ended", "a"]
+    assert_same(results["a"][0], pipeline(SAMPLES, keys="a"), "reference")
+
+
+def test_the_limit_on_streams_counts_those_whose_end_has_not_been_given():
+    live = build("fbank").multiplexer(max_streams=1)
+    whole(live, "a", b"")
+    with pytest.raises(ValueError, match="1 streams are open"):
+        live.open("b")
+    live.step()
+    live.open("a")
+
+
+@pytest.mark.parametrize("limit", [{"max_streams": 0}, {"max_backlog": 1.5}, {"idle_seconds": np.nan}], ids=str)
+def test_limits_that_make_no_sense_are_refused(limit):
+    with pytest.raises(ValueError, match=next(iter(limit))):
+        build("fbank").multiplexer(**limit)
+
+
+def test_a_pipeline_that_cannot_stream_is_refused():
+    with pytest.raises(ValueError, match="needs the whole utterance"):
+        build("fbank cmvn").multiplexer()
+
+
+def test_half_a_sample_at_the_end_is_reported():
+    with pytest.warns(FeatpipeWarning, match="middle of a sample"):
+        whole(build("fbank").multiplexer(), "a", b"\0")
+
+
+def test_a_table_that_does_not_fit_one_stream_ends_that_one():
+    with fp.write_table("ark:stats.ark") as table:
+        table["a"], table["b"] = stats_of(X), stats_of(X[:, :2])
+    pipeline = build("cmvn --stats=ark:stats.ark")
+    live = pipeline.multiplexer()
+    with pytest.raises(ValueError, match="unlisted"):
+        live.open("unlisted")
+    whole(live, "a", X)
+    live.open("b")
+    with pytest.raises(ValueError, match="dimension"):
+        live.feed("b", X)
+    live.end("b")
+    assert_close(outcomes(live.step())["a"][0], X - X.mean(0))
+
+
+def test_running_out_of_memory_ends_only_the_streams_that_it_hits(monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    pipeline = build("deltas")
+    live = pipeline.multiplexer()
+    live.open("a")
+    live.feed("a", X[:9])
+    updates = live.step()
+    monkeypatch.setattr("featpipe.engine.slots.Slots.grow", refuse)
+    whole(live, "b", X)
+    live.feed("a", X[9:])
+    live.end("a")
+    results = outcomes(updates + live.step())
+    assert "memory" in results["b"][1]
+    assert_same(results["a"][0], pipeline(X), "reference")
+
+
+def test_after_an_interrupted_step_no_stream_goes_on_with_a_hole(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    live = build("deltas").multiplexer()
+    whole(live, "a", X)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("featpipe.engine.slots.Slots.advance", interrupt)
+        live.step()
+    for call in (live.step, live.save):
+        with pytest.raises(StateError, match="interrupted"):
+            call()
+
+
+def test_streams_and_speakers_go_on_in_another_multiplexer(device):
+    pipeline, (data, samples) = build(AUDIO, device), ENCODED["f32le"]
+    live = pipeline.multiplexer()
+    whole(live, "earlier", SAMPLES[:2000], speaker="ann")
+    live.open("a", encoding="f32le", sample_rate=8000)
+    live.feed("a", data[:4001].data)
+    live.open("silent")
+    updates = live.step()
+    state, live = live.save({"port": 5}), pipeline.multiplexer(max_streams=1)
+    with pytest.raises(StateError):
+        live.load(state[:-1])
+    assert live.load(state) == {"port": 5} and list(live) == ["a", "silent"]
+    live.feed("a", data[4001:].data)
+    live.end("a")
+    live.end("silent")
+    updates += live.step()
+    whole(live, "later", SAMPLES, speaker="ann")
+    results = outcomes(updates + live.step())
+    assert_same(results["a"][0], pipeline(samples, keys="a", sample_rate=8000), device)
+    adapted = pipeline([SAMPLES[:2000], SAMPLES], keys=["earlier", "later"], speakers=["ann"] * 2)
+    assert_same(results["later"][0], adapted[1], device)
