@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from featpipe.stages.deltas import ShiftedDeltas as ShiftedDeltas
     from featpipe.stages.fbank import Fbank as Fbank
     from featpipe.stages.gru import Gru as Gru
+    from featpipe.stages.ivector import Ivector as Ivector
     from featpipe.stages.layer_norm import LayerNorm as LayerNorm
     from featpipe.stages.mel import Mel as Mel
     from featpipe.stages.mfcc import Mfcc as Mfcc

@@ -32,6 +32,7 @@ STAGES = {
     "stack": "stack.Stack",
     "transform": "transform.Transform",
     "select": "select.Select",
+    "ivector": "ivector.Ivector",
     "vad": "vad.Vad",
     "layer-norm": "layer_norm.LayerNorm",
     "reverse": "reverse.Reverse",

@@ -25,7 +25,7 @@ class IvectorTerms(NamedTuple):
     projections: NDArray[np.float32]  # (Gaussians, dim, i-vector dim): inverse covariance times the extractor's matrix
     features_at: int  # The first column of the features that are projected
     weighted: bool
-    selected: int
+    selected: int  # At most the number of Gaussians
     min_post: float
     posterior_scale: float
 

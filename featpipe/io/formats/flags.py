@@ -6,7 +6,7 @@ from typing import Any
 
 from featpipe.errors import OptionError
 from featpipe.messages import suggestion
-from featpipe.options import Option
+from featpipe.options import Option, Options, declared
 
 
 def is_flag(word: str) -> bool:
@@ -74,3 +74,15 @@ class FlagReader:
                 raise OptionError(f"{field.flag} needs a value, as in {field.flag}=VALUE")
             text = following.popleft()
         return field, field.parse(text.strip())
+
+
+def read_options(name: str, kind: type[Options], *, files: bool = False) -> dict[str, Any]:
+    """The options of `kind` that a config file sets. Only with `files` may it set those that name a further file."""
+    reader = FlagReader({key: field for key, field in declared(kind).items() if files or not field.read}, "this file")
+    reader.read_file(name)
+    try:
+        if not files:  # Otherwise some may still be to come.
+            kind(**reader.values)
+    except OptionError as error:
+        raise OptionError(f"{name}: {error}") from None
+    return reader.values
