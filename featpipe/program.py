@@ -87,6 +87,15 @@ class Program:
 
         return hashlib.sha256(json.dumps([self.seed, [stage.identity() for stage in self.stages]]).encode()).hexdigest()
 
+    @functools.cached_property
+    def whole_stage(self) -> str | None:
+        """The name of the first stage that needs the whole utterance, or None if all can stream."""
+        for stage in self.stages:
+            for leaf in leaves_of([stage]):
+                if leaf.timing.needs_whole:
+                    return stage.name if leaf is stage else f"{leaf.name} in {stage.name}"
+        return None
+
     def before_cmvn(self) -> "Program | None":
         """The program that gives what enters the first CMVN, or else the output. None if that is the input itself."""
         if (stages := _before_cmvn(self.stages)) is None:

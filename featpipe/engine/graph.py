@@ -94,11 +94,17 @@ class Graph:
         self.plan = Planner(self.nodes)
         self.speaker_steps = {n: node.step for n, node in enumerate(self.nodes) if isinstance(node.step, SpeakerStep)}
         last_readers = {node.source: index for index, node in enumerate(self.nodes)}
-        self._read_edges = set(last_readers)
         self._first_writer = min(self.nodes[-1].peers, default=len(self.nodes) - 1)  # Of the graph's output
-        # For each node: its step, its kernel, its source, whether it frees that, and whether it starts a new output
+        # For each node: its kernel, source and parameters, the shape of a row of its output unless an earlier branch
+        # has made that, and the edges that it is the last to read. Each lookup that `run` is spared shows in a push.
         self._work = [
-            (step, step.bind(backend), source, index == last_readers[source], index not in peers[1:])
+            (
+                step.bind(backend),
+                source,
+                step.params_key,
+                None if index in peers[1:] else step.output.row_shape,
+                [edge for edge in range(index + 2) if last_readers.get(edge, edge - 1) == index],
+            )
             for index, (step, source, _, _, peers) in enumerate(self.nodes)
         ]
         self._remember = backend.kernel(History())
@@ -134,22 +140,22 @@ class Graph:
         if refusals := self._mismatches(plans) if self._joins else {}:
             flags[backend.upload(np.array(list(refusals)))] = REFUSED
         in_place = out is not None and backend.holds(out)
-        tables, edges = backend.upload(plans), [data]
-        for index, (step, kernel, source, frees_source, starts_output) in enumerate(self._work):
+        tables, edges, turn = backend.upload(plans), [data], batch.turn
+        for index, (kernel, source, params_key, row_shape, finished) in enumerate(self._work):
             gain, kept = 1.0 if source else batch.gain, state[index] if state else {}
-            chunks = Chunks(edges[source], gain, plans[index], tables[index], flags, kept, params.get(step.params_key))
-            if frees_source:
-                edges[source] = None
-            if index == 0 and self._guard and data.itemsize == 4:
+            chunks = Chunks(edges[source], gain, plans[index], tables[index], flags, kept, params.get(params_key))
+            if not index and self._guard and data.itemsize == 4:
                 self._guard(chunks, flags)
-            if batch.turn and index in self.carriers:
-                self.carriers[index].carry_whole(chunks, batch.turn, batch.speakers, batch.ends_turn)
+            if turn and index in self.carriers:
+                self.carriers[index].carry_whole(chunks, turn, batch.speakers, batch.ends_turn)
             if out is not None and in_place and index >= self._first_writer:
                 data = out[: totals[index]]
-            elif starts_output:
-                data = backend.empty((totals[index], *step.output.row_shape), np.float32)
+            elif row_shape is not None:
+                data = backend.empty((totals[index], *row_shape), np.float32)
             kernel(chunks, data)
-            edges.append(data if index + 1 in self._read_edges else None)
+            edges.append(data)
+            for edge in finished:
+                edges[edge] = None
             if chunks.history is not None:
                 self._remember(chunks, chunks.history)
         offsets = None if isinstance(sizes, int) else offsets_of(sizes)

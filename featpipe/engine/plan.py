@@ -34,7 +34,6 @@ class Planner:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         timed = [type(node.step).rows is Step.rows for node in nodes]  # Its timing alone gives its rows.
-        self._sources = [node.source for node in nodes]
         self._rules = [
             ((node.step.timing if plain else node.step).rows, node.source, [nodes[n].source for n in node.peers])
             for node, plain in zip(nodes, timed, strict=True)
@@ -65,12 +64,19 @@ class Planner:
         return len(self._rules) * chunks * _FIELDS
 
     def _one(self, size: int, slot: int, last: bool, seed: int, seen: int) -> Plan:
-        before, after = self.edge_rows(seen, False), self.edge_rows(seen + size, last)
+        """`edge_rows` before and after the chunk, in one loop: this is a tenth of the time of a small push."""
+        before, after, totals = [seen], [seen + size], []
         fields: list[int] = []
-        totals = []
-        for edge, source in enumerate(self._sources, 1):
-            totals.append(size := after[edge] - before[edge])
-            fields += slot, last, seed, 0, after[source] - before[source], before[source], 0, size, before[edge]
+        for rows, source, joined in self._rules:
+            seen, total = before[source], after[source]
+            if joined:
+                done, end = min(map(before.__getitem__, joined)), min(map(after.__getitem__, joined))
+            else:
+                done, end = rows(seen, False), rows(total, last)
+            before.append(done)
+            after.append(end)
+            totals.append(size := end - done)
+            fields += slot, last, seed, 0, total - seen, seen, 0, size, done
         return np.array(fields, np.int64).reshape(-1, 1, _FIELDS), totals, size
 
     def _in_numpy(
@@ -79,7 +85,7 @@ class Planner:
         before, after = self.edge_rows(seen, False), self.edge_rows(seen + sizes, last)
         added = map(np.subtract, after, before)
         edges = [(size.cumsum() - size, size, done) for size, done in zip(added, before, strict=True)]
-        for plan, source, output in zip(items, self._sources, edges[1:], strict=True):
+        for plan, (_, source, _), output in zip(items, self._rules, edges[1:], strict=True):
             for field, column in enumerate((slots, last, seeds, *edges[source], *output)):
                 plan[:, field] = column
         return edges[-1][1]

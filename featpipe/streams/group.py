@@ -15,7 +15,6 @@ from featpipe.engine.step import Signal
 from featpipe.engine.timing import Counts
 from featpipe.errors import DataError, OptionError, StateError
 from featpipe.program import DEFAULT_KEY, Program
-from featpipe.stages.base import leaves_of
 from featpipe.stages.lookup import Variants
 from featpipe.streams import cmvn, saved
 from featpipe.streams.saved import Kind
@@ -152,8 +151,5 @@ class StreamGroup:
 
 
 def check_streamable(program: Program) -> None:
-    for stage in program.stages:
-        for leaf in leaves_of([stage]):
-            if leaf.timing.needs_whole:
-                name = stage.name if leaf is stage else f"{leaf.name} in {stage.name}"
-                raise OptionError(f"{name}, with these options, needs the whole utterance, so it cannot stream")
+    if name := program.whole_stage:
+        raise OptionError(f"{name}, with these options, needs the whole utterance, so it cannot stream")
