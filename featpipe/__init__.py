@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from featpipe.errors import FeatpipeWarning as FeatpipeWarning
     from featpipe.errors import OptionError as OptionError
     from featpipe.errors import OutputError as OutputError
+    from featpipe.errors import ResourceError as ResourceError
     from featpipe.errors import StateError as StateError
     from featpipe.interop.padded import from_padded as from_padded
     from featpipe.interop.padded import to_padded as to_padded
@@ -66,6 +67,7 @@ _EXPORTS = {
     "FeatpipeWarning": "errors",
     "OptionError": "errors",
     "OutputError": "errors",
+    "ResourceError": "errors",
     "StateError": "errors",
     "Multiplexer": "streams.multiplexer",
     "Paste": "stages.paste",

@@ -41,6 +41,8 @@ STAGES = {
 
 
 def stage_class(name: str) -> "type[Stage]":
+    if name == "paste":
+        raise OptionError("paste has branches, so it is written in a pipeline file; give that as --pipeline")
     if name not in STAGES:
         hint = suggestion(name, list(STAGES)) or f"; the stages are {', '.join(STAGES)}"
         raise OptionError(f"there is no stage called {name}{hint}")

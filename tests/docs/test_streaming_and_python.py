@@ -1,9 +1,10 @@
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
-from examples import blocks, run_python, run_shell
+from examples import ROOT, blocks, run_python, run_shell
 from pipelines import build
 from signals import assert_close, assert_same, speech
 
@@ -24,10 +25,22 @@ def test_the_python_examples_hold(page):
 
 
 def test_the_pipeline_file_asks_for_its_statistics():
-    Path("a.toml").write_text(*blocks("python.md", "toml"))
+    Path("a.toml").write_text(blocks("python.md", "toml")[0])
     with pytest.raises(ValueError, match="--stats="):
         fp.Pipeline.load("a.toml")
     assert fp.Pipeline.load("a.toml", {"cmvn": {"stats": np.ones((2, 81))}})(SAMPLES).shape == (98, 80)
+
+
+def test_the_pipeline_file_with_branches_is_the_python_example():
+    Path("a.toml").write_text(blocks("python.md", "toml")[1])
+    wanted = fp.Pipeline([fp.Mfcc(), fp.Paste([fp.OnlineCmvn(), fp.Deltas(delta_order=1)], fp.Select(columns="0"))])
+    assert fp.Pipeline.load("a.toml", {"deltas": {"delta_order": 1}}).fingerprint == wanted.fingerprint
+
+
+def test_pipelines_streams_and_pools_show_only_what_the_manual_documents():
+    pipe, manual = build("fbank"), "".join(page.read_text() for page in (ROOT / "docs").glob("[ps]*.md"))
+    names = {name for thing in (pipe, pipe.stream(), pipe.pool(1)) for name in dir(thing) if name[0] != "_"}
+    assert [name for name in names if not re.search(rf"[`.]{name}[`(]", manual)] == []
 
 
 def test_the_microphone_pipe():
