@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -108,6 +108,23 @@ class Pipeline:
         from featpipe.streams.multiplexer import Multiplexer
 
         return Multiplexer(self._program, max_streams=max_streams, idle_seconds=idle_seconds, max_backlog=max_backlog)
+
+    def read(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        batch_seconds: float = 600,
+        shard: tuple[int, int] = (0, 1),
+        **flags: Any,
+    ) -> Iterator[tuple[list[str], Ragged]]:
+        """The keys and features of a corpus, in input order and on the pipeline's device, computed ahead by threads.
+
+        A batch holds at most `batch_seconds` of audio, or one utterance. `shard` is this reader's rank and the number
+        of ranks. `source` and `flags` are the INPUT of `featpipe run` and its flags for reading.
+        """
+        from featpipe.jobs.api import read
+
+        return read(self._program, os.fspath(source), batch_seconds, shard, flags)
 
     @property
     def look_ahead(self) -> int | None:

@@ -8,7 +8,7 @@ import numpy as np
 from featpipe import __version__, native
 from featpipe.backends import NO_KERNELS, device_name, gpu_problem
 from featpipe.cli.command import Call, command, show
-from featpipe.jobs.settings import allowed_cores
+from featpipe.cores import allowed_cores
 
 
 @command("", example="")

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ class Places:
     offsets: NDArray[np.int64]  # The byte at which the value starts, or -1 if it is the whole file
     lengths: NDArray[np.int64]  # Its bytes, where a container states them; otherwise -1
     segments: NDArray[np.float64] | None = None  # (count, 3): start and end in seconds (-1: the end), channel (-1: any)
-    contents: list[bytes] | None = None  # The values themselves, in place of `files`, if they were read already
+    contents: list[Any] | None = None  # Bytes or memoryviews, in place of `files`, if they were read already
 
     @classmethod
     def of(cls, rxfilenames: Sequence[str]) -> Self:

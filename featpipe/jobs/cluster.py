@@ -1,36 +1,41 @@
-"""Spread a job's shards over a Dask cluster whose machines share a file system.
+"""Spreads a job's shards over a Dask cluster whose machines share a file system.
 
-Each shard is a resumable job of its own, so a worker that takes over from a dead one goes on from its journal. The
-client then merges the journals into the scp and the side outputs, and publishes everything together.
+Each shard is a resumable job of its own, so a worker that takes over from a dead or retired one goes on from its
+journal. The client then merges the journals into the scp and the side outputs, and publishes everything together.
 """
 
 import contextlib
 import heapq
 import importlib
 import itertools
+import operator
 import os
 import pickle
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from featpipe import messages
 from featpipe.errors import FeatpipeError, OptionError
+from featpipe.io.files.locks import BusyError
+from featpipe.io.files.stamps import file_stamps, is_file
+from featpipe.io.files.transaction import Outputs
 from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
-from featpipe.jobs.device import choose_device
-from featpipe.jobs.identity import job_digest
+from featpipe.jobs.batch.placement import choose_device
+from featpipe.jobs.batch.results import Results
 from featpipe.jobs.job import Job
-from featpipe.jobs.ledger import Ledger
-from featpipe.jobs.resume import SavedWork
-from featpipe.jobs.runner import go_on, open_pipeline, progress_of
+from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.resume.saved import SavedWork
+from featpipe.jobs.runner import Run, progress_of
 from featpipe.jobs.settings import JobOptions
-from featpipe.jobs.sink import open_shards
-from featpipe.jobs.source import is_file, open_source
+from featpipe.jobs.sink import TableSink
 from featpipe.jobs.task import Task
-from featpipe.jobs.work import Utterance
 from featpipe.options import declared
 
 LOCAL = "local"
 RECORDED_AT_ONCE = 4096
+LOOKING_SECONDS = 5.0  # How often the client looks whether there are workers
+RETRYING_SECONDS = 0.2
 
 
 class ClusterError(FeatpipeError):
@@ -41,34 +46,42 @@ def compute_on_cluster(job: Job, task: Task, address: str) -> None:
     """As `runner.compute`, with the same bytes."""
     _check_shared(task)
     keep, task = task.resume, task._replace(resume=True)
-    pipeline = open_pipeline(job, task)
-    digest, ledger = job_digest(task, pipeline), Ledger(job, task)
-    shards = [SavedWork(task, shard) for shard in range(task.shards or 1)]
-    for saved in shards:
-        if keep:
-            saved.load(digest)
-        else:
-            saved.remove()
-        job.afterwards(saved.remove, even_on_failure=not keep)
-    device = choose_device(job.options, task, next((saved.device for saved in shards if saved.device), None))
-    with _client(address, len(shards), device, job.options.threads) as (client, threads), progress_of(task) as progress:
+    run, sink, whole = Run(job, task), TableSink(task, job.outputs), SavedWork(job, task).locked()
+    results = Results(job, task, sink)
+    shards = [SavedWork(job, task._replace(only_shard=shard)) for shard in range(task.shards or 1)]
+    with Outputs() as trial:  # Refuses archives that another job is writing, or that cannot be written.
+        for name in filter(None, (spec.ark for spec in sink.specs)):
+            trial.open(name)
+            trial.discard()
+    if keep:
+        for saved in shards:
+            saved.load(run.source)
+    else:
+        whole.remove()
+    job.afterwards(whole.remove, even_on_failure=not keep)
+    device = choose_device(job.options, task, run.estimate, next((s.device for s in shards if s.device), None))
+    cluster = _client(address, len(shards), device, job.options.threads)
+    with cluster as (client, threads), progress_of(task, run.estimate) as progress:
         settings = {name: getattr(job.options, name) for name in declared(JobOptions)}
         settings |= {"device": device, "num_threads": job.options.num_threads or threads, "failed_keys": ""}
         # As bytes, or the scheduler would unpickle the stages, and so open their tables.
-        order = pickle.dumps((settings, task._replace(stages=pipeline.stages if pipeline else ())))
-        for shard, count in _as_finished(client, order, len(shards)):
-            shards[shard].load(digest)
-            if sum(1 for _ in _utterances(shards[shard])) != count:
+        for shard, count in _as_finished(client, pickle.dumps((settings, task)), [saved.path for saved in shards]):
+            shards[shard].load(run.source)
+            for finished in shards[shard].rounds():
+                count -= len(finished.outcomes.keys)
+                if progress:
+                    progress.advance(finished.outcomes)
+            if count:
                 raise ClusterError(
                     f"shard {shard + 1} is done, but its files cannot be seen here; is the folder shared?"
                 )
-            if progress:
-                progress.advance(list(_utterances(shards[shard])))
-    merged = heapq.merge(*map(_utterances, shards), key=lambda utterance: utterance.index)
-    while utterances := list(itertools.islice(merged, RECORDED_AT_ONCE)):
-        ledger.record(utterances)
-    ledger.close()
-    open_shards(task, job.outputs, {shard: saved.ends[shard] for shard, saved in enumerate(shards)})
+    each = [(row for finished in saved.rounds() for row in finished.outcomes.rows()) for saved in shards]
+    merged = heapq.merge(*each, key=operator.itemgetter(1))
+    while rows := list(itertools.islice(merged, RECORDED_AT_ONCE)):
+        results.record(Outcomes.from_rows(rows))
+    results.close()
+    sink.open({shard: saved.ends[shard] for shard, saved in enumerate(shards)})
+    shards[0].hand_over(sink)
 
 
 def _check_shared(task: Task) -> None:
@@ -76,10 +89,6 @@ def _check_shared(task: Task) -> None:
     for name in [parse_rspecifier(table).name for table in tables if is_rspecifier(table)] + [task.segments]:
         if name and not is_file(name):
             raise OptionError(f"with --scheduler every worker reads '{name}', so it must be a file that exists")
-
-
-def _utterances(saved: SavedWork) -> Iterator[Utterance]:
-    return (utterance for whole, _ in saved.rounds() for utterance in whole.utterances)
 
 
 def _dask() -> Any:
@@ -108,38 +117,71 @@ def _client(address: str, shards: int, device: str, cores: int) -> Iterator[tupl
         yield client, threads
 
 
-def _as_finished(client: Any, order: bytes, count: int) -> Iterator[tuple[int, int]]:
-    futures = [client.submit(_do_shard, os.getcwd(), order, shard, pure=False) for shard in range(count)]
-    for future in _dask().as_completed(futures, loop=client.loop):
-        try:
-            yield future.result()
-        except Exception as error:
-            # A running shard cannot be cancelled, and would go on writing after the job has cleared its files away.
-            messages.log(f"shard {futures.index(future) + 1} has failed ({error}); waiting for the others to end")
-            for _ in _dask().as_completed(futures, loop=client.loop):
-                pass
-            if isinstance(error, FeatpipeError):
-                raise
-            raise ClusterError(f"the cluster could not finish shard {futures.index(future) + 1}: {error}") from None
+def _as_finished(client: Any, order: bytes, journals: list[str]) -> Iterator[tuple[int, int]]:
+    """Each shard with the count of its utterances."""
+    running: dict[Any, tuple[int, int]] = {}  # Each future's shard, and the size of its journal when it was submitted
+    failure, had_workers = None, True
+
+    def submit(shard: int) -> None:
+        size = int(file_stamps([journals[shard]])[0, 0])
+        running[client.submit(_do_shard, os.getcwd(), order, shard, pure=False)] = shard, size
+
+    for shard in range(len(journals)):
+        submit(shard)
+    while running:
+        with contextlib.suppress(TimeoutError), client.as_current():
+            _dask().wait(list(running), LOOKING_SECONDS, "FIRST_COMPLETED")
+        if had_workers and not client.nthreads():
+            messages.warn(f"the cluster has no workers; {len(running)} shards wait for one to join")
+        had_workers = bool(client.nthreads())
+        for future in [future for future in running if future.done()]:
+            shard, size = running.pop(future)
+            try:
+                yield shard, future.result()
+            except Exception as error:
+                # Dask gives a task up after a few workers have died under it, even if each got further.
+                if isinstance(error, _dask().KilledWorker) and file_stamps([journals[shard]])[0, 0] > size + 4096:
+                    submit(shard)
+                elif failure is None:
+                    # A running shard cannot be cancelled, and would go on writing after the job has cleared up.
+                    messages.log(f"shard {shard + 1} has failed ({error}); waiting for the others to end")
+                    other = ClusterError(f"the cluster could not finish shard {shard + 1}: {error}")
+                    failure = error if isinstance(error, FeatpipeError) else other
+    if failure:
+        raise failure
 
 
-def _do_shard(folder: str, order: bytes, shard: int) -> tuple[int, int]:
-    """On a worker. Returns the shard and its utterances' count. The client publishes the archive."""
+def _do_shard(folder: str, order: bytes, shard: int) -> int:
+    """On a worker. Returns the count of the shard's utterances. The client publishes the archive."""
     os.chdir(folder)
-    settings, task = pickle.loads(order)
-    if settings["device"] == "cuda":
-        settings["device"] = f"cuda:{_rank_on_host() % _gpu_count()}"
-    with messages.speaking_as(f"run, shard {shard + 1}"), Job(JobOptions(**settings)) as job:
-        job.may_be_idle = True
-        source = open_source(job, task)
-        source = source._replace(utterances=(one for one in source.utterances if one.shard == shard))
-        go_on(job, task, open_pipeline(job, task), source, lambda utterances: job.done(len(utterances)), shard=shard)
-        job.outputs.discard()
-    return shard, job.num_done
+    worker = _dask().get_worker()
+
+    def leave_if_retiring() -> None:
+        if worker.status.name not in ("running", "paused"):
+            raise _dask().Reschedule
+
+    def record(outcomes: Outcomes) -> None:
+        leave_if_retiring()  # Before the journal gets them: commands that die with their worker are not at fault.
+        job.done(len(outcomes.keys))
+
+    while True:
+        settings, task = pickle.loads(order)
+        if settings["device"] == "cuda":
+            settings["device"] = f"cuda:{_rank_on_host(worker) % _gpu_count()}"
+        task = task._replace(only_shard=shard)
+        with contextlib.suppress(BusyError):
+            with messages.speaking_as(f"run, shard {shard + 1}"), Job(JobOptions(**settings)) as job:
+                job.may_be_idle = True
+                job.hold(contextlib.closing(task.program))
+                Run(job, task).resume(TableSink(task, job.outputs), record)
+                job.outputs.discard()
+            return job.num_done
+        leave_if_retiring()
+        time.sleep(RETRYING_SECONDS)  # The worker that had the shard is retiring, and has not let go of it yet.
 
 
-def _rank_on_host() -> int:
-    workers, own = _dask().get_client().scheduler_info(n_workers=-1)["workers"], _dask().get_worker()
+def _rank_on_host(own: Any) -> int:
+    workers = _dask().get_client().scheduler_info(n_workers=-1)["workers"]
     return sorted(str(other["name"]) for other in workers.values() if other["host"] == own.ip).index(str(own.name))
 
 

@@ -36,6 +36,11 @@ class Job:
         self.outputs = Outputs(allow_commands=self.options.allow_commands)
         self.may_be_idle = False  # Whether doing nothing is a success
         self.status = self.num_done = self.num_skipped = 0
+        self.on_skip: Callable[[str, str], None] | None = (
+            None  # For a caller in Python: it gets the key and the reason.
+        )
+        self.complaint: str | None = None  # Why the status is not 0, if it is for skipped utterances
+        self._strict = self.options.is_strict
         self._afterwards: list[tuple[Callable[[], None], bool]] = []
 
     def __enter__(self) -> Self:
@@ -68,7 +73,7 @@ class Job:
         return self._stack.enter_context(resource)
 
     def afterwards(self, action: Callable[[], None], *, even_on_failure: bool = False) -> None:
-        """Call `action` once the outputs are published."""
+        """Call `action` once the outputs are published, and after the actions that are added later."""
         self._afterwards.append((action, even_on_failure))
 
     def reader(self, rspecifier: str, kind: str) -> TableReader:
@@ -107,7 +112,10 @@ class Job:
     def skip(self, key: str, reason: object) -> None:
         text = " ".join(str(reason).splitlines()).replace(f", {key}: ", ": ", 1)
         self.num_skipped += 1
-        messages.warn(f"skipped {key}: {text}")
+        # Thousands may be skipped for one cause, such as their sample rate.
+        messages.warn(f"skipped {key}: {text}", topic=f"skipped because {text.partition(': ')[2] or text}")
+        if self.on_skip:
+            self.on_skip(key, text)
         if self._failed_keys:
             self._failed_keys.write(f"{key} {text}\n".encode(errors="surrogateescape"))
 
@@ -121,18 +129,20 @@ class Job:
             self.outputs.discard()
 
     def _tidy(self, failure: type[BaseException] | None, *_: object) -> None:
-        for action, even_on_failure in self._afterwards:
+        for action, even_on_failure in reversed(self._afterwards):
             if even_on_failure or failure is None:
                 action()
 
     def _conclude(self) -> None:
         count = f"{self.num_done} done, {self.num_skipped} skipped"
         if self._all_failed():
+            self.complaint = f"{count}; no output is written"
+        elif self.num_skipped and self._strict:
+            self.complaint = f"{count}; the rest is written, and --strict=false would accept that"
+        if self.complaint:
             self.status = INCOMPLETE
-            messages.error(f"{count}; no output is written")
-        elif self.num_skipped and self.options.strict:
-            self.status = INCOMPLETE
-            messages.error(f"{count}; the rest is written, and --strict=false would accept that")
+            if not self.on_skip:
+                messages.error(self.complaint)
         elif not self.num_done and not self.may_be_idle:
             self.status = INCOMPLETE
             messages.warn("nothing was done")

@@ -1,15 +1,13 @@
 """The progress bar, for a terminal alone."""
 
 import os
-from collections.abc import Sequence
 from typing import Self
 
 from tqdm import tqdm
 
 from featpipe import messages
-from featpipe.jobs.work import Utterance
+from featpipe.jobs.outcomes import FRAME_SECONDS, Outcomes
 
-FRAME_SECONDS = 0.01  # Features do not say how long they last, so they count at the usual rate.
 DELAY_SECONDS = 0.5  # A job that is over sooner shows no bar.
 REFRESH_SECONDS = 0.2
 _KNOWN_TOTAL = "{percentage:3.0f}% |{bar}| {desc}, {remaining} left"
@@ -40,14 +38,14 @@ class Progress:
         self._bar.close()
         messages.erase_line_first = False
 
-    def advance(self, utterances: Sequence[Utterance]) -> None:
+    def advance(self, outcomes: Outcomes) -> None:
         bar = self._bar
-        self._seconds += sum(utterance.seconds or utterance.frames * FRAME_SECONDS for utterance in utterances)
+        self._seconds += outcomes.seconds.sum() or outcomes.frames.sum() * FRAME_SECONDS
         speed = (self._seconds - self._resumed_seconds) / max(1e-3, bar.format_dict["elapsed"])
         bar.set_description_str(f"{self._seconds / 3600:,.1f} h done, {speed:,.0f} x real time", refresh=False)
         if bar.total:  # It may be a guess.
-            bar.total = max(bar.total, bar.n + len(utterances))
-        bar.update(len(utterances))
+            bar.total = max(bar.total, bar.n + len(outcomes.keys))
+        bar.update(len(outcomes.keys))
 
     def restart_clock(self) -> None:
         """What was counted so far was done earlier, and says nothing of the speed."""

@@ -1,146 +1,179 @@
-"""The one job runner, behind `run` and every Kaldi tool that turns utterances into matrices."""
+"""The one job runner, behind `run`, `fp.run`, `pipe.read` and the Kaldi tools that compute: source to sink."""
 
 import contextlib
 import functools
-import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from featpipe.backends import get_backend
-from featpipe.engine.speakers import Speakers
-from featpipe.io.tables.writer import TableWriter
-from featpipe.jobs.device import choose_device, threads_for
-from featpipe.jobs.feed import Feed, with_own
+from featpipe.errors import FeatpipeError, OptionError
+from featpipe.io.corpora.layouts import open_corpus, open_table
+from featpipe.io.corpora.source import Estimate, Reading, Source
+from featpipe.io.tables.specifiers import is_rspecifier
+from featpipe.jobs.batch.batching import Batcher, Round, Sizing
+from featpipe.jobs.batch.placement import choose_device, threads_for
+from featpipe.jobs.batch.results import Results
+from featpipe.jobs.batch.scheduler import Scheduler
+from featpipe.jobs.batch.worker import Shared, work
 from featpipe.jobs.job import Job
-from featpipe.jobs.ledger import Ledger
-from featpipe.jobs.routes import Routes
-from featpipe.jobs.shop import Shop
-from featpipe.jobs.sink import journal_name, open_shards
-from featpipe.jobs.source import Source, open_source
+from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.sink import Sink, TableSink
 from featpipe.jobs.task import Task
-from featpipe.jobs.work import Round, Utterance
-from featpipe.jobs.worker import work
-from featpipe.program import Program
 
 if TYPE_CHECKING:
+    from featpipe.backends.base import Backend
+    from featpipe.engine.speakers import Speakers
     from featpipe.jobs.progress import Progress
-    from featpipe.jobs.reservation import Reservation
-
-Record = Callable[[Sequence[Utterance]], None]
-
-
-def compute(job: Job, task: Task) -> None:
-    """Do `task`, and tell `job` of each utterance that was done or skipped."""
-    pipeline = open_pipeline(job, task)
-    source = open_source(job, task)
-    ledger = Ledger(job, task)
-    with progress_of(task) as progress:
-
-        def record(utterances: Sequence[Utterance]) -> None:
-            ledger.record(utterances)
-            if progress:
-                progress.advance(utterances)
-
-        if task.resume:
-            go_on(job, task, pipeline, source, record, started=progress.restart_clock if progress else None)
-        else:
-            _do_all(job, task, pipeline, source, record)
-    ledger.close()
-    if task.lenient and any(os.path.exists(journal_name(task, shard)) for shard in (None, 0)):
-        from featpipe.jobs.resume import SavedWork
-
-        job.afterwards(SavedWork(task).remove)
+    from featpipe.program import Program
+    from featpipe.stages.base import Stage
 
 
-def _do_all(job: Job, task: Task, pipeline: Program | None, source: Source, record: Record) -> None:
-    device, writers = choose_device(job.options, task), open_shards(task, job.outputs)
-    reservation = _reservation(task, writers[0]) if device.startswith("cuda") and len(writers) == 1 else None
-    with reservation.growing() if reservation else contextlib.nullcontext():
-        routes = Routes(pipeline, get_backend(device), guarded=task.guarded)
-    threads = threads_for(job.options, device)
-    _drive(
-        Shop(task, routes, writers, [lambda whole: record(whole.utterances)], Speakers(routes.backend), threads), source
-    )
-    if reservation:
-        reservation.trim()
-
-
-def _reservation(task: Task, writer: TableWriter) -> "Reservation | None":
-    if not writer.spec.ark or writer.spec.flush or task.compression:
+def open_program(job: Job, stages: "Sequence[Stage]", **settings: Any) -> "Program | None":
+    if not stages:
         return None
-    from featpipe.jobs.reservation import Reservation
-    from featpipe.jobs.survey import HOUR_BYTES, survey
+    from featpipe.program import Program
 
-    return Reservation(writer, int(survey(task).hours * HOUR_BYTES))  # Features are about as large as their input.
-
-
-def go_on(
-    job: Job,
-    task: Task,
-    pipeline: Program | None,
-    source: Source,
-    record: Record,
-    *,
-    shard: int | None = None,
-    started: Callable[[], None] | None = None,
-) -> None:
-    """Do what is left of a task, or of one `shard` of it, and keep a journal. `record` gets the earlier work too."""
-    from featpipe.jobs.identity import job_digest
-    from featpipe.jobs.resume import SavedWork
-
-    saved, digest = SavedWork(task, shard), job_digest(task, pipeline)
-    saved.load(digest)
-    device = choose_device(job.options, task, saved.device)
-    saved.check_device(device)
-    routes = Routes(pipeline, get_backend(device), guarded=task.guarded)
-    speakers = Speakers(routes.backend)
-
-    def replay(whole: Round) -> None:
-        record(whole.utterances)
-        if pipeline:
-            pipeline.restore_cmvn(speakers, whole.speakers)
-        for turn in whole.saved_turns:
-            speakers.restore(turn)
-
-    saved.replay(source.utterances, replay)
-    writers = open_shards(task, job.outputs, saved.ends)
-    if started:
-        started()
-    with saved.extending(digest, device):
-        recorders: list[Callable[[Round], None]] = [saved.record, lambda whole: record(whole.utterances)]
-        _drive(Shop(task, routes, writers, recorders, speakers, threads_for(job.options, device)), source)
-
-
-def open_pipeline(job: Job, task: Task) -> Program | None:
-    if not task.stages:
-        return None
     options = job.options
-    pipeline = Program(task.stages, device=options.device, seed=options.seed, allow_commands=options.allow_commands)
-    job.hold(contextlib.closing(pipeline))
-    return pipeline
+    program = Program(
+        stages, device=options.device, seed=options.seed, allow_commands=options.allow_commands, **settings
+    )
+    return job.hold(contextlib.closing(program))
+
+
+def compute(job: Job, task: Task, sink: Sink | None = None, source: Source | None = None) -> None:
+    """Do `task`, and tell `job` of each utterance. A caller's own `sink` or `source` replaces the task's."""
+    run = Run(job, task, source)
+    sink = sink or TableSink(task, job.outputs)
+    results = Results(job, task, sink)
+    with progress_of(task, run.estimate) as progress:
+
+        def record(outcomes: Outcomes) -> None:
+            results.record(outcomes)
+            if progress:
+                progress.advance(outcomes)
+
+        if task.resume and isinstance(sink, TableSink):
+            run.resume(sink, record, started=progress.restart_clock if progress else None)
+        else:
+            run.start(sink, record)
+    results.close()
+
+
+class Run:
+    """A task's source, and the ways to take it to a sink."""
+
+    def __init__(self, job: Job, task: Task, source: Source | None = None) -> None:
+        self._job, self._task = job, task
+        speaker_of = _speakers(job, task)
+        self.source = job.hold(source or _open_source(job, task, speaker_of))
+        self._batcher = Batcher(task, self.source, speaker_of)
+        self.estimate = functools.cache(self._estimate)
+
+    def start(self, sink: Sink, record: Callable[[Outcomes], None]) -> None:
+        task = self._task
+        device, waiting = choose_device(self._job.options, task, self.estimate), contextlib.ExitStack()
+        if isinstance(sink, TableSink):
+            if task.lenient:
+                from featpipe.jobs.resume.saved import clear_afterwards
+
+                clear_afterwards(self._job, task)
+            sink.open()
+            if device.startswith("cuda"):  # It takes half a second to start.
+                waiting.enter_context(sink.reserving(self.estimate().hours, self._job.options.threads))
+        with waiting:
+            backend = get_backend(device)
+        self._drive(backend, sink, self._speakers(backend), lambda round_: record(round_.outcomes))
+
+    def resume(
+        self, sink: TableSink, record: Callable[[Outcomes], None], started: Callable[[], None] | None = None
+    ) -> None:
+        """Do what is left of the task, and keep a journal. `record` gets the earlier work too."""
+        from featpipe.jobs.resume.saved import SavedWork
+
+        saved = SavedWork(self._job, self._task).locked()
+        saved.load(self.source)
+        device = choose_device(self._job.options, self._task, self.estimate, saved.device)
+        saved.check_device(device)
+        speakers = self._speakers(backend := get_backend(device))
+        with backend.active():
+            saved.replay(self._batcher, speakers, record)
+        sink.open(saved.ends)
+        saved.extend(device, sink)
+        if started:
+            started()
+
+        def record_both(round_: Round) -> None:
+            record(round_.outcomes)
+            saved.record(round_)
+
+        self._drive(backend, sink, speakers, record_both)
+        if self._task.only_shard is None:
+            self._job.afterwards(saved.remove)
+
+    def _drive(
+        self, backend: "Backend", sink: Sink, speakers: "Speakers | None", record: Callable[[Round], None]
+    ) -> None:
+        task, threads, executor = self._task, threads_for(self._job.options, backend.name), None
+        if task.program:
+            from featpipe.program import Executor
+
+            executor = Executor(task.program, backend, guarded=task.guarded)
+        sizing = Sizing(threads, on_gpu=not backend.on_host)
+        scheduler = Scheduler(self._batcher.rounds(sizing, speakers), record)
+        scheduler.run(functools.partial(work, Shared(task, backend, executor, sink, sizing, scheduler)), threads)
+
+    def _speakers(self, backend: "Backend") -> "Speakers | None":
+        task = self._task
+        if not (
+            task.program and task.program.follows_speakers and (task.utt2spk or task.spk2utt or task.speaker_field)
+        ):
+            return None
+        from featpipe.engine.speakers import Speakers
+
+        return Speakers(backend)
+
+    def _estimate(self) -> Estimate:
+        try:
+            return self.source.estimate()
+        except (OSError, FeatpipeError):  # Reading the input will report it.
+            return Estimate()
 
 
 @contextlib.contextmanager
-def progress_of(task: Task) -> "Iterator[Progress | None]":
+def progress_of(task: Task, estimate: Callable[[], Estimate]) -> "Iterator[Progress | None]":
     if not task.progress or not os.isatty(2):
         yield None
         return
     from featpipe.jobs.progress import Progress
-    from featpipe.jobs.survey import survey
 
-    with Progress(survey(task).utterances) as progress:
+    with Progress(estimate().utterances) as progress:
         yield progress
 
 
-def _drive(shop: Shop, source: Source) -> None:
-    pipeline, utterances = shop.routes.pipeline, source.utterances
-    if pipeline and pipeline.has_utterance_params:
-        utterances = with_own(utterances, pipeline)
-    groups = shop.groups(Feed(utterances, source.ready, shop.sizing, len(shop.writers)))
-    if shop.threads == 1:
-        work(shop, itertools.chain.from_iterable(groups))
-    else:
-        from featpipe.jobs.crew import Crew
+def _speakers(job: Job, task: Task) -> dict[str, str] | None:
+    if not task.utt2spk and not task.spk2utt:
+        return None
+    from featpipe.io.tables.speakers import read_spk2utt, read_utt2spk
 
-        Crew(groups, functools.partial(work, shop), shop.threads).run(shop.stop)
+    allowed = job.options.allow_commands
+    if task.utt2spk:
+        return read_utt2spk(task.utt2spk, allow_commands=allowed)
+    return {key: name for name, keys in read_spk2utt(task.spk2utt, allow_commands=allowed).items() for key in keys}
+
+
+def _open_source(job: Job, task: Task, speaker_of: dict[str, str] | None) -> Source:
+    flags = task.raw, task.recursive, task.path_keys, task.speaker_field
+    reading = Reading(task.kind, job.options.allow_commands, *flags)
+    if task.segments:
+        from featpipe.io.corpora.segments import Segments
+
+        if task.kind != "audio":
+            raise OptionError("--segments cuts audio, and the first stage takes features")
+        recordings = task.source if is_rspecifier(task.source) else open_corpus(task.source, reading)
+        return Segments(task.segments, reading, recordings, any_channels=task.channel >= 0 or task.downmix)
+    if task.speaker_order and speaker_of is not None:
+        from featpipe.io.corpora.kaldi import Reordered
+
+        return Reordered(task.source, reading, speaker_of)
+    return (open_corpus if task.lenient else open_table)(task.source, reading)

@@ -2,10 +2,11 @@
 
 import os
 
-from featpipe.options import Options, option
+from featpipe.errors import OptionError
+from featpipe.options import Options, declared, option
 
 MAX_THREADS = 1024
-_STRICT = "Exit with status 1 if any utterance was skipped."
+_STRICT = "Exit with status 1 if any utterance was skipped. $FEATPIPE_STRICT changes the default."
 
 
 class JobOptions(Options):
@@ -27,6 +28,16 @@ class JobOptions(Options):
         count = self.num_threads or (int(inherited) if inherited.isdecimal() else 0) or self.default_threads()
         return min(count, MAX_THREADS)
 
+    @property
+    def is_strict(self) -> bool:
+        inherited = os.environ.get("FEATPIPE_STRICT")
+        if "strict" in vars(self) or not inherited:
+            return self.strict
+        try:
+            return declared(JobOptions)["strict"].parse(inherited)
+        except OptionError:
+            raise OptionError(f"FEATPIPE_STRICT={inherited}: expected true or false") from None
+
     def default_threads(self) -> int:
         """One, because recipes start a tool for each core."""
         return 1
@@ -34,14 +45,3 @@ class JobOptions(Options):
 
 class StrictJobOptions(JobOptions):
     strict: bool = option(True, _STRICT)
-
-
-def allowed_cores() -> int:
-    """The cores that this process may use, by its affinity and by its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        with open("/sys/fs/cgroup/cpu.max", "rb") as limit:
-            quota, period = map(int, limit.read().split())
-    except (OSError, ValueError):
-        return cores
-    return max(1, min(cores, -(-quota // period)))

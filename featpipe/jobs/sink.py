@@ -1,15 +1,168 @@
-"""A job's main output: a table for each shard."""
+"""Where a job's features go: the `Sink` protocol, and the usual sink, a table in one or more shards."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from featpipe.errors import OptionError
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe import messages
+from featpipe.arrays import Array
+from featpipe.backends.base import Backend
+from featpipe.errors import DataError, OptionError
+from featpipe.io.corpora.source import HOUR_BYTES
+from featpipe.io.files.atomic import PartialFile
 from featpipe.io.files.transaction import Outputs
+from featpipe.io.formats.forms import Prepared
+from featpipe.io.places import picked
+from featpipe.io.tables.destinations import Index
 from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 from featpipe.io.tables.writer import TableWriter
+from featpipe.jobs.outcomes import Outcomes
 from featpipe.jobs.task import Task
 
 SHARD_MARK = "JOB"
+
+
+class Features(NamedTuple):
+    """The output of some utterances."""
+
+    keys: list[str]
+    rows: Array  # Packed, on the device
+    sizes: NDArray[np.int64]
+    seconds: NDArray[np.float64]  # Of audio
+    problems: dict[int, str]  # Those that must not be written, and why. A sink may add to them.
+
+    def fail(self, which: NDArray[np.bool_], reason: str) -> None:
+        for row in np.flatnonzero(which).tolist():
+            self.problems.setdefault(row, reason)
+
+    def kept(self) -> NDArray[np.bool_]:
+        kept = np.ones(len(self.keys), bool)
+        kept[list(self.problems)] = False
+        return kept
+
+    def matrices(self, backend: Backend) -> Iterator[tuple[int, NDArray[np.float32]]]:
+        """The number and the rows, on the host, of each that has no problem."""
+        parts = np.split(backend.download(self.rows), self.sizes.cumsum()[:-1])
+        return ((row, matrix) for row, matrix in enumerate(parts) if row not in self.problems)
+
+
+class Sink:
+    """This one discards the features, as a job that wants only their statistics does."""
+
+    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> Any:
+        """Do what threads can do side by side. Unless it is `to_keep`, the result is written before this thread's
+        next call, and may share memory with `features` or with that call's result."""
+
+    def write(self, shard: int, encoded: Any) -> NDArray[np.int64] | int:
+        """Called in input order within a shard. Returns the offsets for `Outcomes`."""
+        return 0
+
+    def write_long(self, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]) -> int:
+        """As `write`, for one utterance in pieces. If taking them raises, it leaves nothing of the utterance."""
+        for _ in pieces:
+            pass
+        return 0
+
+    def flush(self, shard: int) -> int:
+        """For a resume journal: make what is written survive the process, and return the size of the archive."""
+        return 0
+
+    def record(self, outcomes: Outcomes) -> None:
+        """Called for all utterances, in input order, once they are written."""
+
+
+class TableSink(Sink):
+    """Call `open` before it writes."""
+
+    def __init__(self, task: Task, outputs: Outputs) -> None:
+        self.specs, self._task, self._outputs = shard_specs(task), task, outputs
+        self.writers: dict[int, TableWriter] = {}
+        self._encoders = threading.local()
+        self._index: Index | None = None
+        first, scp = self.specs[0], parse_wspecifier(task.sink).scp
+        if first.ark and scp and not first.scp and task.only_shard is None:
+            self._index = Index(scp, outputs, in_place=first.flush)
+
+    def open(self, ends: Mapping[int, int] | None = None) -> None:
+        """With `ends`, only those shards are opened. Each goes on from there, and is kept if the job fails."""
+        task = self._task
+        for shard in range(len(self.specs)) if ends is None else ends:
+            settings: Any = {"compression": task.compression, "resume_at": None if ends is None else ends[shard]}
+            self.writers[shard] = TableWriter(self.specs[shard], task.sink_kind, self._outputs, **settings)
+        pattern = parse_wspecifier(task.sink).ark or ""
+        beyond = pattern.replace(SHARD_MARK, str(task.shards + 1))
+        if task.shards and task.only_shard is None and beyond != pattern and os.path.isfile(beyond):
+            messages.warn(f"{beyond} is left over from a job with more shards, and is no part of this job's output")
+
+    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> tuple[NDArray[np.bool_], Prepared]:
+        spec, writer = self.specs[0], next(iter(self.writers.values()))
+        if spec.ark and spec.binary and self._task.sink_kind == "matrix":
+            return self._encode_natively(backend, features, to_keep)
+        keys, values = [], []
+        for row, matrix in features.matrices(backend):
+            try:
+                values.append(writer.encode(features.keys[row], matrix.copy() if to_keep else matrix))
+                keys.append(features.keys[row])
+            except DataError as error:
+                features.problems[row] = str(error)
+        return features.kept(), Prepared.of(keys, values)
+
+    def write(self, shard: int, encoded: tuple[NDArray[np.bool_], Prepared]) -> NDArray[np.int64]:
+        kept, prepared = encoded
+        offsets = np.zeros(len(kept), np.int64)
+        offsets[kept] = self.writers[shard].write_prepared(prepared)
+        return offsets
+
+    def write_long(self, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]) -> int:
+        writer = self.writers[shard]
+        if (first := next(pieces, None)) is None:
+            return writer.write_prepared(Prepared.of([key], [writer.encode(key, np.empty((0, 0), np.float32))]))[0]
+        try:
+            writer.begin(key, first.shape[1], np.float32)
+            writer.append(first)
+            for piece in pieces:
+                writer.append(piece)
+            return writer.commit()
+        except (DataError, MemoryError):
+            writer.abort()
+            raise
+
+    def flush(self, shard: int) -> int:
+        self.writers[shard].flush()
+        return self.writers[shard].position()
+
+    def record(self, outcomes: Outcomes) -> None:
+        if self._index:
+            done, archives = outcomes.done, [spec.ark or "" for spec in self.specs]
+            names = picked(archives, outcomes.shards[done])
+            self._index.write(picked(outcomes.keys, done), names, outcomes.offsets[done].tolist())
+
+    def reserving(self, hours: float, threads: int) -> contextlib.AbstractContextManager[None]:
+        """Take the archives' room during the block. Features are about as large as their audio, until compressed."""
+        from featpipe.io.files.reservation import reserving
+
+        files = [file for writer in self.writers.values() if isinstance(file := writer.archive, PartialFile)]
+        nbytes = 0 if self.specs[0].flush else int(hours * HOUR_BYTES / (4 if self._task.compression else 1))
+        return reserving(files, nbytes, threads)
+
+    def _encode_natively(self, backend: Backend, features: Features, to_keep: bool) -> tuple[Any, Prepared]:
+        from featpipe.codecs.matrices import ArchiveEncoder
+
+        if not hasattr(self._encoders, "own"):
+            self._encoders.own = ArchiveEncoder(backend, self._task.compression)
+        encoded = self._encoders.own.encode(features.keys, features.rows, features.sizes, features.kept())
+        if encoded.failed.any():
+            from featpipe.io.formats.compressed import CANNOT_COMPRESS
+
+            features.fail(encoded.failed, CANNOT_COMPRESS)
+        kept, data = features.kept(), encoded.data.copy() if to_keep else encoded.data
+        keys = picked(features.keys, np.flatnonzero(kept)) if features.problems else features.keys
+        return kept, Prepared(keys, [data], [], encoded.value_offsets[kept].tolist(), data.nbytes)
 
 
 def shard_specs(task: Task) -> list[Wspecifier]:
@@ -24,20 +177,3 @@ def shard_specs(task: Task) -> list[Wspecifier]:
     if task.shards > 1 and SHARD_MARK not in spec.ark:
         raise OptionError(f"--shards={task.shards} needs {SHARD_MARK} in the archive's name, as in ark:feats.JOB.ark")
     return [spec._replace(ark=spec.ark.replace(SHARD_MARK, str(n + 1)), scp=None) for n in range(task.shards)]
-
-
-def open_shards(task: Task, outputs: Outputs, ends: Mapping[int, int] | None = None) -> dict[int, TableWriter]:
-    """With `ends`, only those shards, each going on from there and kept if the job fails."""
-    kind, starts = task.sink_kind, ends or {}
-    return {
-        shard: TableWriter(spec, kind, outputs, compression=task.compression, resume_at=starts.get(shard))
-        for shard, spec in enumerate(shard_specs(task))
-        if ends is None or shard in ends
-    }
-
-
-def journal_name(task: Task, shard: int | None = None) -> str:
-    """A hidden file beside the archive of `shard`, or beside the first if it is for them all."""
-    spec = shard_specs(task)[shard or 0]
-    folder, name = os.path.split(os.path.realpath(spec.ark or spec.npy or spec.scp or ""))
-    return os.path.join(folder, f".{name[:200]}.{'journal' if shard is None else 'shard-journal'}")

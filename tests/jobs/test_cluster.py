@@ -1,10 +1,14 @@
 import os
+import signal
+import threading
+import time
 from pathlib import Path
 
 import pytest
 from commands import featpipe
 
-from featpipe.jobs import journal
+from featpipe.jobs import cluster as jobs_cluster
+from featpipe.jobs.resume import journal
 
 distributed = pytest.importorskip("distributed")
 
@@ -14,9 +18,9 @@ JOB = (
 )
 
 
-def in_process():
+def in_process(workers=1):
     places = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    return distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **places)
+    return distributed.LocalCluster(n_workers=workers, threads_per_worker=1, processes=False, **places)
 
 
 def test_a_cluster_gives_one_machines_bytes_even_if_a_worker_is_killed(corpus):
@@ -40,18 +44,72 @@ def test_a_workers_error_ends_the_job_and_leaves_nothing(corpus):
 
 def test_a_shard_that_the_client_cannot_see_is_an_error(corpus, monkeypatch):
     os.mkdir("out")
-    monkeypatch.setattr(journal, "read_header", lambda path: None)
+    monkeypatch.setattr(journal, "read_rounds", lambda path: iter(()))
     with in_process() as cluster:
         done = featpipe(f"{JOB} --scheduler={cluster.scheduler_address}", status=255)
     assert "cannot be seen here" in done.stderr and not Path("out/feats.scp").exists()
 
 
-def test_one_machine_does_not_go_on_from_a_clusters_work(corpus):
+def test_one_machine_does_not_go_on_from_a_clusters_work(corpus, small_batches):
     os.mkdir("out")
-    Path("out/.1.ark.shard-journal").touch()
+    small_batches()
+    Path("wav.scp").write_text(Path("wav.scp").read_text() + "bad\x01key audio/u00.wav\n")
+    with in_process() as cluster:
+        featpipe(f"{JOB} --resume=true --scheduler={cluster.scheduler_address}", status=255)
+    corpus.list()
     assert "another --scheduler" in featpipe(f"{JOB} --resume=true", status=255).stderr
     featpipe(JOB)
     assert not [name for name in os.listdir("out") if name.startswith(".")]
+
+
+def once(path, action):
+    """Call `action` in a thread when the file appears."""
+
+    def wait():
+        deadline = time.monotonic() + 120
+        while not Path(path).exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        action()
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+@pytest.mark.parametrize("how", ["gracefully", "terminated"])
+def test_a_worker_that_retires_in_mid_shard_hands_its_work_on(corpus, how):
+    # The first worker to get here waits until its successor has come, and so holds the shard's lock until then.
+    waits = "if mkdir first 2>/dev/null; then echo $PPID > pid; touch reached; sleep 3; fi"
+    corpus.list(u09=f"{waits}; cat audio/u09.wav |")
+    os.mkdir("out")
+    places = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **places) as cluster:
+
+        def retire():
+            pid = int(Path("pid").read_text())
+            if how == "terminated":
+                os.kill(pid, signal.SIGTERM)
+                return
+            with distributed.Client(cluster, set_as_default=False) as client:
+                busy = [address for address, own in client.run(os.getpid).items() if own == pid]
+                client.run(
+                    lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close_gracefully), workers=busy
+                )
+
+        once("reached", retire)
+        featpipe(f"{JOB} --scheduler={cluster.scheduler_address}")
+    os.rename("out", "spread")
+    os.mkdir("out")
+    featpipe(JOB)
+    assert Path("reached").exists() and corpus.files("spread") == corpus.files("out")
+
+
+def test_a_cluster_without_workers_says_so_and_goes_on_when_one_joins(corpus, monkeypatch):
+    os.mkdir("out")
+    monkeypatch.setattr(jobs_cluster, "LOOKING_SECONDS", 0.05)
+    warn = jobs_cluster.messages.warn
+    with in_process(workers=0) as cluster:
+        monkeypatch.setattr(jobs_cluster.messages, "warn", lambda text, **_: (warn(text), cluster.scale(1)))
+        assert "has no workers" in featpipe(f"{JOB} --scheduler={cluster.scheduler_address}").stderr
+    assert len(Path("out/feats.scp").read_text().splitlines()) == len(corpus.keys)
 
 
 def test_workers_cannot_share_a_pipe(corpus):

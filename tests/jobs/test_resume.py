@@ -1,17 +1,23 @@
 import itertools
 import os
+import shlex
+import shutil
 import signal
 import subprocess
+import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 from commands import PROGRAM, featpipe
+from signals import assert_close
 
+import featpipe as fp
 from featpipe.errors import OutputError
 from featpipe.io.files.atomic import PartialFile
-from featpipe.jobs import sizing
-from featpipe.jobs.resume import SavedWork
+from featpipe.jobs.batch import batching
+from featpipe.jobs.resume.saved import SavedWork
 
 FLAGS = (
     "run --device=cpu --shards=2 --utt2spk=ark:utt2spk --strict=false --failed-keys=out/failed --write-stats=out/stats"
@@ -25,7 +31,7 @@ RESUMED = f"{FLAGS} --resume=true {FILES}"
 def whole(corpus, small_batches, monkeypatch):
     """The files of a run that was not interrupted. The folder `out` is then empty."""
     small_batches()
-    monkeypatch.setattr(sizing, "MAX_UTTERANCES", 1)  # Or the number of rounds would depend on the threads' timing.
+    monkeypatch.setattr(batching, "MAX_UTTERANCES", 1)  # Or the number of rounds would depend on the threads' timing.
     corpus.list(u01="absent.wav")
     os.mkdir("out")
     featpipe(f"{FLAGS} {FILES}")
@@ -116,3 +122,82 @@ def test_after_kill_9_finished_utterances_are_not_read_again(corpus):
     featpipe("", *words)
     assert "u00" not in Path("calls").read_text()
     assert Path("out.ark").read_bytes() == featpipe("run scp:wav.scp ark:-").stdout
+
+
+def cut_up(start=0):
+    Path("segments").write_text("".join(f"s{n:02} u09 {start + n / 50} {2 + n / 50}\n" for n in range(12)))
+
+
+@pytest.mark.parametrize("source", ["scp:wav.scp", "audio"])
+@pytest.mark.parametrize("change", ["audio", "segments"])
+def test_other_audio_behind_segments_and_other_segments_are_refused(corpus, whole, source, change):
+    line = f"run --resume=true --segments=segments {source} ark:out/a.ark"
+    cut_up()
+    interrupt(3, line=line)
+    if change == "audio":  # Of the same size, and within the same second
+        soundfile.write("audio/u09.wav", corpus.waves["u09"][::-1], 16000)
+    else:
+        cut_up(0.5)
+    assert "other inputs, from s00 on" in featpipe(line, status=255).stderr
+
+
+@pytest.mark.parametrize("table", ["scp:cmvn.scp", "ark:cmvn.ark", "'ark:cat cmvn.ark |'"])
+def test_other_statistics_in_a_stages_table_are_refused(corpus, whole, table):
+    def write(mean):
+        with fp.write_table("ark,scp:cmvn.ark,cmvn.scp") as writer:
+            for key in corpus.keys:
+                writer[key] = np.array([[mean] * 23 + [1.0], [200.0] * 23 + [0.0]])
+
+    line = f"run --resume=true --strict=false scp:wav.scp ark:out/a.ark fbank cmvn --stats={table}"
+    write(1.0)
+    interrupt(3, line=line)
+    write(9.0)
+    assert "other options or inputs" in featpipe(line, status=255).stderr
+    write(1.0)
+    assert "finished earlier" in featpipe(line).stderr
+
+
+def test_resuming_into_npy_leaves_earlier_files_until_it_succeeds(corpus, whole):
+    featpipe("run audio npy:out fbank")
+    earlier = corpus.files("out")
+    interrupt(5, line="run --resume=true audio npy:out")
+    assert {name: data for name, data in corpus.files("out").items() if name[0] != "."} == earlier
+
+
+@pytest.mark.parametrize("lost", ["out/.u02.npy.resume", "out"])
+def test_finished_npy_files_that_have_gone_are_made_again(corpus, whole, lost):
+    featpipe("run audio npy:all")
+    interrupt(5, line="run --resume=true audio npy:out")
+    (shutil.rmtree if lost == "out" else os.remove)(lost)
+    featpipe("run --resume=true audio npy:out")
+    assert corpus.files("out") == corpus.files("all")
+
+
+@pytest.mark.parametrize("sink", ["ark:out/a.ark", "npy:out"])
+@pytest.mark.parametrize(("first", "second"), [(True, True), (True, False), (False, True)])
+def test_a_second_job_on_one_output_is_refused_and_harms_nothing(corpus, sink, first, second):
+    if sink == "npy:out" and not first:
+        sink = "ark,scp:out/a.ark,out/a.scp"  # Plain jobs may share a folder of npy files, as job arrays do.
+    os.mkdir("out")
+    other = f"{shlex.join(map(str, PROGRAM))} run --resume={second} audio/u00.wav {sink} 2> refusal"
+    corpus.list(u05=f"{other}; cat audio/u05.wav |")
+    featpipe(f"run --resume={first} scp:wav.scp {sink}")
+    assert "another job is writing it" in Path("refusal").read_text()
+    assert [key for key, _ in fp.read_table("npy:out" if sink == "npy:out" else "ark:out/a.ark")] == corpus.keys
+
+
+@pytest.mark.parametrize("name", ["archives", "npy"])
+def test_a_journal_of_the_first_release_is_finished(name):
+    with tarfile.open(Path(__file__).parents[1] / f"golden/interrupted-{name}.tar.xz") as saved:
+        saved.extractall(filter="data")
+    line = Path("command").read_text()
+    interrupt(0, PartialFile, "publish", line)  # So the journal has lines of both versions.
+    assert "finished earlier" in featpipe(line).stderr
+    os.rename("out", "resumed")
+    os.mkdir("out")
+    featpipe(line.replace("--resume=true", ""))
+    assert sorted(os.listdir("resumed")) == sorted(os.listdir("out"))
+    for table in ["npy:{}"] if name == "npy" else ["ark:{}/1.ark", "ark:{}/2.ark"]:
+        resumed, fresh = (dict(fp.read_table(table.format(folder))) for folder in ("resumed", "out"))
+        assert list(resumed) == list(fresh)
+        assert_close(np.vstack(list(resumed.values())), np.vstack(list(fresh.values())), atol=1e-3)

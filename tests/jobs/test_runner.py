@@ -1,4 +1,5 @@
 import os
+import re
 import select
 import subprocess
 from pathlib import Path
@@ -13,6 +14,7 @@ import featpipe as fp
 from featpipe.engine.graph import Graph
 from featpipe.errors import DataError
 from featpipe.io.formats.objects import read_matrix
+from featpipe.io.tables import repeats
 
 SIDE = "--write-num-frames=ark,t:{0}/frames --write-utt2dur=ark,t:{0}/durations --write-stats={0}/stats"
 
@@ -208,3 +210,60 @@ def test_a_pipes_consumer_does_not_wait_for_a_batch_to_fill(threads):
             process.stdin.write(key + b" [\n 1 2 ]\n")
             assert select.select([process.stdout], [], [], 60)[0] and process.stdout.read(999).startswith(key)
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize("remembered", [2, 1000])
+def test_a_repeated_key_is_named(corpus, small_batches, monkeypatch, remembered):
+    small_batches()
+    monkeypatch.setattr(repeats, "RECENT_KEYS", remembered)
+    Path("wav.scp").write_text(Path("wav.scp").read_text() + "u01 audio/u02.wav\nx audio/u02.wav\nx audio/u02.wav\n")
+    assert re.findall(r"the key (\w+) stands", featpipe("run scp:wav.scp ark:out.ark").stderr) == ["u01", "x"]
+
+
+def test_many_utterances_skipped_for_one_cause_are_counted_and_all_listed(corpus):
+    soundfile.write("slow.wav", corpus.waves["u05"], 8000)
+    Path("wav.scp").write_text("".join(f"u{n} slow.wav\n" for n in range(300)) + "gone absent.wav\nok audio/u00.wav\n")
+    warnings = featpipe("run --failed-keys=failed scp:wav.scp ark:out.ark", status=1).stderr
+    assert warnings.count("WARNING") < 10 and "300 times in all" in warnings and "absent.wav" in warnings
+    assert len(Path("failed").read_text().splitlines()) == 301
+
+
+def test_shards_left_over_from_a_wider_job_draw_a_warning(corpus):
+    assert "left over" not in featpipe("run --shards=3 audio ark:JOB.ark").stderr
+    assert "3.ark is left over" in featpipe("run --shards=2 audio ark:JOB.ark").stderr
+
+
+@pytest.mark.parametrize("source", ["audio/u03.wav", "cat audio/u03.wav |"])
+def test_running_out_of_descriptors_is_fatal_and_no_fault_of_an_utterance(corpus, source):
+    Path("wav.scp").write_text("".join(f"u{n} {source}\n" for n in range(40)))
+    statuses = set()
+    for shards in (22, 26, 27, 28):
+        words = [
+            *PROGRAM,
+            "run",
+            "--strict=false",
+            "--num-threads=2",
+            f"--shards={shards}",
+            "scp:wav.scp",
+            "ark:JOB.ark",
+        ]
+        done = subprocess.run(["sh", "-c", 'ulimit -n 32; exec "$@"', "sh", *words], capture_output=True, text=True)
+        assert "40 done, 0 skipped" in done.stderr if done.returncode == 0 else "Too many open files" in done.stderr
+        statuses.add(done.returncode)
+    assert 255 in statuses
+
+
+@pytest.mark.parametrize(
+    ("setting", "command", "status"),
+    [
+        ("true", "compute-fbank-feats", 1),
+        ("true", "compute-fbank-feats --strict=false", 0),
+        ("false", "run", 0),
+        ("x", "run", 255),
+    ],
+)
+def test_the_environment_sets_the_default_of_strict(corpus, monkeypatch, setting, command, status):
+    corpus.list(u01="absent.wav")
+    monkeypatch.setenv("FEATPIPE_STRICT", setting)
+    done = featpipe(f"{command} scp,p:wav.scp ark:out.ark", status=status)
+    assert ("FEATPIPE_STRICT=x" if status == 255 else "1 skipped") in done.stderr

@@ -1,14 +1,16 @@
 """What the tools that are a list of stages have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from featpipe.cli.command import Call
 from featpipe.errors import OptionError
+from featpipe.io.corpora.source import Source
 from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.job import Job
-from featpipe.jobs.runner import compute
+from featpipe.jobs.runner import compute, open_program
 from featpipe.jobs.settings import JobOptions
+from featpipe.jobs.sink import Sink
 from featpipe.jobs.task import Task
 from featpipe.options import Options, option
 from featpipe.stages.base import Stage
@@ -27,12 +29,21 @@ def by_speaker(call: Call) -> str:
 
 
 def run_stages(
-    call: Call, stages: Sequence[Stage], *, options: JobOptions | None = None, may_be_idle: bool = False, **task: Any
+    call: Call,
+    stages: Sequence[Stage],
+    *,
+    files: Sequence[str] = (),
+    options: JobOptions | None = None,
+    may_be_idle: bool = False,
+    make_sink: Callable[[Job, Task], Sink] | None = None,
+    make_source: Callable[[Job, Task], Source] | None = None,
+    **fields: Any,
 ) -> int:
-    """From the table of the last argument but one to that of the last. `task` holds further fields of the `Task`."""
-    source, sink = call.args[-2:]
-    task.setdefault("utt2spk", call[BySpeaker].utt2spk)
+    """From one table to another: `files`, or else the last two arguments. `fields` are further ones of the `Task`."""
+    fields.setdefault("utt2spk", call[BySpeaker].utt2spk)
     with Job(options or call[JobOptions]) as job:
         job.may_be_idle = may_be_idle
-        compute(job, Task(stages, source, sink, guarded=False, **task))
+        source, sink = files or call.args[-2:]
+        task = Task(open_program(job, stages), source, sink, guarded=False, **fields)
+        compute(job, task, make_sink(job, task) if make_sink else None, make_source(job, task) if make_source else None)
     return job.status

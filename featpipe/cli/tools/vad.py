@@ -1,30 +1,31 @@
 """Voice activity."""
 
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
 from featpipe import messages
+from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import (
     TABLE_JOB,
     ComputedRows,
-    Counted,
     Floats,
     Unusable,
     combine,
-    first_column,
     floats,
     spans,
 )
+from featpipe.errors import DataError
 from featpipe.io.rows import Rows, piece_rows
-from featpipe.io.tables.reader import Entry
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
+from featpipe.jobs.sink import Features, Sink
+from featpipe.jobs.task import Task
 from featpipe.options import Options, option
-from featpipe.ragged import Ragged, offsets_of
 
-BATCH_FRAMES = 1 << 16
+UNVOICED = "no frame is voiced"
 
 
 class Unvoiced(Options):
@@ -34,44 +35,46 @@ class Unvoiced(Options):
 @command("FEATS-RSPECIFIER VAD-WSPECIFIER", "vad", Unvoiced, JobOptions, example="scp:feats.scp ark:vad.ark")
 def compute_vad(call: Call) -> int:
     """Mark each frame as voiced (1) or not (0), by the energy in its first column."""
-    from featpipe.pipeline import Pipeline
+    from featpipe.cli.tools.staged import run_stages
 
-    omit, voiced, frames = call[Unvoiced].omit_unvoiced_utts, 0, 0
-    with Job(call[JobOptions]) as job:
-        detect, writer = Pipeline([call.stage("vad")], device=job.options.device), job.writer(call.args[1], "vector")
-        for keys, energies in _batches(job, call.args[0]):
-            decided = detect(energies)
-            for key, marks, failed in zip(keys, decided, decided.failed.tolist(), strict=True):
-                with Counted(job, key):
-                    if failed or not len(marks):
-                        raise Unusable("its energy holds a NaN or an infinity" if failed else "it has no frames")
-                    count = int(np.count_nonzero(marks))
-                    voiced, frames = voiced + count, frames + len(marks)
-                    if not count and omit:
-                        raise Unusable("no frame is voiced")
-                    if not count:
-                        messages.warn(f"no frame of {key} is voiced")
-                    writer.write(key, marks.ravel())
-        messages.log(f"{voiced} of {frames} frames are voiced")
-    return job.status or (0 if voiced else INCOMPLETE)
+    marks = _Marks(call[Unvoiced].omit_unvoiced_utts)
+    status = run_stages(call, [call.stage("vad")], make_sink=marks.opened, skip_empty=True)
+    messages.log(f"{marks.voiced} of {marks.frames} frames are voiced")
+    return status or (0 if marks.voiced else INCOMPLETE)
 
 
-def _batches(job: Job, rspecifier: str) -> Iterator[tuple[list[str], Ragged]]:
-    """The energies of a few utterances at a time, or of those that a pipe has given so far."""
+class _Marks(Sink):
+    """Writes the stage's one column as vectors, and counts the voiced frames."""
 
-    def energy_of(entry: Entry) -> Floats:
-        with entry.open() as rows:
-            return first_column(rows)
+    def __init__(self, omit_unvoiced: bool) -> None:
+        self._omit_unvoiced, self.voiced, self.frames = omit_unvoiced, 0, 0
 
-    reader = job.reader(rspecifier, "matrix")
-    entries = job.readable(reader, energy_of)
-    for first in entries:
-        batch, frames = [first], len(first[1])
-        while frames < BATCH_FRAMES and reader.ready() and (entry := next(entries, None)):
-            batch.append(entry)
-            frames += len(entry[1]) + 1
-        keys, energies = zip(*batch, strict=True)
-        yield list(keys), Ragged(np.concatenate(energies)[:, None], offsets_of(list(map(len, energies))))
+    def opened(self, job: Job, task: Task) -> Self:
+        self._writer = job.writer(task.sink, "vector")
+        return self
+
+    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> list[tuple[str, Floats, bool]]:
+        found = [(row, marks.ravel(), not marks.any()) for row, marks in features.matrices(backend)]
+        if self._omit_unvoiced:
+            features.problems.update((row, UNVOICED) for row, _, is_unvoiced in found if is_unvoiced)
+        return [(features.keys[row], marks, is_unvoiced) for row, marks, is_unvoiced in found]
+
+    def write(self, shard: int, encoded: list[tuple[str, Floats, bool]]) -> int:
+        for key, marks, is_unvoiced in encoded:
+            self.voiced, self.frames = self.voiced + int(np.count_nonzero(marks)), self.frames + len(marks)
+            if is_unvoiced and self._omit_unvoiced:
+                continue
+            if is_unvoiced:
+                messages.warn(f"no frame of {key} is voiced")
+            self._writer.write(key, marks)
+        return 0
+
+    def write_long(self, shard: int, key: str, seconds: float, pieces: Iterator[Floats]) -> int:
+        marks = np.concatenate([piece.flatten() for piece in pieces])
+        self.write(shard, [(key, marks, not marks.any())])
+        if self._omit_unvoiced and not marks.any():
+            raise DataError(UNVOICED)
+        return 0
 
 
 @command(
@@ -88,7 +91,7 @@ def _voiced(_: str, inputs: list[Rows]) -> Rows:
         raise Unusable(f"it has {feats.shape[0]} frames but {marks.shape[0]} marks of voice activity")
     [kept] = marks.read().astype(bool).nonzero()
     if not len(kept):
-        raise Unusable("no frame is voiced")
+        raise Unusable(UNVOICED)
 
     def compute(start: int, count: int) -> Floats:
         if feats.shape[0] <= piece_rows(feats.shape[1]):

@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from featpipe.errors import DataError, OutputError
-from featpipe.io.files.atomic import PartialFile
+from featpipe.io.files.atomic import PartialFile, partial_name
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.files.output import Output
+from featpipe.io.files.stamps import file_stamps
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.forms import Prepared, key_label
+from featpipe.io.tables.specifiers import Wspecifier
 
 _OFFSET = re.compile(r"^[^|].*:\d+(\[.*\])?$")
 _LISTING_HINT = "scp: alone reads where each key goes, and ark,scp:FILE.ark,FILE.scp makes an archive with its list"
@@ -23,8 +25,8 @@ class Destination(Protocol):
     def start(self, key: str) -> Output:
         """Begin an entry, whose value the caller then writes to the result."""
 
-    def finish(self, output: Output) -> None:
-        """End the entry that `start` began."""
+    def finish(self, output: Output, offset: int) -> int:
+        """End the entry that `start` began, whose value is at `offset`. Returns what `write` would."""
 
 
 class Archive:
@@ -40,75 +42,90 @@ class Archive:
         self.output.write(key_label(key))
         return self.output
 
-    def finish(self, output: Output) -> None:
-        pass
+    def finish(self, output: Output, offset: int) -> int:
+        return offset
 
 
-class _Files:
-    def __init__(self, outputs: Outputs, *, in_place: bool) -> None:
-        self._outputs = outputs
-        self._in_place = in_place
+class Files:
+    """A file for each key. In place of an offset, each has its time of writing, by which `holds` knows it again.
+
+    If `resumable`, files that are finished stay under their hidden names when the job fails.
+    """
+
+    def __init__(self, spec: Wspecifier, outputs: Outputs, *, in_place: bool = False, resumable: bool = False) -> None:
+        self._outputs, self._in_place, self._resumable = outputs, in_place, resumable
+        self._name = _npy_names(spec.npy) if spec.npy is not None else _listed_names(spec, outputs.allow_commands)
 
     def write(self, prepared: Prepared) -> list[int]:
+        stamps = []
         for key, value in zip(prepared.keys, prepared.values(), strict=True):
             output = self.start(key)
             output.write(*value)
-            self.finish(output)
-        return [0] * len(prepared.keys)
+            stamps.append(self.finish(output, 0))
+        return stamps
 
     def start(self, key: str) -> Output:
         key_label(key)  # Refuses what is no key
-        return self._outputs.open(self._name(key))
+        return self._outputs.open(self._name(key), resume_at=0 if self._resumable else None)
 
-    def finish(self, output: Output) -> None:
+    def finish(self, output: Output, offset: int) -> int:
         output.close()
-        if self._in_place and isinstance(output, PartialFile):
+        if not isinstance(output, PartialFile):
+            return -1
+        if self._in_place:
             output.publish()
+        return output.stamp
 
-    def _name(self, key: str) -> str:
-        raise NotImplementedError
+    def holds(self, keys: Sequence[str], stamps: Sequence[int]) -> bool:
+        """Whether an earlier attempt's files are all there, hidden or published. Released journals have stamps of 0."""
+        names = list(map(self._name, keys))
+        hidden, published = (file_stamps(column)[:, 1] for column in (list(map(_hidden, names)), names))
+        return all(
+            stamp == -1 or stamp == (shown if kept < 0 else kept) or (stamp == 0 and shown >= 0)
+            for stamp, kept, shown in zip(stamps, hidden.tolist(), published.tolist(), strict=True)
+        )
 
-
-class ListedFiles(_Files):
-    """The wspecifier `scp:LIST`, where each line gives a key and the place for its value."""
-
-    def __init__(self, listing: str, outputs: Outputs, *, permissive: bool, in_place: bool) -> None:
-        super().__init__(outputs, in_place=in_place)
-        self._listing = listing
-        self._permissive = permissive
-        self._names: dict[str, str] = {}
-        try:
-            lines = list(read_lines(listing, allow_commands=outputs.allow_commands))
-        except DataError as error:
-            raise DataError(f"{error}; {_LISTING_HINT}") from None
-        for number, line in lines:
-            fields = words(line, 1)
-            if len(fields) != 2:
-                raise DataError(f"{listing} line {number}: expected a key and the place to write it")
-            if _OFFSET.search(fields[1]):
-                raise DataError(f"{listing} line {number}: cannot write into an archive; {_LISTING_HINT}")
-            if fields[0] in self._names:
-                raise DataError(f"{listing} line {number}: {fields[0]} is listed twice")
-            self._names[fields[0]] = fields[1]
-
-    def _name(self, key: str) -> str:
-        name = self._names.get(key, os.devnull if self._permissive else None)
-        if name is None:
-            raise OutputError(f"{self._listing} does not say where to write {key}; {_LISTING_HINT}")
-        return name
+    def adopt(self, keys: Sequence[str]) -> None:
+        """Publish the hidden files of an earlier attempt together with this one's."""
+        names = list(map(self._name, keys))
+        for name, size in zip(names, file_stamps(list(map(_hidden, names)))[:, 0].tolist(), strict=True):
+            if size >= 0:
+                self._outputs.open(name, resume_at=size).close()
 
 
-class NpyFolder(_Files):
-    """The wspecifier `npy:FOLDER`."""
+def _hidden(name: str) -> str:
+    return partial_name(os.path.realpath(name), resumable=True)
 
-    def __init__(self, folder: str, outputs: Outputs, *, in_place: bool) -> None:
-        super().__init__(outputs, in_place=in_place)
-        self._folder = os.path.join(os.curdir, folder) if folder.startswith("|") else folder
-        outputs.make_folder(folder)
 
-    def _name(self, key: str) -> str:
-        # With its slashes escaped, no key can leave the folder.
-        return os.path.join(self._folder, key.replace("/", "%2F") + ".npy")
+def _npy_names(folder: str) -> Callable[[str], str]:
+    """For the wspecifier `npy:FOLDER`. With its slashes escaped, no key can leave the folder."""
+    folder = os.path.join(os.curdir, folder) if folder.startswith("|") else folder
+    return lambda key: os.path.join(folder, key.replace("/", "%2F") + ".npy")
+
+
+def _listed_names(spec: Wspecifier, allow_commands: bool) -> Callable[[str], str]:
+    """For the wspecifier `scp:LIST`, where each line gives a key and the place for its value."""
+    listing, names = spec.scp or "", dict[str, str]()
+    try:
+        lines = list(read_lines(listing, allow_commands=allow_commands))
+    except DataError as error:
+        raise DataError(f"{error}; {_LISTING_HINT}") from None
+    for number, line in lines:
+        fields = words(line, 1)
+        if len(fields) != 2:
+            raise DataError(f"{listing} line {number}: expected a key and the place to write it")
+        if _OFFSET.search(fields[1]):
+            raise DataError(f"{listing} line {number}: cannot write into an archive; {_LISTING_HINT}")
+        if fields[0] in names:
+            raise DataError(f"{listing} line {number}: {fields[0]} is listed twice")
+        names[fields[0]] = fields[1]
+
+    def name_of(key: str) -> str:
+        if key not in names and not spec.permissive:
+            raise OutputError(f"{listing} does not say where to write {key}; {_LISTING_HINT}")
+        return names.get(key, os.devnull)
+
+    return name_of
 
 
 class Index:

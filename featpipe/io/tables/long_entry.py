@@ -75,8 +75,7 @@ class SpooledEntry(LongEntry):
             output.write(first)
             for buffer in buffers:
                 output.write(buffer)
-            self._destination.finish(output)
-        return offset
+            return self._destination.finish(output, offset)
 
     def abort(self) -> None:
         self._spool.close()

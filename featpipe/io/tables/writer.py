@@ -9,11 +9,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from featpipe import messages
 from featpipe.errors import DataError, OptionError, OutputError
-from featpipe.io.files.buffers import FileSpan
+from featpipe.io.files.buffers import Buffer, FileSpan
+from featpipe.io.files.output import Output
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.forms import Htk, Layout, Prepared, form_of, key_label
 from featpipe.io.rows import Rows, piece_rows
-from featpipe.io.tables.destinations import Archive, Destination, Index, ListedFiles, NpyFolder
+from featpipe.io.tables.destinations import Archive, Destination, Files, Index
 from featpipe.io.tables.long_entry import LongEntry, PatchedEntry, SpooledEntry
 from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 
@@ -25,7 +26,7 @@ class TableWriter:
     """Writes values of one `kind` to `outputs`, which publishes them. One thread at a time may write.
 
     A value of the kind "audio" is (samples, rate). `compression` is one of Kaldi's methods, from 1 to 7.
-    `resume_at` is a `position()` that an earlier attempt reached, and applies to the archive alone.
+    `resume_at` is a `position()` that an earlier attempt reached. With it, what is written outlasts a failure.
     """
 
     def __init__(
@@ -45,12 +46,10 @@ class TableWriter:
         self._index: Index | None = None
         self._entry: LongEntry | None = None
         self._destination: Destination
-        at_once = in_place or resume_at is not None  # A job that may be resumed counts what it has written as done.
-        if spec.npy is not None:
-            self._destination = NpyFolder(spec.npy, outputs, in_place=at_once)
-        elif spec.ark is None:
-            assert spec.scp is not None
-            self._destination = ListedFiles(spec.scp, outputs, permissive=spec.permissive, in_place=at_once)
+        if spec.ark is None:
+            self._destination = Files(spec, outputs, in_place=in_place, resumable=resume_at is not None)
+            if spec.npy is not None:
+                outputs.make_folder(spec.npy)
         elif spec.scp is None and _ARCHIVE_AND_LIST.fullmatch(spec.ark):
             raise OptionError(f"ark:{spec.ark} would be one file; did you mean ark,scp:{spec.ark}?")
         else:
@@ -62,6 +61,13 @@ class TableWriter:
 
     def write(self, key: str, value: Any) -> None:
         self.write_prepared(Prepared.of([key], [self._form.encode(key, value)]))
+
+    def write_many(self, keys: Sequence[str], values: Sequence[Any]) -> None:
+        self.write_prepared(Prepared.of(keys, map(self._form.encode, keys, values)))
+
+    def encode(self, key: str, value: Any) -> list[Buffer]:
+        """For `Prepared.of`. Any thread may call it."""
+        return list(self._form.encode(key, value))
 
     def write_batch(self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int] | NDArray[np.int64]) -> None:
         """Write matrices that lie one after another in `rows`; `sizes` holds the number of rows of each."""
@@ -126,6 +132,15 @@ class TableWriter:
         if entry:
             entry.abort()
 
+    def adopt(self, keys: Sequence[str]) -> None:
+        """With a file for each key: take over those that an earlier attempt finished."""
+        if isinstance(self._destination, Files):
+            self._destination.adopt(keys)
+
+    @property
+    def archive(self) -> Output | None:
+        return self._archive.output if self._archive else None
+
     def position(self) -> int:
         """The size of the archive so far. After `flush`, that much survives the death of the process."""
         return self._archive.output.tell() if self._archive else 0
@@ -145,7 +160,7 @@ class TableWriter:
             output.write_span(span)
         except DataError as error:  # Skipping is no way out once a part has been written.
             raise OutputError(f"cannot finish writing {layout.key}: {error}") from None
-        self._destination.finish(output)
+        self._destination.finish(output, offset)
         self._written([layout.key], [offset])
 
     def _written(self, keys: Sequence[str], offsets: Sequence[int]) -> None:

@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from corpora import entries_of
 from signals import speech
 
 from featpipe.errors import DataError, FeatpipeWarning, OptionError
-from featpipe.io.audio.files import file_entries
 from featpipe.io.audio.raw import RawOptions, raw_coding
 from featpipe.io.tables.random_access import RandomAccess
 from featpipe.io.tables.reader import TableReader
@@ -37,19 +37,19 @@ def test_the_rate_is_the_first_stages_unless_it_is_given():
 def test_a_folder_of_bare_samples_needs_raw():
     STEREO.tofile("a.pcm")
     Path("a.txt").write_text("a transcript")
-    [entry] = file_entries(".", S16)
+    [entry] = entries_of(".", raw=S16)
     np.testing.assert_array_equal(entry.value(), STEREO)
     with pytest.raises(DataError, match="--raw"):
-        file_entries(".")
+        entries_of(".")
 
 
 def test_a_header_or_a_part_of_a_sample_draws_a_warning():
     soundfile.write("a.wav", STEREO, 8000)
     Path("b.raw").write_bytes(STEREO.tobytes()[:-1])
     with pytest.warns(FeatpipeWarning, match="drop --raw"):
-        file_entries("a.wav", S16)[0].value()
+        entries_of("a.wav", raw=S16)[0].value()
     with pytest.warns(FeatpipeWarning, match="middle of a sample"):
-        np.testing.assert_array_equal(file_entries("b.raw", S16)[0].value(), STEREO[:-1])
+        np.testing.assert_array_equal(entries_of("b.raw", raw=S16)[0].value(), STEREO[:-1])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,29 @@
+"""`featpipe compute-stats`: the global statistics that a pipeline needs."""
+
+from featpipe.cli.command import Call, command
+from featpipe.cli.run import Resampling
+from featpipe.jobs.run_settings import CorpusOptions
+
+
+@command(
+    "INPUT FILE",
+    CorpusOptions,
+    Resampling,
+    stages=True,
+    example="LibriSpeech/train-clean-100 global.stats\n--pipeline=wenet data.list cmvn.json",
+)
+def compute_stats(call: Call) -> int:
+    """Sum the global CMVN statistics that a pipeline needs.
+
+    They are those of what enters its first CMVN stage, or else of its output. INPUT is as for `run`. FILE's suffix
+    chooses the format: .json for WeNet, .npz for ESPnet, .mvn for FunASR, and otherwise Kaldi's.
+    """
+    from featpipe.jobs.job import Job
+    from featpipe.jobs.runner import compute, open_program
+    from featpipe.jobs.sink import Sink
+
+    options, (source, name) = call[CorpusOptions], call.args
+    with Job(options) as job:
+        program = open_program(job, call.stages(), **call[Resampling].changed())
+        compute(job, options.task(program and program.before_cmvn(), source)._replace(stats=name), Sink())
+    return job.status

@@ -1,0 +1,156 @@
+"""Kaldi's tables as sources: an scp, an archive, and either in the order of a list of keys."""
+
+import contextlib
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from featpipe.errors import FeatpipeError
+from featpipe.io import limits
+from featpipe.io.corpora.source import (
+    HOUR_BYTES,
+    SAMPLE,
+    EntrySource,
+    Estimate,
+    Listing,
+    Reading,
+    Source,
+    Unlisted,
+    count_lines,
+    require_file,
+)
+from featpipe.io.files.buffers import File
+from featpipe.io.files.input import FileInput, open_input
+from featpipe.io.files.lines import Lines
+from featpipe.io.files.stamps import file_digest, is_file
+from featpipe.io.formats.archive_index import MAX_ENTRIES, index_file
+from featpipe.io.formats.values import Opener, reader_of
+from featpipe.io.places import Places
+from featpipe.io.tables.random_access import RandomAccess
+from featpipe.io.tables.reader import Entry, TableReader, script_entry
+from featpipe.io.tables.specifiers import parse_rspecifier
+
+UNSEEN_BYTES = HOUR_BYTES // 360  # Ten seconds, for an utterance that a command gives
+_KEY_AND_REST = re.compile(r"([^ \t\f\v\n]+)[ \t\f\v]*(.*)")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+
+
+class Script(Source):
+    """An scp. A block of its lines is taken apart at once."""
+
+    def __init__(self, rspecifier: str, reading: Reading) -> None:
+        super().__init__(rspecifier, reading)
+        self._opener = Opener(reading.kind, reading.allow_commands, reading.raw)
+        name = parse_rspecifier(rspecifier).name
+        self._input = self.resources.enter_context(open_input(name, allow_commands=reading.allow_commands))
+        self._lines = Lines(self._input)
+        self._damage: FeatpipeError | None = None
+
+    def take(self, count: int, nbytes: int) -> Listing | None:
+        if self._damage:
+            raise self._damage
+        numbers, lines = self._lines.take(count)
+        if not lines:
+            return None
+        keys, locations = map(list, zip(*_KEY_AND_REST.findall("\n".join(lines)), strict=True))
+        entries = list(zip(numbers, lines, strict=True))
+        if _CONTROL.search("".join(keys)) or 4 * max(map(len, keys)) > limits.MAX_KEY_BYTES:
+            for row, arguments in enumerate(entries):
+                try:
+                    self._entry(*arguments)
+                except FeatpipeError as error:
+                    if not row:
+                        raise
+                    self._damage = error
+                    del keys[row:], locations[row:], entries[row:]
+                    break
+        return Listing(keys, Places.of(locations), entries, self._entry, locations)
+
+    def estimate(self) -> Estimate:
+        return table_estimate(self.name, self.reading)
+
+    def _entry(self, number: int, line: str) -> Entry:
+        return script_entry(f"{self._input.name} line {number}", line, self._opener)
+
+
+class Archive(EntrySource):
+    """An archive, in a file or from a pipe, or a folder of .npy files."""
+
+    def __init__(self, rspecifier: str, reading: Reading) -> None:
+        reader = TableReader(rspecifier, reading.kind, allow_commands=reading.allow_commands, raw=reading.raw)
+        super().__init__(rspecifier, reading, iter(reader), reader.ready)
+        self.resources.enter_context(reader)
+        self._input, self._read = reader.source, reader_of(reading.kind, in_archive=True)
+        self._is_file = reader.spec.kind == "ark" and is_file(reader.spec.name)
+
+    def take(self, count: int, nbytes: int) -> Listing | None:
+        """Plain entries of a file are found natively. The reader takes the others, and explains any damage."""
+        source = self._input
+        if not (self._is_file and isinstance(source, FileInput) and source.fd is not None):
+            return super().take(count, nbytes)
+        index = index_file(source.fd, source.tell(), self.reading.kind, min(count, MAX_ENTRIES * 4))
+        if not index.keys:
+            return super().take(count, nbytes)
+        source.skip(index.end - source.tell())
+        entries = list(zip(index.keys, index.starts.tolist(), index.offsets.tolist(), strict=True))
+        return Listing(index.keys, index.places(source.name), entries, functools.partial(self._entry, source.file))
+
+    def _entry(self, file: File, key: str, start: int, offset: int) -> Entry:
+        return Entry(key, f"{file.name} byte {start}", lambda: self._read(FileInput(file, 0, file.name, offset)))
+
+    def estimate(self) -> Estimate:
+        return table_estimate(self.name, self.reading)
+
+    def fingerprint(self) -> object:
+        return table_fingerprint(self.name)
+
+
+class Reordered(EntrySource):
+    """The entries of a table that `keys` names, in that order."""
+
+    def __init__(self, rspecifier: str, reading: Reading, keys: Iterable[str]) -> None:
+        table = RandomAccess(rspecifier, reading.kind, allow_commands=reading.allow_commands, raw=reading.raw)
+        super().__init__(rspecifier, reading, _named(table, keys), table.ready)
+        self.resources.enter_context(table)
+
+    def estimate(self) -> Estimate:
+        return table_estimate(self.name, self.reading)
+
+
+def table_fingerprint(rspecifier: str) -> object:
+    """An scp needs none: each utterance has its location."""
+    spec = parse_rspecifier(rspecifier)
+    if spec.kind != "ark":
+        return None
+    require_file(spec.name)
+    return file_digest(spec.name)
+
+
+def table_estimate(rspecifier: str, reading: Reading) -> Estimate:
+    spec = parse_rspecifier(rspecifier)
+    if not is_file(spec.name):
+        return Estimate()
+    with TableReader(rspecifier, reading.kind, allow_commands=False, raw=reading.raw) as reader:
+        sample = [(entry.location or "", _size(entry, reading.kind)) for entry in itertools.islice(reader, SAMPLE)]
+    if spec.kind == "scp":
+        return Estimate.from_sample(count_lines(spec.name), sample)
+    nbytes, sampled = os.path.getsize(spec.name), sum(size for _, size in sample)
+    return Estimate(len(sample) * nbytes // max(1, sampled), nbytes / HOUR_BYTES)
+
+
+def _named(table: RandomAccess, keys: Iterable[str]) -> Iterator[Entry]:
+    for key in keys:
+        yield table.entry(key) or Entry(key, table.name, Unlisted(f"{table.name} has no entry for it"))
+
+
+def _size(entry: Entry, kind: str) -> int:
+    if entry.location is None:
+        return entry.nbytes
+    if os.path.isfile(entry.location):
+        return os.path.getsize(entry.location)
+    if kind == "matrix" and os.path.isfile(entry.location.rpartition(":")[0]):
+        with contextlib.suppress(FeatpipeError), entry.open() as rows:
+            return 4 * rows.shape[0] * rows.shape[1]
+    return UNSEEN_BYTES

@@ -1,0 +1,82 @@
+"""Which source an input's name stands for. To add a layout, write its `Source` and give it a line in `LAYOUTS`."""
+
+import glob
+import importlib
+import os
+from collections.abc import Sequence
+
+from featpipe.errors import DataError, OptionError
+from featpipe.io.corpora.source import Estimate, Listing, Reading, Source
+from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, parse_rspecifier
+
+# By the end of the name: a module of this package, and its class that takes the name and a Reading.
+LAYOUTS = {
+    (".txt", ".list", ".lst", ".json", ".jsonl", ".json.gz", ".jsonl.gz", ".list.gz"): "manifests.Lines",
+    (".tsv", ".csv", ".tsv.gz", ".csv.gz"): "manifests.Columns",
+    (".tar", ".tar.gz", ".tgz"): "tars.Tar",
+    (".parquet",): "parquet.Parquet",
+}
+
+
+def open_table(rspecifier: str, reading: Reading) -> Source:
+    from featpipe.io.corpora.kaldi import Archive, Script
+
+    return (Script if parse_rspecifier(rspecifier).kind == "scp" else Archive)(rspecifier, reading)
+
+
+def open_corpus(name: str, reading: Reading) -> Source:
+    """A table or, for audio, any other layout."""
+    source = open_table(name, reading) if is_rspecifier(name) or reading.kind != "audio" else _open_files(name, reading)
+    if reading.speaker_field and not source.has_fields:
+        with source:
+            raise OptionError(f"--speaker-field names a field of a manifest, and {name} has none; use --utt2spk")
+    return source
+
+
+def _open_files(name: str, reading: Reading) -> Source:
+    from featpipe.io.corpora.folders import Files, folder
+
+    if os.path.isdir(name):
+        return folder(name, reading)
+    if name.endswith((".scp", ".ark")):
+        raise OptionError(f"{name} is a table, and so needs its kind before it: {name[-3:]}:{name}")
+    if name == "-" or os.path.exists(name):
+        layout = _layout(name)
+        return layout(name, reading) if layout else Files(name, reading, [name], os.path.dirname(name))
+    if not (matches := sorted(glob.glob(name, recursive=True), key=os.fsencode)):
+        missing = "nothing matches the pattern" if glob.has_magic(name) else "there is no file or folder"
+        raise DataError(f"{missing} {name}; a table starts with ark: or scp:")
+    if any(map(named_as_audio, matches)) or not any(_layout(match) or os.path.isdir(match) for match in matches):
+        # Transcripts and folders may match too, as with corpus/**.
+        files = list(filter(named_as_audio, matches)) or matches
+        return Files(name, reading, files, os.path.commonpath([os.path.dirname(file) for file in files]))
+    return Chained(name, reading, matches)
+
+
+def _layout(name: str) -> type[Source] | None:
+    for endings, path in LAYOUTS.items():
+        if name.lower().endswith(endings):
+            module, _, layout = path.partition(".")
+            return getattr(importlib.import_module(f"{__package__}.{module}"), layout)
+    return None
+
+
+class Chained(Source):
+    """The utterances of several inputs, one after another. Only one is open at a time."""
+
+    def __init__(self, name: str, reading: Reading, parts: Sequence[str]) -> None:
+        super().__init__(name, reading)
+        self._parts, self._waiting = parts, iter(parts[1:])
+        self._current = self.resources.enter_context(_open_files(parts[0], reading))
+        self.has_fields = self._current.has_fields
+
+    def take(self, count: int, nbytes: int) -> Listing | None:
+        while not (listing := self._current.take(count, nbytes)) and (part := next(self._waiting, None)):
+            self.resources.close()
+            self._current = self.resources.enter_context(open_corpus(part, self.reading))
+        return listing
+
+    def estimate(self) -> Estimate:
+        with _open_files(self._parts[0], self.reading) as first:
+            utterances, hours, flac_share = first.estimate()
+        return Estimate(utterances * len(self._parts), hours * len(self._parts), flac_share)

@@ -1,0 +1,184 @@
+"""Manifests: lists of paths, the JSON lines of NeMo, WeNet and lhotse, and TSV or CSV as Common Voice has them."""
+
+import csv
+import functools
+import gzip
+import itertools
+import json
+import math
+import os
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from featpipe.errors import DataError, OptionError, input_error
+from featpipe.io import limits
+from featpipe.io.corpora.folders import as_key, key_of
+from featpipe.io.corpora.records import Record, RecordSource
+from featpipe.io.corpora.source import Reading
+
+_SAMPLED_BYTES = 1 << 18
+
+
+class Manifest(RecordSource):
+    """A text file, perhaps gzipped, with about one utterance on each line."""
+
+    has_fields = True
+
+    def __init__(self, name: str, reading: Reading) -> None:
+        super().__init__(name, reading)
+        self.folders = [os.path.join(os.path.dirname(name), "")]
+
+    def lines(self) -> Iterator[str]:
+        opener: Any = gzip.open if self.name.lower().endswith(".gz") else open
+        try:
+            with opener(self.name, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+                for line in iter(functools.partial(file.readline, limits.MAX_LINE_BYTES), ""):
+                    if len(line) == limits.MAX_LINE_BYTES:
+                        raise DataError(f"{self.name} has a line longer than the limit of {len(line)} bytes")
+                    if "\0" in line:
+                        raise DataError(f"{self.name} is binary data or UTF-16; save it as UTF-8 text")
+                    yield line
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise DataError(f"{self.name} is damaged or cut off: {error}") from None
+        except OSError as error:
+            raise input_error(f"cannot read {self.name}", error) from None
+
+    def count(self, sample: Sequence[Record]) -> int:
+        with open(self.name, "rb") as file:
+            start = file.read(_SAMPLED_BYTES)
+        text = zlib.decompressobj(31).decompress(start, 64 * len(start)) if start[:2] == b"\x1f\x8b" else start
+        return max(len(sample), text.count(b"\n") * os.path.getsize(self.name) // max(1, len(start)))
+
+    def file_record(self, where: str, path: str, fields: Mapping[str, Any]) -> Record:
+        speaker = fields.get(self.reading.speaker_field)
+        key = key_of(path, whole_path=self.reading.path_keys)
+        return Record(key, where, path, None, None if speaker in (None, "") else str(speaker))
+
+
+class Lines(Manifest):
+    """Each line is a path or a JSON object. A file that is one JSON array of such objects reads the same."""
+
+    def records(self) -> Iterator[Record]:
+        numbered = ((number, line.strip().removeprefix("\ufeff")) for number, line in enumerate(self.lines(), 1))
+        is_json = ".json" in os.path.basename(self.name).lower()
+        for number, line in filter(lambda pair: pair[1], numbered):
+            where = f"{self.name} line {number}"
+            if is_json and line[0] == "[":
+                yield from self._array(where, "\n".join([line, *(rest for _, rest in numbered)]))
+            elif is_json or line[0] == "{":
+                yield self._described(where, line)
+            else:
+                yield self.file_record(where, line, {})
+
+    def _array(self, where: str, text: str) -> Iterator[Record]:
+        try:
+            items = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{where}: the JSON array that starts here is not valid ({error})") from None
+        return (self._described(f"{self.name} item {n}", item) for n, item in enumerate(items, 1))
+
+    def _described(self, where: str, item: Any) -> Record:
+        key = None
+        try:
+            fields = json.loads(item) if isinstance(item, str) else item
+            if not isinstance(fields, dict):
+                raise DataError("expected a JSON object on each line")
+            given = fields.get("key", fields.get("id"))
+            key = None if given in (None, "") else as_key(str(given))
+            return self._record(where, key, fields)
+        except DataError as error:
+            problem = str(error)
+        except (json.JSONDecodeError, RecursionError) as error:
+            problem = f"this is not a whole JSON object on one line ({getattr(error, 'msg', error)})"
+        except (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
+            problem = f"a field is missing or holds the wrong kind of value ({type(error).__name__}: {error})"
+        return Record(key or "-".join(where.split()[-2:]), where, problem=problem)
+
+    def _record(self, where: str, key: str | None, fields: dict[str, Any]) -> Record:
+        path: Any
+        if fields.keys() & {"recording", "sources", "tracks", "supervisions"}:
+            path, segment = _lhotse_audio(fields)
+            fields = {**(fields.get("supervisions") or [{}])[0], **fields}
+        else:
+            path, segment = fields.get("audio_filepath", fields.get("wav")), None
+            if fields.get("offset") is not None:
+                start, length = _seconds(fields["offset"]), _seconds(fields.get("duration") or 0)
+                segment = start, start + length if length else -1.0, -1
+            elif "wav" in fields and "end" in fields:
+                segment = _seconds(fields.get("start", 0)), _seconds(fields["end"]), -1
+        if not isinstance(path, str) or not path.strip():
+            raise DataError("it names no file in audio_filepath (NeMo), wav (WeNet) or sources (lhotse)")
+        record = self.file_record(where, path.strip(), fields)
+        if key is None and segment:
+            key = f"{record.key}-{round(1000 * segment[0])}"
+        return record._replace(key=key or record.key, segment=segment) if key or segment else record
+
+
+def _lhotse_audio(fields: dict[str, Any]) -> tuple[str, tuple[float, float, int] | None]:
+    """The file of a recording or a mono cut, and the cut's span in it."""
+    is_cut, kind = "sources" not in fields, fields.get("type", "MixedCut" if "tracks" in fields else "MonoCut")
+    if is_cut and kind not in ("MonoCut", "Cut"):
+        raise DataError(f"lhotse's {kind} cannot be read; only its recordings and mono cuts can")
+    if not (recording := fields.get("recording") if is_cut else fields):
+        raise DataError("this cut has no recording")
+    if transforms := recording.get("transforms"):
+        raise DataError(f"its recording has the transform {transforms[0]['name']}, which featpipe does not apply")
+    sources = [source for source in recording["sources"] if not is_cut or fields["channel"] in source["channels"]]
+    if len(sources) != 1:
+        raise DataError(f"its audio lies in {len(sources)} files, and featpipe reads one; list mono cuts of it")
+    [source] = sources
+    if source["type"] != "file":
+        raise DataError(f"its audio source is of the type {source['type']}, and a manifest may only name files")
+    if not is_cut:
+        return source["source"], None
+    start, length = _seconds(fields["start"]), _seconds(fields["duration"])
+    if not start and length == recording.get("duration") and len(source["channels"]) == 1:
+        return source["source"], None
+    return source["source"], (start, start + length, source["channels"].index(fields["channel"]))
+
+
+def _seconds(value: Any) -> float:
+    if isinstance(value, bool) or not 0 <= float(value) < math.inf:
+        raise DataError(f"{value!r} is not a time in seconds")
+    return float(value)
+
+
+class Columns(Manifest):
+    """A table with the column `path`, under a header."""
+
+    def __init__(self, name: str, reading: Reading) -> None:
+        super().__init__(name, reading)
+        self.folders = [*self.folders, os.path.join(self.folders[0], "clips", "")]
+
+    def records(self) -> Iterator[Record]:
+        lines, wanted = self.lines(), self.reading.speaker_field
+        first, delimiter, names = self._header(lines)
+        if wanted and wanted.lower() not in names:
+            raise OptionError(f"--speaker-field={wanted}: {self.name} has only the columns {', '.join(names)}")
+        columns = [names.index(name) for name in ("path", wanted.lower() or "path")]
+        # Common Voice does not quote its fields, and its sentences have quotation marks that are never closed.
+        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+        try:
+            for row in reader:
+                number = first + reader.line_num
+                path, speaker = (_cell(row[column]) if column < len(row) else "" for column in columns)
+                if path and path.lower() != "path":  # Files that were joined have their header again.
+                    yield self.file_record(f"{self.name} line {number}", path, {wanted: speaker})
+                elif not path and any(map(str.strip, row)):
+                    yield Record(f"line-{number}", f"{self.name} line {number}", problem="its path is empty")
+        except csv.Error as error:
+            raise DataError(f"{self.name} line {first + reader.line_num}: {error}; is a quotation mark open?") from None
+
+    def _header(self, lines: Iterator[str]) -> tuple[int, str, list[str]]:
+        """Its line's number, its delimiter and its names. A title may stand above it."""
+        for number, line in enumerate(itertools.islice(lines, 16), 1):
+            for delimiter in ",\t;|" if ".csv" in self.name.lower() else "\t,;|":
+                if "path" in (names := [_cell(name).lower() for name in line.split(delimiter)]):
+                    return number, delimiter, names
+        raise DataError(f"{self.name} has no header with the column path")
+
+
+def _cell(text: str) -> str:
+    return text.strip().strip('"')

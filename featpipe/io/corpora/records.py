@@ -1,0 +1,137 @@
+"""The base of a layout that finds its utterances one at a time. It only has to yield a `Record` for each."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from featpipe.errors import DataError, FeatpipeError
+from featpipe.io.audio.segments import Recording, SegmentRules, cut
+from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source
+from featpipe.io.files.buffers import Held, Store
+from featpipe.io.files.input import StoreInput, open_input
+from featpipe.io.files.stamps import file_stamps
+from featpipe.io.formats.segments import Segment
+from featpipe.io.formats.values import Opener, reader_of
+from featpipe.io.places import Places
+from featpipe.io.rows import Rows
+from featpipe.io.tables.reader import Entry
+
+
+class Record(NamedTuple):
+    """An utterance: a whole `file`, a `segment` of it, `length` bytes at an `offset`, or `contents` read from it."""
+
+    key: str
+    where: str  # For messages, such as "train.json line 8"
+    file: str = ""
+    segment: tuple[float, float, int] | None = None  # Start and end in seconds (-1: the end), and channel (-1: any)
+    speaker: str | None = None
+    offset: int = -1
+    length: int = -1
+    contents: Any = None  # Bytes or a memoryview; or a Store, if they are too many for memory
+    problem: str = ""  # Why it cannot be read
+
+
+class RecordSource(Source):
+    """A relative `file` is looked for in each of `folders`, which end in a slash, and then in the current one."""
+
+    folders: Sequence[str] = ()
+
+    def __init__(self, name: str, reading: Reading) -> None:
+        super().__init__(name, reading)
+        self._opener = Opener("audio", allow_commands=False, raw=reading.raw)
+        self._records = self.records()
+        self.resources.callback(self._records.close)  # type: ignore[attr-defined]
+        self._next: Record | FeatpipeError | None = None  # What ended the last listing
+        self._recording = functools.lru_cache(4)(self._open_recording)  # Neighbouring segments share a read.
+
+    def records(self) -> Iterator[Record]:
+        """A generator. Damage after which nothing can be trusted raises DataError."""
+        raise NotImplementedError
+
+    def count(self, sample: Sequence[Record]) -> int:
+        """Roughly how many records there are, given the first few."""
+        raise NotImplementedError
+
+    def take(self, count: int, nbytes: int) -> Listing | None:
+        if not (records := self._alike(count, nbytes)):
+            return None
+        keys, _, names, segments, speakers, offsets, lengths, contents, problems = map(list, zip(*records, strict=True))
+        files = self._found(names)
+        usable = [file if not problem else "" for file, problem in zip(files, problems, strict=True)]
+        places = Places(usable, np.array(offsets, np.int64), np.array(lengths, np.int64))
+        if segments[0]:
+            places.segments = np.array(segments, np.float64)
+        if contents[0] is not None:
+            places.contents = [value if isinstance(value, bytes | memoryview) else b"" for value in contents]
+        entries, details = list(zip(records, files, strict=True)), list(zip(segments, offsets, strict=True))
+        named = speakers if self.reading.speaker_field else None
+        return Listing(keys, places, entries, self._entry, files, details, named)
+
+    def estimate(self) -> Estimate:
+        sample = [record for record in itertools.islice(self.records(), SAMPLE) if not record.problem]
+        sizes = file_stamps(self._found([record.file for record in sample]))[:, 0].tolist()
+        known = [
+            (x.where, x.length) if x.length >= 0 else (x.file, max(0, n)) for x, n in zip(sample, sizes, strict=True)
+        ]
+        estimate = Estimate.from_sample(self.count(sample), known)
+        if spans := [x.segment[1] - x.segment[0] for x in sample if x.segment and x.segment[1] > 0]:
+            return estimate._replace(hours=estimate.utterances * sum(spans) / len(spans) / 3600)
+        return estimate
+
+    def _alike(self, count: int, nbytes: int) -> list[Record]:
+        """The next records that can share a listing: all are segments or none, and all are in memory or none."""
+        first, self._next = self._next, None
+        if isinstance(first, FeatpipeError):
+            raise first
+        if not (first := first or next(self._records, None)):
+            return []
+        records, is_whole, is_in_file = [first], first.segment is None, first.contents is None
+        nbytes -= 0 if is_in_file else first.length
+        try:
+            while len(records) < count and nbytes > 0 and (record := next(self._records, None)):
+                if (record.segment is None) != is_whole or (record.contents is None) != is_in_file:
+                    self._next = record
+                    break
+                records.append(record)
+                nbytes -= 0 if is_in_file else record.length
+        except FeatpipeError as error:
+            self._next = error
+        return records
+
+    def _found(self, names: list[str]) -> list[str]:
+        files, missing = list(names), [row for row, name in enumerate(names) if name[:1] not in ("/", "")]
+        for folder in self.folders if missing else ():
+            tried = [folder + names[row] for row in missing]
+            exists = (file_stamps(tried)[:, 0] >= 0).tolist()
+            for row, path in itertools.compress(zip(missing, tried, strict=True), exists):
+                files[row] = path
+            missing = [row for row, is_there in zip(missing, exists, strict=True) if not is_there]
+        return files
+
+    def _entry(self, record: Record, file: str) -> Entry:
+        if record.problem:
+            return Entry(record.key, record.where, DataError(f"{record.where}, {record.key}: {record.problem}"))
+        return Entry(record.key, record.where, functools.partial(self._open, record, file), file)
+
+    def _open(self, record: Record, file: str) -> Rows:
+        if record.segment:
+            return cut(self._recording(file), Segment(record.key, file, *record.segment), SegmentRules(), True)
+        if record.contents is None and record.offset < 0:
+            return self._open_file(file)
+        store: Store = Held(record.contents) if isinstance(record.contents, bytes | memoryview) else record.contents
+        if record.contents is None:
+            with open_input(f"{file}:{record.offset}", allow_commands=False) as container:
+                store = container.take(record.length)
+        return reader_of("audio", in_archive=False, raw=self.reading.raw)(StoreInput(store, record.where))
+
+    def _open_file(self, file: str) -> Rows:
+        if file.endswith("|"):
+            raise DataError(f"'{file}' is a command, and only an scp may run one")
+        return self._opener(os.path.join(os.curdir, file) if file == "-" or file[0] == "|" else file)
+
+    def _open_recording(self, file: str) -> Recording:
+        return Recording(Entry(file, self.name, functools.partial(self._open_file, file)))

@@ -1,0 +1,179 @@
+"""Jobs from Python: `fp.run` and `pipe.read`."""
+
+import os
+import queue
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.arrays import Array, namespace
+from featpipe.backends import get_backend
+from featpipe.backends.base import Backend
+from featpipe.errors import DataError, OptionError
+from featpipe.jobs.batch.scheduler import WAKING_SECONDS, Stopped
+from featpipe.jobs.job import Job
+from featpipe.jobs.outcomes import FRAME_SECONDS
+from featpipe.jobs.run_settings import CorpusOptions, RunOptions
+from featpipe.jobs.runner import compute
+from featpipe.jobs.sink import Features, Sink
+from featpipe.jobs.task import Task
+from featpipe.program import Program, program_of
+from featpipe.ragged import Ragged, offsets_of
+
+if TYPE_CHECKING:
+    from featpipe.pipeline import Pipeline
+
+
+class Report(NamedTuple):
+    """What `run` did: a count of the utterances that are written, and why each of the others was skipped."""
+
+    done: int
+    skipped: dict[str, str]
+
+
+def run(source: str | os.PathLike[str], sink: str, pipeline: "Pipeline", **flags: Any) -> Report:
+    """Do what `featpipe run` does, with its flags as keywords. The pipeline gives the stages, the seed and the device.
+
+    Where the command would exit with status 1 for skipped utterances, this raises DataError, having written the rest.
+    """
+    program, skipped = program_of(pipeline), dict[str, str]()
+    options = RunOptions(**_with_settings(program, flags))
+    with Job(options) as job:
+        job.on_skip = skipped.__setitem__
+        compute_anywhere(job, options.task(program, os.fspath(source), sink), options.scheduler)
+    _check(job)
+    return Report(job.num_done, skipped)
+
+
+def compute_anywhere(job: Job, task: Task, scheduler: str) -> None:
+    if scheduler:
+        from featpipe.jobs.cluster import compute_on_cluster
+
+        compute_on_cluster(job, task, scheduler)
+    else:
+        compute(job, task)
+
+
+def read(
+    program: Program, source: str, batch_seconds: float, shard: tuple[int, int], flags: dict[str, Any]
+) -> Iterator[tuple[list[str], Ragged]]:
+    """See `Pipeline.read`. The arguments are checked now, and the work starts when a batch is first asked for."""
+    if not (batch_seconds > 0 and len(shard) == 2 and 0 <= shard[0] < shard[1]):
+        raise OptionError("batch_seconds must be above 0, and shard a rank from 0 and the number of ranks")
+    flags = {"progress": False, **_with_settings(program, flags)}
+    backend = get_backend("cpu" if flags["device"] == "auto" else flags["device"])
+    # The job's threads do not know this thread's current GPU.
+    flags["device"] = backend.name if backend.on_host else f"cuda:{backend.index}"  # type: ignore[attr-defined]
+    options = CorpusOptions(**flags)
+    task, sink = options.task(program, source)._replace(shards=shard[1], only_shard=shard[0]), _Handover(backend)
+
+    def produce() -> None:
+        with Job(options) as job:
+            job.on_skip, job.may_be_idle = lambda *_: None, True
+            compute(job, task, sink)
+        _check(job)
+
+    return _regrouped(sink.taken_from(produce), backend, batch_seconds)
+
+
+class _Handover(Sink):
+    """Passes features, still on their device, from the threads of a job to the thread that reads them."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._closed = backend, False
+        self._queue: queue.Queue[Features | BaseException | None] = queue.Queue(2)
+
+    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> Features:
+        if kept := features.problems and np.flatnonzero(features.kept()).tolist():
+            rows = features.rows[backend.upload(features.kept().repeat(features.sizes))]
+            features = Features(
+                [features.keys[row] for row in kept], rows, features.sizes[kept], features.seconds[kept], {}
+            )
+        backend.wait()
+        return features
+
+    def write(self, shard: int, encoded: Features) -> int:
+        if not encoded.problems:
+            self._put(encoded)
+        return 0
+
+    def write_long(self, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]) -> int:
+        rows = self._backend.upload(np.concatenate([piece.copy() for piece in pieces] or [np.empty((0, 0), "f4")]))
+        self._backend.wait()
+        return self.write(shard, Features([key], rows, np.array([len(rows)]), np.array([seconds]), {}))
+
+    def taken_from(self, produce: Any) -> Iterator[Features]:
+        def serve() -> None:
+            try:
+                try:
+                    produce()
+                except Exception as error:
+                    self._put(error)
+                self._put(None)
+            except Stopped:
+                pass
+
+        threading.Thread(target=serve, name="featpipe", daemon=True).start()
+        try:
+            while (item := self._queue.get()) is not None:
+                if isinstance(item, BaseException):
+                    raise item
+                yield item
+        finally:
+            self._closed = True
+
+    def _put(self, item: Features | BaseException | None) -> None:
+        while not self._closed:
+            try:
+                return self._queue.put(item, timeout=WAKING_SECONDS)
+            except queue.Full:
+                continue
+        raise Stopped
+
+
+def _regrouped(parts: Iterator[Features], backend: Backend, limit: float) -> Iterator[tuple[list[str], Ragged]]:
+    """A job's batches depend on its threads' timing. These depend only on the utterances' lengths."""
+    keys: list[str] = []
+    rows: list[Array] = []
+    sizes: list[int] = []
+    held = 0.0
+
+    def joined() -> tuple[list[str], Ragged]:
+        filled = [part for part in rows if len(part)] or rows[:1]
+        if len({part.shape[1] for part in filled}) > 1:
+            raise DataError(
+                f"the utterances from {keys[0]} to {keys[-1]} differ in dimension, and cannot share a batch"
+            )
+        with backend.active():
+            data = namespace(filled[0]).concatenate(filled)
+            backend.wait()  # The parts go back to the memory of other streams.
+        return keys, Ragged(data, offsets_of(sizes))
+
+    for part in parts:
+        seconds = part.seconds if part.seconds.any() else part.sizes * FRAME_SECONDS
+        offsets, first = offsets_of(part.sizes), 0
+        while first < len(part.keys):
+            totals = np.cumsum(np.concatenate([[held], seconds[first:]]))[1:]
+            end = first + max(int(totals.searchsorted(limit, "right")), not keys)
+            keys, sizes = keys + part.keys[first:end], sizes + part.sizes[first:end].tolist()
+            rows.append(part.rows[offsets[first] : offsets[end]])
+            held, first = totals[end - first - 1], end
+            if first < len(part.keys):
+                yield joined()
+                keys, rows, sizes, held = [], [], [], 0.0
+    if keys:
+        yield joined()
+
+
+def _with_settings(program: Program, flags: dict[str, Any]) -> dict[str, Any]:
+    if given := [name for name in ("seed", "resample") if name in flags]:
+        raise OptionError(f"{given[0]} belongs to the pipeline: make it with Pipeline(..., {given[0]}=...)")
+    return {"device": program.device, **flags}
+
+
+def _check(job: Job) -> None:
+    if job.complaint:
+        raise DataError(job.complaint.replace("--strict=false", "strict=False"))

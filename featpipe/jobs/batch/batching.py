@@ -1,0 +1,158 @@
+"""Cuts a source into rounds and batches.
+
+A round is a run of consecutive utterances, and is recorded when all of it is written. It is divided into batches, each
+for one shard and one thread. A batch waits only for batches that were cut before it, so threads cannot deadlock.
+"""
+
+import dataclasses
+import itertools
+import threading
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.errors import DeviceError
+from featpipe.io.corpora.source import Listing, Source
+from featpipe.io.files.stamps import location_stamps
+from featpipe.io.places import picked
+from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.task import Task
+
+if TYPE_CHECKING:
+    from featpipe.engine.speakers import Speakers, Turn
+    from featpipe.stages.lookup import Lookup
+
+# The bytes that a batch aims at. With one thread it should stay in the cache. With many, or on a GPU, its native work
+# must outweigh its Python, which threads cannot run side by side.
+CPU_BYTES = 1 << 20
+THREADED_BYTES = 4 << 20
+GPU_BYTES = 20 << 20
+GPU_THREADS = 16  # More threads than this get smaller batches, which bounds the GPU's memory.
+BUFFER_BYTES = 18 << 20  # The least that a thread's buffer holds. A longer utterance is taken in pieces.
+LEAST_BYTES = 64 << 10
+MAX_UTTERANCES = 1024
+MAX_BATCHES_IN_ROUND = 32
+FADING = 0.9
+
+
+class Sizing:
+    """Sizes are unknown until utterances are opened, so a batch is sized by those before it.
+
+    Threads share it without a lock: it decides speed, never a result.
+    """
+
+    def __init__(self, threads: int, *, on_gpu: bool) -> None:
+        on_cpu = min(THREADED_BYTES, CPU_BYTES * max(1, threads // 2))
+        self.target = GPU_BYTES * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
+        self.capacity = max(BUFFER_BYTES, self.target * 5 // 4)
+        self.count = 1  # The utterances of a batch
+        self._nbytes = self._utterances = 0.0  # Fading sums over recent batches
+
+    @property
+    def piece(self) -> int:
+        """The bytes of a long utterance to take at a time."""
+        return min(self.target, THREADED_BYTES)
+
+    def observe(self, nbytes: float, utterances: int) -> None:
+        self._nbytes = nbytes = FADING * self._nbytes + nbytes
+        self._utterances = count = FADING * self._utterances + utterances
+        self.count = max(1, min(MAX_UTTERANCES, int(self.target * count / max(1.0, nbytes))))
+
+    def shrink(self, failed_bytes: float) -> None:
+        """The device had no memory for a batch of this size."""
+        if failed_bytes <= LEAST_BYTES:
+            raise DeviceError("there is no memory for even the smallest batch; free some, or name another --device")
+        self.capacity = min(self.capacity, int(failed_bytes) // 2)
+        self.target = min(self.target, self.capacity // 2)
+
+
+@dataclasses.dataclass(eq=False)
+class Round:
+    outcomes: Outcomes
+    inputs: list[tuple[Any, ...]]  # With --resume: each utterance's key, index, speaker, location, details and stamp
+    unfinished: set["Batch"] = dataclasses.field(default_factory=set)
+    ends: dict[int, int] = dataclasses.field(default_factory=dict)  # With --resume: the archives' sizes, by shard
+    states: list[bytes] = dataclasses.field(default_factory=list)  # With --resume: of speakers, after each batch
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Batch:
+    round: Round
+    rows: NDArray[np.int64]  # Where its utterances are in the round
+    listing: Listing
+    shard: int
+    params: "Lookup | None"  # What the stages' tables hold for its utterances
+    turn: "Turn | None"  # Its place among the batches that share its speakers
+    write_after: threading.Event | None  # Set when the batch before it in its shard is written
+    written: threading.Event
+
+
+class Batcher:
+    """Gives each utterance its speaker and its shard. Without `speaker_of`, the source may name speakers."""
+
+    def __init__(self, task: Task, source: Source, speaker_of: Mapping[str, str] | None) -> None:
+        self._task, self._source, self._speaker_of = task, source, speaker_of
+        self._shards = task.shards or 1
+        self._homes: dict[str | None, int] = {}  # Each speaker's shard
+        self._written: dict[int, threading.Event] = {}
+        self.taken = 0
+
+    def rounds(self, sizing: Sizing, speakers: "Speakers | None") -> Iterator[tuple[Round, list[Batch]]]:
+        width = min(self._shards, MAX_BATCHES_IN_ROUND)
+        while taken := self.take(sizing.count * width, sizing.target * width):
+            if len(taken[1]):
+                yield taken[0], self._cut(*taken, sizing.count, speakers)
+
+    def take(self, count: int, nbytes: int) -> tuple[Round, Listing] | None:
+        """Up to `count` utterances of the source, less those of shards that are done elsewhere."""
+        task, listing = self._task, self._source.take(count, nbytes)
+        if listing is None:
+            return None
+        indexes = np.arange(self.taken, self.taken + len(listing))
+        self.taken += len(listing)
+        if self._speaker_of is not None:
+            listing.speakers = list(map(self._speaker_of.get, listing.keys))
+        shards = indexes % self._shards if listing.speakers is None else self._shards_of(listing.speakers)
+        if task.only_shard is not None:
+            rows = np.flatnonzero(shards == task.only_shard)
+            listing, indexes, shards = listing.take(rows), indexes[rows], shards[rows]
+        outcomes = Outcomes.planned(listing.keys, indexes, shards)
+        if listing.speakers and None in listing.speakers:
+            problem = f"{task.utt2spk or task.spk2utt or f'the field {task.speaker_field}'} gives it no speaker"
+            outcomes.problems = {row: problem for row, name in enumerate(listing.speakers) if name is None}
+        return Round(outcomes, _inputs(listing, indexes) if task.resume else []), listing
+
+    def _shards_of(self, speakers: list[str | None]) -> NDArray[np.int64]:
+        """Speakers go to the shards in turn, as they first appear."""
+        if self._shards > 1:
+            for name in filter(None, dict.fromkeys(speakers)):
+                self._homes.setdefault(name, len(self._homes) % self._shards)
+        return np.fromiter(map(self._homes.get, speakers, itertools.repeat(0)), np.int64, len(speakers))
+
+    def _cut(self, round_: Round, listing: Listing, count: int, speakers: "Speakers | None") -> list[Batch]:
+        program, outcomes, batches = self._task.program, round_.outcomes, []
+        rows, params = outcomes.done, None
+        if program and program.has_utterance_params and len(rows):  # Tables must be asked in input order.
+            params = program.look_up(picked(listing.keys, rows), listing.speakers and picked(listing.speakers, rows))
+        shards = outcomes.shards[rows]
+        for shard in dict.fromkeys(shards.tolist()):
+            members = np.flatnonzero(shards == shard)
+            step = -(-len(members) // max(1, round(len(members) / count)))
+            for part in (members[start : start + step] for start in range(0, len(members), step)):
+                own = listing if len(part) == len(listing) else listing.take(rows[part])
+                turn = speakers.reserve(own.speakers) if speakers is not None and own.speakers else None
+                before, self._written[shard] = self._written.get(shard), threading.Event()
+                found = None if params is None else params[part]
+                batches.append(Batch(round_, rows[part], own, shard, found, turn, before, self._written[shard]))
+        round_.unfinished = set(batches)
+        return batches
+
+
+def _inputs(listing: Listing, indexes: NDArray[np.int64]) -> list[tuple[Any, ...]]:
+    """Files are stamped before they are read, so a change while the job runs is noticed too."""
+    absent = [None] * len(listing)
+    speakers, locations, details = (x or absent for x in (listing.speakers, listing.locations, listing.details))
+    stamps = location_stamps(listing.locations or absent)
+    return list(zip(listing.keys, indexes.tolist(), speakers, locations, details, stamps, strict=True))

@@ -1,0 +1,149 @@
+"""Reads a batch: natively, many utterances in a call, or else by the slow path, one at a time."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.arrays import Array
+from featpipe.backends.base import Backend
+from featpipe.engine.step import Signal
+from featpipe.errors import DataError
+from featpipe.io.corpora.source import Listing
+from featpipe.io.rows import FLOAT, ArrayRows, Rows
+from featpipe.jobs.task import Task
+
+
+class Packed(NamedTuple):
+    """Consecutive utterances of a batch, from its row `first` on."""
+
+    first: int
+    signal: Signal
+    data: Array  # On the device
+    sizes: NDArray[np.int64]
+
+    @property
+    def span(self) -> slice:
+        return slice(self.first, self.first + len(self.sizes))
+
+    def divided(self, backend: Backend) -> "list[Packed | Long]":
+        """The same work in smaller parts."""
+        first, signal, data, sizes = self
+        if len(sizes) == 1:
+            return [Long(first, signal, ArrayRows(backend.download(data)))]
+        half = len(sizes) // 2
+        cut = int(sizes[:half].sum())
+        return [Packed(first, signal, data[:cut], sizes[:half]), Packed(first + half, signal, data[cut:], sizes[half:])]
+
+
+class Long(NamedTuple):
+    """An utterance that no batch holds."""
+
+    first: int
+    signal: Signal
+    rows: Rows
+
+
+class Unusable(NamedTuple):
+    first: int
+    reason: DataError | str  # An error if it cannot be read
+
+
+class Loader:
+    """One thread's. Each part that it yields is valid until the next is taken."""
+
+    def __init__(self, task: Task, backend: Backend) -> None:
+        self._task, self._backend = task, backend
+        self._native: Any = None
+        self._buffer = np.empty(0, np.uint8)  # The slow path's
+        self._capacity = 0
+
+    def parts(self, listing: Listing, capacity: int) -> Iterator[Packed | Long | Unusable]:
+        """In order, and none of more than `capacity` bytes."""
+        if capacity != self._capacity:
+            self._capacity, self._native, self._buffer = capacity, None, np.empty(capacity, np.uint8)
+        places, start = listing.places, 0
+        if self._task.raw or self._task.kind not in ("audio", "matrix") or not (places.contents or any(places.files)):
+            yield from self._slowly(listing, range(len(listing)))
+            return
+        while start < len(listing):
+            signal, data, sizes, declined = self._natively(places[start:] if start else places)
+            offsets = np.concatenate([[0], sizes.cumsum()]).tolist()
+            edges = [0, *(np.flatnonzero(declined[1:] != declined[:-1]) + 1).tolist(), len(sizes)]
+            for first, end in itertools.pairwise(edges):
+                if declined[first]:
+                    yield from self._slowly(listing, range(start + first, start + end))
+                else:
+                    yield Packed(start + first, signal, data[offsets[first] : offsets[end]], sizes[first:end])
+            start += len(sizes)
+
+    def _natively(self, places: Any) -> tuple[Signal, Array, NDArray[np.int64], NDArray[np.bool_]]:
+        task = self._task
+        if task.kind == "matrix":
+            from featpipe.codecs.matrices import MatrixLoader
+
+            self._native = self._native or MatrixLoader(self._backend, max_values=self._capacity // 4)
+            loaded = self._native.load(places)
+            return Signal(loaded.data.shape[1]), loaded.data, loaded.sizes, loaded.declined
+        from featpipe.codecs.audio import AudioLoader
+
+        self._native = self._native or AudioLoader(
+            self._backend, max_samples=self._capacity // 2, channel=task.channel, downmix=task.downmix
+        )
+        loaded = self._native.load(places)
+        too_short = loaded.sizes / max(1, loaded.rate) < task.min_duration
+        return Signal(rate=loaded.rate), loaded.data, loaded.sizes, loaded.declined | too_short
+
+    def _slowly(self, listing: Listing, span: range) -> Iterator[Packed | Long | Unusable]:
+        """Neighbours with one signal and one type are read into the buffer, and go on together."""
+        kind, room, used, sizes = (Signal(), FLOAT), self._buffer[:0], 0, list[int]()
+
+        def flush(end: int) -> Iterator[Packed]:
+            nonlocal used
+            if sizes:
+                yield Packed(end - len(sizes), kind[0], self._backend.upload(room[:used]), np.array(sizes, np.int64))
+            used = 0
+            sizes.clear()
+
+        for row in span:
+            entry = listing.entry(row)
+            try:
+                with entry.open() as whole:
+                    if isinstance(found := self._checked(entry.key, whole), str):
+                        yield from flush(row)
+                        yield Unusable(row, found)
+                        continue
+                    rows, size, signal, dtype = found
+                    if not len(room) or (signal, dtype) != kind or used + size > len(room):
+                        yield from flush(row)
+                        kind, count = (signal, dtype), self._capacity // (dtype.itemsize * max(1, signal.dim))
+                        room = np.ndarray((count, *signal.row_shape), dtype, self._buffer)
+                    if size > len(room):
+                        yield Long(row, signal, rows)
+                        continue
+                    if size:
+                        rows.read_into(room[used : used + size], 0)
+                    used += size
+                    sizes.append(size)
+            except DataError as error:
+                yield from flush(row)
+                yield Unusable(row, error)
+            finally:
+                entry.content = None  # It may hold an open file, or all that a pipe gave.
+        yield from flush(span.stop)
+
+    def _checked(self, key: str, rows: Rows) -> tuple[Rows, int, Signal, np.dtype[Any]] | str:
+        """The rows to read with their count, signal and type, or why the utterance is skipped."""
+        task, (size, columns) = self._task, rows.shape
+        if not rows.rate:
+            return (rows, size, Signal(columns), FLOAT) if size and columns else (rows, 0, Signal(), FLOAT)
+        from featpipe.io.audio.channels import channel_problem, mono
+
+        if size / rows.rate < task.min_duration:
+            return f"it lasts {size / rows.rate:g} s, and --min-duration is {task.min_duration:g}"
+        if not task.downmix and (problem := channel_problem(key, columns, task.channel)):
+            return problem
+        rows = mono(rows, task.channel, downmix=task.downmix)
+        return rows, size, Signal(rate=rows.rate), rows.dtype if rows.dtype == np.int16 else FLOAT

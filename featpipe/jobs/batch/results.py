@@ -1,0 +1,61 @@
+"""Counts and reports utterances in input order, and writes the side outputs."""
+
+import numpy as np
+
+from featpipe import messages
+from featpipe.errors import DataError, OptionError
+from featpipe.io.places import picked
+from featpipe.io.tables.repeats import RepeatedKeys
+from featpipe.jobs.job import Job
+from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.sink import Sink
+from featpipe.jobs.task import Task
+
+
+class Results:
+    def __init__(self, job: Job, task: Task, sink: Sink) -> None:
+        if task.utt2dur and task.kind != "audio":
+            raise OptionError("--write-utt2dur needs audio, and the input is features")
+        self._job, self._task, self._sink = job, task, sink
+        self._num_frames = job.writer(task.num_frames, "int") if task.num_frames else None
+        self._durations = job.writer(task.utt2dur, "float") if task.utt2dur else None
+        self._repeats = RepeatedKeys()
+        if task.stats:
+            from featpipe.engine.statistics import Totals
+
+            self._totals, self._stats_file = Totals(), job.outputs.open(task.stats)
+
+    def record(self, outcomes: Outcomes) -> None:
+        done = outcomes.done
+        keys = picked(outcomes.keys, done) if outcomes.problems else outcomes.keys
+        self._job.done(len(done))
+        for row, reason in sorted(outcomes.problems.items()):
+            self._job.skip(outcomes.keys[row], reason)
+        for key in self._repeats.among(keys):
+            messages.warn(f"the key {key} stands more than once in the input, and in the output", topic="repeated keys")
+        self._sink.record(outcomes)
+        for writer, column in (self._num_frames, outcomes.frames), (self._durations, outcomes.seconds):
+            if writer:
+                writer.write_many(keys, column[done].tolist())
+        if self._task.stats:
+            self._add_statistics(outcomes, done[outcomes.frames[done] > 0].tolist())
+
+    def close(self) -> None:
+        if self._task.stats and (self._job.num_done or not self._job.num_skipped):
+            from featpipe.io.formats.stats import encode_stats
+
+            total = np.zeros((0, 0)) if self._totals.total is None else self._totals.total
+            self._stats_file.write(*encode_stats(self._task.stats, total))
+
+    def _add_statistics(self, outcomes: Outcomes, rows: list[int]) -> None:
+        stats = list(map(outcomes.stats.__getitem__, rows))
+        if not stats:
+            return
+        shape = (stats[0] if self._totals.total is None else self._totals.total).shape
+        for row, own in zip(rows, stats, strict=True):
+            if own.shape != shape:
+                raise DataError(
+                    f"{self._task.stats}: {outcomes.keys[row]} has the dimension {own.shape[1] - 1}, "
+                    f"and those before it {shape[1] - 1}"
+                )
+        self._totals.add(np.array(stats))

@@ -1,0 +1,1 @@
+"""Going on from the work of a job that was interrupted."""

@@ -1,0 +1,85 @@
+"""Digests of all that a job's results depend on, so that saved work is never mixed with that of another job.
+
+Each takes the version of a journal, since a released journal has to be checked by the digests that it was written with.
+"""
+
+import hashlib
+import os
+import pickle
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+from featpipe import messages
+from featpipe.io.corpora.source import Source
+from featpipe.io.files.input import open_input
+from featpipe.io.files.lines import read_lines, words
+from featpipe.io.files.stamps import HASHED_BYTES, file_digest, files_at, is_file
+from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
+from featpipe.jobs.task import Task
+
+_UNDER_VERSION_1 = (
+    "stages source sink source_kind sink_kind segments utt2spk spk2utt speaker_order channel min_duration lenient "
+    "skip_empty guarded compression shards num_frames utt2dur stats resume progress"
+)
+
+
+def job_digest(task: Task, source: Source, version: int) -> str:
+    """Of the options, and of the files that are not checked utterance by utterance."""
+    program = task.program
+    tables = [table for stage in (program.stages if program else ()) for table in stage.sources if table.is_table]
+    # Side outputs are written anew from the journal, so they may differ.
+    same: Any = {"progress": False, "resume": True, "num_frames": "", "utt2dur": "", "stats": str(not task.stats)}
+    options = task._replace(program=None, only_shard=None, **same)._asdict()
+    changed = {name: value for name, value in options.items() if value != Task._field_defaults.get(name)}
+    if version > 1:
+        return _digest([changed, program and program.fingerprint, list(map(_table, tables)), source.fingerprint()])
+    released = {name: options.get(name, ()) for name in _UNDER_VERSION_1.split()}
+    parts: list[object] = [released, *(changed.keys() - released.keys()), *([program.fingerprint] if program else [])]
+    parts += [_released_contents(parse_rspecifier(table.name).name) for table in tables]
+    if is_rspecifier(task.source) and ((spec := parse_rspecifier(task.source)).kind == "ark" or task.segments):
+        parts += map(_released_contents, filter(None, (spec.name, task.segments)))
+    return _digest(parts)
+
+
+def inputs_digest(inputs: Sequence[tuple[Any, ...]], skipped: Container[int], version: int, segmented: bool) -> str:
+    """Of a round's `inputs`. The file of an utterance that was skipped may have changed."""
+    if version > 1:
+        return _digest([facts[:-1] if row in skipped else facts for row, facts in enumerate(inputs)])
+    parts, stamps = [], {}
+    for row, (key, index, speaker, location, _, (size, time)) in enumerate(inputs):
+        parts.append((key, index, speaker, location := None if segmented else location or None))
+        if location and row not in skipped:
+            stamps[files_at([location])[0]] = None if size < 0 else (size, int(time / 1e9))
+    return _digest([parts, stamps])
+
+
+def _table(table: Any) -> object:
+    """The contents of a stage's table and, for an scp, of the files that it points into."""
+    if isinstance(table.value, Mapping):
+        return hashlib.sha256(pickle.dumps(sorted(table.value.items()))).hexdigest()
+    spec = parse_rspecifier(table.name)
+    if not is_file(spec.name) and not spec.name.endswith("|"):
+        messages.warn(f"--resume cannot tell whether {table.name} has changed; save it as a file")
+        return None
+    if spec.kind == "scp":
+        lines = [line for _, line in read_lines(spec.name)]
+        files = dict.fromkeys(files_at([words(line, 1)[-1] for line in lines]))
+        return _digest([lines, [file_digest(name) for name in files if is_file(name)]])
+    if is_file(spec.name):
+        return file_digest(spec.name)
+    digest = hashlib.sha256()
+    with open_input(spec.name) as output:
+        while piece := output.read_some(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+def _released_contents(name: str) -> object:
+    if not is_file(name):
+        return None
+    status = os.stat(name)
+    return (status.st_size, int(status.st_mtime)) if status.st_size > HASHED_BYTES else file_digest(name)
+
+
+def _digest(parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,183 @@
+"""The finished work of an interrupted job: its outputs under their hidden names, and a journal of what is in them.
+
+The scp and the side outputs are written anew from the journal, so only the archives need to agree with it.
+"""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+from featpipe import messages
+from featpipe.errors import OptionError, StateError
+from featpipe.io.corpora.source import Source
+from featpipe.io.files.atomic import partial_name
+from featpipe.io.files.locks import open_locked
+from featpipe.io.files.output import Output, write_error
+from featpipe.io.files.stamps import is_file
+from featpipe.io.places import picked
+from featpipe.io.tables.destinations import Files
+from featpipe.jobs.batch.batching import THREADED_BYTES, Batcher, Round
+from featpipe.jobs.job import Job
+from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.resume import journal
+from featpipe.jobs.resume.digests import inputs_digest, job_digest
+from featpipe.jobs.sink import TableSink, shard_specs
+from featpipe.jobs.task import Task
+
+if TYPE_CHECKING:
+    from featpipe.engine.speakers import Speakers
+
+
+class SavedWork:
+    """Of a whole job or, if the task has `only_shard`, of that shard."""
+
+    def __init__(self, job: Job, task: Task) -> None:
+        self._job = job
+        self._task, every = task, dict(enumerate(shard_specs(task)))
+        specs = every if task.only_shard is None else {task.only_shard: every[task.only_shard]}
+        self.path = journal_name(task, task.only_shard)
+        self.device: str | None = None  # Where it was done
+        self.ends = dict.fromkeys(specs, 0)  # Of the finished work in each archive
+        self._spec = every[0]
+        self._archives = {n: os.path.realpath(spec.ark) for n, spec in specs.items() if spec.ark}
+        # A cluster keeps a journal for each shard, and one machine one for them all, of the same hidden archives.
+        self._rivals = [journal_name(task, n) for n in (specs if task.only_shard is None else [None])]
+        self._rounds = self._length = 0
+        if task.resume and any(spec.flush or (spec.ark and not _is_plain(spec.ark)) for spec in specs.values()):
+            raise OptionError(f"--resume and --scheduler need plain files, without the option f, and not {task.sink}")
+
+    def locked(self) -> Self:
+        """Keep other jobs away from the journal until this job's outputs are published."""
+        try:
+            self._journal = Output(self.path, open_locked(self.path, os.O_WRONLY | os.O_CREAT, self._task.sink))
+        except OSError as error:
+            raise write_error(self._task.sink, error) from None
+        self._job.afterwards(self._unlock, even_on_failure=True)
+        return self
+
+    def load(self, source: Source) -> None:
+        """Find what was kept of this job. The work of any other job is refused."""
+        if rivals := [path for path in self._rivals if next(journal.read_rounds(path), None)]:
+            raise _refusal("another --scheduler", " ".join(rivals))
+        self._digest = functools.cache(functools.partial(job_digest, self._task, source))
+        self._digest(journal.VERSION)  # Refuses an input that cannot be read again.
+        rounds = functools.partial(journal.read_rounds, self.path)
+        if (first := next(rounds(), None)) and first.header.job != self._digest(first.header.version):
+            raise _refusal("other options or inputs", self.path)
+        if not all(os.path.exists(_hidden(name)) for name in self._archives.values()):
+            self._take_back(rounds())
+        sizes = {
+            n: os.path.getsize(path) for n, name in self._archives.items() if os.path.exists(path := _hidden(name))
+        }
+        files = None if self._archives else Files(self._spec, self._job.outputs)
+        self._rounds = 0
+        for finished in rounds():
+            if finished.header.job != self._digest(finished.header.version):
+                raise _refusal("other options or inputs", self.path)
+            done = finished.outcomes.done
+            if any(end > sizes.get(shard, 0) for shard, end in finished.ends.items()) or (
+                files
+                and not files.holds(picked(finished.outcomes.keys, done), finished.outcomes.offsets[done].tolist())
+            ):
+                break
+            self.ends.update(finished.ends)
+            self.device, self._rounds, self._length = finished.header.device, self._rounds + 1, finished.length
+
+    def check_device(self, device: str) -> None:
+        if self.device not in (None, device.partition(":")[0]):
+            raise _refusal(f"--device={self.device}", self.path)
+
+    def rounds(self) -> Iterator[journal.Finished]:
+        return itertools.islice(journal.read_rounds(self.path), self._rounds)
+
+    def replay(self, batcher: Batcher, speakers: "Speakers | None", record: Callable[[Outcomes], None]) -> None:
+        """Take the finished utterances from `batcher`, check and `record` them, and restore their speakers."""
+        count = 0
+        for finished in self.rounds():
+            outcomes, inputs = finished.outcomes, list[tuple[Any, ...]]()
+            end = int(outcomes.indexes[-1]) + 1
+            while batcher.taken < end and (taken := batcher.take(end - batcher.taken, THREADED_BYTES)):
+                inputs += taken[0].inputs
+            if finished.inputs != self._inputs_digest(inputs, outcomes, finished.header.version):
+                raise _refusal(f"other inputs, from {outcomes.keys[0]} on", self.path)
+            record(outcomes)
+            count += len(inputs)
+            if speakers is not None and self._task.program:
+                self._task.program.restore_cmvn(speakers, finished.cmvn)
+                for state in finished.states:
+                    speakers.restore(state)
+        if count:
+            messages.log(f"going on after the {count} utterances that were finished earlier")
+
+    def extend(self, device: str, sink: TableSink) -> None:
+        """Get ready to `record`, once the sink is open."""
+        self.hand_over(sink)
+        inodes = [os.stat(_hidden(name)).st_ino for name in self._archives.values()]
+        self._journal.truncate(self._length)
+        self._journal.write(journal.header_line(self._digest(journal.VERSION), device.partition(":")[0], inodes))
+
+    def hand_over(self, sink: TableSink) -> None:
+        """A sink with a file for each key takes over the finished files, to publish them with its own."""
+        if not self._archives:
+            for finished in self.rounds():
+                sink.writers[0].adopt(picked(finished.outcomes.keys, finished.outcomes.done))
+
+    def record(self, round_: Round) -> None:
+        self._journal.write(journal.round_line(round_, self._inputs_digest(round_.inputs, round_.outcomes)))
+        self._journal.flush()
+
+    def remove(self) -> None:
+        """Of a whole job, with the journals of its shards. Its own is emptied, and goes when the lock does."""
+        self._journal.truncate(0)
+        for name in (*map(_hidden, self._archives.values()), *self._rivals):
+            with contextlib.suppress(OSError):
+                os.unlink(name)
+
+    def _inputs_digest(self, inputs: list[tuple[Any, ...]], outcomes: Outcomes, version: int = journal.VERSION) -> str:
+        return inputs_digest(inputs, outcomes.problems, version, bool(self._task.segments))
+
+    def _unlock(self) -> None:
+        with contextlib.suppress(OSError):
+            if not os.path.getsize(self.path):
+                os.unlink(self.path)
+        self._journal.abandon()
+
+    def _take_back(self, rounds: Iterator[journal.Finished]) -> None:
+        """A job that died while it published has given some archives their names already."""
+        ends, inodes = dict[int, int](), list[int]()
+        for finished in rounds:
+            ends |= finished.ends
+            inodes = finished.header.inodes
+        for (shard, name), inode in zip(self._archives.items(), inodes, strict=False):
+            with contextlib.suppress(FileNotFoundError):
+                status = os.stat(name)
+                if (status.st_ino, status.st_size) == (inode, ends.get(shard, 0)) and not os.path.exists(_hidden(name)):
+                    os.rename(name, _hidden(name))
+
+
+def clear_afterwards(job: Job, task: Task) -> None:
+    """For a job that does not resume: if it succeeds, the saved work of an earlier one is of no more use."""
+    if any(os.path.exists(journal_name(task, shard)) for shard in (None, 0)):
+        job.afterwards(SavedWork(job, task).locked().remove)
+
+
+def journal_name(task: Task, shard: int | None) -> str:
+    """A hidden file beside the archive of `shard`, or beside the first if it is for them all."""
+    spec = shard_specs(task)[shard or 0]
+    folder, name = os.path.split(os.path.realpath(spec.ark or spec.npy or spec.scp or ""))
+    return os.path.join(folder, f".{name[:200]}.{'journal' if shard is None else 'shard-journal'}")
+
+
+def _refusal(difference: str, path: str) -> StateError:
+    return StateError(f"cannot resume: the interrupted run had {difference}; repeat it, or delete {path} to start over")
+
+
+def _is_plain(wxfilename: str) -> bool:
+    return is_file(wxfilename) or not (wxfilename == "-" or wxfilename[0] == "|" or os.path.exists(wxfilename))
+
+
+def _hidden(archive: str) -> str:
+    return partial_name(archive, resumable=True)

@@ -1,0 +1,62 @@
+"""The options of `run` and of all else that reads a corpus, and the task that they describe."""
+
+from typing import TYPE_CHECKING, Any
+
+from featpipe.cores import allowed_cores
+from featpipe.errors import OptionError
+from featpipe.io.audio.raw import RawOptions
+from featpipe.jobs.settings import StrictJobOptions
+from featpipe.jobs.task import Task
+from featpipe.options import declared, option
+
+if TYPE_CHECKING:
+    from featpipe.program import Program
+
+MAX_SHARDS = 10_000
+
+
+class CorpusOptions(StrictJobOptions, RawOptions):
+    """How a corpus is read."""
+
+    segments: str = option("", "Cut these segments from the recordings, as extract-segments does.")
+    recursive: bool = option(False, "Search a folder's subfolders even if it has audio of its own.")
+    path_keys: bool = option(False, "In a folder, make a key of a file's path rather than of its name.")
+    channel: int = option(-1, "The channel to take, from 0; -1 takes the first, and warns if there are more.", low=-1)
+    downmix: bool = option(False, "Take the mean of the channels.")
+    min_duration: float = option(0.0, "Skip audio that is shorter than this many seconds.", low=0)
+    utt2spk: str = option("", "Rspecifier of each utterance's speaker, whose statistics then carry over.")
+    spk2utt: str = option("", "The same, as an rspecifier of each speaker's utterances.")
+    speaker_field: str = option("", "The same, as the name of a manifest's field or column.")
+    progress: bool = option(True, "Show a progress bar, if standard error is a terminal.")
+
+    def check(self) -> None:
+        RawOptions.check(self)
+        if len(given := [name for name in ("utt2spk", "spk2utt", "speaker_field") if getattr(self, name)]) > 1:
+            raise OptionError(f"--{given[0]} and --{given[1].replace('_', '-')} say the same; give one of them")
+        if self.downmix and self.channel >= 0:
+            raise OptionError("--downmix takes all the channels, and --channel one; give one of them")
+
+    def default_threads(self) -> int:
+        return allowed_cores()
+
+    def task(self, program: "Program | None", source: str) -> Task:
+        same = {name: getattr(self, name) for name in Task._fields if name in declared(CorpusOptions)}
+        same["raw"] = self.coding(program.sample_rate if program else 0)
+        return Task(program, source, lenient=True, **same)
+
+
+class RunOptions(CorpusOptions):
+    shards: int = option(1, "Archives to write side by side. JOB in the name becomes 1, 2, ...", low=1, high=MAX_SHARDS)
+    compress: bool = option(False, "Write compressed matrices, at a quarter of the size.")
+    compression_method: int = option(1, "Kaldi's method for --compress; 1 chooses by the rows.", low=1, high=7)
+    write_num_frames: str = option("", "Wspecifier for each utterance's number of frames.")
+    write_utt2dur: str = option("", "Wspecifier for each utterance's duration in seconds.")
+    write_stats: str = option("", "File for the global CMVN statistics of the output; its suffix chooses the format.")
+    resume: bool = option(False, "Keep finished work if interrupted, and go on from the work that was kept.")
+    scheduler: str = option("", "Spread the shards over the Dask cluster at this address; `local` starts one here.")
+
+    def task(self, program: "Program | None", source: str, sink: str = "") -> Task:
+        side: Any = {"num_frames": self.write_num_frames, "utt2dur": self.write_utt2dur, "stats": self.write_stats}
+        compression, shards = self.compression_method if self.compress else None, vars(self).get("shards", 0)
+        task = super().task(program, source)
+        return task._replace(sink=sink, compression=compression, shards=shards, resume=self.resume, **side)

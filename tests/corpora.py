@@ -1,0 +1,103 @@
+"""List a corpus, and write one in each layout."""
+
+import gzip
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+import soundfile
+
+from featpipe.io.corpora.layouts import open_corpus
+from featpipe.io.corpora.source import Reading
+
+
+def entries_of(name, count=3, **reading):
+    with open_corpus(str(name), Reading(**reading)) as source:
+        listings = list(iter(lambda: source.take(count, 1 << 20), None))
+    return [listing.entry(row) for listing in listings for row in range(len(listing))]
+
+
+def flac(samples):
+    soundfile.write(file := io.BytesIO(), samples, 16000, format="FLAC")
+    return file.getvalue()
+
+
+def save(path, content):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    data = content if isinstance(content, bytes) else content.encode()
+    Path(path).write_bytes(gzip.compress(data) if str(path).endswith(".gz") else data)
+    return str(path)
+
+
+def json_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def tar_of(members, format=tarfile.PAX_FORMAT):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=format) as archive:
+        for name, data in members.items():
+            header = tarfile.TarInfo(name)
+            header.size, header.mtime = len(data), 1.5 if format == tarfile.PAX_FORMAT else 1
+            archive.addfile(header, io.BytesIO(data))
+    return file.getvalue()
+
+
+def clips(waves):
+    return {key: save(f"data/clips/{key}.flac", flac(wave)).removeprefix("data/") for key, wave in waves.items()}
+
+
+def nested(waves):
+    for number, (key, wave) in enumerate(waves.items()):
+        save(f"data/{number // 4}/chapter/{key}.flac", flac(wave))
+    return "data"
+
+
+def pattern(waves):
+    return f"{nested(waves)}/**/*.flac"
+
+
+def paths(waves):
+    return save("data/files.txt", "\n".join(clips(waves).values()))
+
+
+def nemo(waves):
+    return save(
+        "data/train.json", json_lines({"audio_filepath": path, "duration": 1} for path in clips(waves).values())
+    )
+
+
+def wenet(waves):
+    return save("data/data.list", json_lines({"key": key, "wav": f"data/{x}"} for key, x in clips(waves).items()))
+
+
+def lhotse(waves):
+    sources = {key: [{"type": "file", "channels": [0], "source": path}] for key, path in clips(waves).items()}
+    return save("data/recordings.jsonl.gz", json_lines({"id": key, "sources": x} for key, x in sources.items()))
+
+
+def common_voice(waves):
+    return save("data/train.tsv", "id\tpath\ttext\n" + "".join(f'x\t{key}.flac\t"open\n' for key in clips(waves)))
+
+
+def shards(waves, suffix="tar"):
+    for number in range(0, len(waves), 5):
+        part = list(waves.items())[number : number + 5]
+        members = {f"{key}.{end}": x for key, wave in part for end, x in [("txt", b"words"), ("flac", flac(wave))]}
+        save(f"data/{number:02}.{suffix}", tar_of(members))
+    return f"data/*.{suffix}"
+
+
+def zipped_shards(waves):
+    return shards(waves, "tar.gz")
+
+
+def parquet(waves):
+    arrow, files = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    audio = [{"bytes": flac(wave), "path": f"{key}.flac"} for key, wave in waves.items()]
+    files.write_table(arrow.table({"audio": audio}), "train.parquet", row_group_size=3)
+    return "train.parquet"
+
+
+LAYOUTS = [nested, pattern, paths, nemo, wenet, lhotse, common_voice, shards, zipped_shards, parquet]

@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import pytest
+from corpora import entries_of
+from recordings import ramp, wav
+
+from featpipe.errors import FeatpipeError, FeatpipeWarning
+
+
+def folder_of(*names):
+    for length, name in enumerate(names):
+        path = Path("audio", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(wav(ramp(length + 1)))
+    return "audio"
+
+
+def test_a_folder_gives_its_audio_in_name_order_by_stem():
+    entries = entries_of(folder_of("b.flac", "take 1.WAV", "a.v2.wav", "a.txt", "._b.flac"))
+    assert [(entry.key, len(entry.value())) for entry in entries] == [("a.v2", 3), ("b", 1), ("take_1", 2)]
+
+
+def test_a_single_file_needs_no_suffix():
+    folder_of("take")
+    assert [(entry.key, len(entry.value())) for entry in entries_of("audio/take")] == [("take", 1)]
+
+
+def test_the_name_of_a_file_is_never_run():
+    folder_of("x; touch ran #.wav")
+    assert len(entries_of("audio")[0].value()) == 1
+    assert not os.path.exists("ran")
+
+
+def test_subfolders_are_not_passed_over_in_silence():
+    with pytest.warns(FeatpipeWarning, match="subfolders.*more"):
+        assert len(entries_of(folder_of("a.wav", "more/b.wav"))) == 1
+
+
+def test_subfolders_come_in_the_order_of_their_paths_and_links_do_not_loop():
+    folder_of("y/b.wav", "x/deep/c.wav", "x/a.wav", "x/.hidden/d.wav")
+    os.symlink("..", "audio/x/up")
+    assert [entry.key for entry in entries_of("audio")] == ["a", "c", "b"]
+    assert [entry.key for entry in entries_of("audio/", path_keys=True)] == ["x/a", "x/deep/c", "y/b"]
+    assert [entry.key for entry in entries_of("audio/[xy]/*.wav", path_keys=True)] == ["x/a", "y/b"]
+    folder_of("z.wav")
+    assert [entry.key for entry in entries_of("audio", recursive=True)] == ["a", "c", "b", "z"]
+
+
+@pytest.mark.parametrize(
+    ("names", "path", "cause"),
+    [
+        (["a.wav", "a.flac"], "audio", "share the key a"),
+        (["x/a.wav", "y/a.wav"], "audio", "--path-keys=true"),
+        (["a.txt", "x/b.tar"], "audio", "no audio files; for its shards"),
+        ([], "*.tar", "nothing matches"),
+        (["wav.scp"], "audio/wav.scp", "scp:audio/wav.scp"),
+        ([], "absent", "no file or folder absent"),
+    ],
+)
+def test_what_cannot_be_listed_is_explained(names, path, cause):
+    folder_of(*names)
+    with pytest.raises(FeatpipeError, match=cause):
+        entries_of(path)

@@ -1,0 +1,127 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from corpora import entries_of, json_lines, save
+from recordings import ramp, wav
+
+from featpipe.errors import DataError, OptionError
+from featpipe.io.corpora.layouts import open_corpus
+from featpipe.io.corpora.source import Reading
+
+RECORDS = [{"audio_filepath": "a.wav", "who": "ann"}, {"audio_filepath": "b b.wav", "who": 7}]
+CLEAN = {
+    "m.jsonl": json_lines(RECORDS),
+    "m.csv": 'who,path,text\nann,a.wav,"one, two"\n7,b b.wav,"three\nfour"\n',
+    "m.tsv": 'who\tpath\ttext\nann\ta.wav\t"open\n7\tb b.wav\té\n',
+    "m.txt": "a.wav\nb b.wav\n",
+}
+RECORDING = {"id": "r", "sources": [{"type": "file", "channels": [0], "source": "a.wav"}], "duration": 1.0}
+CUT = {"id": "c", "start": 0.25, "duration": 0.5, "channel": 0, "recording": RECORDING, "type": "MonoCut"}
+
+
+@pytest.fixture(autouse=True)
+def audio():
+    save("data/a.wav", wav(ramp(16000)))
+    save("data/b b.wav", wav(ramp(5)))
+
+
+def lengths(name, **reading):
+    return [(entry.key, len(entry.value())) for entry in entries_of(name, **reading)]
+
+
+@pytest.mark.parametrize("name", CLEAN)
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.rstrip().encode(),
+        lambda text: f"\n{text}\n \n".encode(),
+        lambda text: text.encode("cp1252"),
+    ],
+)
+def test_a_manifest_as_people_save_it_reads_like_a_clean_one(name, saved):
+    assert lengths(save(f"data/{name}", saved(CLEAN[name]))) == [("a", 16000), ("b_b", 5)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.json", json.dumps(RECORDS, indent=2)),
+        ("m.csv", "Clips of May\n\nWho; Path \nann;a.wav\n;\n7; b b.wav\n"),
+        ("m.tsv", '"path"\t"who"\n"a.wav"\t"ann"\n"path"\t"who"\n"b b.wav"\t"7"\n'),
+        ("m.jsonl.gz", CLEAN["m.jsonl"]),
+    ],
+)
+def test_other_spellings_give_the_same_utterances_and_speakers(name, text):
+    assert lengths(save(f"data/{name}", text)) == [("a", 16000), ("b_b", 5)]
+    with open_corpus(f"data/{name}", Reading(speaker_field="who")) as source:
+        assert source.take(9, 1).speakers == ["ann", "7"]
+
+
+@pytest.mark.parametrize("name", CLEAN)
+def test_utf_16_is_refused_by_name(name):
+    with pytest.raises(DataError, match="UTF-16"):
+        entries_of(save(f"data/{name}", CLEAN[name].encode("utf-16")))
+
+
+def test_a_path_is_tried_beside_the_manifest_and_then_in_the_current_folder():
+    save("a.wav", wav(ramp(1))), save("c.wav", wav(ramp(2)))
+    assert lengths(save("data/m.txt", "a.wav\nc.wav\n")) == [("a", 16000), ("c", 2)]
+
+
+@pytest.mark.parametrize(
+    ("record", "key"),
+    [
+        ({"audio_filepath": "a.wav", "offset": 0.25, "duration": 0.5}, "a-250"),
+        ({"key": "k", "wav": "a.wav", "start": 0.25, "end": 0.75}, "k"),
+        (CUT, "c"),
+    ],
+)
+def test_offsets_and_cuts_are_segments(record, key):
+    _, entry, _ = entries_of(save("data/m.jsonl", json_lines([RECORDS[0], record, RECORDS[1]])))
+    assert entry.key == key
+    np.testing.assert_array_equal(entry.value(), entries_of("data/a.wav")[0].value()[4000:12000])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"audio_filepath": "a.w', "not a whole JSON object"),
+        ('"a.wav"', "expected a JSON object"),
+        ('{"text": "words"}', "names no file"),
+        ('{"audio_filepath": "a.wav", "offset": -1}', "not a time"),
+        ('{"audio_filepath": "a.wav", "offset": "soon"}', "wrong kind of value"),
+        ('{"audio_filepath": "touch ran |"}', "only an scp may run"),
+        (json.dumps({"id": "m", "tracks": [], "type": "MixedCut"}), "MixedCut"),
+        (json.dumps(CUT | {"recording": RECORDING | {"transforms": [{"name": "Speed"}]}}), "transform Speed"),
+        (json.dumps({"id": "r", "sources": [{"type": "command", "source": "touch ran"}]}), "type command"),
+    ],
+)
+def test_a_bad_line_is_named_and_the_rest_is_read(line, cause):
+    first, bad, last = entries_of(save("data/m.jsonl", f"{json.dumps(RECORDS[0])}\n{line}\n{json.dumps(RECORDS[1])}"))
+    with pytest.raises(DataError, match=f"m.jsonl line 2.*{cause}"):
+        bad.value()
+    assert (len(first.value()), len(last.value())) == (16000, 5) and not os.path.exists("ran")
+
+
+def test_damage_never_passes_for_the_end():
+    name = save("data/m.jsonl.gz", CLEAN["m.jsonl"] * 99)
+    os.truncate(name, os.path.getsize(name) - 9)
+    with pytest.raises(DataError, match="cut off"):
+        entries_of(name)
+    with pytest.raises(DataError, match="quotation mark"):
+        entries_of(save("data/m.csv", 'path,text\na.wav,"open\na.wav,more\n'))
+
+
+def test_a_missing_column_is_named():
+    with pytest.raises(DataError, match="column path"):
+        entries_of(save("data/m.csv", "file,text\na.wav,x\n"))
+    with pytest.raises(OptionError, match="who, path, text"):
+        entries_of(save("data/m.tsv", CLEAN["m.tsv"]), speaker_field="speaker")
+    with pytest.raises(OptionError, match="--utt2spk"):
+        entries_of(Path("data"), speaker_field="who")

@@ -1,0 +1,127 @@
+import os
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from commands import featpipe
+from corpora import LAYOUTS, json_lines, parquet, save
+from signals import assert_close, assert_same, stats_of
+
+import featpipe as fp
+from featpipe.arrays import to_numpy
+from featpipe.errors import DataError, FeatpipeWarning, OptionError
+
+
+@pytest.fixture
+def waves(corpus):
+    """FLAC cannot hold a recording with no samples."""
+    del corpus.waves["u06"]
+    corpus.keys.remove("u06")
+    corpus.list()
+    return corpus.waves
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_bytes_of_its_wav_scp(waves, device, small_batches, layout):
+    want, source = featpipe(f"run --device={device} scp:wav.scp ark:-").stdout, layout(waves)
+    assert featpipe(f"run --device={device}", source, "ark:-").stdout == want
+    small_batches()
+    featpipe(f"run --device={device} --resume=true --shards=2 --num-threads=3", source, "ark,scp:JOB.ark,out.scp")
+    assert featpipe("copy-feats scp:out.scp ark:-").stdout == want
+
+
+def test_speakers_come_from_a_field(corpus):
+    records = [{"wav": f"audio/{key}.wav", "who": name} for key, name in zip(corpus.keys, corpus.speakers, strict=True)]
+    got = featpipe(
+        "run --speaker-field=who", save("m.jsonl", json_lines([*records, {"wav": "x.wav"}])), "ark:-", status=1
+    )
+    assert got.stdout == featpipe("run --utt2spk=ark:utt2spk scp:wav.scp ark:-").stdout
+    assert "skipped x: the field who gives it no speaker" in got.stderr
+
+
+def test_a_missing_extra_is_named(waves, monkeypatch):
+    source = parquet(waves)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert '".[parquet]"' in featpipe("run", source, "ark:-", status=255).stderr
+
+
+@pytest.mark.parametrize("form", ["a.wav", "a.flac", "'cat a.wav |'", "a.pcm"])
+def test_downmix_is_the_mean_of_the_channels(corpus, device, form):
+    stereo = np.stack([corpus.waves["u03"], corpus.waves["u09"][:40000]], 1)
+    soundfile.write("a.wav", stereo, 16000), soundfile.write("a.flac", stereo, 16000), stereo.tofile("a.pcm")
+    raw = "--raw=s16le --raw-channels=2" * form.endswith("pcm")
+    save("a.scp", "a " + form.strip("'"))
+    featpipe(f"run --device={device} --downmix=true {raw} scp:a.scp ark:out.ark fbank")
+    want = fp.Pipeline([fp.Fbank()], device=device)((stereo.mean(1) / 32768).astype("f4"), keys="a")
+    assert_same(dict(fp.read_table("ark:out.ark"))["a"], want, device)
+
+
+def test_compute_stats_sums_what_enters_the_first_cmvn(corpus, device):
+    featpipe(f"compute-stats --device={device} audio stats.npz fbank cmvn-online deltas")
+    features = fp.Pipeline([fp.Fbank()], device=device)(list(corpus.waves.values()), keys=corpus.keys)
+    assert_close(fp.read_stats("stats.npz"), stats_of(*filter(len, features)), atol=1e-2)
+    assert np.load("stats.npz")["sum"].shape == (23,)
+
+
+def test_python_runs_a_job_and_reports_what_it_skipped(corpus, device):
+    corpus.list(u04="absent.wav")
+    pipe = fp.Pipeline([fp.Fbank()], device=device, seed=3)
+    with pytest.warns(FeatpipeWarning, match="skipped u04"):
+        report = fp.run("scp:wav.scp", "ark:out.ark", pipe, compress=True, strict=False)
+        with pytest.raises(DataError, match="13 done, 1 skipped"):
+            fp.run("scp:wav.scp", "ark:strict.ark", pipe, compress=True)
+    assert report.done == 13 and list(report.skipped) == ["u04"] and "absent.wav" in report.skipped["u04"]
+    want = featpipe(f"run --device={device} --seed=3 --compress scp:wav.scp ark:- fbank", status=1).stdout
+    assert Path("out.ark").read_bytes() == Path("strict.ark").read_bytes() == want
+    with pytest.raises(OptionError, match="did you mean compress"):
+        fp.run("audio", "ark:out.ark", pipe, compres=True)
+
+
+def read(pipe, source="audio", **options):
+    return [(keys, [to_numpy(rows) for rows in batch]) for keys, batch in pipe.read(source, **options)]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_read_gives_batches_by_duration_in_input_order(corpus, device, small_batches, threads):
+    small_batches()
+    pipe = fp.Pipeline([fp.Fbank(), fp.OnlineCmvn()], device=device)
+    batches = read(pipe, batch_seconds=2, num_threads=threads, utt2spk="ark:utt2spk")
+    assert [len(keys) for keys, _ in batches] == [3, 1, 5, 1, 4]
+    assert [key for keys, _ in batches for key in keys] == corpus.keys
+    want = pipe(list(corpus.waves.values()), keys=corpus.keys, speakers=corpus.speakers)
+    for got, expected in zip((rows for _, batch in batches for rows in batch), want, strict=True):
+        assert_same(got, expected, device)
+
+
+def test_each_utterance_is_read_by_one_rank(corpus):
+    ranks = [read(fp.Pipeline([fp.Fbank()]), shard=(rank, 3)) for rank in range(3)]
+    assert [keys for [(keys, _)] in ranks] == [corpus.keys[rank::3] for rank in range(3)]
+
+
+def test_read_leaves_out_a_bad_utterance_and_then_says_so(corpus, device):
+    soundfile.write("nan.wav", np.full(900, np.nan), 16000, "FLOAT")
+    soundfile.write("float.wav", corpus.waves["u05"] / 32768, 16000, "FLOAT")
+    corpus.list(u04="nan.wav", u05="float.wav")
+    pipe = fp.Pipeline([fp.Fbank()], device=device)
+    with pytest.warns(FeatpipeWarning, match="skipped u04"):
+        [(keys, batch)] = read(pipe, "scp:wav.scp", strict=False)
+        with pytest.raises(DataError, match="1 skipped"):
+            read(pipe, "scp:wav.scp")
+    assert keys == [key for key in corpus.keys if key != "u04"]
+    assert_same(batch[4], pipe(corpus.waves["u05"], keys="u05"), device)
+
+
+def test_a_reader_that_stops_early_ends_the_job(corpus, small_batches):
+    small_batches()
+    Path("wav.scp").write_text("".join(f"u{n} audio/u00.wav\n" for n in range(5000)))
+    before, descriptors = set(threading.enumerate()), len(os.listdir("/dev/fd"))
+    batches = fp.Pipeline([fp.Fbank()]).read("scp:wav.scp", batch_seconds=1, num_threads=2)
+    assert next(batches)[0] == ["u0"]
+    batches.close()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(60)
+        assert not thread.is_alive()
+    assert len(os.listdir("/dev/fd")) <= descriptors
