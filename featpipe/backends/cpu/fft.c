@@ -1,6 +1,7 @@
 #include "fft.h"
 
 typedef struct { vfloat re, im; } Complex;
+enum { CACHED_BYTES = 32 << 10 };
 
 INLINE Complex add(Complex a, Complex b) { return (Complex){a.re + b.re, a.im + b.im}; }
 INLINE Complex subtract(Complex a, Complex b) { return (Complex){a.re - b.re, a.im - b.im}; }
@@ -72,18 +73,40 @@ INLINE void pass(int radix, Complex *z, int64_t points, int64_t stride, const fl
         butterflies(radix, z + at, z + points, stride, true, twiddles + 2 * (radix - 1) * at);
 }
 
-/* Decimation in frequency, in place, to stay in the first-level cache. Frequency `k` ends up at `places[k]`. */
-static void transform(const Fft *fft, Complex *z) {
-    const float *twiddles = fft->twiddles;
-    const int32_t *radix = fft->radices;
-    for (int64_t points = fft->points, stride = points; stride > 1; twiddles += 2 * (*radix++ - 1) * stride) {
+/* The last pass of 8 points, which has no twiddles but its own, as two transforms of 4. */
+static void last_eights(Complex *z, const Complex *end) {
+    for (Complex even[4], odd[4]; z < end; z += 8) {
+        UNROLLED for (int i = 0; i < 4; i++) cross(in_registers(z[i]), in_registers(z[i + 4]), &even[i], &odd[i]);
+        butterfly(4, even);
+        UNROLLED for (int i = 0; i < 4; i++) z[2 * i] = even[i];
+        odd[1] = scaled(add(odd[1], times_minus_i(odd[1])), 0.707106781f);
+        odd[2] = times_minus_i(odd[2]);
+        odd[3] = scaled(subtract(times_minus_i(odd[3]), odd[3]), 0.707106781f);
+        butterfly(4, odd);
+        UNROLLED for (int i = 0; i < 4; i++) z[2 * i + 1] = odd[i];
+    }
+}
+
+/* Decimation in frequency, in place. A pass leaves independent parts, and those of a signal too large for the
+ * first-level cache are finished one by one. */
+static void passes(Complex *z, int64_t points, const int32_t *radix, const float *twiddles) {
+    for (int64_t stride = points; stride > 1;) {
         stride /= *radix;
         if (*radix == 4) pass(4, z, points, stride, twiddles);
+        else if (*radix == 8) last_eights(z, z + points);
         else if (*radix == 2) pass(2, z, points, stride, twiddles);
         else if (*radix == 3) pass(3, z, points, stride, twiddles);
         else pass(5, z, points, stride, twiddles);
+        twiddles += 2 * (*radix++ - 1) * stride;
+        if (points * sizeof(Complex) > CACHED_BYTES) {
+            for (Complex *part = z; part < z + points; part += stride) passes(part, stride, radix, twiddles);
+            return;
+        }
     }
 }
+
+/* Frequency `k` ends up at `places[k]`. */
+static void transform(const Fft *fft, Complex *z) { passes(z, fft->points, fft->radices, fft->twiddles); }
 
 /* Even and odd samples are the real and imaginary parts of a transform of half the size, and are then told apart. */
 static void by_halves(const Fft *fft, vfloat *work, int64_t length, vfloat *restrict power) {

@@ -41,7 +41,7 @@ def _radices(points: int) -> list[int]:
         while points % radix == 0:
             radices.append(radix)
             points //= radix
-    return radices
+    return [*radices[:-2], 8] if radices[-2:] == [4, 2] else radices
 
 
 def _passes(points: int) -> tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]:
