@@ -9,7 +9,7 @@ import featpipe as fp
 from featpipe.backends.cuda.spectral import Shape, shape_for
 
 compiled = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
-SIZES = [64, 128, 200, 256, 320, 400, 480, 512, 600, 768, 800, 1000, 1024, 1200, 1536, 1600, 2048, 2400, 4096]
+SIZES = [64, 128, 200, 256, 320, 400, 480, 512, 600, 768, 800, 960, 1024, 1200, 1280, 1600, 1920, 2048, 2400, 4096]
 
 
 def noise(*lengths):
@@ -28,7 +28,7 @@ def test_every_shape_of_transform_follows_the_definition(device, size):
 
 @pytest.mark.parametrize(
     ("size", "shape"),
-    [(400, (10, 20)), (512, (16, 16)), (800, (10, 40)), (1024, (16, 32)), (2048, (32, 32)), (32, (8, 8))],
+    [(400, (10, 20)), (512, (16, 16)), (800, (10, 40)), (1024, (16, 32)), (2048, (32, 32)), (1920, (32, 30))],
 )
 def test_the_usual_sizes_stay_in_a_gpus_registers(size, shape):
     assert shape_for(fp.Mel(n_fft=size).spec()) == Shape(*shape)

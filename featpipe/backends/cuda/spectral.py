@@ -33,6 +33,17 @@ class Shape(NamedTuple):
         return 2 * self.lanes * self.points
 
     @property
+    def bins(self) -> int:
+        """What a thread holds after the transpose: whole rows of `lanes`."""
+        return blocks_for(self.points, self.lanes) * self.lanes
+
+    @property
+    def usable(self) -> bool:
+        """The rows come out even, fit in registers, and have a length that fft.cuh can transform."""
+        even = self.lanes * self.points % self.bins == 0
+        return even and self.bins <= MAX_POINTS and max(_factors(self.points)) <= 5
+
+    @property
     def warps(self) -> int:
         """Of a block. Their transposes must fit in its shared memory."""
         return 4 if self.points <= 40 else 2
@@ -40,21 +51,24 @@ class Shape(NamedTuple):
     @property
     def resident_blocks(self) -> int:
         """As many as leave each thread the registers for its points and its other work."""
-        return 65536 // (self.warps * WARP * min(255, max(72, 4 * self.points)))
+        return 65536 // (self.warps * WARP * min(255, max(72, 4 * self.bins)))
 
 
 def shape_for(spec: Spectral) -> Shape | None:
     """The quickest shape for the transform, or for a multiple of it, among whose bins are all of its own."""
+    sizes = range(spec.fft_size, max(128, MAX_SPACING * spec.fft_size) + 1, spec.fft_size)
+    room = 0 if spec.dct is None else 2 * (len(spec.bank.first) + BANK_UNROLL + 1)  # Filters wait behind the spectrum.
     shapes = [
         shape
+        for size in sizes
         for lanes in (8, 10, 16, 20, 32)
-        for rows in (1, 2, 3, 4, 5, 6, 8)
-        if (shape := Shape(lanes, lanes * rows)).points <= MAX_POINTS
-        and shape.size % spec.fft_size == 0
-        and shape.size <= max(128, MAX_SPACING * spec.fft_size)
-        and (spec.dct is None or len(spec.bank.first) < shape.size // 2 - BANK_UNROLL)
+        if size % (2 * lanes) == 0
+        and size >= max(room, 8 * lanes)
+        and (shape := Shape(lanes, size // (2 * lanes))).usable
     ]
-    return min(shapes, key=lambda shape: (shape.points / (WARP // shape.lanes), shape.points), default=None)
+    return min(
+        shapes, key=lambda shape: ((shape.points + shape.bins) / (WARP // shape.lanes), shape.bins), default=None
+    )
 
 
 class Kernel:
@@ -70,8 +84,7 @@ class Kernel:
         window: NDArray[Any]
         if shape := self.shape:
             lanes, points = shape
-            between, after = 2 * np.outer(range(points), range(lanes)), np.arange(shape.size // 4).reshape(-1, lanes)
-            turns = np.vstack([between, after]) / shape.size
+            turns = np.append(2 * np.outer(range(points), range(lanes)), range(shape.size // 4 + lanes)) / shape.size
             window = np.pad(spec.window / 2, (0, shape.size - len(spec.window)))
             bank = _dealt(spec.bank, lanes=lanes, bins=shape.size // 2 + 1, spacing=shape.size // size)
             self.macros |= {"FRAME_LANES": lanes, "POINTS": points, "FRAME_LENGTH": len(spec.window)}

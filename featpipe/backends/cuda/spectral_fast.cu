@@ -1,7 +1,7 @@
 /* From samples to features in one kernel, with the frame in registers. LANES threads share a frame, and take its
- * 2 * LANES * POINTS samples as complex points. Each thread transforms POINTS of them, the results are transposed
- * through shared memory, and each thread then transforms POINTS / LANES rows of LANES. A warp has as many frames as
- * fit in it. spectral.py chooses the shape: 16 x 16 for an FFT of 512 points, 10 x 20 for 400, 32 x 32 for 2,048. */
+ * 2 * LANES * POINTS samples as complex points. Each thread transforms POINTS of them, which gives POINTS rows of LANES
+ * in shared memory, and then transforms ROWS of those rows. A warp has as many frames as fit in it. spectral.py chooses
+ * the shape: LANES x POINTS is 16 x 16 for an FFT of 512 points, 10 x 20 for 400, and 32 x 32 for 2,048. */
 #ifndef FRAME_LANES
 #define FRAME_LANES 16
 #define POINTS 16
@@ -15,7 +15,9 @@
 #endif
 #include "frames.cuh"
 
-constexpr int ROWS = POINTS / LANES, NYQUIST = LANES * POINTS;
+constexpr int NYQUIST = LANES * POINTS, ROWS = (POINTS + LANES - 1) / LANES;
+constexpr int HOLDERS = POINTS / ROWS, BINS = ROWS * LANES; /* The lanes that get rows, and the bins that each holds */
+static_assert(HOLDERS * ROWS == POINTS, "the rows must come out even");
 constexpr int WARP_FRAMES = 32 / LANES, BLOCK_FRAMES = WARPS * WARP_FRAMES;
 constexpr int PAIRS = (FRAME_LENGTH + 2 * LANES - 1) / (2 * LANES); /* Of samples, in each thread */
 /* A warp's shared memory holds in turn its frames' samples, the transpose, and its frames' spectra and filters. */
@@ -79,8 +81,11 @@ INLINE float condition(const Spectral &spec, int lane, float2 (&z)[POINTS]) {
     return spec.energy_column >= 0 && !spec.raw_energy ? 4 * energy_of(z) : energy;
 }
 
-/* The frame's complex transform. Point or bin lane + LANES * j is in z[j], before and after. */
-INLINE void transform(const float2 *roots, int lane, float2 (&z)[POINTS], float2 *square) {
+/* A spare lane does the arithmetic of the last one that has rows, and stores nothing. */
+INLINE int holder_of(int lane) { return HOLDERS == LANES || lane < HOLDERS ? lane : HOLDERS - 1; }
+
+/* The frame's complex transform, from point lane + LANES * j in z[j] to bin lane + HOLDERS * j in bins[j]. */
+INLINE void transform(const float2 *roots, int lane, float2 (&z)[POINTS], float2 *square, float2 (&bins)[BINS]) {
     float2 *column = square + threadIdx.x % 32;
     fft(z);
     column[0] = z[0];
@@ -91,33 +96,34 @@ INLINE void transform(const float2 *roots, int lane, float2 (&z)[POINTS], float2
     for (int r = 0; r < ROWS; r++) {
         float2 row[LANES];
 #pragma unroll
-        for (int n = 0; n < LANES; n++) row[n] = column[(r * LANES + lane) * PITCH - lane + n];
+        for (int n = 0; n < LANES; n++) row[n] = column[(r * HOLDERS + holder_of(lane)) * PITCH - lane + n];
         fft(row);
 #pragma unroll
-        for (int k = 0; k < LANES; k++) z[r + ROWS * k] = row[k];
+        for (int k = 0; k < LANES; k++) bins[r + ROWS * k] = row[k];
     }
     __syncwarp();
 }
 
-/* Complex bins k and NYQUIST - k give the real signal's bins of the same numbers. Lane LANES - lane has the second. */
-INLINE void real_spectrum(const float2 *roots, int lane, const float2 (&z)[POINTS], float *spectrum) {
-    const int partner = lane ? LANES - lane : 0;
+/* Complex bins k and NYQUIST - k give the real signal's bins of the same numbers. The partner lane has the second. */
+INLINE void real_spectrum(const float2 *roots, int lane, const float2 (&bins)[BINS], float *spectrum) {
+    const int holder = holder_of(lane), partner = lane ? HOLDERS - holder : 0;
+    float *low = spectrum + holder, *high = spectrum + NYQUIST - holder;
 #pragma unroll
-    for (int j = 0; j < POINTS / 2; j++) {
-        float2 a = z[j], sent = lane ? z[POINTS - 1 - j] : z[(POINTS - j) % POINTS];
+    for (int j = 0; j < BINS / 2; j++) {
+        float2 a = bins[j], sent = lane ? bins[BINS - 1 - j] : bins[(BINS - j) % BINS];
         float2 b = {from_lane(sent.x, partner), from_lane(sent.y, partner)};
-        float2 even = {a.x + b.x, a.y - b.y}, odd = float2{a.y + b.y, b.x - a.x} * __ldg(roots + j * LANES);
-        spectrum[lane + LANES * j] = spectrum_of(even + odd);
-        spectrum[NYQUIST - lane - LANES * j] = spectrum_of(even - odd);
+        float2 even = {a.x + b.x, a.y - b.y}, odd = float2{a.y + b.y, b.x - a.x} * __ldg(roots + HOLDERS * j);
+        if (lane != holder) continue;
+        low[HOLDERS * j] = spectrum_of(even + odd), high[-HOLDERS * j] = spectrum_of(even - odd);
     }
-    if (lane == 0) spectrum[NYQUIST / 2] = spectrum_of(z[POINTS / 2] + z[POINTS / 2]);
+    if (lane == 0) spectrum[NYQUIST / 2] = spectrum_of(bins[BINS / 2] + bins[BINS / 2]);
     if (lane < BANK_UNROLL) spectrum[NYQUIST + 1 + lane] = 0; /* Padded filters reach here. */
     __syncwarp();
 }
 
 /* A block takes `turns` * BLOCK_FRAMES consecutive frames, so their overlap is read from the cache. With
- * w = exp(-2 pi i / the FFT's size), `spec.roots` has POINTS rows of w^(2 * row * lane), and then POINTS / 2 rows of
- * w^(LANES * row + lane). */
+ * w = exp(-2 pi i / the FFT's size), `spec.roots` has POINTS rows of w^(2 * row * lane), and then w^k for each k below
+ * NYQUIST / 2 + LANES. */
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS)
 spectral(const Item *items, int count, int64_t rows, int width, Spectral spec, const SAMPLE *data, const float *history,
          int kept, float gain, int turns, float *out) {
@@ -135,7 +141,7 @@ spectral(const Item *items, int count, int64_t rows, int width, Spectral spec, c
         const Item &item = items[index];
         const int64_t frame = item.done + row - item.out_start, start = spec.first_sample + frame * spec.frame_shift;
         const bool in_chunk = start - SIGNAL_PREEMPHASIS >= item.seen && start + FRAME_LENGTH <= item.seen + item.size;
-        float2 z[POINTS] = {};
+        float2 z[POINTS] = {}, bins[BINS];
         if (in_chunk) {
             const SAMPLE *samples = data + item.start + start - item.seen;
             load_pairs<SIGNAL_PREEMPHASIS>(samples, gain * spec.scale, spec.signal_preemphasis, lane, z);
@@ -156,8 +162,8 @@ spectral(const Item *items, int count, int64_t rows, int width, Spectral spec, c
                 z[j] = within_frame(noise.added_to(z[j], lane + LANES * j, spec.dither), lane, j);
         }
         float energy = condition(spec, lane, z);
-        transform(roots, lane, z, shared[warp]);
-        real_spectrum(roots + POINTS * LANES, lane, z, scratch);
+        transform(roots, lane, z, shared[warp], bins);
+        real_spectrum(roots + NYQUIST, lane, bins, scratch);
         write_features(spec, scratch, energy, scratch + FILTERED, row == own_row ? out + row * width : nullptr);
     }
 }
