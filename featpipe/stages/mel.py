@@ -124,7 +124,8 @@ class Mel(Stage):
         first_at_end = self.n_fft - sum(self.padding)
         mirrored = 0 if self.pad_mode == "constant" else 1 - self.first_sample
         first = max(self.first_sample + self.window_samples, mirrored, first_at_end, 1)
-        return Timing.framed(first, self.hop_length, first_at_end=first_at_end)
+        timing = Timing.framed(first, self.hop_length, first_at_end=first_at_end)
+        return timing._replace(least=1)  # Padding alone makes no frame.
 
     @property
     def timing(self) -> Timing:

@@ -64,6 +64,11 @@ def test_a_live_frame_comes_as_soon_as_its_window_is_full():
     assert [len(stream.push(SAMPLES[:size])) for size in (199, 1, 159, 1)] == [0, 1, 0, 1]
 
 
+@pytest.mark.parametrize("pad_mode", ["constant", "reflect"])
+def test_no_audio_gives_no_frames(device, pad_mode):
+    assert mel(SAMPLES[:0], device, pad_mode=pad_mode).shape == (0, 20)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -46,7 +46,7 @@ static void read_signal(const Spectral *a, const Item *item, int64_t position, i
 static void read_padded(const Spectral *a, const Item *item, int64_t position, int64_t count, float *out) {
     int64_t length = item->seen + item->size, period = max64(1, 2 * length - (a->repeat_edge ? 0 : 2));
     read_signal(a, item, position, count, out);
-    for (int64_t at = position; a->mirror && length && at < position + count; at++) {
+    for (int64_t at = position; a->mirror && at < position + count; at++) {
         if (at >= 0 && at < length) {
             at = length - 1;
         } else {

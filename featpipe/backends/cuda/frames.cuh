@@ -71,7 +71,7 @@ INLINE float frame_sum(float x) {
 /* The scaled signal at `t`, which may lie beyond either end of the utterance. */
 INLINE float sample_at(const Spectral &spec, const Rows<SAMPLE> &audio, int64_t t) {
     if (t < 0 || t >= audio.length) {
-        if (!spec.mirror || !audio.length) return 0;
+        if (!spec.mirror) return 0;
         int64_t period = max64(1, 2 * audio.length - (spec.repeat_edge ? 0 : 2));
         t = (t % period + period) % period;
         if (t >= audio.length) t = period - spec.repeat_edge - t;
