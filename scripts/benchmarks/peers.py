@@ -17,6 +17,7 @@ REQUIREMENTS = {
     "kaldi_native_fbank": "kaldi-native-fbank",
     "torch": "torch",
     "torchaudio": "torchaudio",
+    "transformers": "transformers",
 }
 
 
@@ -47,10 +48,10 @@ class Peers:
     def module(self, name: str) -> Any:
         """A Python peer, imported."""
         package = name.partition(".")[0]
-        if package == "torchaudio":
+        if package in ("torchaudio", "transformers"):
             self.module("torch")
         if self._install and package in REQUIREMENTS and not importlib.util.find_spec(package):
-            alone = [] if package == "torch" else ["--no-deps"]  # The others need only what is there by now.
+            alone = [] if package in ("torch", "transformers") else ["--no-deps"]  # The rest need nothing more.
             pip = [sys.executable, "-m", "pip", "install", "-q", "--target", str(PACKAGES), *alone]
             _installed(package, *pip, REQUIREMENTS[package])
             importlib.invalidate_caches()
