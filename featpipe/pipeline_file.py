@@ -76,6 +76,10 @@ def _read(name: str) -> list[Written]:
     if not path.exists():
         hint = suggestion(name, list(known)) or f"; the presets are {', '.join(known)}"
         raise OptionError(f"{name} is neither a file nor a preset{hint}")
+    if path.is_dir() or path.suffix.lower() == ".json":
+        from featpipe.models.config import read_model_config
+
+        return [(stage.name, stage.changed()) for stage in read_model_config(path)]
     try:
         content = path.read_bytes()
         document = tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))

@@ -18,6 +18,7 @@ LAYERS = [
     ["streams"],
     ["program"],
     ["pipeline_file"],
+    ["models"],
     ["stages"],
     ["engine"],
     ["codecs"],

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from commands import featpipe
@@ -11,6 +13,7 @@ FOLDER = GOLDEN / "presets"
 THEIRS = np.load(FOLDER / "features.npz")
 SAMPLES = speech(0.3055)
 STATS = {"wenet": "global_cmvn.json", "funasr": "am.mvn"}
+TOLERANCES = dict.fromkeys(["whisper", "whisper-v3", "voxtral-realtime", "ast"], 2e-4)
 
 
 def load(name, stats=None, **settings):
@@ -21,7 +24,7 @@ def load(name, stats=None, **settings):
 def test_preset_gives_what_its_toolkit_does(name, device):
     pipeline = load(name, STATS.get(name), device=device)
     for samples in (SAMPLES, SAMPLES / np.float32(32768)):
-        assert_close(pipeline(samples), THEIRS[name], atol=2e-4 if "whisper" in name else 2e-3)
+        assert_close(pipeline(samples), THEIRS[name], atol=TOLERANCES.get(name, 2e-3))
 
 
 def test_espnets_statistics_normalise_as_in_espnet():
@@ -61,3 +64,10 @@ def test_kaldi_config_file_sets_up_its_stage(path):
         table["a"] = speech(0.5, rate=rate), rate
     featpipe(f"run ark:wav.ark ark:out.ark {stages}", f"--config={path}")
     assert dict(read_table("ark:out.ark"))["a"].shape == (48, columns)
+
+
+def test_a_printed_pipeline_file_is_the_same_pipeline():
+    branches = '[[], [{name = "deltas"}, {name = "cmvn", skip-dims = [0, 1], norm-vars = true}]]'
+    Path("a.toml").write_text(f'[[stage]]\nname = "mfcc"\n[[stage]]\nname = "paste"\nbranches = {branches}\n')
+    Path("b.toml").write_bytes(featpipe("presets a.toml").stdout)
+    assert Pipeline.load("b.toml").fingerprint == Pipeline.load("a.toml").fingerprint

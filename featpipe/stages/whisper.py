@@ -7,6 +7,7 @@ from featpipe.stages.base import Stage
 from featpipe.stages.mel import Mel
 
 DECADES = 8  # From the peak down to the floor
+MAX_PEAK = 30
 
 
 def whisper_options(peak: float | None) -> dict[str, Any]:
@@ -22,7 +23,7 @@ class Whisper(Stage):
     name = "whisper"
 
     num_mel_bins: int = option(80, "Number of mel filters: 128 for large-v3 and turbo.", low=3, high=200)
-    peak: float = option(0.0, "If not 0, the log10 that stands in for the loudest value.", low=-30, high=30)
+    peak: float = option(0.0, "If not 0, the log10 that stands in for the loudest value.", low=-MAX_PEAK, high=MAX_PEAK)
     allow_downsample: bool = option(False, "Resample audio whose rate is above 16 kHz.")
     allow_upsample: bool = option(False, "Resample audio whose rate is below 16 kHz.")
 

@@ -22,6 +22,10 @@ def test_examples_of_tables_run():
 def test_examples_of_presets_run():
     for name, source in (("am.mvn", "am.mvn"), ("global_cmvn", "global_cmvn.json")):
         Path(name).write_bytes((GOLDEN / "presets" / source).read_bytes())
+    Path("models/w2v-bert-2.0").mkdir(parents=True)
+    Path("models/w2v-bert-2.0/preprocessor_config.json").write_text(
+        '{"feature_extractor_type": "SeamlessM4TFeatureExtractor"}'
+    )
     run_python("presets.md")
     run_shell("".join(blocks("presets.md", "sh")))
     assert Path("feats/utt1.npy").exists()
