@@ -23,7 +23,7 @@ GROUPS = {
         "apply-cmvn-sliding": "tools.cmvn",
         "compute-cmvn-stats": "tools.stats",
         "compute-cmvn-stats-two-channel": "tools.two_channel",
-        "modify-cmvn-stats": "tools.stats",
+        "modify-cmvn-stats": "tools.modify_stats",
         "convert-stats": "convert_stats",
     },
     "Context and transforms": {

@@ -1,11 +1,16 @@
 """The tools that copy, cut and measure audio."""
 
+import functools
 import itertools
 from collections.abc import Iterable
 
+import numpy as np
+
 from featpipe import messages
 from featpipe.cli.command import Call, command
+from featpipe.cli.tools.listings import Listings
 from featpipe.cli.tools.matrices import TABLE_JOB
+from featpipe.codecs.headers import wav_seconds
 from featpipe.errors import DataError, OptionError
 from featpipe.io.audio.reading import read_audio, stated_duration
 from featpipe.io.audio.segments import SegmentRules, segment_entries
@@ -14,6 +19,7 @@ from featpipe.io.files.input import open_input
 from featpipe.io.formats.objects import write_file
 from featpipe.io.formats.segments import BadSegment
 from featpipe.io.formats.values import Opener
+from featpipe.io.places import picked
 from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
@@ -68,11 +74,16 @@ def wav_to_duration(call: Call) -> int:
     """Write the duration of each recording, in seconds."""
     (source, sink), entire = call.args, call[Measuring].read_entire_file
     with Job(call[JobOptions]) as job:
-        reader, writer = job.reader(source, "audio"), job.writer(sink, "float")
+        listings, writer = Listings(job, source, "audio"), job.writer(sink, "float")
+        measure = functools.partial(_duration, entire=entire, allow_commands=job.options.allow_commands)
         durations = []
-        for key, seconds in job.readable(reader, lambda entry: _duration(entry, entire, job.options.allow_commands)):
-            writer.write(key, seconds)
-            durations.append(seconds)
+        for listing in listings:
+            seconds = np.zeros(len(listing)) if entire else wav_seconds(listing.places)
+            for row in np.flatnonzero(seconds == 0).tolist():
+                seconds[row] = listings.read(listing.entry(row), measure)  # One that is skipped becomes a NaN.
+            usable = np.flatnonzero(seconds >= 0)
+            writer.write_many(picked(listing.keys, usable), known := seconds[usable].tolist())
+            durations += known
         job.done(len(durations))
         if durations:
             total, least, most = sum(durations), min(durations), max(durations)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from featpipe.cli.command import Call, command
+from featpipe.cli.tools.listings import matrix_rows
 from featpipe.cli.tools.matrices import TABLE_JOB, Binary, ComputedRows, Floats, Unusable, as_floats, combine
 from featpipe.errors import OptionError
 from featpipe.io.files.lines import read_lines, words
@@ -63,7 +64,8 @@ def _copy_table(call: Call, kind: str) -> int:
     """With nothing to compute, entries need not be gathered into batches, and often need not be read at all."""
     (source, sink), lengths = call.args, call[Copy].write_num_frames
     with Job(call[JobOptions]) as job:
-        entries, writer = job.rows(source, kind), job.writer(sink, "matrix")
+        entries = matrix_rows(job, source) if kind == "matrix" else job.rows(source, kind)
+        writer = job.writer(sink, "matrix")
         num_frames = job.writer(lengths, "int") if lengths else None
         for key, rows in entries:
             writer.write_rows(key, as_floats(rows))
@@ -90,7 +92,7 @@ def subset_feats(call: Call) -> int:
     listing = options.include or options.exclude
     with Job(call[JobOptions]) as job:
         job.may_be_idle = not listing
-        writer, entries = job.writer(sink, "matrix"), job.rows(source, "matrix")
+        writer, entries = job.writer(sink, "matrix"), matrix_rows(job, source)
         if listing:
             listed = {words(line, 1)[0] for _, line in read_lines(listing, allow_commands=job.options.allow_commands)}
             entries = (entry for entry in entries if (entry[0] in listed) == bool(options.include))

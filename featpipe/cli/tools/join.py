@@ -87,7 +87,9 @@ def _side_by_side(parts: list[Rows], length: int) -> Rows:
         out, column = np.empty((count, width), np.float32), 0
         for part in parts:
             values = floats(part, start, count) if len(part.shape) == 2 else floats(part, 0, part.shape[0])
-            out[:, column : column + part.shape[-1]] = values
+            if values.size:  # NumPy copies a row quicker as one item than as a run of floats.
+                row = np.dtype((np.void, 4 * part.shape[-1]))
+                out[:, column : column + part.shape[-1]].view(row)[...] = values.view(row)
             column += part.shape[-1]
         return out
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from featpipe.cli.command import Call
 from featpipe.cli.flags import Flags
+from featpipe.cli.tools.listings import matrix_rows
 from featpipe.errors import DataError
 from featpipe.io.rows import ArrayRows, Rows, piece_rows
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier, parse_rspecifier
@@ -142,7 +143,7 @@ def combine(
         if is_rspecifier(sources[0]) or is_wspecifier(sink):
             parse_rspecifier(sources[0])
             writer, tables = job.writer(sink, "matrix"), [Lookup(job, *source) for source in inputs[1:]]
-            for key, first in job.rows(*inputs[0]):
+            for key, first in matrix_rows(job, sources[0]) if inputs[0][1] == "matrix" else job.rows(*inputs[0]):
                 with Counted(job, key):
                     others = [(table.get(key) or ABSENT) if optional else table.find(key) for table in tables]
                     writer.write_rows(key, function(key, [first, *others]))

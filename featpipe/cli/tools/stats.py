@@ -1,6 +1,5 @@
-"""Making and changing CMVN statistics."""
+"""Making CMVN statistics."""
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from featpipe import messages
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import TABLE_JOB, Binary, Counted, Lookup, Unusable, as_floats, write_result
+from featpipe.cli.tools.matrices import Binary, Counted, Lookup, as_floats, write_result
 from featpipe.cli.tools.measure import Meter, Stats
 from featpipe.errors import DataError, OptionError
 from featpipe.io.rows import Rows
@@ -78,44 +77,3 @@ def _total(job: Job, entries: Iterable[tuple[str, T]], measure: Callable[[str, T
                 )
             total = stats if total is None else total + stats
     return total
-
-
-class Conversion(Options):
-    convert_to_mean_and_var: bool = option(False, "Write a row of means and a row of variances instead.")
-
-
-@command(
-    "[COLUMNS] STATS-RSPECIFIER STATS-WSPECIFIER", Conversion, TABLE_JOB, example="0:1:2 scp:cmvn.scp ark:faked.ark"
-)
-def modify_cmvn_stats(call: Call) -> int:
-    """Change statistics so that some columns are not normalised.
-
-    COLUMNS, such as 13:14:15, get a mean of 0 and a variance of 1.
-    """
-    from featpipe.stages.normalisation import CmvnStage
-
-    *columns, source, sink = call.args
-    try:
-        skipped = functools.cache(CmvnStage(skip_dims="".join(columns)).skipped)
-    except OptionError:
-        raise OptionError(f"{columns[0]}: expected columns joined by colons, such as 13:14:15") from None
-    convert = call[Conversion].convert_to_mean_and_var
-    with Job(call[JobOptions]) as job:
-        writer = job.writer(sink, "matrix")
-        for key, matrix in job.values(source, "matrix"):
-            if len(matrix) != 2:
-                raise DataError(f"{source}, {key}: statistics have 2 rows, not {len(matrix)}")
-            stats = matrix.astype(np.float64, copy=False)
-            count, sums = stats[0, -1], stats[:, :-1]
-            skip = skipped(sums.shape[1])
-            sums[0][skip], sums[1][skip] = 0, count
-            with Counted(job, key):
-                writer.write(key, _mean_and_variance(sums, count) if convert else stats)
-    return job.status
-
-
-def _mean_and_variance(sums: Stats, count: float) -> Stats:
-    if not count > 0:
-        raise Unusable(f"its count of frames is {count:g}")
-    mean, square = sums / count
-    return np.stack([mean, square - mean**2])

@@ -11,6 +11,7 @@ from featpipe.io.files.buffers import Buffer, FileSpan, bytes_of, pieces_of
 from featpipe.io.files.commands import ShellCommand
 
 _GATHER_BYTES = 1 << 16  # Writes smaller than this are gathered in memory.
+_SMALL_BYTES = 1 << 10  # Buffers that are smaller on average are quicker to join than to list for the system.
 _MAX_BUFFERS = 1024  # IOV_MAX of Linux and macOS
 
 
@@ -122,6 +123,8 @@ class Output:
         return write_error(self.name, error)
 
     def _send(self, buffers: Sequence[Buffer], size: int) -> None:
+        if size < _SMALL_BYTES * len(buffers):
+            buffers = [b"".join(buffers)]
         left = [self._gathered, *buffers]
         size += len(self._gathered)
         self._gathered = bytearray()

@@ -1,7 +1,7 @@
 """Encodes a value as the bytes that follow its key in an archive, or fill a file. Binary ones start with `\\0B`."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from featpipe.io.formats.text import text_rows
 from featpipe.io.rows import FLOAT, Rows
 
 BINARY = b"\0B"
+_FLOAT = struct.Struct("<3sf")
 _MATRIX_HEADER = struct.Struct("<5sbibi")
+MATRIX_HEADER_BYTES = _MATRIX_HEADER.size
 
 
 def matrix_header(rows: int, columns: int, dtype: DTypeLike) -> bytes:
@@ -53,8 +55,7 @@ def encode(value: Any, kind: str, binary: bool) -> list[Buffer]:
         case "int":
             return [BINARY + _int32(value) if binary else b"%d \n" % value]
         case "float":
-            single = np.float32(value)
-            return [BINARY + b"\4" + single.tobytes() if binary else b"%.7g \n" % float(single)]
+            return encode_floats([value], binary)
         case "ints":
             if not binary:
                 return [b"".join(b"%d " % number for number in value) + b"\n"]
@@ -64,6 +65,12 @@ def encode(value: Any, kind: str, binary: bool) -> list[Buffer]:
         case "tokens":
             return [b"".join(_word(token) + b" " for token in value) + b"\n"]
     raise OptionError(f"a table of the kind {kind!r} cannot be written")
+
+
+def encode_floats(values: Sequence[Any], binary: bool) -> list[Buffer]:
+    """One buffer for each number, which is rounded to float32."""
+    singles = np.array(values, np.float32).tolist()
+    return [_FLOAT.pack(b"\0B\4", x) for x in singles] if binary else [b"%.7g \n" % x for x in singles]
 
 
 def real_array(value: Any, kind: str) -> NDArray[Any]:

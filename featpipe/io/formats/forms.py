@@ -1,5 +1,6 @@
 """The forms that a table's values take as bytes: Kaldi's binary, text and compressed ones, WAV, HTK and npy."""
 
+import contextlib
 import io
 import itertools
 import struct
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
-from featpipe.io.files.buffers import Buffer
+from featpipe.io.files.buffers import Buffer, bytes_of
 from featpipe.io.files.lines import NOT_IN_KEY
 from featpipe.io.files.output import size_of
-from featpipe.io.formats.encoding import compressed, encode, matrix_header, real_array
+from featpipe.io.formats.encoding import compressed, encode, encode_floats, matrix_header, real_array
 from featpipe.io.formats.text import text_rows
 from featpipe.io.rows import DOUBLE, FLOAT, Rows, convert_into
 
+_NOT_IN_KEY = b"".join(NOT_IN_KEY.findall(bytes(range(256))))
 _KINDS = ("audio", "matrix", "vector", "int", "ints", "float", "token", "tokens")
 
 
@@ -42,7 +44,7 @@ class Prepared(NamedTuple):
 
     keys: Sequence[str]
     buffers: list[Buffer]  # For each entry, its key and then the parts of its value
-    firsts: list[int]  # Where in `buffers` each key is
+    firsts: Sequence[int]  # Where in `buffers` each key is
     offsets: list[int]  # Of each value, in bytes
     size: int
 
@@ -63,6 +65,16 @@ class Prepared(NamedTuple):
                 raise type(error)(f"{key}: {error}") from None
         return cls(keys, buffers, firsts, offsets, size)
 
+    @classmethod
+    def of_columns(cls, keys: Sequence[str], *parts: Sequence[bytes | memoryview]) -> "Prepared":
+        """The same without a Python loop, where each value has one item of each of the `parts`."""
+        columns, step = (key_labels(keys), *parts), 1 + len(parts)
+        buffers: list[Buffer] = [b""] * (step * len(keys))
+        for first, column in enumerate(columns):
+            buffers[first::step] = column
+        starts = list(itertools.accumulate(map(len, buffers), initial=0))
+        return cls(keys, buffers, range(0, len(buffers), step), starts[1::step], starts[-1])
+
     def values(self) -> list[list[Buffer]]:
         return [self.buffers[first + 1 : end] for first, end in itertools.pairwise([*self.firsts, len(self.buffers)])]
 
@@ -78,6 +90,17 @@ def key_label(key: str) -> bytes:
     return data + b" "
 
 
+def key_labels(keys: Sequence[str]) -> list[bytes]:
+    """`key_label` of many keys, which are checked together."""
+    with contextlib.suppress(TypeError, UnicodeEncodeError):
+        text = " \0".join([*keys, ""]).encode("utf-8", "surrogateescape")
+        labels = text.split(b"\0")[:-1]
+        are_words = len(text) - len(text.translate(None, _NOT_IN_KEY)) == 2 * len(keys) and b" " not in labels
+        if are_words and max(map(len, labels), default=0) <= limits.MAX_KEY_BYTES + 1:
+            return labels
+    return list(map(key_label, keys))
+
+
 class Form:
     """Encodes one kind of value in Kaldi's own format. Subclasses encode other formats."""
 
@@ -90,9 +113,14 @@ class Form:
         """The result is lazy, so any error is raised only when it is iterated."""
         yield from encode(value, self.kind, self.binary)
 
-    def encode_batch(self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int]) -> Iterable[Iterable[Buffer]]:
-        ends = itertools.accumulate(sizes)
-        return (self.encode(key, rows[end - size : end]) for key, size, end in zip(keys, sizes, ends, strict=True))
+    def prepare(self, keys: Sequence[str], values: Sequence[Any]) -> Prepared:
+        return Prepared.of(keys, map(self.encode, keys, values))
+
+    def prepare_rows(
+        self, keys: Sequence[str], rows: NDArray[Any], starts: Iterable[int], sizes: Sequence[int]
+    ) -> Prepared:
+        """Each key's matrix is `sizes` of the `rows`, from its start on."""
+        return self.prepare(keys, [rows[start : start + size] for start, size in zip(starts, sizes, strict=False)])
 
     def encode_rows(self, rows: Rows, layout: Layout) -> Iterable[Buffer]:
         """Encode a matrix or a recording a piece at a time. Its values must fit `layout.dtype`."""
@@ -124,10 +152,19 @@ class Form:
 class _BinaryMatrices(Form):
     is_plain = True
 
-    def encode_batch(self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int]) -> Iterable[Iterable[Buffer]]:
+    def prepare_rows(
+        self, keys: Sequence[str], rows: NDArray[Any], starts: Iterable[int], sizes: Sequence[int]
+    ) -> Prepared:
         columns, dtype = rows.shape[1], self.stored_dtype(rows.dtype)
-        rows, ends = np.ascontiguousarray(rows, dtype), itertools.accumulate(sizes)
-        return ((matrix_header(n, columns, dtype), rows[end - n : end]) for n, end in zip(sizes, ends, strict=True))
+        data, step = bytes_of(np.ascontiguousarray(rows, dtype)), columns * dtype.itemsize
+        header_of = {size: matrix_header(size, columns, dtype) for size in set(sizes)}
+        bodies = [data[start * step : (start + size) * step] for start, size in zip(starts, sizes, strict=False)]
+        return Prepared.of_columns(keys, list(map(header_of.__getitem__, sizes)), bodies)
+
+
+class _Floats(Form):
+    def prepare(self, keys: Sequence[str], values: Sequence[Any]) -> Prepared:
+        return Prepared.of_columns(keys, encode_floats(values, self.binary))
 
 
 class _Compressed(Form):
@@ -222,6 +259,8 @@ def form_of(kind: str | Htk, *, binary: bool = True, compression: int | None = N
         if not binary:
             raise OptionError("audio and HTK files have no text form; leave the t out of the wspecifier")
         return _HtkFiles(kind) if isinstance(kind, Htk) else _Wavs()
+    if kind == "float":
+        return _Floats(kind, binary)
     if kind != "matrix" or not binary:  # Text has no compressed form, and keeps all the digits.
         return Form(kind, binary)
     return _BinaryMatrices() if compression is None else _Compressed(compression)

@@ -8,6 +8,7 @@ from featpipe.io.files.lines import words
 
 TO_THE_END = -1.0
 _TIME = re.compile(r"[-+]?(\d{1,30}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
+_USUAL = re.compile(r"(\S+) (\S+) (\d{1,9}(?:\.\d*)?) (\d{1,9}(?:\.\d*)?)", re.ASCII)
 _CHANNEL = re.compile(r"\+?\d{1,9}", re.ASCII)
 
 
@@ -24,6 +25,8 @@ class Segment(NamedTuple):
 
 
 def parse_segment(line: str) -> Segment:
+    if (usual := _USUAL.fullmatch(line)) and (start := float(usual[3])) < (end := float(usual[4])):
+        return Segment(usual[1], usual[2], start, end, -1)
     fields = words(line)
     if len(fields) not in (4, 5):
         raise BadSegment(f"expected a key, a recording, a start, an end and perhaps a channel, not {len(fields)} words")

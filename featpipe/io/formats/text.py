@@ -12,9 +12,10 @@ from featpipe.io import limits
 from featpipe.io.files.input import Input
 from featpipe.io.files.lines import STRAY_RETURN, shown
 from featpipe.io.files.spool import Spool
-from featpipe.io.rows import DOUBLE, Rows, StoredRows
+from featpipe.io.rows import DOUBLE, ArrayRows, Rows, StoredRows
 
 MAX_NUMBER_BYTES = 16  # The longest that a float32 prints, "-1.234567e+38 ", and some to spare.
+_SHORT = re.compile(rb"([^\]\r\n]{0,4096})\]")  # One short line, such as a vector, needs no spool.
 _CLOSING = re.compile(rb"\]")
 _NUMBER_AFTER_RETURN = re.compile(rb"\r[ \t]*[^\s;\]]")
 _ROW_END = re.compile(rb"[\n;\]]")
@@ -37,6 +38,9 @@ def text_rows(array: NDArray[Any]) -> bytes:
 
 def read_text_rows(source: Input, *, vector: bool) -> Rows:
     """Read doubles up to the closing bracket; the opening one has been read. A long matrix goes to a spool."""
+    if short := source.match(_SHORT):
+        values, columns = _parse(short[1], 0, 0)
+        return ArrayRows(values.reshape(_shape(len(values), columns, vector)).copy())
     spool, columns = Spool(), 0
     while True:
         text = source.read_until(_CLOSING, limits.PIECE_BYTES // 8)
@@ -52,10 +56,13 @@ def read_text_rows(source: Input, *, vector: bool) -> Rows:
         spool.write(values)
         if end == b"]":
             break
-    count = len(spool) // 8
+    return StoredRows(spool, _shape(len(spool) // 8, columns, vector), DOUBLE)
+
+
+def _shape(count: int, columns: int, vector: bool) -> tuple[int, ...]:
     if vector and count != columns:
         raise DataError(f"expected a vector, but this is a matrix of {count // columns} rows")
-    return StoredRows(spool, (count,) if vector else (count // max(1, columns), columns), DOUBLE)
+    return (count,) if vector else (count // max(1, columns), columns)
 
 
 def parse_number(word: bytes) -> float:

@@ -1,7 +1,8 @@
 """Writing a table: whole entries, batches of them, or one long entry in pieces."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,22 +64,23 @@ class TableWriter:
         self.write_prepared(Prepared.of([key], [self._form.encode(key, value)]))
 
     def write_many(self, keys: Sequence[str], values: Sequence[Any]) -> None:
-        self.write_prepared(Prepared.of(keys, map(self._form.encode, keys, values)))
+        self.write_prepared(self._form.prepare(keys, values))
 
     def encode(self, key: str, value: Any) -> list[Buffer]:
         """For `Prepared.of`. Any thread may call it."""
         return list(self._form.encode(key, value))
 
-    def write_batch(self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int] | NDArray[np.int64]) -> None:
-        """Write matrices that lie one after another in `rows`; `sizes` holds the number of rows of each."""
-        self.write_prepared(self.prepare_batch(keys, rows, sizes))
-
-    def prepare_batch(
-        self, keys: Sequence[str], rows: NDArray[Any], sizes: Sequence[int] | NDArray[np.int64]
-    ) -> Prepared:
-        """The part of `write_batch` that any thread may do. `rows` must not change until the result is written."""
+    def write_batch(
+        self,
+        keys: Sequence[str],
+        rows: NDArray[Any],
+        sizes: Sequence[int] | NDArray[np.int64],
+        starts: Iterable[int] | None = None,
+    ) -> None:
+        """Write matrices of `sizes` rows each. They lie one after another in `rows`, or else begin at `starts`."""
         counts = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
-        return Prepared.of(keys, self._form.encode_batch(keys, rows, counts))
+        starts = itertools.accumulate(counts, initial=0) if starts is None else starts
+        self.write_prepared(self._form.prepare_rows(keys, rows, starts, counts))
 
     def write_prepared(self, prepared: Prepared) -> list[int]:
         """Returns the offset that an scp gives for each entry."""

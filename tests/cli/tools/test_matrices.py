@@ -9,6 +9,7 @@ from commands import featpipe
 from signals import assert_close, frames, stats_of
 
 from featpipe import read_table, write_table
+from featpipe.io import limits
 from featpipe.io.formats.objects import read_matrix
 
 LONG = 600_000  # Frames of 16 columns, which make many pieces
@@ -126,3 +127,45 @@ def test_a_side_may_stand_in_two_calls():
     featpipe("compute-cmvn-stats-two-channel sides scp:list ark:out")
     counts = [(key, stats[0, -1]) for key, stats in read_table("ark:out")]
     assert counts == [("a", pytest.approx(0.09)), ("b", 9), ("a", 9), ("c", pytest.approx(0.09))]
+
+
+def test_segments_in_any_order_and_of_any_length_get_their_own_rows(rng, monkeypatch):
+    monkeypatch.setattr(limits, "PIECE_BYTES", 40 * 8)
+    table = {"a": frames(100, 2), "b": frames(100, 2, seed=1)}
+    save("in", **table)
+    spans = [("a", first, first + 5) for first in range(0, 90, 4)] + [("lost", 0, 5), ("a", 2, 9), ("a", 0, 100)]
+    spans += [("ab"[index // 3 % 2], *sorted(rng.choice(100, 2, replace=False))) for index in range(40)]
+    Path("cuts").write_text("".join(f"{n} {key} {a / 100} {b / 100}\n" for n, (key, a, b) in enumerate(spans)))
+    featpipe("extract-feature-segments --snip-edges=false --min-segment-length=0 ark:in cuts ark:out")
+    expected = [(str(n), table[key][a:b].tolist()) for n, (key, a, b) in enumerate(spans) if key in table]
+    assert [(key, x.tolist()) for key, x in read_table("ark:out")] == expected
+
+
+@pytest.mark.parametrize("source", ["ark:in", "'ark:cat in |'"])
+@pytest.mark.parametrize("convert", [False, True])
+def test_statistics_of_mixed_widths_and_types_are_each_modified(source, convert):
+    table = {f"s{'x' * (n % 3)}{n}": stats_of(frames(5 + n, 2 + n // 7)) for n in range(20)}
+    table["sx10"], table["s3"] = np.float32(table["sx10"]), table["s3"] * 0
+    save("in", **table)
+    done = featpipe(f"modify-cmvn-stats --convert-to-mean-and-var={'true' if convert else 'false'} 1 {source} ark:out")
+    written = dict(read_table("ark:out"))
+    assert list(written) == [key for key in table if not convert or key != "s3"]
+    assert ("skipped s3" in done.stderr) == convert
+    for key, got in written.items():
+        stats = np.array(table[key], np.float64)
+        stats[:, 1] = 0, stats[0, -1]
+        if convert:
+            mean, square = stats[:, :-1] / stats[0, -1]
+            stats = np.stack([mean, square - mean**2])
+        assert_close(got, stats, atol=0)
+
+
+def test_a_list_that_mixes_archives_forms_and_ranges_is_copied_in_order():
+    x = frames(3000, 2)
+    with write_table("ark,scp:a.ark,a.scp") as first, write_table("ark,scp:b.ark,b.scp") as second:
+        first["a"], first["empty"], first["c"], second["b"], second["double"] = x, x[:0], x[:7], x + 1, np.float64(x)
+    a, empty, c, b, double = (Path("a.scp").read_text() + Path("b.scp").read_text()).splitlines()
+    Path("all.scp").write_text("\n".join([a, b, empty, double, f"part {a.split()[1]}[1:2]", c]))
+    featpipe("copy-feats scp:all.scp ark:out")
+    expected = {"a": x, "b": x + 1, "empty": x[:0], "double": x, "part": x[1:3], "c": x[:7]}
+    assert [(key, y.tobytes()) for key, y in read_table("ark:out")] == [(k, y.tobytes()) for k, y in expected.items()]

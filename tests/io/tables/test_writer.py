@@ -188,3 +188,9 @@ def test_samples_are_written_at_their_types_full_scale(samples):
         table["a"] = samples, 8000
     [(_, (written, _))] = fp.read_table("ark:a.ark", "audio")
     assert written.tolist() == [-32768, 0, 16384]
+
+
+@pytest.mark.parametrize("key", ["", "two words", "nul\0", "\x7f", "\ud800", "x" * 4097, 7], ids=range(7))
+def test_an_illegal_key_in_a_batch_is_named(key):
+    with pytest.raises(DataError, match="cannot be a key"), Outputs() as outputs:
+        TableWriter("ark:out", "matrix", outputs).write_batch(["a", key, "b"], np.ones((3, 2), np.float32), [1, 1, 1])
