@@ -5,7 +5,6 @@ had them, and writes new arrays. Nothing is changed in place, so a call can be r
 """
 
 import collections
-import math
 import threading
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
@@ -33,7 +32,6 @@ class Speakers:
         self.backend = backend
         self.keys: set[Key] = set()
         self.latest: dict[Hashable, Turn] = {}
-        self.progress = threading.Condition()  # Notified when a turn has final states
         self._resident: collections.deque[tuple[weakref.ref[_States], int]] = collections.deque()
         self._resident_bytes, self._spool, self._spooling = 0, Spool(), threading.Lock()
 
@@ -44,7 +42,7 @@ class Speakers:
         """The next turn of these speakers. It must be closed, or later ones wait for ever."""
         distinct = dict.fromkeys(names)
         distinct.pop(None, None)
-        turn = Turn(self, list(distinct), {name: self.latest[name] for name in distinct.keys() & self.latest.keys()})
+        turn = Turn(self, list(distinct), {name: self.latest[name] for name in distinct if name in self.latest})
         self.latest.update(dict.fromkeys(distinct, turn))
         return turn
 
@@ -89,24 +87,25 @@ class _States:
 
     def __init__(self, backend: Backend, array: Array) -> None:
         self.shape, self.nbytes = array.shape, array.nbytes
-        self._backend, self._array, self._fence = backend, array, backend.fence()
+        self._backend, self.array, self._fence = backend, array, backend.fence()
 
-    def rows(self, start: int, stop: int) -> Array:
-        """On the device, ready for this thread's work. Keep the array until that is done."""
-        if (array := self._array) is not None:
+    def take(self, rows: list[int]) -> Array:
+        """On the device, ready for this thread's work. Keep `self.array` as it is now until that work is done."""
+        if (array := self.array) is not None:
             self._fence()
-            return array[start:stop]
-        rows = np.empty((stop - start, *self.shape[1:]))
-        self._spool.read_into(rows, self._offset + 8 * start * math.prod(self.shape[1:]))
-        return self._backend.upload(rows)
+            return array[_index(self._backend, rows)]
+        taken = np.empty((len(rows), *self.shape[1:]))
+        for target, row in zip(taken, rows, strict=True):
+            self._spool.read_into(target, self._offset + row * target.nbytes)
+        return self._backend.upload(taken)
 
-    def on_host(self) -> NDArray[np.float64]:
-        return self._backend.download(self.rows(0, self.shape[0]))
+    def all(self) -> Array:
+        return self.take(list(range(self.shape[0])))
 
     def move_to(self, spool: Spool) -> None:
         self._spool, self._offset = spool, len(spool)
-        spool.write(self.on_host())
-        self._array = None
+        spool.write(self._backend.download(self.all()))
+        self.array = None
 
 
 class Turn:
@@ -119,17 +118,27 @@ class Turn:
         self._before_call: dict[Key, _States] = {}
         self._final: dict[Key, _States] = {}  # What later turns start from
         self._released = self._closed = False
+        self._progress = threading.Condition()  # Notified when it has more final states
         self._borrowed: list[Array] = []  # CuPy would reuse another stream's memory while this one still reads it.
 
     def states(self, key: Key) -> Array:
         """The speakers' present states, on the device. The first call waits for the earlier turns that share one."""
         if key in self._states:
-            return self._states[key].rows(0, len(self.names))
-        states = self._speakers.backend.zeros((len(self.names), *key[1]), np.float64)
-        for name, turn in self._earlier.items():
-            if (row := turn._final_row(key, name)) is not None:
-                states[self.places[name]] = row[0]
-                self._borrowed.append(row)
+            return self._states[key].all()
+        backend, pending = self._speakers.backend, self._earlier
+        states = backend.zeros((len(self.names), *key[1]), np.float64)
+        while pending:
+            by_turn = collections.defaultdict(list)
+            for name, turn in pending.items():
+                by_turn[turn].append(name)
+            pending = {}
+            for turn, names in by_turn.items():
+                if final := turn._wait_for(key):
+                    self._borrowed.append(final.array)
+                    rows = final.take([turn.places[name] for name in names])
+                    states[_index(backend, [self.places[name] for name in names])] = rows
+                else:  # None of its utterances reached this step.
+                    pending |= {name: turn._earlier[name] for name in names if name in turn._earlier}
         return states
 
     def record(self, key: Key, states: Array, *, final: bool = False) -> None:
@@ -137,9 +146,9 @@ class Turn:
         self._speakers.keys.add(key)
         self._states[key] = _States(self._speakers.backend, states)
         if final:
-            with self._speakers.progress:
+            with self._progress:
                 self._final.setdefault(key, self._states[key])
-                self._speakers.progress.notify_all()
+                self._progress.notify_all()
 
     def begin_call(self) -> None:
         self._before_call = dict(self._states)
@@ -150,9 +159,9 @@ class Turn:
 
     def release(self) -> None:
         """Let later turns go on."""
-        with self._speakers.progress:
+        with self._progress:
             self._final, self._released = self._states | self._final, True
-            self._speakers.progress.notify_all()
+            self._progress.notify_all()
 
     def close(self) -> None:
         if self._closed:
@@ -172,8 +181,10 @@ class Turn:
         """Its speakers' states after it, for `Speakers.restore`. Empty if it has changed none."""
         from featpipe.envelope import seal
 
-        with self._speakers.backend.active():
-            arrays = {f"{key[0]}/{n}": states.on_host() for n, (key, states) in enumerate(self._states.items())}
+        with (backend := self._speakers.backend).active():
+            arrays = {
+                f"{key[0]}/{n}": backend.download(states.all()) for n, (key, states) in enumerate(self._states.items())
+            }
         return seal(KIND, {"speakers": self.names}, arrays) if arrays else b""
 
     def __enter__(self) -> Self:
@@ -182,16 +193,16 @@ class Turn:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _final_row(self, key: Key, name: Hashable) -> Array | None:
-        turn: Turn | None = self
-        while turn:
-            with self._speakers.progress:
-                while key not in turn._final and not turn._released:
-                    self._speakers.progress.wait()
-            if key in turn._final:
-                return turn._final[key].rows(turn.places[name], turn.places[name] + 1)
-            turn = turn._earlier.get(name)  # None of its utterances reached this step.
-        return None
+    def _wait_for(self, key: Key) -> _States | None:
+        with self._progress:
+            self._progress.wait_for(lambda: key in self._final or self._released)
+        return self._final.get(key)
+
+
+def _index(backend: Backend, rows: list[int]) -> slice | Array:
+    """A slice where that will do, as it usually does: a GPU copies one several times sooner."""
+    span = range(rows[0], rows[-1] + 1) if rows else range(0)
+    return slice(span.start, span.stop) if rows == list(span) else backend.upload(np.array(rows))
 
 
 class Carrier:
