@@ -43,11 +43,14 @@ if TYPE_CHECKING:
     from featpipe.stages.plp import Plp as Plp
     from featpipe.stages.process_pitch import ProcessPitch as ProcessPitch
     from featpipe.stages.processed_pitch import ProcessedPitch as ProcessedPitch
+    from featpipe.stages.resample import Resample as Resample
     from featpipe.stages.rescale import Rescale as Rescale
     from featpipe.stages.reverse import Reverse as Reverse
     from featpipe.stages.select import Select as Select
+    from featpipe.stages.select_voiced import SelectVoiced as SelectVoiced
     from featpipe.stages.sliding_cmvn import SlidingCmvn as SlidingCmvn
     from featpipe.stages.spectrogram import Spectrogram as Spectrogram
+    from featpipe.stages.speed import Speed as Speed
     from featpipe.stages.splice import Splice as Splice
     from featpipe.stages.stack import Stack as Stack
     from featpipe.stages.subsample import Subsample as Subsample

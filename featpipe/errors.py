@@ -22,6 +22,10 @@ class DataError(FeatpipeError, ValueError):
     """Input that is missing, damaged, of the wrong kind or past a limit."""
 
 
+class SampleRateError(DataError):
+    """Audio at another rate than a stage takes."""
+
+
 class StateError(DataError):
     """Saved state that is damaged, or that belongs to another pipeline."""
 

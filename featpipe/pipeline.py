@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from featpipe.arrays import origin_of
-from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.speakers import Speakers
 from featpipe.errors import DataError
 from featpipe.inputs import packed
@@ -26,13 +25,20 @@ class Pipeline:
 
     `device` is "cpu", "cuda[:N]", "reference" or "auto", which computes where the input is; the default is
     $FEATPIPE_DEVICE, else "auto". `seed` varies the dither. Files that the stages name are read now; with
-    `allow_commands=False`, a name that is a shell command is refused.
+    `allow_commands=False`, a name that is a shell command is refused. With `resample=True`, audio may have any rate.
     """
 
     def __init__(
-        self, stages: Iterable[Stage], *, device: str | None = None, seed: int = 0, allow_commands: bool = True
+        self,
+        stages: Iterable[Stage],
+        *,
+        device: str | None = None,
+        seed: int = 0,
+        allow_commands: bool = True,
+        resample: bool = False,
     ) -> None:
-        self._program = program = Program(stages, device=device, seed=seed, allow_commands=allow_commands)
+        program = Program(stages, device=device, seed=seed, allow_commands=allow_commands, resample=bool(resample))
+        self._program = program
         self.stages, self.device, self.seed = program.stages, program.device, program.seed
         self.sample_rate = program.sample_rate  # 0 if it takes frames
 
@@ -56,7 +62,7 @@ class Pipeline:
         """Float32 frames, as the kind of array and of batch that came in.
 
         `keys` vary the dither and select from tables. Stages that adapt do so to each of `speakers` in turn.
-        `sample_rate` is that of the audio, where the first stage is allowed to resample it.
+        `sample_rate` is that of the audio, if it may differ from the pipeline's.
         """
         single = not isinstance(batch, Ragged | list | tuple)
         arrays = [batch] if single else [batch.data] if isinstance(batch, Ragged) else batch
@@ -86,7 +92,9 @@ class Pipeline:
             return output
         if np.count_nonzero(output.failed):
             index = int(output.failed.argmax())
-            raise DataError(f"utterance {index if keys is None else keys[index]} cannot be used: {NOT_FINITE_REASON}")
+            raise DataError(
+                f"utterance {index if keys is None else keys[index]} cannot be used: {result.reason(index)}"
+            )
         return output.data if single else list(output)
 
     def stream(self, **options: Any) -> "Stream":

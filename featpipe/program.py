@@ -17,7 +17,7 @@ from featpipe.engine.graph import Batch, Graph, Result
 from featpipe.engine.speakers import Speakers, Turn
 from featpipe.engine.step import Signal
 from featpipe.engine.timing import Counts
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, OptionError, SampleRateError
 from featpipe.inputs import as_frames, as_samples
 from featpipe.ragged import offsets_of
 from featpipe.stages.base import Stage, assembled, input_rate_of, leaves_of, steps_of
@@ -32,12 +32,27 @@ Sizes = NDArray[np.int64]
 
 
 class Program:
-    """Stages with their files read, a seed and a device. The arguments are those of `Pipeline`."""
+    """Stages with their files read, a seed and a device. The arguments are those of `Pipeline`.
+
+    `resample` is None for a caller that has no such option, so that no message suggests it.
+    """
 
     def __init__(
-        self, stages: Iterable[Stage], *, device: str | None = None, seed: int = 0, allow_commands: bool = True
+        self,
+        stages: Iterable[Stage],
+        *,
+        device: str | None = None,
+        seed: int = 0,
+        allow_commands: bool = True,
+        resample: bool | None = None,
     ) -> None:
-        self.stages = assembled(stages, allow_commands)
+        self.stages, self.resample = assembled(stages, allow_commands), resample
+        if resample and self.stages[0].name != "resample":
+            from featpipe.stages.resample import Resample
+
+            if not input_rate_of(self.stages):
+                raise OptionError(f"--resample=true is for audio, but {self.stages[0].name} takes frames")
+            self.stages = (Resample(), *self.stages)
         self.device = device_name(device)
         if not isinstance(seed, int | np.integer):
             raise OptionError(f"--seed={seed}: expected a whole number")
@@ -100,7 +115,7 @@ class Program:
         """The program that gives what enters the first CMVN, or else the output. None if that is the input itself."""
         if (stages := _before_cmvn(self.stages)) is None:
             return self
-        return Program(stages, device=self.device, seed=self.seed) if stages else None
+        return Program(stages, device=self.device, seed=self.seed, resample=self.resample) if stages else None
 
     def online_cmvn(self, purpose: str) -> "tuple[str, OnlineCmvn]":
         """The one online CMVN, which `purpose` needs, and the key of its utterance parameters."""
@@ -124,10 +139,18 @@ class Program:
                 source.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(Program, device=self.device, seed=self.seed), (self.stages,)
+        return functools.partial(Program, device=self.device, seed=self.seed, resample=self.resample), (self.stages,)
 
     def _new_graph(self, backend: Backend, signal: Signal, variants: Variants, guarded: bool) -> Graph:
-        return Graph(steps_of(self.stages, signal, variants), signal, backend, guarded=guarded)
+        try:
+            return Graph(steps_of(self.stages, signal, variants), signal, backend, guarded=guarded)
+        except SampleRateError:
+            if self.resample is not False or signal.rate == self.sample_rate or self.stages[0].name == "resample":
+                raise
+            raise SampleRateError(
+                f"the audio is {signal.rate:g} Hz but the pipeline takes {self.sample_rate:g} Hz; "
+                "pass --resample=true, or in Python resample=True"
+            ) from None
 
     @functools.cached_property
     def _default_seed(self) -> int:
@@ -236,7 +259,7 @@ class Executor:
             yield from LongUtterance(graph, seed, values, None if speaker is None else turn, speaker).run(pieces)
 
     def shape(self, sizes: Sizes, signal: Signal, params: Lookup | None = None) -> tuple[Sizes, int]:
-        """The rows that `run` gives for each utterance, and their width."""
+        """The rows that `run` gives for each utterance, and their width. A step that drops rows leaves fewer."""
         return _shape(sizes, self._parts(signal, params, len(sizes)))
 
     def row_bytes(self, signal: Signal, params: Lookup | None = None) -> float:
@@ -274,8 +297,8 @@ class Executor:
                 batch.utterance_params = {key: backend.upload(values) for key, values in params.values().items()}
             return graph.run(data, batch, None, out)
         sizes, dim = _shape(batch.sizes, parts)
-        starts, out_starts = offsets_of(batch.sizes), offsets_of(sizes)
-        output = backend.empty((out_starts[-1], dim), np.float32)
+        starts, filled = offsets_of(batch.sizes), 0
+        output = backend.empty((sizes.sum(), dim), np.float32)
         flags = np.zeros(len(sizes), np.int32)
         refusals: dict[int, str] = {}
         for span, graph in parts:
@@ -287,13 +310,13 @@ class Executor:
                 part = Batch(batch.sizes[span], batch.seeds[span] if np.ndim(batch.seeds) else batch.seeds, batch.gain)
                 part.turn, part.speakers = batch.turn, batch.speakers[span]
                 part.ends_turn = batch.ends_turn and span.stop == len(sizes)
-                rows, target = data[starts[span.start] : starts[span.stop]], output[out_starts[span.start] :]
+                rows, target = data[starts[span.start] : starts[span.stop]], output[filled:]
                 result = self._compute(rows, part, [(span, graph)], params[span], target)
-                flags[span] = result.flags
+                flags[span], sizes[span], filled = result.flags, result.sizes, filled + len(result.data)
                 refusals |= {span.start + index: reason for index, reason in result.refusals.items()}
-        if out is not None and len(output):
-            backend.copy_into(out[: len(output)], output)
-        return Result(output, sizes, flags, out_starts, refusals)
+        if out is not None and filled:
+            backend.copy_into(out[:filled], output[:filled])
+        return Result(output[:filled], sizes, flags, None, refusals)
 
 
 # Neighbouring utterances, and their graph; or why they fail; or None for empty matrices, which have no dimension

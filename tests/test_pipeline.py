@@ -53,7 +53,7 @@ def test_samples_of_any_type_are_at_its_full_scale(device, kind):
     [
         ("fbank", SAMPLES.astype(np.int64), {}, "full scale of int64"),
         ("fbank", SAMPLES.reshape(2, -1), {}, "one channel"),
-        ("fbank", SAMPLES, {"sample_rate": 8000}, "--allow-upsample=true"),
+        ("fbank", SAMPLES, {"sample_rate": 8000}, "--resample=true"),
         ("fbank", [SAMPLES], {"keys": ["a", "b"]}, "keys must have one entry"),
         ("fbank", [SAMPLES, SAMPLES * np.nan], {"keys": ["a", "b"]}, "utterance b .*NaN"),
         ("deltas", SAMPLES, {}, "such as Fbank"),

@@ -6,7 +6,7 @@ from featpipe.options import Options, option
 
 
 class Resampling(Options):
-    resample: bool = option(False, "Bring audio of any sample rate to that of the first stage.")
+    resample: bool = option(False, "Bring audio of any sample rate to that of the features, by a clean filter.")
 
 
 @command(
@@ -30,6 +30,6 @@ def run(call: Call) -> int:
 
     options, stages = call[RunOptions], call.stages()
     with Job(options) as job:
-        program = open_program(job, stages, **call[Resampling].changed())
+        program = open_program(job, stages, resample=call[Resampling].resample)
         compute_anywhere(job, options.task(program, *call.args), options.scheduler)
     return job.status

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from featpipe import messages
 from featpipe.arrays import Array
-from featpipe.backends.base import FAILED, NOT_FINITE, REFUSED, TOO_LOUD, Backend, Chunks, Item
+from featpipe.backends.base import EMPTIED, FAILED, NOT_FINITE, REFUSED, TOO_LOUD, Backend, Chunks, Item
 from featpipe.backends.reference.guard import Guard
 from featpipe.backends.reference.history import History
 from featpipe.backends.reference.paste import Paste
@@ -26,6 +26,7 @@ from featpipe.ragged import Ragged, offsets_of
 AUDIO_GUARD = Guard(finite=1e13, loud=TOO_LOUD_PEAK)
 FEATURE_GUARD = Guard(finite=float(np.finfo(np.float32).max), loud=np.inf)
 NOT_FINITE_REASON = "it holds a NaN or an infinity"
+EMPTIED_REASON = "no frame is voiced"
 
 
 @dataclasses.dataclass(slots=True)
@@ -61,6 +62,8 @@ class Result(NamedTuple):
 
     def reason(self, index: int) -> str:
         """Why an item has failed."""
+        if self.flags[index] & FAILED == EMPTIED:
+            return EMPTIED_REASON
         earlier = NOT_FINITE_REASON if self.flags[index] & NOT_FINITE else "its pasted branches differ in length"
         return self.refusals.get(index, earlier)
 
@@ -158,10 +161,16 @@ class Graph:
                 edges[edge] = None
             if chunks.history is not None:
                 self._remember(chunks, chunks.history)
+        if drops_rows := self.steps[-1].drops_rows:
+            sizes = Item._make(plans[-1].T.copy()).out_size
+            data = data[: np.sum(sizes)]
         offsets = None if isinstance(sizes, int) else offsets_of(sizes)
         if out is not None and not in_place:
             backend.copy_into(out[: len(data)], data)
-        return Result(data, sizes, backend.download(flags), offsets, refusals)
+        found = backend.download(flags)
+        if drops_rows:
+            found[sizes == 0] |= EMPTIED
+        return Result(data, sizes, found, offsets, refusals)
 
     def check_out(self, out: Array, rows: int) -> None:
         usable = out.flags.c_contiguous and getattr(out.flags, "writeable", True)

@@ -49,6 +49,7 @@ class Step:
 
     needs_finite = False  # A NaN would spread beyond its neighbours, so input with one is always refused.
     flags_not_finite = False  # The kernel finds such input itself, which saves a pass.
+    drops_rows = False  # It yields fewer rows than planned, and corrects the host's items. No step can follow it.
     params_key = ""  # The name of the utterance parameters that it gets. It follows from its stage's place.
 
     def __init__(

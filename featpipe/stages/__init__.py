@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 # The name on a command line or in a pipeline file: the module and the class, which is imported only when it is used.
 STAGES = {
+    "resample": "resample.Resample",
+    "speed": "speed.Speed",
     "fbank": "fbank.Fbank",
     "mfcc": "mfcc.Mfcc",
     "spectrogram": "spectrogram.Spectrogram",
@@ -34,6 +36,7 @@ STAGES = {
     "select": "select.Select",
     "ivector": "ivector.Ivector",
     "vad": "vad.Vad",
+    "select-voiced": "select_voiced.SelectVoiced",
     "layer-norm": "layer_norm.LayerNorm",
     "reverse": "reverse.Reverse",
     "gru": "gru.Gru",

@@ -24,6 +24,7 @@ class UtteranceParams(NamedTuple):
 class Stage(Options):
     name: ClassVar[str]
     gives_audio: ClassVar[bool] = False  # It turns audio into audio, and so comes before the stage that makes frames.
+    must_be_last: ClassVar[bool] = False  # Its step `drops_rows`.
     follows_speakers: ClassVar[bool] = False  # It has a `SpeakerStep`.
 
     @property
@@ -45,6 +46,11 @@ class Stage(Options):
     def branches(self) -> "Sequence[Sequence[Stage]]":
         """The stages inside it."""
         return ()
+
+    def accepts_rate(self, rate: float) -> bool:
+        """Whether it takes audio at `rate` as it comes, if need be through Kaldi's resampler."""
+        allowed = getattr(self, "allow_downsample" if rate > self.input_rate else "allow_upsample", False)
+        return rate == self.input_rate or allowed
 
     def input_needed(self, rows: int) -> int:
         """The fewest input rows that yield `rows` while the utterance goes on."""
@@ -70,6 +76,14 @@ class Stage(Options):
     def joined(self, previous: "Stage") -> "list[Stage]":
         """What stands in a pipeline for this stage and the one before it."""
         return [previous, self]
+
+    def after(self, earlier: "list[Stage]") -> "list[Stage]":
+        """What stands in a pipeline for this stage and all before it."""
+        return [*earlier[:-1], *self.joined(earlier[-1])] if earlier else [self]
+
+    def before(self, later: "Sequence[Stage]") -> "Stage":
+        """The stage that makes its steps, which may depend on the stages that follow."""
+        return self
 
     @property
     def sources(self) -> list[Contents]:
@@ -108,8 +122,9 @@ def assembled(given: Iterable[Stage], allow_commands: bool) -> tuple[Stage, ...]
     for stage in [given] if isinstance(given, Stage) else given:
         if not isinstance(stage, Stage):
             raise OptionError(f"a pipeline is made of stages, such as Fbank(), not of {stage!r}")
-        loaded = stage.loaded(allow_commands)
-        stages += loaded.joined(stages.pop()) if stages else [loaded]
+        if stages and stages[-1].must_be_last:
+            raise OptionError(f"{stages[-1].name} must be the last stage, but {stage.name} follows it")
+        stages = stage.loaded(allow_commands).after(stages)
     if not stages:
         raise OptionError("a pipeline needs at least one stage")
     for previous, stage in itertools.pairwise(stages):
@@ -152,8 +167,8 @@ def steps_of(stages: Sequence[Stage], signal: Signal, variants: Sequence[Hashabl
 
 def placed_steps(stages: Sequence[Stage], signal: Signal, places: Iterator[tuple[int, Hashable]]) -> list[Step]:
     steps: list[Step] = []
-    for stage in stages:
-        steps += stage.placed_steps(steps[-1].output if steps else signal, places)
+    for place, stage in enumerate(stages):
+        steps += stage.before(stages[place + 1 :]).placed_steps(steps[-1].output if steps else signal, places)
     return steps
 
 

@@ -9,7 +9,7 @@ from featpipe import messages
 from featpipe.backends.reference.spectral import Bank, Spectral
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import NEVER, Timing
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import OptionError, SampleRateError
 from featpipe.options import option
 from featpipe.stages.base import Stage
 
@@ -50,7 +50,7 @@ def warn_of_loud_dither(dither: float, sample_scale: float) -> None:
 def check_rate(rate: float, wanted: float, allow_downsample: bool, allow_upsample: bool) -> None:
     direction, allowed = ("down", allow_downsample) if rate > wanted else ("up", allow_upsample)
     if rate != wanted and not allowed:
-        raise DataError(
+        raise SampleRateError(
             f"the audio is {rate:g} Hz but --sample-frequency is {wanted:g}; "
             f"change it, or pass --allow-{direction}sample=true"
         )

@@ -40,6 +40,8 @@ class Paste(Stage):
         branches = [assembled(stages, allow_commands) if stages else () for stages in self.branches]
         if len({bool(input_rate_of(stages)) for stages in branches}) > 1:
             raise OptionError("the branches of Paste must all take audio, or all take frames")
+        if last := next((stages[-1] for stages in branches if stages and stages[-1].must_be_last), None):
+            raise OptionError(f"{last.name} must be the last stage of the whole pipeline, not of a branch")
         return type(self)(*branches, length_tolerance=self.length_tolerance)
 
     @property
@@ -50,6 +52,9 @@ class Paste(Stage):
     def timing(self) -> Timing:
         first, *others = (overall([stage.timing for stage in stages]) for stages in self.branches)
         return first._replace(hold=NEVER) if any(timing.needs_whole for timing in others) else first
+
+    def accepts_rate(self, rate: float) -> bool:
+        return all(next(stage for stage in stages if stage.input_rate).accepts_rate(rate) for stages in self.branches)
 
     def input_needed(self, rows: int) -> int:
         return max(input_needed(stages, rows) for stages in self.branches)

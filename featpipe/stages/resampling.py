@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from featpipe.errors import DataError
 
 MAX_TAPS = 1 << 24
 MAX_UPSAMPLING = 64
+MAX_DOWNSAMPLING = 1000
 # The clean filter is flat over this share of the band that both rates can hold, and rejects all beyond that band.
 PASSBAND = 0.913
 REJECTION = 125  # dB
@@ -31,12 +33,15 @@ def resampling_step(rate_in: float, rate_out: float, *, cutoff: float, zeros: in
     return _step(spec, Signal(rate=rate_out), final_bias=spec.period - 1)
 
 
-def clean_resampling_steps(source: int, target: int, output: Signal) -> list[Step]:
-    """`target` samples for every `source`, by a linear-phase filter. Only the ratio matters."""
-    if source == target:
+def clean_resampling_steps(rate_in: float, rate_out: float, output: Signal) -> list[Step]:
+    """A linear-phase filter with no delay. Only the ratio of the rates matters, and it is exact for any two whole
+    numbers of Hz up to MAX_CLEAN_RATE."""
+    if rate_out > MAX_UPSAMPLING * rate_in or rate_in > MAX_DOWNSAMPLING * rate_out:
+        raise _out_of_reach(rate_in, rate_out)
+    ratio = Fraction(min(rate_in, rate_out) / max(rate_in, rate_out)).limit_denominator(MAX_CLEAN_RATE)
+    if ratio == 1:
         return []
-    if target > MAX_UPSAMPLING * source or source > MAX_UPSAMPLING**2 * target or max(source, target) > MAX_CLEAN_RATE:
-        raise _out_of_reach(source, target)
+    source, target = ratio.as_integer_ratio()[:: 1 if rate_in < rate_out else -1]
     band = min(source, target) / 2
     if source < 4 * target and _table_size(source, target, _kaiser_reach(PASSBAND * band, band)) <= MAX_ONE_STEP_TAPS:
         return [_kaiser_step(source, target, PASSBAND * band, band, output)]
@@ -45,7 +50,8 @@ def clean_resampling_steps(source: int, target: int, output: Signal) -> list[Ste
     middle = 2 * min(source, target)
     steep, short = (PASSBAND * band, band), (band, 3 * band)
     first, second = (steep, short) if source < target else (short, steep)
-    return [_kaiser_step(source, middle, *first, Signal(rate=middle)), _kaiser_step(middle, target, *second, output)]
+    between = Signal(rate=output.rate * middle / target)
+    return [_kaiser_step(source, middle, *first, between), _kaiser_step(middle, target, *second, output)]
 
 
 def _kaiser_reach(passed: float, stopped: float) -> float:

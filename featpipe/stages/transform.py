@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends.reference import transform as operation
+from featpipe.backends.reference.gather import Gather
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import IMMEDIATE, Timing
 from featpipe.errors import DataError, OptionError
@@ -49,3 +50,11 @@ class TransformStep(Step):
         spec = operation.Transform(matrix, -left, left + 1 + right)
         timing = Timing.framed(right + 1, first_at_end=1) if right else IMMEDIATE
         super().__init__(spec, Signal(matrix.shape[1]), timing=timing, history=left + right)
+
+    def fused(self, previous: Step) -> Step | None:
+        """Spliced frames are then never stored."""
+        splice = previous.spec
+        if not isinstance(splice, Gather) or (splice.step, splice.repeat, self.spec.width) != (1, 1, 1):
+            return None
+        spec = self.spec._replace(first=splice.first, width=splice.width)
+        return Step(spec, self.output, timing=previous.timing, history=previous.history)

@@ -32,7 +32,7 @@ def test_long_recording_in_pieces_has_the_floor_of_the_whole(device, monkeypatch
 
 
 def test_other_sample_rate_needs_permission():
-    with pytest.raises(DataError, match="allow-downsample"):
+    with pytest.raises(DataError, match="--resample=true"):
         Pipeline([Whisper()])(speech(0.1, rate=48000), sample_rate=48000)
     assert len(Pipeline([Whisper(allow_downsample=True)])(speech(0.1, rate=48000), sample_rate=48000)) == 10
 

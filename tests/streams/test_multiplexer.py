@@ -192,7 +192,7 @@ def test_an_idle_stream_gives_its_last_frames_and_an_error(clock):
         (lambda live: live.open("ended"), "in use"),
         (lambda live: live.open(7), "a key is a string"),
         (lambda live: live.open("b", encoding="u8"), "expected s16le, f32le, mulaw or alaw"),
-        (lambda live: live.open("b", sample_rate=8000), "allow-upsample"),
+        (lambda live: live.open("b", sample_rate=8000), "--resample=true"),
         (lambda live: live.feed("b", b""), "no stream is open"),
         (lambda live: live.feed("ended", b""), "no stream is open"),
         (lambda live: live.end("ended"), "no stream is open"),

@@ -8,6 +8,11 @@ RESIDENT_THREADS = 384
 MAX_THREADS = 256
 
 
+def block_threads(dim: int) -> int:
+    """For a kernel with a thread for each column: whole rows, whose threads share cache lines."""
+    return min(dim * max(1, 96 // dim), MAX_THREADS)
+
+
 class Kernel:
     def __init__(self, spec: OnlineCmvn) -> None:
         self.window = spec.cmn_window
@@ -20,7 +25,7 @@ class Kernel:
         tile_rows = self.window * max(1, blocks_for(rows * dim, self.window * RESIDENT_THREADS * multiprocessors()))
         tiles, inputs = rows // tile_rows + count, (self.record, chunks.data, chunks.history, sums)
         normalise = launcher("online_cmvn.cu", "normalise")
-        threads = min(dim * max(1, 96 // dim), MAX_THREADS)  # Whole rows, whose threads share cache lines
+        threads = block_threads(dim)
         arguments = chunks.table, count, tiles, tile_rows, *inputs, chunks.utterance_params, out, chunks.flags
         normalise(blocks_for(tiles * dim, threads), threads, *arguments)
         if sums is not None:

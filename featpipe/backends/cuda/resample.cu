@@ -2,10 +2,7 @@
  * 32 samples at a time; then 8 lanes share each row, and a thread holds ROWS x 4 sums, each taken in order. */
 #include "common.cuh"
 
-#ifndef ROWS
-#define ROWS 8
-#endif
-constexpr int WARPS = 4, PANEL = 32, TILE_ROWS = 4 * ROWS;
+constexpr int WARPS = 4, PANEL = 32, ROWS = 8, TILE_ROWS = 4 * ROWS;
 constexpr int PITCH = 36; /* Floats. The four rows that are read together then lie in different banks. */
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 4)

@@ -4,8 +4,7 @@ from featpipe.backends.cuda.runtime import blocks_for, constant, input_of, launc
 from featpipe.backends.panels import panels_of
 from featpipe.backends.reference.resample import Resample
 
-WARPS, PANEL = 4, 32  # As in resample.cu
-ROWS = 8  # Of one thread; a tile has four times as many.
+WARPS, PANEL, TILE_ROWS = 4, 32, 32  # As in resample.cu
 
 
 class Kernel:
@@ -16,7 +15,7 @@ class Kernel:
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
         if len(out):
-            tiles = len(out) // (4 * ROWS * self.outputs) + 2 * len(chunks)
+            tiles = len(out) // (TILE_ROWS * self.outputs) + 2 * len(chunks)
             arguments = chunks.table, len(chunks), tiles, *input_of(chunks), chunks.gain, *self.filters, out
-            launch = launcher("resample.cu", "resample", SAMPLE=sample_type(chunks), ROWS=ROWS)
+            launch = launcher("resample.cu", "resample", SAMPLE=sample_type(chunks))
             launch(blocks_for(tiles * self.panels, WARPS), 32 * WARPS, *arguments)

@@ -3,18 +3,9 @@
 #ifndef NORM_VARS
 #define NORM_VARS 1
 #endif
-#ifndef BATCH
-#define BATCH 8
-#endif
-#ifndef MIN_BLOCKS
-#define MIN_BLOCKS 3
-#endif
-#ifndef PREFETCH
-#define PREFETCH 0
-#endif
 
 /* A thread for each (run of `restart` frames, column). It goes through the run's earlier frames too, for their bits. */
-extern "C" __global__ void __launch_bounds__(256, MIN_BLOCKS)
+extern "C" __global__ void __launch_bounds__(256, 2) /* With more threads, prefetched rows would be evicted. */
 sliding_cmvn(const Item *items, int count, int64_t tiles, const float *data, const float *history, int kept, int dim,
              int before, int after, int least, int restart, double variance_floor, float *out, int *flags) {
     const int64_t number = thread_index() / dim;
@@ -59,23 +50,23 @@ sliding_cmvn(const Item *items, int count, int64_t tiles, const float *data, con
         const float *centre = input.row(t) + column;
         double frames = high - low;
         const double growth = enters - leaves;
-        for (int left = stretch; left > 0; left -= BATCH) {
-            if (PREFETCH && left >= PREFETCH + BATCH) {
-                const int ahead = PREFETCH * dim + (BATCH - 1) * column;
+        for (int left = stretch; left > 0; left -= UNROLL) {
+            if (left >= AHEAD + UNROLL) {
+                const int ahead = AHEAD * dim + (UNROLL - 1) * column;
                 if (enters) prefetch(entering + ahead);
                 if (leaves) prefetch(leaving + ahead);
                 if (emits) prefetch(centre + ahead);
             }
-            float added[BATCH], removed[BATCH], x[BATCH];
+            float added[UNROLL], removed[UNROLL], x[UNROLL];
 #pragma unroll
-            for (int i = 0; i < BATCH; i++) {
+            for (int i = 0; i < UNROLL; i++) {
                 added[i] = enters && i < left ? __ldg(entering + i * dim) : 0;
                 removed[i] = leaves && i < left ? __ldg(leaving + i * dim) : 0;
                 x[i] = emits && i < left ? __ldg(centre + i * dim) : 0;
             }
-            entering += BATCH * dim, leaving += BATCH * dim, centre += BATCH * dim;
+            entering += UNROLL * dim, leaving += UNROLL * dim, centre += UNROLL * dim;
 #pragma unroll
-            for (int i = 0; i < BATCH; i++) {
+            for (int i = 0; i < UNROLL; i++) {
                 sums.add(added[i]), sums.remove(removed[i]), frames += growth;
                 const float y = normalised(x[i], sums, frames, NORM_VARS, variance_floor);
                 if (emits && i < left) __stcs(out, frames > 1 ? y : 0), out += dim;

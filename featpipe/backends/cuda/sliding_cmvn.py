@@ -1,11 +1,8 @@
 from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
+from featpipe.backends.cuda.online_cmvn import block_threads
 from featpipe.backends.cuda.runtime import blocks_for, input_of, launcher
 from featpipe.backends.reference.sliding_cmvn import VARIANCE_FLOOR, SlidingCmvn
-
-MAX_THREADS = 256
-ROW_THREADS = 96
-TUNING: dict[str, int] = {}
 
 
 class Kernel:
@@ -15,8 +12,8 @@ class Kernel:
     def __call__(self, chunks: Chunks, out: Array) -> None:
         spec, dim = self.spec, out.shape[1]
         tiles = len(out) // spec.restart + 2 * len(chunks)
-        threads = min(dim * max(1, ROW_THREADS // dim), MAX_THREADS)  # Whole rows, whose threads share cache lines
+        threads = block_threads(dim)
         window = spec.before, spec.after, spec.least, spec.restart
         arguments = chunks.table, len(chunks), tiles, *input_of(chunks), dim, *window, VARIANCE_FLOOR, out, chunks.flags
-        launch = launcher("sliding_cmvn.cu", "sliding_cmvn", NORM_VARS=spec.norm_vars, **TUNING)
+        launch = launcher("sliding_cmvn.cu", "sliding_cmvn", NORM_VARS=spec.norm_vars)
         launch(blocks_for(tiles * dim, threads), threads, *arguments)

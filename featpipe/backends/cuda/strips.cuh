@@ -2,9 +2,7 @@
  * item once, and has all of its loads in flight together. Neighbouring threads take neighbouring columns. */
 #include "common.cuh"
 
-#ifndef STRIP_ROWS
-#define STRIP_ROWS 16
-#endif
+constexpr int STRIP_ROWS = 16; /* As in strips.py */
 
 struct Strip {
     int item, column;

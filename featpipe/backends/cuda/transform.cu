@@ -6,18 +6,16 @@
 #ifndef ROWS
 #define ROWS 8
 #define COLUMNS 5
-#define LANES_ACROSS 8
 #define VECTOR 4 /* Input values in one load. It divides `dim`, and the input is aligned to it. */
-#define MIN_BLOCKS 4
 #endif
-constexpr int LANES_DOWN = 32 / LANES_ACROSS, TILE_ROWS = LANES_DOWN * ROWS, LOADS_TOGETHER = 4 / VECTOR;
+constexpr int LANES_ACROSS = 8, LANES_DOWN = 4, TILE_ROWS = LANES_DOWN * ROWS, LOADS_TOGETHER = 4 / VECTOR;
 
 struct alignas(4 * VECTOR) Values {
     float at[VECTOR];
 };
 
 /* `matrices` has (height, out_dim) for each slot if `by_slot`, else once. A row past `width * dim` is the offset. */
-extern "C" __global__ void __launch_bounds__(128, MIN_BLOCKS)
+extern "C" __global__ void __launch_bounds__(128, 3)
 transform(const Item *items, int count, int64_t tiles, const float *__restrict__ data,
           const float *__restrict__ history, int kept, int dim, int first, int width,
           const float *__restrict__ matrices, int height, int out_dim, bool by_slot, float *__restrict__ out) {

@@ -3,11 +3,9 @@ from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, constant, input_of, launcher
 from featpipe.backends.reference.transform import Transform
 
-THREADS = 128
-LANES_ACROSS = 8
+THREADS, LANES_ACROSS, LANES_DOWN = 128, 8, 4  # As in transform.cu
 MAX_COLUMNS = 5  # Of one thread
 ROWS, FEW_ROWS = 8, 3  # Of one thread. With the latter, a tile is about a live stream's chunk of 100 ms.
-MIN_BLOCKS = 4
 
 
 class Kernel:
@@ -17,19 +15,12 @@ class Kernel:
     def __call__(self, chunks: Chunks, out: Array) -> None:
         if not len(out):
             return
-        by_slot, count, dim, out_dim = (
-            chunks.utterance_params is not None,
-            len(chunks),
-            chunks.data.shape[1],
-            out.shape[1],
-        )
-        matrices = self.matrix if chunks.utterance_params is None else chunks.utterance_params
-        lanes_down = 32 // LANES_ACROSS
-        rows = FEW_ROWS if len(out) <= count * lanes_down * FEW_ROWS else ROWS
-        panels = blocks_for(out_dim, LANES_ACROSS * MAX_COLUMNS)
-        sizes = {"ROWS": rows, "COLUMNS": blocks_for(out_dim, LANES_ACROSS * panels), "LANES_ACROSS": LANES_ACROSS}
+        count, dim, out_dim, params = len(chunks), chunks.data.shape[1], out.shape[1], chunks.utterance_params
+        rows = FEW_ROWS if len(out) <= count * LANES_DOWN * FEW_ROWS else ROWS
+        tiles, panels = len(out) // (LANES_DOWN * rows) + count, blocks_for(out_dim, LANES_ACROSS * MAX_COLUMNS)
+        columns = blocks_for(out_dim, LANES_ACROSS * panels)
         vector = 4 if dim % 4 == 0 and chunks.data.data.ptr % 16 == 0 else 1
-        tiles = len(out) // (lanes_down * rows) + count
-        arguments = *input_of(chunks), dim, *self.splice, matrices, matrices.shape[-2], out_dim, by_slot, out
-        launch = launcher("transform.cu", "transform", **sizes, VECTOR=vector, MIN_BLOCKS=MIN_BLOCKS)
+        matrices = self.matrix if params is None else params
+        arguments = *input_of(chunks), dim, *self.splice, matrices, matrices.shape[-2], out_dim, params is not None, out
+        launch = launcher("transform.cu", "transform", ROWS=rows, COLUMNS=columns, VECTOR=vector)
         launch(blocks_for(tiles * panels * 32, THREADS), THREADS, chunks.table, count, tiles, *arguments)

@@ -1,0 +1,31 @@
+from fractions import Fraction
+
+from featpipe.engine.step import Signal, Step
+from featpipe.engine.timing import Timing, overall
+from featpipe.options import option
+from featpipe.stages.base import Stage
+from featpipe.stages.resampling import clean_resampling_steps
+
+MAX_DENOMINATOR = 10_000  # A factor with four decimals is exact, and no filter has a large table.
+
+
+class Speed(Stage):
+    """Play the audio faster or slower, with its pitch, as `sox speed` does. It goes before the features."""
+
+    name = "speed"
+    gives_audio = True
+
+    factor: float = option(1.0, "Above 1 is faster, shorter and higher.", low=0.1, high=10)
+
+    @property
+    def timing(self) -> Timing:
+        return overall([step.timing for step in self.steps(Signal(rate=1), None)])
+
+    def input_needed(self, rows: int) -> int:
+        for step in reversed(self.steps(Signal(rate=1), None)):
+            rows = step.timing.needed(rows)
+        return rows
+
+    def steps(self, signal: Signal, variant: None) -> list[Step]:
+        factor = Fraction(self.factor).limit_denominator(MAX_DENOMINATOR)
+        return clean_resampling_steps(factor.numerator, factor.denominator, signal)
