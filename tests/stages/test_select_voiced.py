@@ -75,7 +75,9 @@ def test_utterances_with_matrices_of_different_shapes_stay_packed(device):
 
 def test_run_skips_an_unvoiced_utterance_and_counts_the_frames_that_it_wrote():
     items = {"a": features(50), "silent": np.zeros((9, 5), np.float32), "b": features(70, 1)}
-    fp.write_table("ark:in.ark", items.items())
+    with fp.write_table("ark:in.ark") as table:
+        for key, x in items.items():
+            table[key] = x
     done = featpipe("run --write-num-frames=ark,t:counts ark:in.ark ark:out.ark cmvn select-voiced", status=1)
     assert "silent" in done.stderr and "no frame is voiced" in done.stderr
     written = dict(fp.read_table("ark:out.ark"))
