@@ -4,7 +4,7 @@ import collections
 import itertools
 import operator
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,7 +19,6 @@ from featpipe.inputs import FULL_SCALE
 from featpipe.io.audio.raw import raw_coding
 from featpipe.io.audio.samples import g711_table
 from featpipe.program import Program
-from featpipe.ragged import offsets_of
 from featpipe.stages.lookup import Lookup, Variants
 from featpipe.streams import saved
 from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream
@@ -44,6 +43,14 @@ class Update(NamedTuple):
     frames: NDArray[np.float32]
     ended: bool = False
     error: str | None = None  # Why it ended, unless that was by `end`
+
+
+class _Batch(NamedTuple):
+    group: StreamGroup
+    encoding: str
+    streams: list[LiveStream]
+    data: bytes
+    sizes: NDArray[np.int64]  # In rows
 
 
 class Batcher:
@@ -76,16 +83,17 @@ class Batcher:
         self._check_intact()
         self._interrupted = True
         updates: dict[LiveStream, Update | None] = dict.fromkeys(arrivals.packets)
-        rounds, starting = arrivals.rounds, _grouped(arrivals.started, arrivals.started.__getitem__)
-        computing = _grouped(updates, lambda stream: rounds.get(stream, 0)) if rounds else {0: list(updates)}
+        rounds, starting = arrivals.rounds, _grouped(arrivals.started, arrivals.started.values())
+        computing = _grouped(updates, [rounds.get(stream, 0) for stream in updates]) if rounds else {0: list(updates)}
         with self.backend.active():
             self._release(arrivals.dropped)
             for number in range(1 + max(rounds.values(), default=0)):
                 new = [stream for stream in starting.get(number, ()) if stream not in arrivals.dropped]
-                for kind, streams in _grouped(new, lambda stream: Kind(stream.signal, _variants_of(stream))).items():
+                kinds = [Kind(stream.signal, _variants_of(stream)) for stream in new]
+                for kind, streams in _grouped(new, kinds).items():
                     self._start(kind, streams, arrivals)
-                for group, encoding, streams in self._batches(computing.get(number, []), arrivals):
-                    updates.update(self._advance(group, encoding, streams, arrivals))
+                for batch in self._batches(computing.get(number, []), arrivals):
+                    updates.update(self._advance(batch, arrivals))
         for stream, error in arrivals.ended.items():
             last = None if stream in arrivals.dropped else updates[stream]
             frames = last.frames if last else np.empty((0, stream.output_dim), np.float32)
@@ -174,29 +182,25 @@ class Batcher:
             group.grow(group.slots.capacity + max(missing, group.slots.capacity))
         return group, group.free_slots[:count]
 
-    def _batches(
-        self, streams: list[LiveStream], arrivals: Arrivals
-    ) -> Iterable[tuple[StreamGroup, str, list[LiveStream]]]:
+    def _batches(self, streams: list[LiveStream], arrivals: Arrivals) -> Iterator[_Batch]:
         floats, limit = arrivals.as_floats, HOST_BATCH_BYTES if self.backend.on_host else DEVICE_BATCH_BYTES
-        kinds = _grouped(streams, lambda stream: (stream.group, FLOATS if stream in floats else stream.encoding))
-        for (group, encoding), alike in kinds.items():
+        kinds = [(stream.group, FLOATS if stream in floats else stream.encoding) for stream in streams]
+        for (group, encoding), alike in _grouped(streams, kinds).items():
             if group:
-                offsets = offsets_of(list(map(len, map(arrivals.packets.__getitem__, alike))))
-                starts = np.flatnonzero(np.diff(offsets[:-1] // limit, prepend=-1)).tolist()
-                for start, end in itertools.pairwise([*starts, len(alike)]):
-                    yield group, encoding, alike[start:end]
+                packets = list(map(arrivals.packets.__getitem__, alike))
+                lengths = np.fromiter(map(len, packets), np.int64, len(packets))
+                sizes = lengths // (4 * group.kind.signal.dim or raw_coding(encoding, 1).block)
+                parts = lengths.cumsum() // limit
+                ends = (np.flatnonzero(parts[1:] != parts[:-1]) + 1).tolist()
+                for span in map(slice, [0, *ends], [*ends, None]):
+                    yield _Batch(group, encoding, alike[span], b"".join(packets[span]), sizes[span])
 
-    def _advance(
-        self, group: StreamGroup, encoding: str, streams: list[LiveStream], arrivals: Arrivals
-    ) -> Iterable[tuple[LiveStream, Update]]:
+    def _advance(self, batch: _Batch, arrivals: Arrivals) -> Iterable[tuple[LiveStream, Update]]:
         """The streams that have new frames, with their updates."""
-        count, packets, dim = len(streams), list(map(arrivals.packets.__getitem__, streams)), group.kind.signal.dim
-        sizes = np.fromiter(map(len, packets), np.int64, count) // (4 * dim or raw_coding(encoding, 1).block)
-        last = np.fromiter(map(arrivals.ended.__contains__, streams), bool, count) if arrivals.ended else False
+        group, streams = batch.group, batch.streams
+        last = np.fromiter(map(arrivals.ended.__contains__, streams), bool) if arrivals.ended else False
         try:
-            joined = b"".join(packets)  # It must outlive the upload.
-            data, gain = self._decoded(joined, encoding, dim)
-            result = group.advance(data, gain, _slots_of(streams), sizes, last)
+            result = group.advance(*self._decoded(batch), _slots_of(streams), batch.sizes, last)
             output = result.ragged(self.backend.download(result.data))
         except _FAILURES as error:
             for stream in streams:
@@ -215,9 +219,9 @@ class Batcher:
         updates = map(tuple.__new__, itertools.repeat(Update), zip(map(_KEY, streams), frames, *rest, strict=False))
         return itertools.compress(zip(streams, updates, strict=True), result.sizes.tolist())
 
-    def _decoded(self, data: bytes, encoding: str, dim: int) -> tuple[Array, float]:
+    def _decoded(self, batch: _Batch) -> tuple[Array, float]:
         """The input on the device, and its gain. Telephone audio crosses the bus as it is, at a byte a sample."""
-        upload = self.backend.upload
+        upload, data, encoding, dim = self.backend.upload, batch.data, batch.encoding, batch.group.kind.signal.dim
         if dim:
             return upload(np.frombuffer(data, "<f4").reshape(-1, dim)), 1.0
         if encoding == FLOATS:
@@ -244,8 +248,8 @@ def _reason(error: Exception) -> str:
     return "there was not enough memory for it" if isinstance(error, MemoryError) else str(error)
 
 
-def _grouped(streams: Iterable[LiveStream], label: Callable[[LiveStream], T]) -> dict[T, list[LiveStream]]:
+def _grouped(streams: Iterable[LiveStream], labels: Iterable[T]) -> dict[T, list[LiveStream]]:
     groups = collections.defaultdict(list)
-    for stream in streams:
-        groups[label(stream)].append(stream)
+    for stream, label in zip(streams, labels, strict=True):
+        groups[label].append(stream)
     return groups

@@ -91,14 +91,14 @@ class Multiplexer:
         if not (self._takes_audio and isinstance(packet, _BYTES)):
             self._feed_array(key, packet)
             return
-        packet = bytes(packet)
         with self._lock:
-            stream, packets, size = self._unended(key), self._arrivals.packets, len(packet)
-            if stream in packets or stream.partial or size % stream.row_bytes or size > self._max_backlog:
+            stream, packets = self._streams.get(key), self._arrivals.packets
+            if stream is None or stream.ending or stream.partial or stream in packets or type(packet) is not bytes:
+                self._add_bytes(self._unended(key), packet)
+            elif len(packet) % stream.row_bytes or len(packet) > self._max_backlog:
                 self._add_bytes(stream, packet)
-            else:
+            else:  # The usual packet needs no copy.
                 packets[stream] = packet
-            stream.fed_at = time.monotonic()
 
     def end(self, key: str) -> None:
         """No more will come. The next step gives the stream's last frames."""
@@ -162,8 +162,8 @@ class Multiplexer:
             raise OptionError(f"no stream is open under the key {key!r}")
         return stream
 
-    def _add_bytes(self, stream: LiveStream, packet: bytes) -> None:
-        packet = stream.partial + packet
+    def _add_bytes(self, stream: LiveStream, data: bytes | bytearray | memoryview) -> None:
+        packet = stream.partial + bytes(data)
         whole = len(packet) - len(packet) % stream.row_bytes
         if stream in self._arrivals.as_floats:
             self._add(stream, _as_floats(packet[:whole], stream.encoding))
@@ -189,16 +189,13 @@ class Multiplexer:
                     waiting = _as_floats(waiting, stream.encoding)
                 self._add(stream, floats, waiting)
                 arrivals.as_floats.add(stream)
-            stream.fed_at = time.monotonic()
 
     def _add_frames(self, stream: LiveStream, frames: NDArray[np.float32]) -> None:
-        if not len(frames):
-            return
-        if not stream.signal.dim:
+        if len(frames) and not stream.signal.dim:
             self._check_backlog(stream, frames.nbytes)
             self._batcher.prepare(stream, Signal(frames.shape[1]))
             self._arrivals.start(stream)
-        elif frames.shape[1] != stream.signal.dim:
+        elif len(frames) and frames.shape[1] != stream.signal.dim:
             raise DataError(f"a chunk of dimension {frames.shape[1]} came to a stream of {stream.signal.described}")
         self._add(stream, frames.tobytes())
 
@@ -220,11 +217,14 @@ class Multiplexer:
             )
 
     def _expire(self) -> None:
-        if (now := time.monotonic()) < self._next_expiry:
+        """A stream counts as fed at the step that takes its input, which spares each `feed` a look at the clock."""
+        now = oldest = time.monotonic()
+        for stream in self._arrivals.packets:
+            stream.fed_at = now
+        if now < self._next_expiry:
             return
-        oldest = now
         for stream in self._streams.values():
-            if now - stream.fed_at < self._idle_seconds or stream in self._arrivals.packets or stream.ending:
+            if now - stream.fed_at < self._idle_seconds:
                 oldest = min(oldest, stream.fed_at)
             else:
                 self._arrivals.end(stream, f"it was idle for {self._idle_seconds:g} s")

@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from featpipe import messages
 from featpipe.backends import device_name
@@ -10,7 +10,7 @@ from featpipe.errors import DataError, OptionError
 from featpipe.io.audio.live import LiveAudio
 from featpipe.io.files.input import open_input
 from featpipe.io.limits import PIECE_BYTES
-from featpipe.io.tables.chunks import Chunk, Chunks, audio_chunks, table_chunks
+from featpipe.io.tables.chunks import Chunks, audio_chunks, table_chunks
 from featpipe.io.tables.reader import TableReader
 from featpipe.io.tables.specifiers import is_rspecifier, parse_wspecifier
 from featpipe.jobs.job import CONSUMER_GONE, Job
@@ -60,7 +60,7 @@ def _check(source: str, sink: str, options: LiveOptions, sample_rate: float) -> 
         raise OptionError(f"the first stage takes features, so INPUT must be an rspecifier, such as ark:{source}")
 
 
-def _chunks(source: str, options: LiveOptions, sample_rate: float, settings: JobOptions) -> Chunks:
+def _chunks(source: str, options: LiveOptions, sample_rate: float, settings: JobOptions) -> Generator[Chunks]:
     """The input is opened with the first chunk, since that may block and a signal must be able to stop it."""
     if is_rspecifier(source):
         with TableReader(source, "audio" if sample_rate else "matrix", allow_commands=settings.allow_commands) as table:
@@ -70,15 +70,15 @@ def _chunks(source: str, options: LiveOptions, sample_rate: float, settings: Job
         audio = LiveAudio(stream, options.coding(round(sample_rate)))
         yield from audio_chunks(audio, options.key, options.channel, options.chunk_ms)
     if not options.state:
-        yield Chunk(options.key)
+        yield Chunks.end(options.key)
 
 
-def _serve(session: Session, chunks: Chunks, stop: Stop, unit: str) -> None:
+def _serve(session: Session, source: Iterator[Chunks], stop: Stop, unit: str) -> None:
     rows = 0
     try:
-        for chunk in stop.until_stopped(chunks):
-            session.take(chunk)
-            rows += chunk.rows
+        for chunks in stop.until_stopped(source):
+            session.take(chunks)
+            rows += chunks.rows
     except DataError as error:
         if not stop.signal:
             session.flush()  # The consumer gets all that came before the damage.

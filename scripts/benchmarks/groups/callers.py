@@ -17,8 +17,8 @@ from benchmarks.speech import RATE
 
 group = Group("Live callers", place=12)
 
-CALLERS, WARM_STEPS, TIMED_STEPS = 4096, 5, 60
-ARCHIVE_CALLERS, ARCHIVE_STEPS = 1024, 200
+CALLERS, WARM_STEPS, TIMED_STEPS = 4096, 65, 60  # The window of online CMVN is full after 60 steps.
+ARCHIVE_CALLERS, ARCHIVE_STEPS = 1024, 265
 STAGES = "fbank --num-mel-bins=80 --dither=0 cmvn-online --norm-vars=true --global-stats={stats}"
 
 
