@@ -33,7 +33,8 @@ INLINE int joins_and_leads(Worker *worker);
 INLINE int cheapest_state(Worker *worker, const float *row);
 INLINE int state_before(Worker *worker, const float *before, int state);
 INLINE float pitch_of(Worker *worker, int state);
-INLINE float nccf_of(Worker *worker, const float *row, int state);
+/* In the entries of the ring `path` from frame `first` to `end`, replaces each state by the NCCF at that state. */
+INLINE void fill_nccf(Worker *worker, const float *lattice, float *path, int64_t first, int64_t end);
 /* Writes `count` processed rows from row `first` on, for the first `ready` frames of the ring `path`. */
 INLINE void process_rows(Worker *worker, const float *path, int64_t ready, int64_t first, int64_t count, float *out);
 
@@ -106,13 +107,15 @@ INLINE void advance(Tracker *t, int64_t heard, int64_t frames) {
 /* Follows the best path back until it meets the one that was best before. */
 INLINE void trace(Tracker *t) {
     int state = cheapest_state(t->worker, row_after(t, t->frames));
-    for (int64_t frame = t->frames - 1; frame >= 0 && frame > t->frames - t->schedule->depth; frame--) {
-        float *entry = t->kept.path + 2 * (frame % t->schedule->depth), pitch = pitch_of(t->worker, state);
-        if (frame < t->traced && entry[1] == pitch) break;
-        int earlier = state_before(t->worker, row_after(t, frame), state);
-        entry[0] = nccf_of(t->worker, row_after(t, frame + 1), state), entry[1] = pitch;
+    int64_t frame = t->frames - 1, depth = t->schedule->depth;
+    for (int place = frame % depth; frame >= 0 && frame > t->frames - depth; frame--, place = (place ? place : depth) - 1) {
+        float *entry = t->kept.path + 2 * place, pitch = pitch_of(t->worker, state), traced_pitch = entry[1];
+        int earlier = state_before(t->worker, t->kept.lattice + place * t->schedule->width, state);
+        if (frame < t->traced && traced_pitch == pitch) break;
+        entry[0] = state, entry[1] = pitch;
         state = earlier;
     }
+    fill_nccf(t->worker, t->kept.lattice, t->kept.path, frame + 1, t->frames);
 }
 
 /* The frames that wait for the paths to agree. Paths never cross, so the outermost two tell. */

@@ -4,7 +4,7 @@ import collections
 import itertools
 import operator
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -184,9 +184,11 @@ class Batcher:
 
     def _batches(self, streams: list[LiveStream], arrivals: Arrivals) -> Iterator[_Batch]:
         floats, limit = arrivals.as_floats, HOST_BATCH_BYTES if self.backend.on_host else DEVICE_BATCH_BYTES
-        kinds = [(stream.group, FLOATS if stream in floats else stream.encoding) for stream in streams]
-        for (group, encoding), alike in _grouped(streams, kinds).items():
-            if group:
+        for group, members in _grouped(streams, [stream.group for stream in streams]).items():
+            if group is None:  # They were dropped, or have had no features.
+                continue
+            encodings = [FLOATS if stream in floats else stream.encoding for stream in members]
+            for encoding, alike in _grouped(members, encodings).items():
                 packets = list(map(arrivals.packets.__getitem__, alike))
                 lengths = np.fromiter(map(len, packets), np.int64, len(packets))
                 sizes = lengths // (4 * group.kind.signal.dim or raw_coding(encoding, 1).block)
@@ -248,7 +250,9 @@ def _reason(error: Exception) -> str:
     return "there was not enough memory for it" if isinstance(error, MemoryError) else str(error)
 
 
-def _grouped(streams: Iterable[LiveStream], labels: Iterable[T]) -> dict[T, list[LiveStream]]:
+def _grouped(streams: Iterable[LiveStream], labels: Collection[T]) -> dict[T, list[LiveStream]]:
+    if len(distinct := set(labels)) == 1:
+        return {distinct.pop(): list(streams)}
     groups = collections.defaultdict(list)
     for stream, label in zip(streams, labels, strict=True):
         groups[label].append(stream)

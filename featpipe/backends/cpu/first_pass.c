@@ -42,7 +42,13 @@ INLINE int joins_and_leads(Worker *w) { return true; }
 INLINE int cheapest_state(Worker *w, const float *row) { return best_state(&w->search, row); }
 INLINE int state_before(Worker *w, const float *before, int state) { return predecessor(&w->search, before, state); }
 INLINE float pitch_of(Worker *w, int state) { return w->search.pitches[state]; }
-INLINE float nccf_of(Worker *w, const float *row, int state) { return nccf_at(&w->search, row, state); }
+
+INLINE void fill_nccf(Worker *w, const float *lattice, float *path, int64_t first, int64_t end) {
+    for (int64_t frame = first; frame < end; frame++) {
+        float *entry = path + 2 * (frame % w->depth);
+        *entry = nccf_at(&w->search, lattice + (frame + 1) % w->depth * w->search.width, *entry);
+    }
+}
 
 INLINE void process_rows(Worker *w, const float *path, int64_t ready, int64_t first, int64_t count, float *out) {
     /* The path is the history of an item that brings no new frames. */

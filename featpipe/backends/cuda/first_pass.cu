@@ -15,6 +15,7 @@
 #define WARPS 4
 #endif
 constexpr int THREADS = 32 * WARPS;
+constexpr int LOADS = 14; /* That a lane has in flight when it scans a row, which covers the usual 417 states */
 
 /* `Pitch` of reference/pitch.py, with its `bands`. */
 struct Search {
@@ -53,12 +54,17 @@ INLINE float over_root(float above, float square) { return square > 0 ? above / 
  * bits are in the same order as they are. */
 INLINE int cheapest(const Search &search, const float *costs, int target, float penalty) {
     uint32_t best = ~0u, where = 0;
-    float distance = target - lane_index();
-#pragma unroll 7
-    for (int state = lane_index(); state < search.states; state += 32, distance -= 32) {
-        uint32_t cost = __float_as_uint(distance * distance * penalty + costs[state]);
-        if (cost < best) best = cost, where = state;
+    for (int first = lane_index(); first < search.states; first += 32 * LOADS) {
+        float loaded[LOADS], distance = target - first;
+#pragma unroll
+        for (int i = 0; i < LOADS; i++) loaded[i] = first + 32 * i < search.states ? costs[first + 32 * i] : infinity();
+#pragma unroll
+        for (int i = 0; i < LOADS; i++, distance -= 32) {
+            uint32_t cost = __float_as_uint(distance * distance * penalty + loaded[i]);
+            if (cost < best) best = cost, where = first + 32 * i;
+        }
     }
+    where = min(where, search.states - 1u); /* Costs that are NaN lose to the infinities past the last state. */
 #if __CUDA_ARCH__ >= 800
     return __reduce_min_sync(ALL_LANES, best == __reduce_min_sync(ALL_LANES, best) ? where : ~0u);
 #else
@@ -72,7 +78,7 @@ INLINE float interpolated(const Search &search, const float *nccf, int state) {
     int group = state / 32, first = search.offsets[group], count = search.offsets[group + 1] - first;
     const float *lags = nccf + search.first_lags[group], *weights = search.weights + first * 32 + state % 32;
     float sum = 0;
-#pragma unroll 4
+#pragma unroll 8
     for (int i = 0; i < count; i++) sum = fmaf(lags[i], weights[i * 32], sum);
     return sum;
 }
@@ -192,8 +198,15 @@ INLINE int state_before(Worker *w, const float *before, int state) {
     return cheapest(w->search, before, state, w->search.penalty);
 }
 INLINE float pitch_of(Worker *w, int state) { return w->search.pitches[state]; }
-INLINE float nccf_of(Worker *w, const float *row, int state) {
-    return interpolated(w->search, row + w->search.padded, state);
+
+INLINE void fill_nccf(Worker *w, const float *lattice, float *path, int64_t first, int64_t end) {
+    __syncwarp();
+    for (int64_t frame = first + lane_index(); frame < end; frame += 32) {
+        const float *row = lattice + (frame + 1) % w->depth * w->search.width;
+        float *entry = path + 2 * (frame % w->depth);
+        *entry = interpolated(w->search, row + w->search.padded, *entry);
+    }
+    __syncwarp();
 }
 
 INLINE void process_rows(Worker *w, const float *path, int64_t ready, int64_t first, int64_t count, float *out) {

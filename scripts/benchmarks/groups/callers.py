@@ -18,7 +18,7 @@ from benchmarks.speech import RATE
 group = Group("Live callers", place=12)
 
 CALLERS, WARM_STEPS, TIMED_STEPS = 4096, 65, 60  # The window of online CMVN is full after 60 steps.
-ARCHIVE_CALLERS, ARCHIVE_STEPS = 1024, 265
+ARCHIVE_CALLERS, ARCHIVE_STEPS = 1024, 165
 STAGES = "fbank --num-mel-bins=80 --dither=0 cmvn-online --norm-vars=true --global-stats={stats}"
 
 
