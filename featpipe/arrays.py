@@ -132,7 +132,9 @@ def _other_stream(gpu: int) -> int | None:
 def _gpu_view(tensor: Any, gpu: int) -> Array:
     """By its address where that is enough: DLPack, which also orders two streams, takes several times as long."""
     cupy, dtype = load_cupy(), _GPU_TYPES.get(str(tensor.dtype))
-    if dtype is None or not tensor.is_contiguous() or not tensor.numel() or _other_stream(gpu) is not None:
+    # Asking PyTorch for its stream is slow, and within `_AsPyTorch` the answer is known.
+    is_ordered = cupy.cuda.get_allocator() is _torch_allocator(gpu) or _other_stream(gpu) is None
+    if dtype is None or not is_ordered or not tensor.is_contiguous() or not tensor.numel():
         return cupy.from_dlpack(tensor.detach())
     pointer = _pointer_into(tensor.untyped_storage(), gpu, tensor.storage_offset() * dtype.itemsize)
     return cupy.ndarray(tensor.shape, dtype, pointer)
