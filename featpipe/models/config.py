@@ -1,6 +1,5 @@
 """Find a model's extractor settings, check them, and make the stages that they describe."""
 
-import inspect
 import json
 import math
 import typing
@@ -70,13 +69,12 @@ def _stages(settings: dict[str, Any]) -> list[Stage]:
         raise OptionError(f"the extractor {kind} is not supported; these are: {supported}")
     if isinstance(code := settings.get("auto_map"), dict) and "AutoFeatureExtractor" in code:
         raise OptionError(f"its auto_map replaces {kind} with the model's own code, which featpipe cannot follow")
-    make, harmless = EXTRACTORS[kind]
-    known = inspect.signature(make).parameters
+    make, known, harmless = EXTRACTORS[kind]
     unknown = [name for name in settings if name not in (*known, *harmless, *HARMLESS)]
     if unknown and "image_processor_type" not in settings:  # A model that also sees keeps both sets in one file.
         hint = suggestion(unknown[0], list(known)) or "; if it changes no feature, remove it from a copy of the file"
         raise OptionError(f"the setting {unknown[0]} of {kind} is not supported{hint}")
-    return make(**{name: _checked(name, settings[name], known[name].annotation) for name in known if name in settings})
+    return make(**{name: _checked(name, settings[name], known[name]) for name in known if name in settings})
 
 
 def _checked(name: str, value: Any, annotation: Any) -> Any:

@@ -4,8 +4,10 @@ A function's keywords are its extractor's settings, with the owner's defaults. T
 hold. A setting that is neither a keyword nor listed as harmless is refused.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,15 +26,22 @@ MakeStages: TypeAlias = Callable[..., list[Stage]]
 
 class Extractor(NamedTuple):
     stages: MakeStages
-    harmless: Sequence[str]  # Its settings that change no valid frame
+    settings: dict[str, Any]  # The annotation of each
+    harmless: Sequence[str]  # The settings that change no valid frame
 
 
 EXTRACTORS: dict[str, Extractor] = {}
 
 
-def extractor(name: str, *, harmless: Sequence[str] = ()) -> Callable[[MakeStages], MakeStages]:
+def extractor(
+    name: str, *, harmless: Sequence[str] = (), shares: Sequence[Callable[..., Any]] = ()
+) -> Callable[[MakeStages], MakeStages]:
+    """`shares` are functions whose keywords it takes too."""
+
     def register(stages: MakeStages) -> MakeStages:
-        EXTRACTORS[name] = Extractor(stages, harmless)
+        keywords = [keyword for function in (stages, *shares) for keyword in signature(function).parameters.values()]
+        settings = {keyword.name: keyword.annotation for keyword in keywords if keyword.default is not keyword.empty}
+        EXTRACTORS[name] = Extractor(stages, settings, harmless)
         return stages
 
     return register
@@ -58,41 +67,34 @@ def voxtral_realtime(
     return _like_whisper(global_log_mel_max, feature_size, _sizes(sampling_rate, n_fft, hop_length))
 
 
-@extractor("NemotronAsrStreamingFeatureExtractor")
-def nemotron(
+def _nemo(
     sampling_rate: int = 16000,
     feature_size: int = 80,
     n_fft: int = 512,
     hop_length: int = 160,
     win_length: int = 400,
     preemphasis: float | None = 0.97,
-    mel_filters_dtype: str = "float32",
-) -> list[Stage]:
-    mel = Mel(
+) -> Mel:
+    return Mel(
         **_sizes(sampling_rate, n_fft, hop_length),
         win_length=win_length,
         periodic=False,
         drop_last=True,
         preemphasis=preemphasis or 0,
         n_mels=feature_size,
-        table_precision=mel_filters_dtype,
         log="ln",
         log_offset=2**-24,
     )
-    return [mel]
 
 
-@extractor("ParakeetFeatureExtractor")
-def parakeet(
-    sampling_rate: int = 16000,
-    feature_size: int = 80,
-    n_fft: int = 512,
-    hop_length: int = 160,
-    win_length: int = 400,
-    preemphasis: float | None = 0.97,
-) -> list[Stage]:
-    features = nemotron(sampling_rate, feature_size, n_fft, hop_length, win_length, preemphasis)
-    return [*features, Cmvn(norm_vars=True, unbiased=True, deviation_epsilon=1e-5)]
+@extractor("NemotronAsrStreamingFeatureExtractor", shares=[_nemo])
+def nemotron(mel_filters_dtype: str = "float32", **settings: Any) -> list[Stage]:
+    return [dataclasses.replace(_nemo(**settings), table_precision=mel_filters_dtype)]
+
+
+@extractor("ParakeetFeatureExtractor", shares=[_nemo])
+def parakeet(**settings: Any) -> list[Stage]:
+    return [_nemo(**settings), Cmvn(norm_vars=True, unbiased=True, deviation_epsilon=1e-5)]
 
 
 @extractor("Speech2TextFeatureExtractor", harmless=["feature_size"])
