@@ -27,7 +27,8 @@ Window = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # From -1 to 1
 def resampling_step(rate_in: float, rate_out: float, *, cutoff: float, zeros: int) -> Step:
     """Kaldi's filter passes up to `cutoff` Hz, and reaches over `zeros` zero crossings on each side."""
     source, target, reach = int(rate_in), int(rate_out), zeros / (2 * cutoff)
-    if target > MAX_UPSAMPLING * source or _table_size(source, target, reach) > MAX_TAPS:
+    _check_ratio(source, target)
+    if _table_size(source, target, reach) > MAX_TAPS:
         raise _out_of_reach(rate_in, rate_out)
     spec = _sinc_filter(source, target, cutoff, reach, lambda x: 0.5 + 0.5 * np.cos(np.pi * x))
     return _step(spec, Signal(rate=rate_out), final_bias=spec.period - 1)
@@ -36,8 +37,7 @@ def resampling_step(rate_in: float, rate_out: float, *, cutoff: float, zeros: in
 def clean_resampling_steps(rate_in: float, rate_out: float, output: Signal) -> list[Step]:
     """A linear-phase filter with no delay. Only the ratio of the rates matters, and it is exact for any two whole
     numbers of Hz up to MAX_CLEAN_RATE."""
-    if rate_out > MAX_UPSAMPLING * rate_in or rate_in > MAX_DOWNSAMPLING * rate_out:
-        raise _out_of_reach(rate_in, rate_out)
+    _check_ratio(rate_in, rate_out)
     ratio = Fraction(min(rate_in, rate_out) / max(rate_in, rate_out)).limit_denominator(MAX_CLEAN_RATE)
     if ratio == 1:
         return []
@@ -93,6 +93,12 @@ def _step(spec: Resample, output: Signal, final_bias: int) -> Step:
     ahead = int(((first + width - 1) * phases - np.arange(phases) * period).max())
     timing = Timing(step=period, scale=phases, live_bias=period - 1 - ahead, final_bias=final_bias)
     return Step(spec, output, timing=timing, history=width + 2)
+
+
+def _check_ratio(rate_in: float, rate_out: float) -> None:
+    """The kernels' memory grows with the ratio, which a file's header decides."""
+    if rate_out > MAX_UPSAMPLING * rate_in or rate_in > MAX_DOWNSAMPLING * rate_out:
+        raise _out_of_reach(rate_in, rate_out)
 
 
 def _out_of_reach(rate_in: float, rate_out: float) -> DataError:

@@ -120,9 +120,11 @@ def test_resample_is_kept_by_pickles_and_saved_state():
 
 
 @pytest.mark.parametrize("rate", [100, 1e9])
-def test_a_rate_out_of_reach_is_refused(rate):
+@pytest.mark.parametrize("kaldis", [False, True])
+def test_a_rate_out_of_reach_is_refused(rate, kaldis):
+    features = fp.Fbank(allow_downsample=kaldis, allow_upsample=kaldis)
     with pytest.raises(fp.DataError, match="cannot resample"):
-        fp.Pipeline([fp.Fbank()], resample=True)(speech(0.1), sample_rate=rate)
+        fp.Pipeline([features], resample=True)(speech(0.1), sample_rate=rate)
 
 
 def test_a_pipeline_file_can_ask_for_it():

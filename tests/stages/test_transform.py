@@ -36,3 +36,13 @@ def test_only_a_step_that_keeps_the_frame_rate_and_only_moves_rows_is_fused(befo
     transform = build("transform --matrix=lda", lda=np.ones((2, previous.output.dim))).stages[0]
     [step] = transform.steps(previous.output, None)
     assert (step.fused(previous) is not None) == fuses
+
+
+def test_saved_state_numbers_the_steps_as_if_they_were_apart():
+    """Released versions saved it so."""
+    stream = build("splice transform --matrix=lda deltas", lda=np.ones((2, 18))).stream()
+    stream.push(frames(20, 2))
+    assert [name for name in (b"0/history", b"1/history", b"2/history") if name in stream.save()] == [
+        b"0/history",
+        b"2/history",
+    ]

@@ -25,7 +25,8 @@ sum_blocks(const Item *items, int count, int64_t tiles, const float *data, int d
     int64_t at = tile.number * block;
     const float *x = data + (item.start + at) * dim + column;
     Sums sums;
-    in_order(min64(block, item.size - at), [&](int t) { return __ldg(x + t * dim); }, [&](float y) { sums.add(y); });
+    auto value_at = [&](int64_t t) { return __ldg(x + t * dim); };
+    in_order(min64(block, item.size - at), value_at, [&](float value) { sums.add(value); });
     sums.store(partial + number * 2 * dim + column, dim);
 }
 

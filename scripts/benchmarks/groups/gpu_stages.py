@@ -1,4 +1,4 @@
-"""The stages after the features, and resampling, on batches that are already on the GPU."""
+"""The stages after the features, on batches that are already on the GPU."""
 
 from collections.abc import Iterator
 from typing import Any
