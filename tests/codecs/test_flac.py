@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 from flac_encoder import bits, flac, flac_parts, frame_header, packed, stream_header, varied_samples, with_crc16
-from loading import assert_same, chosen, files, in_memory, loaded, saved, slowly
+from loading import assert_same, chosen, files, in_memory, loaded, saved
 from recordings import encoded, ramp
 
 SPEECH = Path(__file__).parents[2] / "scripts" / "sample.flac"
@@ -17,18 +17,24 @@ def at_kaldi_scale(samples, depth):
     return samples.astype(np.float32) * np.float32(2.0 ** (16 - depth))
 
 
-def random_stream(rng, channels, depth):
+def by_libsndfile(data):
+    with soundfile.SoundFile(io.BytesIO(data)) as file:
+        samples = file.read(dtype="int32", always_2d=True)
+        return at_kaldi_scale(samples >> 8, 24) if file.subtype == "PCM_24" else at_kaldi_scale(samples >> 16, 16)
+
+
+def random_stream(rng, channels, depth, **flags):
     block_size = int(rng.choice([16, 17, 192, 256, 333, 576]))
     samples = varied_samples(int(rng.integers(1, 11 * min(block_size, 130))), channels, depth, rng)
-    flags = {"varies": rng.random() < 0.3, "states_length": rng.random() < 0.7}
+    flags = {"varies": rng.random() < 0.3, "states_length": rng.random() < 0.7} | flags
     return flac(samples, rng, depth=depth, block_size=block_size, **flags), at_kaldi_scale(samples, depth)
 
 
 @pytest.mark.parametrize("depth", [8, 16, 24])
 def test_the_tests_encoder_writes_what_libsndfile_reads(rng, depth):
     for channels in [1, 2, 2, 2, 3]:
-        data, want = random_stream(rng, channels, depth)
-        np.testing.assert_array_equal(slowly(data), want, strict=True)
+        data, want = random_stream(rng, channels, depth, states_length=True)
+        np.testing.assert_array_equal(by_libsndfile(data), want, strict=True)
 
 
 @pytest.mark.parametrize("depth", [4, 8, 12, 16, 17, 20, 24, 32])
@@ -52,7 +58,7 @@ def test_speech_is_as_libsndfile_decodes_it(decoder, subtype, level):
     speech, file = soundfile.read(SPEECH, frames=45000)[0], io.BytesIO()
     stereo = np.stack([speech, 0.8 * speech + 0.1 * speech[::-1]], 1)
     soundfile.write(file, stereo, 44100, subtype, format="FLAC", compression_level=level)
-    assert_same(loaded(decoder, saved([file.getvalue()]), channel=1), [slowly(file.getvalue())[:, 1]])
+    assert_same(loaded(decoder, saved([file.getvalue()]), channel=1), [by_libsndfile(file.getvalue())[:, 1]])
 
 
 def test_tags_and_metadata_are_passed_over(device, rng):
@@ -149,4 +155,4 @@ def test_mutated_frames_with_the_right_crc_are_declined_or_as_libsndfile_decodes
     pairs = zip(mutants, loaded(decoder, in_memory(mutants)), strict=True)
     accepted = {data: samples for data, samples in pairs if samples is not None}
     assert 20 < len(accepted) < len(mutants) - 20
-    assert_same(list(accepted.values()), [slowly(data)[:, 0] for data in accepted])
+    assert_same(list(accepted.values()), [by_libsndfile(data)[:, 0] for data in accepted])

@@ -1,11 +1,11 @@
-"""Audio that needs a decoder. libsndfile is asked first, since it is the faster; FFmpeg takes what it cannot."""
+"""Audio that needs a decoder. The fastest is asked first: our own for FLAC, then libsndfile, then FFmpeg."""
 
 import importlib.util
 from collections.abc import Iterable
 
 from featpipe.errors import DataError
 from featpipe.io import limits
-from featpipe.io.audio import diagnosis, sndfile
+from featpipe.io.audio import diagnosis, flac
 from featpipe.io.files.buffers import File
 from featpipe.io.files.input import FileInput, Input
 from featpipe.io.files.spool import Spool
@@ -39,6 +39,12 @@ def has_ffmpeg() -> bool:
 
 
 def _decode(file: File, name: str) -> Rows:
+    return flac.open_flac(file, lambda: _decode_by_library(file, name))
+
+
+def _decode_by_library(file: File, name: str) -> Rows:
+    from featpipe.io.audio import sndfile
+
     rows = sndfile.decode(file, name, has_fallback=has_ffmpeg)
     if rows is None and has_ffmpeg():
         from featpipe.io.audio import ffmpeg
