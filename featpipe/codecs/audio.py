@@ -21,7 +21,7 @@ from featpipe.io.places import Places
 _KERNELS = str(Path(__file__).with_name("flac.cu"))
 _LEAST_STAGING_BYTES = 1 << 20
 _SPARE = 1.15  # Staging memory grows by this much more than is needed, so that it seldom grows twice.
-_FRAMES_PER_BLOCK = 32  # A batch has few warps, and in small blocks they spread over the whole GPU.
+_FRAMES_PER_BLOCK = 32  # One warp, as in flac.cu
 
 
 class Loaded(NamedTuple):

@@ -1,5 +1,5 @@
-/* Decodes one FLAC frame (RFC 9639, section 9), for C and CUDA alike. The includer defines INLINE, UNROLLED, the
- * integer types, `big_endian(word)`, `leading_zeros(word)`, which is 32 for 0, and `prefetch(address)`.
+/* Decodes one FLAC frame (RFC 9639, section 9), for C and CUDA alike. The includer defines DEVICE, INLINE, UNROLLED, the
+ * integer types, `big_endian(word)`, and `leading_zeros(word)`, which is 32 for 0.
  *
  * The bytes are untrusted. Nothing is read past the word in which the frame ends, nothing is written outside the
  * frame's own samples, and every loop ends with the frame. */
@@ -59,7 +59,6 @@ INLINE void skip_bits(Bits *bits, int count) {
     if (crosses) {
         bits->high = bits->low, bits->low = big_endian(bits->ahead);
         bits->ahead = stored_word(bits, bits->position / 32 + 2);
-        prefetch(bits->words + bits->position / 32);
     }
 }
 
@@ -153,12 +152,20 @@ INLINE bool start_subframe(Bits *bits, const Frame *frame, int channel, Subframe
 /* A Rice code holds 0, -1, 1, -2, ... as 0, 1, 2, 3, ... */
 INLINE int32_t unfolded(uint32_t code) { return code >> 1 ^ -(code & 1); }
 
+/* The bits of the Rice code that `window` starts with, or more than 32 if it does not hold all of them. */
+INLINE int rice_length(uint32_t window, int rice) { return leading_zeros(window) + 1 + rice; }
+
+/* The 1 that ends the zeros is shifted down with the low bits, and so counts as one of those zeros. */
+INLINE uint32_t rice_value(uint32_t window, int rice, int length) {
+    return (window >> ((32 - length) & 31)) + ((uint32_t)(length - rice - 2) << rice);
+}
+
 INLINE uint32_t read_rice(Bits *bits, int rice) {
     uint32_t window = peek_bits(bits);
-    int zeros = leading_zeros(window), length = zeros + 1 + rice;
+    int length = rice_length(window, rice);
     if (length <= 32) {
         skip_bits(bits, length);
-        return (window >> (32 - length)) + ((uint32_t)(zeros - 1) << rice); /* Less the 1 that ends the zeros */
+        return rice_value(window, rice, length);
     }
     uint64_t high = (uint64_t)read_unary(bits) << rice;
     bits->failed |= high >> 32 != 0;
@@ -171,17 +178,36 @@ INLINE int64_t next_residual(Bits *bits, Subframe *subframe) {
     return subframe->rice < 0 ? read_signed(bits, subframe->width) : unfolded(read_rice(bits, subframe->rice));
 }
 
+/* Each device has its own way to read a run of Rice codes and unfold them. */
+DEVICE void read_codes(Bits *bits, int rice, int32_t *out, int count);
+
+/* For decoding frames side by side: `count` values from sample `first` on, of at most 32 bits. They are the warm-up
+ * samples, which the first stretch must hold, and then the residual. */
+INLINE void read_stretch(Bits *bits, Subframe *subframe, const Predictor *predictor, int first, int count, int32_t *out) {
+    int at = 0;
+    for (; !first && at < count && at < subframe->order; at++) out[at] = predictor->warm_up[at];
+    while (at < count) {
+        if (!subframe->left) start_partition(bits, subframe);
+        int run = subframe->left < count - at ? subframe->left : count - at;
+        if (subframe->rice >= 0) read_codes(bits, subframe->rice, out + at, run);
+        else for (int i = 0; i < run; i++) out[at + i] = read_signed(bits, subframe->width);
+        subframe->left -= run, at += run;
+    }
+}
+
 /* Whatever the coding, the wanted channel, or the sum of all, is a sum over the subframes of
  * `whole * sample + half * (sample >> 1)`. So it is added up in the output, and no subframe has to be kept. */
 typedef struct {
-    int whole, half;
-    int wasted, depth, divisor;
+    signed char whole, half;
+    uint8_t wasted, depth, divisor;
     bool is_first, is_last;
 } Mix;
 
 INLINE Mix mix_of(const Frame *frame, int channel, int wasted) {
     int wanted = frame->wanted, coding = frame->coding;
-    Mix mix = {0, 0, wasted, frame->depth, wanted == MEAN ? frame->channels : 1, !channel, channel + 1 == frame->channels};
+    Mix mix = {0};
+    mix.wasted = wasted, mix.depth = frame->depth, mix.divisor = wanted == MEAN ? frame->channels : 1;
+    mix.is_first = channel == 0, mix.is_last = channel + 1 == frame->channels;
     if (coding == INDEPENDENT) mix.whole = wanted == MEAN || wanted == channel;
     else if (channel == (coding == SIDE_RIGHT)) mix.whole = wanted == MEAN ? 2 : 1; /* Left, right or mid */
     else if (coding == LEFT_SIDE) mix.whole = -(wanted != 0);

@@ -44,7 +44,7 @@ BIT_INSTRUCTIONS INLINE int read_groups(Bits *bits, int rice, int32_t *restrict 
     return done;
 }
 
-BIT_INSTRUCTIONS static void read_codes(Bits *bits, int rice, int32_t *restrict out, int count) {
+BIT_INSTRUCTIONS void read_codes(Bits *bits, int rice, int32_t *restrict out, int count) {
     for (int done = 0; done < count;) {
         /* A code has about `rice + 2` bits. Past a parameter of 24, a long one might overflow unnoticed. */
         if (rice <= 10) done += read_groups(bits, rice, out + done, count - done, 4);
@@ -52,20 +52,6 @@ BIT_INSTRUCTIONS static void read_codes(Bits *bits, int rice, int32_t *restrict 
         if (done < count) out[done++] = read_rice(bits, rice) + (1u << rice);
     }
     for (int i = 0; i < count; i++) out[i] = unfolded(out[i] - (1u << rice));
-}
-
-/* Fills the lane's row from sample `first` on: the warm-up samples, and then the residual. */
-static void read_row(Lane *lane, int first) {
-    Subframe *subframe = &lane->subframe;
-    int at = 0, count = min64(STRETCH, lane->size - first);
-    for (; !first && at < count && at < subframe->order; at++) lane->row[at] = lane->predictor.warm_up[at];
-    while (at < count) {
-        if (!subframe->left) start_partition(&lane->bits, subframe);
-        int run = min64(subframe->left, count - at);
-        if (subframe->rice >= 0) read_codes(&lane->bits, subframe->rice, lane->row + at, run);
-        else for (int i = 0; i < run; i++) lane->row[at + i] = read_signed(&lane->bits, subframe->width);
-        subframe->left -= run, at += run;
-    }
 }
 
 typedef struct {
@@ -127,7 +113,8 @@ static void decode_subframes(Lane *lanes, int channel, void *out, bool is_float)
     memset(history, 0, MAX_ORDER * sizeof *history);
     for (int first = 0; first < size; first += STRETCH) {
         int count = min64(STRETCH, (size - first + 3) / 4 * 4);
-        for (int i = 0; i < LANES; i++) read_row(&lanes[i], first);
+        for (Lane *lane = lanes; lane < lanes + LANES; lane++)
+            read_stretch(&lane->bits, &lane->subframe, &lane->predictor, first, min64(STRETCH, lane->size - first), lane->row);
         load_columns((const float *const *)rows, count, columns);
         if (order <= 4) predict(&all, columns, first, count, 4);
         else if (order <= 8) predict(&all, columns, first, count, 8);

@@ -4,9 +4,9 @@
 
 #include "../stored.h"
 
+#define DEVICE
 INLINE uint32_t big_endian(uint32_t word) { return __builtin_bswap32(word); }
 INLINE int leading_zeros(uint32_t word) { return word ? __builtin_clz(word) : 32; }
-INLINE void prefetch(const uint32_t *word) { (void)word; } /* A processor does that by itself. */
 
 #include "flac_frame.h"
 
