@@ -59,6 +59,7 @@ def suggestion(word: str, known: list[str]) -> str:
 
     # Most toolkits say "rate" for Kaldi's "frequency", and the nearest spelling would be --sample-scale.
     word = re.sub(r"sampl(?:e|ing)([-_])rate", r"sample\1frequency", word)
+    word = re.sub(r"^(-*)sr$", r"\1sample-frequency", word)  # librosa's name
     close = difflib.get_close_matches(word, known, n=1)
     return f"; did you mean {close[0]}?" if close else ""
 

@@ -80,8 +80,6 @@ class Mel(Stage):
     if not TYPE_CHECKING:  # Type checkers keep the keywords that the options give.
 
         def __init__(self, **values: Any) -> None:
-            if "sr" in values:
-                raise OptionError("Mel has no option sr; it is called sample_frequency")
             super().__init__(**{name: UNSET.get(name) if value is None else value for name, value in values.items()})
 
     def check(self) -> None:
