@@ -1,4 +1,5 @@
 from featpipe.cli.command import Call, command
+from featpipe.cli.run import Resampling
 from featpipe.jobs.live.settings import LiveOptions
 from featpipe.jobs.settings import JobOptions, StrictJobOptions
 
@@ -7,7 +8,7 @@ EXAMPLES = """--raw=s16le - ark,t:- fbank cmvn-online
 --state=call.state --finish=true part2.wav ark:2.ark"""
 
 
-@command("INPUT OUTPUT", LiveOptions, StrictJobOptions, example=EXAMPLES, stages=True)
+@command("INPUT OUTPUT", LiveOptions, Resampling, StrictJobOptions, example=EXAMPLES, stages=True)
 def stream(call: Call) -> int:
     """Compute features of live input, and write each frame as soon as it is determined.
 
@@ -16,7 +17,13 @@ def stream(call: Call) -> int:
 
     The frames are those that `run` gives for the whole recording. Ctrl-C writes what is determined and saves the state.
     """
+    from featpipe.backends import device_name
     from featpipe.jobs.live.runner import run_streams
+    from featpipe.program import Program
 
-    source, sink = call.args
-    return run_streams(call.stages(), source, sink, call[LiveOptions], call[JobOptions])
+    (source, sink), settings, resample = call.args, call[JobOptions], call[Resampling].resample
+    device = device_name(settings.device).replace("auto", "cpu")  # There is no telling how many streams will come.
+    program = Program(
+        call.stages(), device=device, seed=settings.seed, allow_commands=settings.allow_commands, resample=resample
+    )
+    return run_streams(program, source, sink, call[LiveOptions], settings)

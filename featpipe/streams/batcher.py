@@ -106,6 +106,9 @@ class Batcher:
         from featpipe.envelope import seal
 
         self._check_intact()
+        for name in {*self.speakers.latest, *(stream.speaker for stream in streams)}:
+            if not isinstance(name, str | int | None):
+                raise OptionError(f"the speaker {name!r} cannot be saved: name speakers by strings or whole numbers")
         facts = {
             "pipeline": self.program.fingerprint,
             "streams": [[stream.key, stream.speaker, stream.encoding, stream.partial.hex()] for stream in streams],

@@ -59,6 +59,7 @@ def offline(stages, whole, device="cpu", key="stream", **arguments):
         ("", wav(SAMPLES)),
         ("--chunk-ms=70", wav(SAMPLES, format="FLAC")),
         ("--channel=1", wav(np.stack([SAMPLES * 0, SAMPLES], 1))),
+        ("--downmix=true", wav(np.stack([SAMPLES * 2, SAMPLES * 0], 1))),
         ("--raw=s16le --chunk-ms=33", SAMPLES.tobytes()),
         ("--raw=s16le --raw-channels=2 --channel=0", np.stack([SAMPLES, SAMPLES * 0], 1).tobytes()),
         ("--raw=f32le --chunk-ms=9999", (SAMPLES / 32768).astype("<f4").tobytes()),
@@ -77,6 +78,14 @@ def test_telephone_audio_is_decoded(law):
     samples, _ = soundfile.read("call.raw", dtype="int16", samplerate=8000, channels=1, **form)
     done = featpipe(f"stream --raw={law} call.raw ark:- fbank --sample-frequency=8000")
     assert_streams(done.stdout, [offline("fbank --sample-frequency=8000", samples)])
+
+
+def test_an_archive_is_resampled_and_mixed_down_as_by_run():
+    Path("in.ark").write_bytes(
+        archive(("a", wav(np.stack([SAMPLES, SAMPLES[::-1]], 1), 44100)), ("b", wav(SAMPLES, 8000)))
+    )
+    words = "--resample=true --downmix=true ark:in.ark ark:- fbank"
+    assert_streams(featpipe(f"stream {words}").stdout, chunks_of(featpipe(f"run --device=cpu {words}").stdout))
 
 
 def test_each_chunk_writes_its_frames_and_no_input_writes_just_the_end():
@@ -225,7 +234,8 @@ def test_a_file_that_is_not_a_state_is_left_alone(content):
         ("feats.ark ark:- deltas", "such as ark:feats.ark"),
         ("--raw=s16le ark:- ark:-", "--raw is for a single stream"),
         ("--raw-rate=8000 - ark:-", "need --raw"),
-        ("--raw=s16le --raw-rate=8000 - ark:-", "--allow-upsample=true"),
+        ("--raw=s16le --raw-rate=8000 - ark:-", "--resample=true"),
+        ("--downmix=true --channel=0 - ark:-", "give one of them"),
         ("--chunk-ms=0 - ark:-", "more than 0"),
         ("'--key=a b' - ark:-", "one word"),
         ("--state=missing/s --raw=s16le - ark:-", "cannot write missing/s"),

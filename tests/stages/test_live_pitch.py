@@ -14,6 +14,7 @@ STAGES = [
     f"pitch {LIVE} --frames-per-chunk=1 --snip-edges=false --nccf-ballast-online=true --preemphasis-coefficient=0.5",
     f"processed-pitch {LIVE} --frames-per-chunk=5 --max-frames-latency=20",
     f"processed-pitch {LIVE} {SHORT} --frames-per-chunk=3 --max-frames-latency=6 --delay=11 --recompute-frame=50",
+    f"mfcc append-pitch {LIVE} {SHORT} --frames-per-chunk=10 --max-frames-latency=20",
 ]
 each = pytest.mark.parametrize("stage", STAGES)
 

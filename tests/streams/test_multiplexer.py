@@ -238,6 +238,13 @@ def test_a_pipeline_that_cannot_stream_is_refused():
         build("fbank cmvn").multiplexer()
 
 
+def test_a_speaker_whose_name_would_not_come_back_is_not_saved():
+    live = build("cmvn-online").multiplexer()
+    live.open("a", speaker=("ann", 1))
+    with pytest.raises(ValueError, match="cannot be saved"):
+        live.save()
+
+
 def test_half_a_sample_at_the_end_is_reported():
     with pytest.warns(FeatpipeWarning, match="middle of a sample"):
         whole(build("fbank").multiplexer(), "a", b"\0")

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError
 from featpipe.inputs import FULL_SCALE
-from featpipe.io.audio.channels import channel_problem
+from featpipe.io.audio.channels import channel_problem, mono
 from featpipe.io.audio.live import LiveAudio
 from featpipe.io.files.commands import PIPE_BYTES
 from featpipe.io.files.input import Input
 from featpipe.io.formats.archive_index import index_block
 from featpipe.io.limits import MAX_SAMPLE_RATE
-from featpipe.io.rows import piece_rows
+from featpipe.io.rows import ArrayRows, Rows, piece_rows
 from featpipe.io.tables.reader import Entry, TableReader
 
 BACKLOG_VALUES = 1 << 18  # The most of a single stream that is taken at once, if that much has arrived
@@ -47,19 +47,21 @@ class Chunks(NamedTuple):
         return cls([key], [b""], [0], [""])
 
 
-def audio_chunks(audio: LiveAudio, key: str, channel: int, milliseconds: float) -> Iterator[Chunks]:
-    channel = _channel(audio.name, audio.channels, channel)
+def audio_chunks(audio: LiveAudio, key: str, channel: int | None, milliseconds: float) -> Iterator[Chunks]:
+    """Here and below, a `channel` of None is the mean of them all."""
+    _check_channel(audio.name, audio.channels, channel)
     step = max(1, round(milliseconds * audio.rate / 1000))
     count = step * max(1, BACKLOG_VALUES // (step * audio.channels))
-    while len(samples := audio.read(count)[:, channel]):
+    while len(block := audio.read(count)):
+        samples = _mono(ArrayRows(block), channel).read()[:, 0]
         # The chunks before a NaN still give their frames.
         parts = [samples] if np.isfinite(samples).all() else np.split(samples, range(step, len(samples), step))
         yield from (Chunks.one(key, part, audio.rate, audio.name)._replace(step=step) for part in parts)
 
 
-def table_chunks(reader: TableReader, channel: int) -> Iterator[Chunks]:
+def table_chunks(reader: TableReader, channel: int | None) -> Iterator[Chunks]:
     """The reader takes any entry, and after it the plain ones of an archive are taken in bulk."""
-    in_bulk, misses = reader.spec.kind == "ark" and channel < 1, 0
+    in_bulk, misses = reader.spec.kind == "ark" and (channel or 0) < 1, 0
     if in_bulk:
         reader.source.read_ahead = PIPE_BYTES
     for entry in reader:
@@ -103,22 +105,26 @@ def _buffered_chunks(source: Input, kind: str) -> Chunks | None:
     return Chunks(index.keys[:count], data, rates[:count].tolist(), places, int(index.rows[:count].sum()), len(content))
 
 
-def _entry_chunks(entry: Entry, channel: int) -> Iterator[Chunks]:
+def _entry_chunks(entry: Entry, channel: int | None) -> Iterator[Chunks]:
     """A long entry comes in pieces, so that memory stays bounded."""
-    with contextlib.closing(entry.open()) as rows:
-        length, columns = rows.shape
+    with contextlib.closing(entry.open()) as stored:
+        (length, columns), rate = stored.shape, stored.rate
         if not length * columns:
             yield Chunks.end(entry.key)
             return
-        taken = _channel(f"{entry.where}, {entry.key}", columns, channel) if rows.rate else slice(None)
-        dtype, step = np.int16 if rows.dtype == np.int16 else np.float32, piece_rows(columns)
+        if rate:
+            _check_channel(f"{entry.where}, {entry.key}", columns, channel)
+        rows, step = _mono(stored, channel) if rate else stored, piece_rows(columns)
         for start in range(0, length, step):
-            data = np.empty((min(step, length - start), columns), dtype)
+            data = np.empty((min(step, length - start), rows.shape[1]), np.int16 if rows.dtype == np.int16 else "f4")
             rows.read_into(data, start)
-            yield Chunks.one(entry.key, data[:, taken], rows.rate, entry.where)
+            yield Chunks.one(entry.key, data[:, 0] if rate else data, rate, entry.where)
 
 
-def _channel(name: str, channels: int, wanted: int) -> int:
-    if problem := channel_problem(name, channels, wanted):
+def _check_channel(name: str, channels: int, wanted: int | None) -> None:
+    if wanted is not None and (problem := channel_problem(name, channels, wanted)):
         raise DataError(f"{name}: {problem}")
-    return max(wanted, 0)
+
+
+def _mono(rows: Rows, channel: int | None) -> Rows:
+    return mono(rows, channel or 0, downmix=channel is None)

@@ -2,10 +2,9 @@
 
 import contextlib
 import signal
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 
 from featpipe import messages
-from featpipe.backends import device_name
 from featpipe.errors import DataError, OptionError
 from featpipe.io.audio.live import LiveAudio
 from featpipe.io.files.input import open_input
@@ -20,14 +19,11 @@ from featpipe.jobs.live.settings import LiveOptions
 from featpipe.jobs.live.stop import Stop
 from featpipe.jobs.settings import JobOptions
 from featpipe.program import Program
-from featpipe.stages.base import Stage
 from featpipe.streams.multiplexer import Multiplexer
 
 
-def run_streams(stages: Sequence[Stage], source: str, sink: str, options: LiveOptions, settings: JobOptions) -> int:
+def run_streams(program: Program, source: str, sink: str, options: LiveOptions, settings: JobOptions) -> int:
     """Returns the exit status. The state changes only once all output is written, so a failed call can be repeated."""
-    device = device_name(settings.device).replace("auto", "cpu")  # There is no telling how many streams will come.
-    program = Program(stages, device=device, seed=settings.seed, allow_commands=settings.allow_commands)
     _check(source, sink, options, program.sample_rate)
     live = Multiplexer(program, max_streams=options.max_streams, idle_seconds=None, max_backlog=2 * PIECE_BYTES)
     with state.locked(options.state) if options.state else contextlib.nullcontext(), Stop() as stop:
@@ -62,13 +58,14 @@ def _check(source: str, sink: str, options: LiveOptions, sample_rate: float) -> 
 
 def _chunks(source: str, options: LiveOptions, sample_rate: float, settings: JobOptions) -> Generator[Chunks]:
     """The input is opened with the first chunk, since that may block and a signal must be able to stop it."""
+    channel = None if options.downmix else options.channel
     if is_rspecifier(source):
         with TableReader(source, "audio" if sample_rate else "matrix", allow_commands=settings.allow_commands) as table:
-            yield from table_chunks(table, options.channel)
+            yield from table_chunks(table, channel)
         return
     with open_input(source, allow_commands=settings.allow_commands) as stream:
         audio = LiveAudio(stream, options.coding(round(sample_rate)))
-        yield from audio_chunks(audio, options.key, options.channel, options.chunk_ms)
+        yield from audio_chunks(audio, options.key, channel, options.chunk_ms)
     if not options.state:
         yield Chunks.end(options.key)
 
