@@ -1,5 +1,6 @@
 """What a file's own chunks, pages and frames say about where its audio ends. libsndfile does not report that."""
 
+import functools
 import re
 import struct
 import zlib
@@ -126,10 +127,15 @@ def _flac_frame(header: bytes, block: int) -> tuple[int, int] | None:
 def _crc8(data: bytes) -> int:
     crc = 0
     for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = (crc << 1 ^ (7 if crc & 128 else 0)) & 255
+        crc = _crc8_of(crc ^ byte)
     return crc
+
+
+@functools.cache
+def _crc8_of(byte: int) -> int:
+    for _ in range(8):
+        byte = (byte << 1 ^ (7 if byte & 128 else 0)) & 255
+    return byte
 
 
 _MPEG_SYNC = re.compile(rb"\xff(?=[\xe2-\xff])")

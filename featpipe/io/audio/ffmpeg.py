@@ -1,6 +1,5 @@
 """M4A, AAC, WebM, Matroska, video and whatever else FFmpeg decodes, through PyAV (the extra `media`)."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -24,6 +23,7 @@ _CONTAINERS = (
 _BARE_STREAMS = ("aac", "ac3", "dts", "eac3", "loas", "mlp", "mp3", "mpeg", "mpegts", "truehd")  # With no stated length
 _OPTIONS = {"format_whitelist": ",".join([*_CONTAINERS.split(), *_BARE_STREAMS]), "protocol_whitelist": "none"}
 _KINDS = {"u": "unsigned", "s": "int", "f": "float", "d": "float"}  # By the first letter of a sample format
+_BLOCK_SAMPLES = 1 << 15
 _SPARE_BYTES = 256 << 20
 _SLACK_SECONDS = 0.25  # A stated duration may include the codec's padding.
 
@@ -53,19 +53,14 @@ class _Track:
     def __init__(self, container: Any, name: str) -> None:
         self._container, self._name, self._stream = container, name, container.streams.audio[0]
         self._good_bytes = self._bad_bytes = 0
-        self._end = 0.0  # Of the last packet of any track, in seconds
+        self._ends: dict[int, int] = {}  # Of each track's packets, video too, in its own time base
         self._is_damaged = False
 
     def rows(self) -> Rows | None:
         spool, coding = Spool(), None
-        for frame in self._frames() if self._stream.codec_context else ():
-            found = _coding_of(frame)
-            if coding not in (None, found):
-                if self._bad_bytes > self._good_bytes:
-                    return None
-                raise DataError("the sample rate or the channels change in mid-stream; convert the file with ffmpeg")
-            coding = found
-            spool.write(_interleaved(frame, coding))
+        for block in self._blocks() if self._stream.codec_context else ():
+            coding = _coding_of(block)
+            spool.write(_interleaved(block, coding))
         if coding is None or self._bad_bytes > self._good_bytes:  # Other data has passed for a stream's header.
             return None
         rows = coding.rows(spool, self._name)
@@ -77,32 +72,54 @@ class _Track:
             messages.warn(f"{self._name} has {tracks} audio tracks, and the first is used", topic="several tracks")
         return rows
 
-    def _frames(self) -> Iterator[Any]:
-        is_pcm = self._stream.codec_context.name.startswith("pcm_")  # Its last packet may be short, and is then marked.
-        with self._noting_damage(0):
-            for packet in self._container.demux():
-                if packet.pts is not None:
-                    self._end = max(self._end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index == self._stream.index:
-                    self._is_damaged |= packet.is_corrupt and not is_pcm
-                    with self._noting_damage(packet.size):
-                        frames = packet.decode()
-                        self._good_bytes += packet.size
-                        yield from frames
+    def _blocks(self) -> Iterator[Any]:
+        """Frames joined into large ones, since handling a small frame in Python takes longer than decoding it."""
+        queue = av.AudioFifo()
+        for frame in self._frames():
+            frame.pts = None  # Or the queue would refuse the jitter that timestamps have.
+            try:
+                queue.write(frame)
+            except ValueError:
+                if self._bad_bytes > self._good_bytes:
+                    return
+                raise DataError(
+                    "the sample rate or the channels change in mid-stream; convert it with ffmpeg"
+                ) from None
+            if queue.samples >= _BLOCK_SAMPLES:
+                yield queue.read()
+        if queue.samples:
+            yield queue.read()
 
-    @contextlib.contextmanager
-    def _noting_damage(self, size: int) -> Iterator[None]:
+    def _frames(self) -> Iterator[Any]:
+        ours, is_pcm = self._stream.index, self._stream.codec_context.name.startswith("pcm_")
         try:
-            yield
+            for packet in self._container.demux():
+                track = packet.stream.index
+                if packet.pts is not None:
+                    self._ends[track] = max(self._ends.get(track, 0), packet.pts + (packet.duration or 0))
+                if track != ours:
+                    continue
+                self._is_damaged |= packet.is_corrupt and not is_pcm  # A short last packet of PCM is marked too.
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError as error:
+                    self._note_damage(error, packet.size)
+                else:
+                    self._good_bytes += packet.size
+                    yield from frames
         except av.FFmpegError as error:
-            _raise_shortage(error, self._name)
-            self._is_damaged, self._bad_bytes = True, self._bad_bytes + size
+            self._note_damage(error, 0)
+
+    def _note_damage(self, error: Exception, size: int) -> None:
+        _raise_shortage(error, self._name)
+        self._is_damaged, self._bad_bytes = True, self._bad_bytes + size
 
     def _ends_early(self, decoded_seconds: float) -> bool:
         stated = self._container.duration
         if not stated or self._container.format.name in _BARE_STREAMS:
             return False
-        return max(self._end, decoded_seconds) < stated / av.time_base - _SLACK_SECONDS
+        ends = [end * (self._container.streams[track].time_base or 0) for track, end in self._ends.items()]
+        return max([decoded_seconds, *ends]) < stated / av.time_base - _SLACK_SECONDS
 
 
 def _coding_of(frame: Any) -> Coding:
