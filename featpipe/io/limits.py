@@ -1,4 +1,4 @@
-"""The stated limits on input, all far above real use. Past one comes a refusal, before any memory is taken."""
+"""The stated limits on input, all far above real use. Input past one is refused before memory is allocated."""
 
 from featpipe.errors import DataError
 

@@ -20,7 +20,7 @@ class Rows:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     rate: int = 0
-    in_file = False  # Whether keeping the rows unread takes no memory.
+    in_file = False  # Whether the rows are still in their file, and so take no memory.
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> None:
         """Fill the C-contiguous `out` with len(out) rows from `start` on, as its type. One column may come as 1-D."""
@@ -46,7 +46,7 @@ class Rows:
             yield piece
 
     def close(self) -> None:
-        """Let go of the file or memory behind the rows."""
+        """Release the file or memory behind the rows."""
 
     def __enter__(self) -> "Rows":
         return self
@@ -65,7 +65,7 @@ def piece_rows(columns: int) -> int:
 
 
 def convert_into(out: NDArray[Any], values: NDArray[Any]) -> None:
-    """A double too large for float32 becomes an infinity, for whoever checks values to report."""
+    """Copy with conversion. A double too large for float32 becomes an infinity, which later checks report."""
     with np.errstate(all="ignore"):
         out[...] = values.reshape(out.shape)
 

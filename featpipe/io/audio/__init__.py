@@ -1,4 +1,4 @@
-"""The one way in for audio. Its content decides the format, never its name, and samples come at Kaldi's scale."""
+"""Reading and writing audio. The content decides the format, never the name, and samples come at Kaldi's scale."""
 
 from featpipe.io.audio.reading import read_audio
 

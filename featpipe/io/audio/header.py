@@ -10,7 +10,7 @@ from featpipe.io.files.input import Input
 class Header(NamedTuple):
     coding: Coding | None  # None for a compressed WAV
     size: int | None  # Bytes of samples. None if they run to the end of the input.
-    trailer: int = 0  # Bytes that are said to follow them
+    trailer: int = 0  # Bytes that follow the samples, according to the RIFF size
     format_chunk: bytes = b""
     order: str = "<"
 

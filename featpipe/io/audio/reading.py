@@ -41,7 +41,7 @@ def _read_stored(store: Store, name: str) -> Rows:
 
 
 def stated_duration(source: Input) -> float | None:
-    """From the header alone, if it tells. Otherwise nothing is consumed."""
+    """The seconds that a WAV or SPHERE header states, or None. It consumes nothing."""
     if source.peek(4) not in (*wav.MARKS, sphere.MARK):
         return None
     start = BytesInput(source.peek(_USUAL_HEADER_BYTES), source.name)
@@ -66,7 +66,7 @@ def read_header(source: Input, *, in_archive: bool) -> Header | None:
 
 
 def read_samples(source: Input, header: Header | None, *, in_archive: bool) -> Rows:
-    """What follows `read_header`."""
+    """The samples that follow `header`, or those that a decoder gives if it is None."""
     if header is None:
         from featpipe.io.audio.decoding import decode_input
 
@@ -96,7 +96,7 @@ def warn_of_cut(name: str, found: int, stated: int) -> None:
 
 
 def check_trailer(source: Input, header: Header) -> None:
-    """Tags may follow the samples. Anything else may be audio that the header does not count."""
+    """Warn if anything but tags follows the samples, since it may be audio that the header does not count."""
     size = header.size or 0
     if size % 2 and source.peek(1) == b"\0":
         source.skip(1)
@@ -110,7 +110,7 @@ def check_trailer(source: Input, header: Header) -> None:
 
 
 def _skip_trailer(source: Input, header: Header) -> None:
-    """A wrong RIFF size is common, and must not cost the next entry."""
+    """Skip the chunks after the samples, but only real ones: a wrong RIFF size must not swallow the next entry."""
     trailer = header.trailer
     if trailer and (header.size or 0) % 2:
         trailer -= source.skip(1)
@@ -119,6 +119,7 @@ def _skip_trailer(source: Input, header: Header) -> None:
 
 
 def _check_is_last(store: Store) -> None:
+    """A WAV of unknown size takes the rest of the archive, which therefore must hold no other entry."""
     tail = b""
     for piece in pieces_of(store):
         if _NEXT_ENTRY.search(tail := tail[-16:] + piece):

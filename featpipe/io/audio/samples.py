@@ -31,7 +31,7 @@ class Coding(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of decoded samples: int16 wherever that loses nothing."""
+        """The type of decoded samples: int16 wherever that loses nothing."""
         return INT16 if self.width <= 2 else FLOAT
 
     def decode(self, data: NDArray[np.uint8], name: str) -> NDArray[Any]:

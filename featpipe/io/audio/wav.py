@@ -12,7 +12,7 @@ from featpipe.io.files.lines import shown
 
 MARKS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
 _CHUNK_NAME = re.compile(rb"\w[ -~]{3}")
-_MAX_PARSED_BYTES = 1 << 16  # Of a chunk that is looked into
+_MAX_PARSED_BYTES = 1 << 16  # A larger fmt or ds64 chunk is skipped like any other.
 _EXTENSIBLE = 0xFFFE
 _KINDS = {(1, 1): "unsigned", (1, 2): "int", (1, 3): "int", (1, 4): "int", (1, 8): "int"}  # By format tag and width
 _KINDS |= {(3, 4): "float", (3, 8): "float", (6, 1): "alaw", (7, 1): "ulaw"}
@@ -33,7 +33,7 @@ def read_wav_header(source: Input, *, in_archive: bool) -> Header:
         unknown = not 0 < size < 1 << 62
     trailer = start + 8 + riff_size - source.tell() - size
     if not size and not unknown:
-        # Either there are no samples, or their writer never came back to count them.
+        # Either there are no samples, or the writer never filled in the size.
         has_chunks = trailer >= 8 and not is_placeholder(riff_size) and is_chunk(source.peek(8), trailer, order)
         unknown = not has_chunks and not (in_archive and trailer == 0)
     coding = _coding(parsed[b"fmt "], order)
@@ -46,7 +46,7 @@ def is_chunk(head: bytes, room: int, order: str) -> bool:
 
 
 def plain_header(header: Header, size: int) -> bytes:
-    """With true sizes and nothing but the format, as any decoder can read."""
+    """A header with the true sizes and no chunk but fmt, which any decoder can read."""
     chunk, number = header.format_chunk, struct.Struct(header.order + "I").pack
     body = b"WAVEfmt " + number(len(chunk)) + chunk + bytes(len(chunk) % 2)
     size = min(size, 0xFFFF0000 - len(body))

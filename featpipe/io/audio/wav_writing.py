@@ -15,7 +15,7 @@ MAX_DATA_BYTES = 2**32 - 38  # A larger size would not fit the header, or would 
 
 
 class NotFinite(DataError):
-    """Audio that holds a NaN or an infinity, which is no reason to give up other recordings."""
+    """Audio that holds a NaN or an infinity. Only that recording is skipped."""
 
 
 def wav_header(length: int, channels: int, rate: int) -> bytes:
@@ -28,7 +28,7 @@ def wav_header(length: int, channels: int, rate: int) -> bytes:
 
 
 def as_pcm16(samples: NDArray[Any], key: str) -> NDArray[Any]:
-    """From samples at Kaldi's scale."""
+    """Round samples at Kaldi's scale to int16, and warn if any are clipped."""
     if samples.dtype == INT16:
         return np.ascontiguousarray(samples)
     if not np.isfinite(samples).all():

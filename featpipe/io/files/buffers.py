@@ -13,6 +13,8 @@ Buffer = Any  # Bytes, a memoryview or a C-contiguous array.
 
 
 class Store(Protocol):
+    """The stored bytes of one value."""
+
     def __len__(self) -> int: ...
 
     def read_into(self, array: Buffer, offset: int) -> None:
@@ -39,7 +41,7 @@ def pieces_of(store: Store, start: int = 0) -> Iterator[bytearray]:
 
 
 class File:
-    """An open descriptor. Many entries may share it, so it closes when the last of them lets go."""
+    """An open descriptor. Many entries may share it, so it is closed when the last reference goes."""
 
     __slots__ = ("fd", "name")
 
@@ -72,6 +74,8 @@ CLOSED = File(-1, "a file that has been closed")
 
 
 class FileSpan:
+    """A `Store` of `size` bytes of a file from `start` on, which are read only when asked for."""
+
     __slots__ = ("_size", "file", "start")
 
     def __init__(self, file: File, start: int, size: int) -> None:
@@ -90,6 +94,8 @@ class FileSpan:
 
 
 class Held:
+    """A `Store` of bytes in memory."""
+
     __slots__ = ("_view",)
 
     def __init__(self, buffer: Buffer) -> None:

@@ -13,13 +13,13 @@ from featpipe.io.files.buffers import CLOSED, Buffer, File, FileSpan, Held, Stor
 from featpipe.io.files.commands import PIPE_BYTES, ShellCommand, standard_readers, widen_pipe
 from featpipe.io.files.spool import Spool
 
-HEADER_BYTES = 512  # The first read at a new place, which is often all that is wanted there. Later ones grow.
+HEADER_BYTES = 512  # The first read after a seek is small, as often only a header is wanted. Later reads grow.
 BUFFER_BYTES = 1 << 16
 _NOT_SPACE = re.compile(rb"\S")
 
 
 class Input:
-    """Bytes in order, behind a buffer. A read never waits for more than it was asked for, so live pipes work."""
+    """A buffered reader. It never waits for more bytes than were asked for, so live pipes work."""
 
     fd: int | None = None  # Of a regular file.
     read_ahead = 0  # The fewest bytes to ask the system for at a time
@@ -75,7 +75,7 @@ class Input:
         return done
 
     def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
-        """A short cut for the usual case: pass over `pattern` if all of it is in the buffer, which is not extended."""
+        """Consume `pattern` if it matches within the buffer. On None, the caller parses the slow way."""
         if self._at == len(self._buffer):
             self._fill(1)
         if found := pattern.match(self._buffer, self._at):
@@ -129,7 +129,7 @@ class Input:
         self.abort()
 
     def abort(self) -> None:
-        """Close without waiting for a command, or asking how it fared."""
+        """Close at once. A command is killed, and its exit status is ignored."""
 
     def __enter__(self) -> "Input":
         return self
@@ -185,7 +185,7 @@ class StoreInput(Input):
 
 
 class FileInput(Input):
-    """A regular file, in which skipping and taking read nothing."""
+    """A regular file. `skip` and `take` only move the position."""
 
     def __init__(self, file: File, size: int, name: str, position: int = 0) -> None:
         super().__init__(name, position)
@@ -216,7 +216,7 @@ class FileInput(Input):
 
 
 class PipeInput(Input):
-    """A pipe, terminal or device. The end of a command's output is where its failure is raised."""
+    """A pipe, terminal or device. If a command fails, the read that reaches its end raises DataError."""
 
     def __init__(self, origin: File | ShellCommand, name: str) -> None:
         super().__init__(name)
@@ -246,7 +246,7 @@ class PipeInput(Input):
 
     def _fetch_into(self, view: memoryview) -> int:
         while (origin := self._origin) is not None:
-            if os.getpid() != self._process:  # Each process would get some of the bytes.
+            if os.getpid() != self._process:  # Parent and child would each get only some of the bytes.
                 raise DataError(f"{self.name} is a pipe that was opened before this process was forked; use a file")
             try:
                 if count := os.readv(origin.fd, [view]):
@@ -266,7 +266,7 @@ class PipeInput(Input):
 def open_input(
     rxfilename: str, *, allow_commands: bool = True, archives: dict[str, tuple[File, int]] | None = None
 ) -> Input:
-    """`archives` keeps the latest files that were opened at an offset, for the next entries of the same list."""
+    """`archives` is a cache of open files, so that an scp's entries do not each open their archive again."""
     if rxfilename.endswith("|"):
         return PipeInput(ShellCommand(rxfilename[:-1], allow_commands=allow_commands), f"'{rxfilename}'")
     if rxfilename.startswith("|"):

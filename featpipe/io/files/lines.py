@@ -1,4 +1,4 @@
-"""The one way in for text. A BOM, CRLF, blank lines, outer spaces and a missing last newline change nothing."""
+"""Reading text by lines. A BOM, CRLF, blank lines, outer spaces and a missing last newline change nothing."""
 
 import itertools
 import re
@@ -107,7 +107,7 @@ class Lines:
             self._error = error
 
     def _add(self, block: bytes) -> None:
-        # Files that were joined with cat have their marks in the middle.
+        # Files that were joined with cat have a BOM in the middle too.
         lines = list(map(bytes.strip, block.removeprefix(BOM).replace(b"\n" + BOM, b"\n").split(b"\n")))
         joined = b"\n".join(lines)
         good = joined.count(b"\n", 0, odd.start()) if (odd := _NOT_TEXT.search(joined)) else len(lines)

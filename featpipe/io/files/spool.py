@@ -1,4 +1,4 @@
-"""Where data waits: in memory up to a limit, then in a temporary file that has no name and so cannot be left behind."""
+"""A buffer that moves from memory to a temporary file as it grows. The file has no name, so it is never left behind."""
 
 import os
 import threading

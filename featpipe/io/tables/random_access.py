@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class RandomAccess:
-    """What is passed on the way to a key is remembered: as its place in a file, or else as values in one spool.
+    """Entries read past on the way to a key are remembered: by their place in the file, or else by copying to a spool.
 
     With `s` (the archive is sorted), a search stops at the first later key. With `cs` as well (keys are asked for in
     order), nothing is remembered. With `o`, an entry is forgotten once it has been asked for.
@@ -111,7 +111,7 @@ class RandomAccess:
             return None
 
     def _after_fork(self) -> None:
-        """The parent keeps its command. A search that another thread had begun is never finished here."""
+        """Plan to reopen the table if the parent owns its command, or if another thread was searching it."""
         is_command = self.spec.name.endswith("|")
         self._must_restart |= is_command or (self._lock.locked() and os.path.isfile(self.spec.name))
         self._lock = threading.Lock()
