@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from featpipe import extend as extend
     from featpipe import ops as ops
     from featpipe.backends import pinned_empty as pinned_empty
+    from featpipe.corpus import run as run
     from featpipe.errors import DataError as DataError
     from featpipe.errors import DeviceError as DeviceError
     from featpipe.errors import FeatpipeError as FeatpipeError
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from featpipe.io.tables.api import read_audio as read_audio
     from featpipe.io.tables.api import read_table as read_table
     from featpipe.io.tables.api import write_table as write_table
-    from featpipe.jobs.api import run as run
     from featpipe.pipeline import Pipeline as Pipeline
     from featpipe.ragged import Ragged as Ragged
     from featpipe.stages.append_pitch import AppendPitch as AppendPitch
@@ -85,7 +85,7 @@ _EXPORTS = {
     "read_cmvn_state": "io.formats.cmvn_state",
     "read_stats": "io.formats.stats",
     "read_table": "io.tables.api",
-    "run": "jobs.api",
+    "run": "corpus",
     "to_padded": "interop.padded",
     "write_table": "io.tables.api",
     **{name: f"stages.{module}" for module, name in (place.split(".") for place in STAGES.values())},

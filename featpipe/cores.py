@@ -3,9 +3,8 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
-GROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+GROUPS, MEMBERSHIP = "/sys/fs/cgroup", "/proc/self/cgroup"
 
 
 def allowed_cores() -> int:
@@ -15,16 +14,22 @@ def allowed_cores() -> int:
 
 
 def _quotas() -> Iterator[int]:
-    with contextlib.suppress(OSError):
-        for line in MEMBERSHIP.read_text(errors="surrogateescape").splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
-                continue
-            # Version 1 has a tree for each controller. A container may see only the top of its own path.
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            group = Path(path.lstrip("/"))
-            for folder in (GROUPS / controllers / level for level in (group, *group.parents)):
-                with contextlib.suppress(OSError, ValueError):  # There is no such file, or it says "max".
-                    quota, period = (int(word) for name in files for word in (folder / name).read_text().split())
-                    if quota > 0:
-                        yield -(-quota // period)
+    for line in _text(MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 1 has a tree for each controller. A container may see only the top of its own path.
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        levels = path.split("/")
+        for depth in range(len(levels)):
+            words = " ".join(_text(os.path.join(GROUPS, controllers, *levels[: depth + 1], name)) for name in files)
+            with contextlib.suppress(ValueError):  # There is no such file, or it says "max".
+                quota, period = map(int, words.split())
+                if quota > 0:
+                    yield -(-quota // period)
+
+
+def _text(path: str) -> str:
+    with contextlib.suppress(OSError), open(path, errors="surrogateescape") as file:
+        return file.read()
+    return ""

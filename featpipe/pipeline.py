@@ -130,7 +130,7 @@ class Pipeline:
         A batch holds at most `batch_seconds` of audio, or one utterance. `shard` is this reader's rank and the number
         of ranks. `source` and `flags` are the INPUT of `featpipe run` and its flags for reading.
         """
-        from featpipe.jobs.api import read
+        from featpipe.corpus import read
 
         return read(self._program, os.fspath(source), batch_seconds, shard, flags)
 

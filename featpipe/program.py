@@ -111,12 +111,6 @@ class Program:
                     return stage.name if leaf is stage else f"{leaf.name} in {stage.name}"
         return None
 
-    def before_cmvn(self) -> "Program | None":
-        """The program that gives what enters the first CMVN, or else the output. None if that is the input itself."""
-        if (stages := _before_cmvn(self.stages)) is None:
-            return self
-        return Program(stages, device=self.device, seed=self.seed, resample=self.resample) if stages else None
-
     def online_cmvn(self, purpose: str) -> "tuple[str, OnlineCmvn]":
         """The one online CMVN, which `purpose` needs, and the key of its utterance parameters."""
         from featpipe.stages.online_cmvn import OnlineCmvn
@@ -175,6 +169,11 @@ def check_one_each(count: int, **sequences: Any) -> None:
     for name, values in sequences.items():
         if values is not None and (isinstance(values, str | bytes) or len(values) != count):
             raise OptionError(f"{name} must have one entry for each of the {count} items")
+
+
+def before_cmvn(stages: Sequence[Stage]) -> Sequence[Stage]:
+    """The stages that give what enters the first CMVN, or else all. The files of the others need not exist yet."""
+    return stages if (found := _before_cmvn(stages)) is None else found
 
 
 def _before_cmvn(stages: Sequence[Stage]) -> list[Stage] | None:

@@ -23,7 +23,7 @@ def test_the_least_quota_of_any_enclosing_group_counts(monkeypatch, membership, 
     for name, text in {"membership": membership, **files}.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
-    monkeypatch.setattr(cores, "GROUPS", Path())
-    monkeypatch.setattr(cores, "MEMBERSHIP", Path("membership"))
+    monkeypatch.setattr(cores, "GROUPS", ".")
+    monkeypatch.setattr(cores, "MEMBERSHIP", "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert cores.allowed_cores() == allowed

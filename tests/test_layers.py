@@ -13,8 +13,8 @@ PACKAGE = Path(featpipe.__file__).parent
 LAYERS = [
     ["__main__"],
     ["cli", "interop"],
+    ["pipeline", "corpus", "ops", "extend"],
     ["jobs"],
-    ["pipeline", "ops", "extend"],
     ["streams"],
     ["program"],
     ["pipeline_file"],
@@ -25,7 +25,7 @@ LAYERS = [
     ["backends", "io"],
     ["inputs", "ragged"],
     ["arrays", "envelope", "native", "options"],
-    ["cupy_loader", "messages"],
+    ["cores", "cupy_loader", "messages"],
     ["errors", "__version__"],
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}

@@ -7,7 +7,7 @@ import featpipe as fp
 from featpipe.backends import get_backend
 from featpipe.engine.speakers import Speakers
 from featpipe.engine.step import Signal
-from featpipe.program import Executor, program_of
+from featpipe.program import Executor, Program, before_cmvn, program_of
 
 ITEMS = [frames(size, 3, size) for size in (5, 9, 4, 7, 6)]
 
@@ -81,7 +81,7 @@ def test_a_row_costs_as_much_as_the_widest_array():
 
 def test_the_program_before_the_first_cmvn():
     def before(*stages):
-        program = program_of(fp.Pipeline(stages)).before_cmvn()
+        program = Program(first) if (first := before_cmvn(stages)) else None
         return program and [stage.name for stage in program.stages]
 
     assert before(fp.Mfcc(), fp.Deltas(), fp.Cmvn(), fp.Splice(), fp.OnlineCmvn()) == ["mfcc", "deltas"]

@@ -21,9 +21,10 @@ def compute_stats(call: Call) -> int:
     from featpipe.jobs.job import Job
     from featpipe.jobs.runner import compute, open_program
     from featpipe.jobs.sink import Sink
+    from featpipe.program import before_cmvn
 
     options, (source, name) = call[CorpusOptions], call.args
     with Job(options) as job:
-        program = open_program(job, call.stages(), **call[Resampling].changed())
-        compute(job, options.task(program and program.before_cmvn(), source)._replace(stats=name), Sink())
+        program = open_program(job, before_cmvn(call.stages()), resample=call[Resampling].resample)
+        compute(job, options.task(program, source)._replace(stats=name), Sink())
     return job.status

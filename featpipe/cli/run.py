@@ -24,12 +24,11 @@ def run(call: Call) -> int:
     OUTPUT is a wspecifier, and keeps the order of the input. With no stage, the pipeline is
     `fbank --num-mel-bins=80 cmvn-online`.
     """
-    from featpipe.jobs.api import compute_anywhere
     from featpipe.jobs.job import Job
     from featpipe.jobs.runner import open_program
 
     options, stages = call[RunOptions], call.stages()
     with Job(options) as job:
         program = open_program(job, stages, resample=call[Resampling].resample)
-        compute_anywhere(job, options.task(program, *call.args), options.scheduler)
+        options.run(job, program, *call.args)
     return job.status

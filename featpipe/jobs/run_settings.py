@@ -10,6 +10,7 @@ from featpipe.jobs.task import Task
 from featpipe.options import declared, option
 
 if TYPE_CHECKING:
+    from featpipe.jobs.job import Job
     from featpipe.program import Program
 
 MAX_SHARDS = 10_000
@@ -55,8 +56,16 @@ class RunOptions(CorpusOptions):
     resume: bool = option(False, "Keep finished work if interrupted, and go on from the work that was kept.")
     scheduler: str = option("", "Spread the shards over the Dask cluster at this address; `local` starts one here.")
 
-    def task(self, program: "Program | None", source: str, sink: str = "") -> Task:
+    def run(self, job: "Job", program: "Program | None", source: str, sink: str) -> None:
         side: Any = {"num_frames": self.write_num_frames, "utt2dur": self.write_utt2dur, "stats": self.write_stats}
         compression, shards = self.compression_method if self.compress else None, vars(self).get("shards", 0)
-        task = super().task(program, source)
-        return task._replace(sink=sink, compression=compression, shards=shards, resume=self.resume, **side)
+        task = self.task(program, source)
+        task = task._replace(sink=sink, compression=compression, shards=shards, resume=self.resume, **side)
+        if self.scheduler:
+            from featpipe.jobs.cluster import compute_on_cluster
+
+            compute_on_cluster(job, task, self.scheduler)
+        else:
+            from featpipe.jobs.runner import compute
+
+            compute(job, task)

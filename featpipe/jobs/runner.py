@@ -66,7 +66,7 @@ class Run:
     def __init__(self, job: Job, task: Task, source: Source | None = None) -> None:
         self._job, self._task = job, task
         speaker_of = _speakers(job, task)
-        self.source = job.hold(source or _open_source(job, task, speaker_of))
+        self.source = job.hold(source or open_source(job, task, speaker_of))
         self._batcher = Batcher(task, self.source, speaker_of)
         self.estimate = functools.cache(self._estimate)
 
@@ -119,7 +119,7 @@ class Run:
             from featpipe.program import Executor
 
             executor = Executor(task.program, backend, guarded=task.guarded)
-        sizing = Sizing(threads, on_gpu=not backend.on_host)
+        sizing = Sizing(threads, on_gpu=not backend.on_host, of_audio=task.kind == "audio")
         scheduler = Scheduler(self._batcher.rounds(sizing, speakers), record)
         scheduler.run(functools.partial(work, Shared(task, backend, executor, sink, sizing, scheduler)), threads)
 
@@ -162,7 +162,7 @@ def _speakers(job: Job, task: Task) -> dict[str, str] | None:
     return {key: name for name, keys in read_spk2utt(task.spk2utt, allow_commands=allowed).items() for key in keys}
 
 
-def _open_source(job: Job, task: Task, speaker_of: dict[str, str] | None) -> Source:
+def open_source(job: Job, task: Task, speaker_of: dict[str, str] | None = None) -> Source:
     flags = task.raw, task.recursive, task.path_keys, task.speaker_field
     reading = Reading(task.kind, job.options.allow_commands, *flags)
     if task.segments:

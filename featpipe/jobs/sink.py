@@ -62,7 +62,9 @@ class Sink:
         """Called in input order within a shard. Returns the offsets for `Outcomes`."""
         return 0
 
-    def write_long(self, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]) -> int:
+    def write_long(
+        self, backend: Backend, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]
+    ) -> int:
         """As `write`, for one utterance in pieces. If taking them raises, it leaves nothing of the utterance."""
         for _ in pieces:
             pass
@@ -118,7 +120,9 @@ class TableSink(Sink):
         offsets[kept] = self.writers[shard].write_prepared(prepared)
         return offsets
 
-    def write_long(self, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]) -> int:
+    def write_long(
+        self, backend: Backend, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]
+    ) -> int:
         writer = self.writers[shard]
         if (first := next(pieces, None)) is None:
             return writer.write_prepared(Prepared.of([key], [writer.encode(key, np.empty((0, 0), np.float32))]))[0]

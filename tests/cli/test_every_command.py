@@ -19,6 +19,7 @@ from featpipe.io.formats.objects import write_matrix
 # <name> is a further input. IN and OUT are the table that is read and the file that is written.
 OF_AUDIO = """
 run --utt2spk=ark:<utt2spk> IN ark:OUT fbank --config=<conf> cmvn-online --global-stats=<bins.stats>
+compute-stats IN OUT mfcc cmvn
 run --segments=<segments> IN ark:OUT mfcc
 stream --utt2spk=ark:<utt2spk> IN ark:OUT
 compute-fbank-feats --vtln-map=ark:<warps> --utt2spk=ark:<utt2spk> IN ark:OUT
@@ -209,7 +210,7 @@ def test_a_missing_file_is_fatal_or_with_p_is_reported_and_touches_no_other(line
     first, _, last = Path("in.scp").read_bytes().splitlines(keepends=True)
     save("without.scp", first + last)
     save("in.scp", first + f"{B} absent\n".encode() + last)
-    if not line.startswith("run"):
+    if not line.startswith(("run", "compute-stats")):
         assert_fatal(line, f"{B}.*absent", IN="scp:in.scp")
     expected = result(line, "--strict=false", IN="scp:without.scp")
     written = result(line, "--strict=true --failed-keys=failed", IN="scp,p:in.scp", status=1)
@@ -245,7 +246,7 @@ def test_an_odd_utterance_is_written_or_named(line, oddity):
     elif (label := f"{B} ".encode()) in usual:
         assert label in written
     elif oddity != "empty":  # The output is a sum, which must have taken the utterance in.
-        save_table("in", {key: table[key] for key in (A, C)})
+        save_table("in", {key: table[key] for key in (A, C)}, kind)
         assert written != result(line)
     if done.status != 255 and b"c " in usual:
         assert b"c " in written

@@ -60,7 +60,7 @@ def test_downmix_is_the_mean_of_the_channels(corpus, device, form):
 
 
 def test_compute_stats_sums_what_enters_the_first_cmvn(corpus, device):
-    featpipe(f"compute-stats --device={device} audio stats.npz fbank cmvn-online deltas")
+    featpipe(f"compute-stats --device={device} audio stats.npz fbank cmvn-online --global-stats=stats.npz deltas")
     features = fp.Pipeline([fp.Fbank()], device=device)(list(corpus.waves.values()), keys=corpus.keys)
     assert_close(fp.read_stats("stats.npz"), stats_of(*filter(len, features)), atol=1e-2)
     assert np.load("stats.npz")["sum"].shape == (23,)

@@ -1,22 +1,31 @@
 """Making CMVN statistics."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections import deque
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from featpipe import messages
+from featpipe.arrays import Array
+from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import Binary, Counted, Lookup, as_floats, write_result
-from featpipe.cli.tools.measure import Meter, Stats
+from featpipe.cli.tools.matrices import Binary, Floats, write_result
+from featpipe.engine.graph import NOT_FINITE_REASON
+from featpipe.engine.statistics import Measurement, Stats, Totals, measure
 from featpipe.errors import DataError, OptionError
-from featpipe.io.rows import Rows
+from featpipe.io.corpora.kaldi import Reordered
+from featpipe.io.corpora.layouts import open_table
+from featpipe.io.corpora.source import Reading, Unlisted
+from featpipe.io.corpora.weighted import Weighted
 from featpipe.io.tables.specifiers import is_wspecifier
+from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.job import Job
+from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.runner import compute
 from featpipe.jobs.settings import JobOptions
+from featpipe.jobs.sink import Features, Sink
+from featpipe.jobs.task import Task
 from featpipe.options import Options, option
-
-T = TypeVar("T")
 
 
 class Grouping(Options):
@@ -40,40 +49,79 @@ def compute_cmvn_stats(call: Call) -> int:
     if options.spk2utt and not is_wspecifier(sink):
         raise OptionError(f"--spk2utt gives a table, but {sink} names one matrix; did you mean ark:{sink}?")
     with Job(call[JobOptions]) as job:
-        meter = Meter(job.options.device)
-        weights = Lookup(job, options.weights, "vector") if options.weights else None
-
-        def measure(key: str, rows: Rows) -> Stats:
-            return meter.measure(rows, as_floats(weights.find(key)).read() if weights else None)
-
-        if not is_wspecifier(sink):
-            total = _total(job, job.rows(source, "matrix"), measure)
-            if total is not None:
-                write_result(call, job, total.astype(np.float32))
-        elif options.spk2utt:
-            writer, feats = job.writer(sink, "matrix"), Lookup(job, source)
-            for speaker, keys in job.values(options.spk2utt, "tokens"):
-                total = _total(job, ((key, feats) for key in keys), lambda key, table: measure(key, table.find(key)))
-                if total is None:
-                    messages.warn(f"the speaker {speaker} has no usable utterance, and so no statistics")
-                else:
-                    writer.write(speaker, total)
-        else:
-            writer = job.writer(sink, "matrix")
-            for key, rows in job.rows(source, "matrix"):
-                with Counted(job, key):
-                    writer.write(key, measure(key, rows))
+        task = Task(None, source, sink, skip_empty=True)
+        speakers = list(job.values(options.spk2utt, "tokens")) if options.spk2utt else None
+        reading, keys = Reading("matrix", job.options.allow_commands), (key for _, own in speakers or () for key in own)
+        features = open_table(source, reading) if speakers is None else Reordered(source, reading, keys)
+        if options.weights:
+            features = Weighted(features, job.lookup(options.weights, "vector"), _one_for_each_frame)
+        writer = job.writer(sink, "matrix") if is_wspecifier(sink) else None
+        sums = _Sums(writer, speakers, weighted=bool(options.weights))
+        compute(job, task, sums, features)
+        sums.finish_speakers()
+        if writer is None and sums.totals.total is not None:
+            write_result(call, job, sums.totals.total.astype(np.float32))
     return job.status
 
 
-def _total(job: Job, entries: Iterable[tuple[str, T]], measure: Callable[[str, T], Stats]) -> Stats | None:
-    total = None
-    for key, entry in entries:
-        with Counted(job, key):
-            stats = measure(key, entry)
-            if total is not None and total.shape != stats.shape:
-                raise DataError(
-                    f"{key} has dimension {stats.shape[1] - 1}, but the utterances before it have {total.shape[1] - 1}"
-                )
-            total = stats if total is None else total + stats
-    return total
+def _one_for_each_frame(weights: Floats, frames: int) -> Floats:
+    if len(weights) != frames:
+        raise Unlisted(f"it has {frames} frames but {len(weights)} weights")
+    return weights
+
+
+class _Sums(Sink):
+    """Measures utterances, and writes their statistics one by one or by speaker. With no `writer`, it adds them up."""
+
+    def __init__(
+        self, writer: TableWriter | None, speakers: list[tuple[str, list[str]]] | None, *, weighted: bool
+    ) -> None:
+        self._writer, self._weighted, self.totals = writer, weighted, Totals()
+        self._speakers = None if speakers is None else deque((name, len(keys)) for name, keys in speakers)
+        self._seen = 0  # Of the utterances of the first of those speakers
+        self._measured: deque[Stats] = deque()  # Of the utterances that are not recorded yet
+
+    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> Iterable[Stats]:
+        if not len(features.rows):
+            return ()
+        rows, weights = self._split(features.rows)
+        stats, failed = measure(backend, rows, features.sizes, weights)
+        features.fail(failed, NOT_FINITE_REASON)
+        return stats[features.kept()]
+
+    def write(self, shard: int, encoded: Iterable[Stats]) -> int:
+        self._measured.extend(encoded)
+        return 0
+
+    def write_long(self, backend: Backend, shard: int, key: str, seconds: float, pieces: Iterator[Floats]) -> int:
+        measurement = Measurement(backend)
+        for piece in pieces:
+            measurement.add(*self._split(backend.upload(piece)))
+        return self.write(shard, [stats for stats in [measurement.result()] if stats is not None])
+
+    def record(self, outcomes: Outcomes) -> None:
+        for row, key in enumerate(outcomes.keys):
+            self.finish_speakers()
+            self._seen += 1
+            if row in outcomes.problems:
+                continue
+            if self._writer and self._speakers is None:
+                self._writer.write(key, self._measured.popleft())
+                continue
+            try:
+                self.totals.add(self._measured.popleft()[None])
+            except DataError as error:
+                raise DataError(f"{key} {str(error).removeprefix('it ')}") from None
+
+    def finish_speakers(self) -> None:
+        """Write the statistics of those whose utterances have all been recorded."""
+        while self._writer and self._speakers and self._seen == self._speakers[0][1]:
+            name, _ = self._speakers.popleft()
+            if self.totals.total is None:
+                messages.warn(f"the speaker {name} has no usable utterance, and so no statistics")
+            else:
+                self._writer.write(name, self.totals.total)
+            self.totals, self._seen = Totals(), 0
+
+    def _split(self, rows: Array) -> tuple[Array, Array | None]:
+        return (rows[:, :-1].copy(), rows[:, -1].copy()) if self._weighted else (rows, None)

@@ -69,7 +69,7 @@ class _Marks(Sink):
             self._writer.write(key, marks)
         return 0
 
-    def write_long(self, shard: int, key: str, seconds: float, pieces: Iterator[Floats]) -> int:
+    def write_long(self, backend: Backend, shard: int, key: str, seconds: float, pieces: Iterator[Floats]) -> int:
         marks = np.concatenate([piece.flatten() for piece in pieces])
         self.write(shard, [(key, marks, not marks.any())])
         if self._omit_unvoiced and not marks.any():

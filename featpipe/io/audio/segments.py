@@ -52,14 +52,7 @@ def segment_entry(
             raise BadSegment(f"there is no recording {segment.recording}")
     except BadSegment as error:
         return Entry(key, where, BadSegment(f"{where}, {key}: {error}"))
-    return _SegmentEntry(key, where, functools.partial(cut, recording, segment, rules, any_channels))
-
-
-class _SegmentEntry(Entry):
-    __slots__ = ()
-
-    def _fault(self, error: DataError) -> DataError:
-        return type(error)(f"{self.where}, {self.key}: {error}")
+    return Entry(key, where, functools.partial(cut, recording, segment, rules, any_channels))
 
 
 class Recording:

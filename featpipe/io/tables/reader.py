@@ -65,7 +65,8 @@ class Entry:
             raise self._fault(error) from None
 
     def _fault(self, error: DataError) -> DataError:
-        return DataError(f"{self.where}, {self.key}: {error}")
+        place = f"{self.where}, {self.key}: "
+        return type(error)(place + str(error).removeprefix(place))
 
 
 class TableReader:

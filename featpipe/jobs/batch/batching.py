@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.errors import DeviceError
+from featpipe.io import limits
 from featpipe.io.corpora.source import Listing, Source
 from featpipe.io.files.stamps import location_stamps
 from featpipe.io.places import picked
@@ -24,10 +25,10 @@ if TYPE_CHECKING:
     from featpipe.engine.speakers import Speakers, Turn
     from featpipe.stages.lookup import Lookup
 
-# The bytes that a batch aims at. With one thread it should stay in the cache. With many, or on a GPU, its native work
-# must outweigh its Python, which threads cannot run side by side.
-CPU_BYTES = 1 << 20
-THREADED_BYTES = 4 << 20
+# The bytes that a batch aims at. Light work on features should stay in the cache. Otherwise a batch's native work must
+# outweigh its Python, which threads cannot run side by side.
+CPU_BYTES = 2 << 20
+THREADED_BYTES = 8 << 20
 GPU_BYTES = 20 << 20
 GPU_THREADS = 16  # More threads than this get smaller batches, which bounds the GPU's memory.
 BUFFER_BYTES = 18 << 20  # The least that a thread's buffer holds. A longer utterance is taken in pieces.
@@ -43,8 +44,8 @@ class Sizing:
     Threads share it without a lock: it decides speed, never a result.
     """
 
-    def __init__(self, threads: int, *, on_gpu: bool) -> None:
-        on_cpu = min(THREADED_BYTES, CPU_BYTES * max(1, threads // 2))
+    def __init__(self, threads: int, *, on_gpu: bool, of_audio: bool) -> None:
+        on_cpu = THREADED_BYTES if of_audio or threads > 1 else CPU_BYTES
         self.target = GPU_BYTES * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
         self.capacity = max(BUFFER_BYTES, self.target * 5 // 4)
         self.count = 1  # The utterances of a batch
@@ -53,7 +54,7 @@ class Sizing:
     @property
     def piece(self) -> int:
         """The bytes of a long utterance to take at a time."""
-        return min(self.target, THREADED_BYTES)
+        return min(self.target, limits.PIECE_BYTES)
 
     def observe(self, nbytes: float, utterances: int) -> None:
         self._nbytes = nbytes = FADING * self._nbytes + nbytes

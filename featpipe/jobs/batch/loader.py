@@ -57,13 +57,12 @@ class Loader:
     def __init__(self, task: Task, backend: Backend) -> None:
         self._task, self._backend = task, backend
         self._native: Any = None
-        self._buffer = np.empty(0, np.uint8)  # The slow path's
         self._capacity = 0
 
     def parts(self, listing: Listing, capacity: int) -> Iterator[Packed | Long | Unusable]:
         """In order, and none of more than `capacity` bytes."""
         if capacity != self._capacity:
-            self._capacity, self._native, self._buffer = capacity, None, np.empty(capacity, np.uint8)
+            self._capacity, self._native = capacity, None
         places, start = listing.places, 0
         if self._task.raw or self._task.kind not in ("audio", "matrix") or not (places.contents or any(places.files)):
             yield from self._slowly(listing, range(len(listing)))
@@ -97,8 +96,8 @@ class Loader:
         return Signal(rate=loaded.rate), loaded.data, loaded.sizes, loaded.declined | too_short
 
     def _slowly(self, listing: Listing, span: range) -> Iterator[Packed | Long | Unusable]:
-        """Neighbours with one signal and one type are read into the buffer, and go on together."""
-        kind, room, used, sizes = (Signal(), FLOAT), self._buffer[:0], 0, list[int]()
+        """Neighbours with one signal and one type are read into one array, and go on together."""
+        kind, room, used, sizes = (Signal(), FLOAT), np.empty(0), 0, list[int]()
 
         def flush(end: int) -> Iterator[Packed]:
             nonlocal used
@@ -116,13 +115,14 @@ class Loader:
                         yield Unusable(row, found)
                         continue
                     rows, size, signal, dtype = found
-                    if not len(room) or (signal, dtype) != kind or used + size > len(room):
+                    count = self._capacity // (dtype.itemsize * max(1, signal.dim))
+                    if (signal, dtype) != kind or used + size > count:
                         yield from flush(row)
-                        kind, count = (signal, dtype), self._capacity // (dtype.itemsize * max(1, signal.dim))
-                        room = np.ndarray((count, *signal.row_shape), dtype, self._buffer)
-                    if size > len(room):
+                    if size > count:
                         yield Long(row, signal, rows)
                         continue
+                    if not sizes:
+                        kind, room = (signal, dtype), np.empty((count, *signal.row_shape), dtype)
                     if size:
                         rows.read_into(room[used : used + size], 0)
                     used += size

@@ -154,7 +154,7 @@ class BatchWork:
                         batch.turn.release()
                 self._write()
                 key = batch.listing.keys[part.first]
-                self._outcomes.offsets[row] = self._sink.write_long(batch.shard, key, seconds, pieces)
+                self._outcomes.offsets[row] = self._sink.write_long(self._backend, batch.shard, key, seconds, pieces)
             if not failures:
                 return None
             if isinstance(error := failures[0], DataError):

@@ -1,9 +1,9 @@
-"""Jobs from Python: `fp.run` and `pipe.read`."""
+"""Whole corpora from Python: `fp.run` and `pipe.read`."""
 
 import os
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,6 @@ from featpipe.jobs.outcomes import FRAME_SECONDS
 from featpipe.jobs.run_settings import CorpusOptions, RunOptions
 from featpipe.jobs.runner import compute
 from featpipe.jobs.sink import Features, Sink
-from featpipe.jobs.task import Task
 from featpipe.program import Program, program_of
 from featpipe.ragged import Ragged, offsets_of
 
@@ -43,18 +42,9 @@ def run(source: str | os.PathLike[str], sink: str, pipeline: "Pipeline", **flags
     options = RunOptions(**_with_settings(program, flags))
     with Job(options) as job:
         job.on_skip = skipped.__setitem__
-        compute_anywhere(job, options.task(program, os.fspath(source), sink), options.scheduler)
+        options.run(job, program, os.fspath(source), sink)
     _check(job)
     return Report(job.num_done, skipped)
-
-
-def compute_anywhere(job: Job, task: Task, scheduler: str) -> None:
-    if scheduler:
-        from featpipe.jobs.cluster import compute_on_cluster
-
-        compute_on_cluster(job, task, scheduler)
-    else:
-        compute(job, task)
 
 
 def read(
@@ -68,7 +58,7 @@ def read(
     # The job's threads do not know this thread's current GPU.
     flags["device"] = backend.name if backend.on_host else f"cuda:{backend.index}"  # type: ignore[attr-defined]
     options = CorpusOptions(**flags)
-    task, sink = options.task(program, source)._replace(shards=shard[1], only_shard=shard[0]), _Handover(backend)
+    task, sink = options.task(program, source)._replace(shards=shard[1], only_shard=shard[0]), _Handover()
 
     def produce() -> None:
         with Job(options) as job:
@@ -82,8 +72,8 @@ def read(
 class _Handover(Sink):
     """Passes features, still on their device, from the threads of a job to the thread that reads them."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend, self._closed = backend, False
+    def __init__(self) -> None:
+        self._closed = False
         self._queue: queue.Queue[Features | BaseException | None] = queue.Queue(2)
 
     def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> Features:
@@ -100,12 +90,14 @@ class _Handover(Sink):
             self._put(encoded)
         return 0
 
-    def write_long(self, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]) -> int:
-        rows = self._backend.upload(np.concatenate([piece.copy() for piece in pieces] or [np.empty((0, 0), "f4")]))
-        self._backend.wait()
+    def write_long(
+        self, backend: Backend, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]
+    ) -> int:
+        rows = backend.upload(np.concatenate([piece.copy() for piece in pieces] or [np.empty((0, 0), "f4")]))
+        backend.wait()
         return self.write(shard, Features([key], rows, np.array([len(rows)]), np.array([seconds]), {}))
 
-    def taken_from(self, produce: Any) -> Iterator[Features]:
+    def taken_from(self, produce: Callable[[], None]) -> Iterator[Features]:
         def serve() -> None:
             try:
                 try:
