@@ -1,6 +1,7 @@
 """Where a job's features go: the `Sink` protocol, and the usual sink, a table in one or more shards."""
 
 import contextlib
+import itertools
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -104,7 +105,11 @@ class TableSink(Sink):
     def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> tuple[NDArray[np.bool_], Prepared]:
         spec, writer = self.specs[0], next(iter(self.writers.values()))
         if spec.ark and spec.binary and self._task.sink_kind == "matrix":
-            return self._encode_natively(backend, features, to_keep)
+            if self._task.compression or features.problems or to_keep or not backend.on_host:
+                return self._encode_natively(backend, features, to_keep)
+            sizes = features.sizes.tolist()  # Plain rows on the host are written from where they are.
+            starts = itertools.accumulate(sizes, initial=0)
+            return features.kept(), writer.form.prepare_rows(features.keys, features.rows, starts, sizes)
         keys, values = [], []
         for row, matrix in features.matrices(backend):
             try:

@@ -41,7 +41,7 @@ class TableWriter:
         resume_at: int | None = None,
     ) -> None:
         self.spec = spec = parse_wspecifier(wspecifier) if isinstance(wspecifier, str) else wspecifier
-        self._form = form_of(kind, binary=spec.binary, compression=compression, npy=spec.npy is not None)
+        self.form = form_of(kind, binary=spec.binary, compression=compression, npy=spec.npy is not None)
         self._in_place = in_place = in_place or spec.flush
         self._archive: Archive | None = None
         self._index: Index | None = None
@@ -61,14 +61,14 @@ class TableWriter:
                     messages.warn(f"the scp {spec.scp} points into {self._archive.output.name}, which is not a file")
 
     def write(self, key: str, value: Any) -> None:
-        self.write_prepared(Prepared.of([key], [self._form.encode(key, value)]))
+        self.write_prepared(Prepared.of([key], [self.form.encode(key, value)]))
 
     def write_many(self, keys: Sequence[str], values: Sequence[Any]) -> None:
-        self.write_prepared(self._form.prepare(keys, values))
+        self.write_prepared(self.form.prepare(keys, values))
 
     def encode(self, key: str, value: Any) -> list[Buffer]:
         """For `Prepared.of`. Any thread may call it."""
-        return list(self._form.encode(key, value))
+        return list(self.form.encode(key, value))
 
     def write_batch(
         self,
@@ -80,7 +80,7 @@ class TableWriter:
         """Write matrices of `sizes` rows each. They lie one after another in `rows`, or else begin at `starts`."""
         counts = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
         starts = itertools.accumulate(counts, initial=0) if starts is None else starts
-        self.write_prepared(self._form.prepare_rows(keys, rows, starts, counts))
+        self.write_prepared(self.form.prepare_rows(keys, rows, starts, counts))
 
     def write_prepared(self, prepared: Prepared) -> list[int]:
         """Returns the offset that an scp gives for each entry."""
@@ -92,7 +92,7 @@ class TableWriter:
     def write_rows(self, key: str, rows: Rows) -> None:
         """Copy a matrix or a recording of any length. If it cannot be read, nothing of it stays in the table."""
         length, columns = rows.shape
-        if (span := rows.span()) and len(span) >= _LEAST_SPAN_BYTES and self._form.keeps(rows.dtype):
+        if (span := rows.span()) and len(span) >= _LEAST_SPAN_BYTES and self.form.keeps(rows.dtype):
             self._write_span(Layout(key, columns, rows.dtype, rows.rate), length, span)
             return
         if length <= piece_rows(columns):
@@ -111,11 +111,11 @@ class TableWriter:
         """Begin an entry whose length is not known yet. `commit` or `abort` ends it."""
         self._check_idle()
         key_label(key)
-        layout = Layout(key, columns, self._form.stored_dtype(np.dtype(dtype)), rate)
-        if self._archive and self._archive.output.seekable and self._form.is_plain and not self._in_place:
-            self._entry = PatchedEntry(layout, self._form, self._archive)
+        layout = Layout(key, columns, self.form.stored_dtype(np.dtype(dtype)), rate)
+        if self._archive and self._archive.output.seekable and self.form.is_plain and not self._in_place:
+            self._entry = PatchedEntry(layout, self.form, self._archive)
         else:
-            self._entry = SpooledEntry(layout, self._form, self._destination)
+            self._entry = SpooledEntry(layout, self.form, self._destination)
 
     def append(self, rows: NDArray[Any]) -> None:
         self._open_entry().append(rows)
@@ -154,7 +154,7 @@ class TableWriter:
 
     def _write_span(self, layout: Layout, length: int, span: FileSpan) -> None:
         self._check_idle()
-        header = self._form.header(length, layout)
+        header = self.form.header(length, layout)
         output = self._destination.start(layout.key)
         offset = output.tell()
         output.write(header)
