@@ -1,11 +1,9 @@
 """Copying features, or some of them, or shifted in time."""
 
-import itertools
-
 import numpy as np
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.listings import matrix_rows
+from featpipe.cli.tools.listings import matrix_groups
 from featpipe.cli.tools.matrices import TABLE_JOB, Binary, ComputedRows, Floats, Unusable, as_floats, combine
 from featpipe.errors import OptionError
 from featpipe.io.files.lines import read_lines, words
@@ -64,14 +62,13 @@ def _copy_table(call: Call, kind: str) -> int:
     """With nothing to compute, entries need not be gathered into batches, and often need not be read at all."""
     (source, sink), lengths = call.args, call[Copy].write_num_frames
     with Job(call[JobOptions]) as job:
-        entries = matrix_rows(job, source) if kind == "matrix" else job.rows(source, kind)
-        writer = job.writer(sink, "matrix")
+        groups, writer = matrix_groups(job, source, kind), job.writer(sink, "matrix")
         num_frames = job.writer(lengths, "int") if lengths else None
-        for key, rows in entries:
-            writer.write_rows(key, as_floats(rows))
+        for group in groups:
+            writer.write_group([(key, as_floats(rows)) for key, rows in group])
             if num_frames:
-                num_frames.write(key, rows.shape[0])
-            job.done()
+                num_frames.write_many([key for key, _ in group], [rows.shape[0] for _, rows in group])
+            job.done(len(group))
     return job.status
 
 
@@ -92,13 +89,16 @@ def subset_feats(call: Call) -> int:
     listing = options.include or options.exclude
     with Job(call[JobOptions]) as job:
         job.may_be_idle = not listing
-        writer, entries = job.writer(sink, "matrix"), matrix_rows(job, source)
-        if listing:
-            listed = {words(line, 1)[0] for _, line in read_lines(listing, allow_commands=job.options.allow_commands)}
-            entries = (entry for entry in entries if (entry[0] in listed) == bool(options.include))
-        for key, rows in itertools.islice(entries, None if listing else options.n):
-            writer.write_rows(key, as_floats(rows))
-            job.done()
+        writer = job.writer(sink, "matrix")
+        lines = read_lines(listing, allow_commands=job.options.allow_commands) if listing else ()
+        listed = {words(line, 1)[0] for _, line in lines}
+        for group in matrix_groups(job, source):
+            wanted = [(key, as_floats(rows)) for key, rows in group if (key in listed) == bool(options.include)]
+            wanted = wanted if listing else wanted[: options.n - job.num_done]
+            writer.write_group(wanted)
+            job.done(len(wanted))
+            if not listing and job.num_done == options.n:
+                break
     return job.status
 
 

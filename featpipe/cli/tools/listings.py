@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from featpipe.codecs.headers import plain_shapes
 from featpipe.errors import DataError
+from featpipe.io import limits
 from featpipe.io.corpora.layouts import open_table
 from featpipe.io.corpora.source import Listing, Reading
 from featpipe.io.files.buffers import File, FileSpan
@@ -17,7 +18,9 @@ from featpipe.io.tables.specifiers import parse_rspecifier
 from featpipe.jobs.job import Job
 
 BLOCK_ENTRIES, BLOCK_BYTES = 1024, 1 << 20
+GROUP_ENTRIES = 16  # Each may keep a file of every other input open.
 
+Group = list[tuple[str, Rows]]
 T = TypeVar("T")
 
 
@@ -42,23 +45,36 @@ class Listings:
             return None
 
 
-def matrix_rows(job: Job, rspecifier: str) -> Iterator[tuple[str, Rows]]:
-    """The same as `job.rows` for matrices. The headers of plain ones that lie in archives are read together."""
-    if not is_file(parse_rspecifier(rspecifier).name):  # Reading ahead in a pipe could stall a writer that feeds two.
-        yield from job.rows(rspecifier, "matrix")
+def matrix_groups(job: Job, rspecifier: str, kind: str = "matrix") -> Iterator[Group]:
+    """The entries that `job.rows` gives, a few at a time. Each group is closed when the next is taken.
+
+    Copying a matrix empties the processor's caches, and Python then runs several times slower. So a tool does its
+    Python for a whole group, and then the copying. Only plain matrices that lie in archives share a group.
+    """
+    # Reading ahead in a pipe could stall a writer that feeds two.
+    if kind != "matrix" or not is_file(parse_rspecifier(rspecifier).name):
+        yield from ([entry] for entry in job.rows(rspecifier, kind))
         return
-    listings, archives = Listings(job, rspecifier, "matrix"), dict[str, tuple[File, int]]()
+    listings, archives = Listings(job, rspecifier, kind), dict[str, tuple[File, int]]()
     for listing in listings:
         places, name = listing.places, None
+        group, nbytes = Group(), 0
         facts = zip(listing.keys, places.files, places.offsets.tolist(), plain_shapes(places).tolist(), strict=True)
         for row, (key, file_name, offset, (length, columns)) in enumerate(facts):
-            if length and offset > 0:
+            is_plain, size = length and offset > 0, length * columns * FLOAT.itemsize
+            if group and (not is_plain or nbytes + size > limits.PIECE_BYTES or len(group) == GROUP_ENTRIES):
+                yield group
+                group, nbytes = [], 0
+            if is_plain:
                 if file_name != name:
                     source = open_input(f"{file_name}:0", archives=archives)
                     assert isinstance(source, FileInput)
                     name, file = file_name, source.file
-                body = FileSpan(file, offset + MATRIX_HEADER_BYTES, length * columns * FLOAT.itemsize)
-                yield key, StoredRows(body, (length, columns), FLOAT)
+                body = FileSpan(file, offset + MATRIX_HEADER_BYTES, size)
+                group.append((key, StoredRows(body, (length, columns), FLOAT)))
+                nbytes += size
             elif rows := listings.read(listing.entry(row), Entry.open):
                 with rows:
-                    yield key, rows
+                    yield [(key, rows)]
+        if group:
+            yield group

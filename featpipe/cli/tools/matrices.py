@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from featpipe.cli.command import Call
 from featpipe.cli.flags import Flags
-from featpipe.cli.tools.listings import matrix_rows
+from featpipe.cli.tools.listings import matrix_groups
 from featpipe.errors import DataError
 from featpipe.io.rows import ArrayRows, Rows, piece_rows
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier, parse_rspecifier
@@ -93,7 +93,7 @@ class Lookup:
     """A table read by key. The rows of the latest `keep` keys stay open."""
 
     def __init__(self, job: Job, rspecifier: str, kind: str = "matrix", keep: int = 1) -> None:
-        self.name, self._table, self._keep = rspecifier, job.lookup(rspecifier, kind), keep
+        self.name, self._table, self.keep = rspecifier, job.lookup(rspecifier, kind), keep
         self._open: dict[str, Rows | None] = {}
         job.hold(contextlib.closing(self))
 
@@ -101,7 +101,7 @@ class Lookup:
         if key in self._open:
             self._open[key] = self._open.pop(key)  # It is the latest again.
         else:
-            self.close(self._keep - 1)
+            self.close(self.keep - 1)
             self._open[key] = self._table.open(key)
         return self._open[key]
 
@@ -143,10 +143,15 @@ def combine(
         if is_rspecifier(sources[0]) or is_wspecifier(sink):
             parse_rspecifier(sources[0])
             writer, tables = job.writer(sink, "matrix"), [Lookup(job, *source) for source in inputs[1:]]
-            for key, first in matrix_rows(job, sources[0]) if inputs[0][1] == "matrix" else job.rows(*inputs[0]):
-                with Counted(job, key):
-                    others = [(table.get(key) or ABSENT) if optional else table.find(key) for table in tables]
-                    writer.write_rows(key, function(key, [first, *others]))
+            for group in matrix_groups(job, *inputs[0]):
+                results = []
+                for table in tables:
+                    table.keep = len(group)
+                for key, first in group:
+                    with Counted(job, key):
+                        others = [(table.get(key) or ABSENT) if optional else table.find(key) for table in tables]
+                        results.append((key, function(key, [first, *others])))
+                writer.write_group(results)
         else:
             with Counted(job, sources[0]):
                 write_result(call, job, function(sources[0], [open_file(job, *source) for source in inputs]))

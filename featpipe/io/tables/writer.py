@@ -92,8 +92,8 @@ class TableWriter:
     def write_rows(self, key: str, rows: Rows) -> None:
         """Copy a matrix or a recording of any length. If it cannot be read, nothing of it stays in the table."""
         length, columns = rows.shape
-        if (span := rows.span()) and len(span) >= _LEAST_SPAN_BYTES and self.form.keeps(rows.dtype):
-            self._write_span(Layout(key, columns, rows.dtype, rows.rate), length, span)
+        if span := self._span_of(rows):
+            self._write_spans([(key, rows)], [span])
             return
         if length <= piece_rows(columns):
             self.write(key, (rows.read(), rows.rate) if rows.rate else rows.read())
@@ -106,6 +106,16 @@ class TableWriter:
         except DataError:
             self.abort()
             raise
+
+    def write_group(self, entries: Sequence[tuple[str, Rows]]) -> None:
+        """`write_rows` for a few matrices, in fewer steps where they are alike."""
+        if len(spans := [span for _, rows in entries if (span := self._span_of(rows))]) == len(entries):
+            self._write_spans(entries, spans)
+        elif not spans and all(rows.shape[0] <= piece_rows(rows.shape[1]) for _, rows in entries):
+            self.write_many([key for key, _ in entries], [rows.read() for _, rows in entries])
+        else:
+            for key, rows in entries:
+                self.write_rows(key, rows)
 
     def begin(self, key: str, columns: int, dtype: DTypeLike, *, rate: int = 0) -> None:
         """Begin an entry whose length is not known yet. `commit` or `abort` ends it."""
@@ -152,18 +162,25 @@ class TableWriter:
             if part:
                 part.output.flush()
 
-    def _write_span(self, layout: Layout, length: int, span: FileSpan) -> None:
+    def _span_of(self, rows: Rows) -> FileSpan | None:
+        """The bytes of the rows in their file, if the system can copy those as they are."""
+        span = rows.span()
+        return span if span and len(span) >= _LEAST_SPAN_BYTES and self.form.keeps(rows.dtype) else None
+
+    def _write_spans(self, entries: Sequence[tuple[str, Rows]], spans: Iterable[FileSpan]) -> None:
         self._check_idle()
-        header = self.form.header(length, layout)
-        output = self._destination.start(layout.key)
-        offset = output.tell()
-        output.write(header)
-        try:
-            output.write_span(span)
-        except DataError as error:  # Skipping is no way out once a part has been written.
-            raise OutputError(f"cannot finish writing {layout.key}: {error}") from None
-        self._destination.finish(output, offset)
-        self._written([layout.key], [offset])
+        headers = [self.form.header(x.shape[0], Layout(key, x.shape[1], x.dtype, x.rate)) for key, x in entries]
+        keys, offsets = [key for key, _ in entries], []
+        for key, header, span in zip(keys, headers, spans, strict=True):
+            output = self._destination.start(key)
+            offsets.append(output.tell())
+            output.write_sized([header], len(header))
+            try:
+                output.write_span(span)
+            except DataError as error:  # Skipping is no way out once a part has been written.
+                raise OutputError(f"cannot finish writing {key}: {error}") from None
+            self._destination.finish(output, offsets[-1])
+        self._written(keys, offsets)
 
     def _written(self, keys: Sequence[str], offsets: Sequence[int]) -> None:
         if self._archive and (self._in_place or not self._archive.output.seekable):
