@@ -245,7 +245,7 @@ def test_an_odd_utterance_is_written_or_named(line, oddity):
         assert B in done.stderr
     elif (label := f"{B} ".encode()) in usual:
         assert label in written
-    elif oddity != "empty":  # The output is a sum, which must have taken the utterance in.
+    elif len(value) > (kind == "audio"):  # The output is a sum, which must have taken in any frames that it has.
         save_table("in", {key: table[key] for key in (A, C)}, kind)
         assert written != result(line)
     if done.status != 255 and b"c " in usual:
