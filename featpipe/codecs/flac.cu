@@ -73,7 +73,8 @@ INLINE void decode_subframes(Bits &bits, Subframe &subframe, const Predictor &pr
         __syncwarp();
         UNROLLED for (int i = 0; i < STRETCH; i++) {
             Sum sum = 0;
-            UNROLLED for (int j = SUBSET_ORDER - 1; j >= 0; j--) sum += (Sum)coefficients[j] * samples[SUBSET_ORDER + i - 1 - j];
+            UNROLLED for (int j = SUBSET_ORDER - 1; j >= 0; j--)
+                sum += (Sum)coefficients[j] * samples[SUBSET_ORDER + i - 1 - j];
             bool is_warm_up = i < SUBSET_ORDER && first + i < subframe.order;
             Sum sample = (Sum)row[i] + (is_warm_up ? 0 : (Sums<SAMPLE>::Signed)sum >> subframe.shift);
             samples[SUBSET_ORDER + i] = sample, row[i] = sample << shift;
@@ -92,7 +93,7 @@ INLINE void decode_subframes(Bits &bits, Subframe &subframe, const Predictor &pr
                 write_row(other, [&](int64_t at, int32_t sample) { out[at] = sample; });
         } else {
             for (int other = 0; other < WARP; other++)
-                write_row(other, [&](int64_t at, int32_t sample) { mix_into(out, at, IS_FLOAT, mixes[other], sample); });
+                write_row(other, [&](int64_t at, int32_t value) { mix_into(out, at, IS_FLOAT, mixes[other], value); });
         }
         __syncwarp();
     }
@@ -100,7 +101,8 @@ INLINE void decode_subframes(Bits &bits, Subframe &subframe, const Predictor &pr
 }
 
 extern "C" __global__ void __launch_bounds__(WARP)
-    decode_flac(const uint8_t *__restrict__ bytes, const Frame *frames, int count, SAMPLE *__restrict__ out, bool *failed) {
+    decode_flac(const uint8_t *__restrict__ bytes, const Frame *frames, int count, SAMPLE *__restrict__ out,
+                bool *failed) {
     const Frame frame = frames[min64(thread_index(), count - 1)];
     const bool is_coded = thread_index() < count && frame.coding != DECODED;
     Bits bits = bits_of(bytes, &frame);
@@ -109,8 +111,11 @@ extern "C" __global__ void __launch_bounds__(WARP)
         Subframe subframe = {};
         Predictor predictor;
         bool takes_part = !bits.failed && channel < frame.channels;
-        if (takes_part && !(start_subframe(&bits, &frame, channel, &subframe, &predictor) && subframe.order <= SUBSET_ORDER))
-            takes_part = false, bits.failed = true, subframe.shift = 0;
+        if (takes_part) {
+            takes_part = start_subframe(&bits, &frame, channel, &subframe, &predictor);
+            takes_part &= subframe.order <= SUBSET_ORDER;
+            if (!takes_part) bits.failed = true, subframe.shift = 0;
+        }
         Mix mix = mix_of(&frame, channel, subframe.wasted);
         decode_subframes(bits, subframe, predictor, frame, takes_part ? frame.size : 0, mix, out);
     }

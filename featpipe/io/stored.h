@@ -16,7 +16,7 @@ typedef struct {
     int64_t start, length;
 } Stored;
 
-/* Goes through the columns that `place_columns` in codecs/stored.py gives. Neighbours in one file share its descriptor. */
+/* Goes through the columns that codecs/stored.py gives. Neighbours in one file share its descriptor. */
 typedef struct {
     const char *names;
     const int64_t *offsets, *lengths;
@@ -43,7 +43,7 @@ static inline Stored next_place(PlaceReader *reader) {
     if ((reader->is_new_file = !reader->open_name || strcmp(name, reader->open_name))) {
         struct stat file;
         close_places(reader);
-        bool is_plain = !stat(name, &file) && S_ISREG(file.st_mode); /* Looked at first, as opening a FIFO has effects */
+        bool is_plain = !stat(name, &file) && S_ISREG(file.st_mode); /* Opening a FIFO would have effects. */
         reader->open_name = name, reader->fd = is_plain ? open(name, O_RDONLY | O_CLOEXEC) : -1;
         reader->file_size = reader->fd < 0 ? 0 : file.st_size;
     }

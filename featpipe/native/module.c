@@ -99,7 +99,7 @@ void register_kernel(const char *name, const char *arguments, int64_t (*call)(co
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 #ifdef __x86_64__
 #define HAS __builtin_cpu_supports
-    if (HAS("avx2") && HAS("fma")) {
+    if (HAS("avx2") && HAS("fma") && HAS("bmi2")) {
         bool avx512 = HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
         return PyUnicode_FromString(avx512 ? "avx512 avx2 baseline" : "avx2 baseline");
     }

@@ -1,5 +1,5 @@
-/* Decodes one FLAC frame (RFC 9639, section 9), for C and CUDA alike. The includer defines DEVICE, INLINE, UNROLLED, the
- * integer types, `big_endian(word)`, and `leading_zeros(word)`, which is 32 for 0.
+/* Decodes one FLAC frame (RFC 9639, section 9), for C and CUDA alike. The includer defines DEVICE, INLINE, UNROLLED,
+ * the integer types, `big_endian(word)`, and `leading_zeros(word)`, which is 32 for 0.
  *
  * The bytes are untrusted. Nothing is read past the word in which the frame ends, nothing is written outside the
  * frame's own samples, and every loop ends with the frame. */
@@ -111,7 +111,8 @@ typedef struct {
 INLINE void start_partition(Bits *bits, Subframe *subframe) {
     subframe->left = subframe->partition_size;
     subframe->rice = read_bits(bits, subframe->parameter_bits);
-    if (subframe->rice == (1 << subframe->parameter_bits) - 1) subframe->rice = -1, subframe->width = read_bits(bits, 5);
+    if (subframe->rice == (1 << subframe->parameter_bits) - 1)
+        subframe->rice = -1, subframe->width = read_bits(bits, 5);
 }
 
 INLINE bool start_residual(Bits *bits, Subframe *subframe, int size) {
@@ -183,7 +184,8 @@ DEVICE void read_codes(Bits *bits, int rice, int32_t *out, int count);
 
 /* For decoding frames side by side: `count` values from sample `first` on, of at most 32 bits. They are the warm-up
  * samples, which the first stretch must hold, and then the residual. */
-INLINE void read_stretch(Bits *bits, Subframe *subframe, const Predictor *predictor, int first, int count, int32_t *out) {
+INLINE void read_stretch(Bits *bits, Subframe *subframe, const Predictor *predictor, int first, int count,
+                         int32_t *out) {
     int at = 0;
     for (; !first && at < count && at < subframe->order; at++) out[at] = predictor->warm_up[at];
     while (at < count) {

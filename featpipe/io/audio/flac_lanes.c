@@ -2,7 +2,7 @@
 #include "../../native/transpose.h"
 #include "recording.h"
 
-/* Every processor with AVX2 also counts zeros and shifts in one instruction each. */
+/* These count zeros and shift in one instruction each. They came with AVX2, and module.c checks for them. */
 #ifdef __AVX2__
 #define BIT_INSTRUCTIONS __attribute__((target("bmi,bmi2,lzcnt")))
 BIT_INSTRUCTIONS INLINE uint64_t long_leading_zeros(uint64_t bits) { return _lzcnt_u64(bits); }
@@ -113,8 +113,10 @@ static void decode_subframes(Lane *lanes, int channel, void *out, bool is_float)
     memset(history, 0, MAX_ORDER * sizeof *history);
     for (int first = 0; first < size; first += STRETCH) {
         int count = min64(STRETCH, (size - first + 3) / 4 * 4);
-        for (Lane *lane = lanes; lane < lanes + LANES; lane++)
-            read_stretch(&lane->bits, &lane->subframe, &lane->predictor, first, min64(STRETCH, lane->size - first), lane->row);
+        for (Lane *lane = lanes; lane < lanes + LANES; lane++) {
+            int left = lane->size - first;
+            read_stretch(&lane->bits, &lane->subframe, &lane->predictor, first, min64(STRETCH, left), lane->row);
+        }
         load_columns((const float *const *)rows, count, columns);
         if (order <= 4) predict(&all, columns, first, count, 4);
         else if (order <= 8) predict(&all, columns, first, count, 8);
@@ -143,9 +145,10 @@ bool decode_flac(const Staging *staging, void *out, bool is_float) {
                 lanes[i].bits = bits_of(staging->bytes, lanes[i].frame);
         for (int channel = 0; in_lanes && channel < frames->channels; channel++)
             decode_subframes(lanes, channel, out, is_float);
-        for (int i = 0; i < LANES && i < left; i++)
-            if (!(in_lanes && is_finished(&lanes[i].bits)) && !decode_alone(staging->bytes, lanes[i].frame, out, is_float))
-                return false;
+        for (int i = 0; i < LANES && i < left; i++) {
+            bool is_done = in_lanes && is_finished(&lanes[i].bits);
+            if (!is_done && !decode_alone(staging->bytes, lanes[i].frame, out, is_float)) return false;
+        }
     }
     return true;
 }

@@ -15,7 +15,7 @@ enum { MAX_FALSE_HEADERS = 64, MAX_PROBES = 64, MAX_READ_BYTES = 1 << 19 };
 
 typedef struct {
     Mark mark;
-    int bytes, size, coding; /* The header's own bytes, and the samples of its frame. A size of 0 is the stream's end. */
+    int bytes, size, coding; /* Its own bytes, and its frame's samples. A size of 0 is the stream's end. */
 } Header;
 
 /* The stream's bytes from `first` to `end`, in the free part of the staging memory. More are read when needed. */
@@ -127,7 +127,8 @@ static bool read_header(Window *window, int64_t byte, Header *header) {
     uint8_t bytes[MAX_HEADER_BYTES] = {0};
     if (!extend(window, byte + MAX_HEADER_BYTES)) return false;
     memcpy(bytes, bytes_at(window, byte), min64(MAX_HEADER_BYTES, window->end - byte));
-    int size_code = bytes[2] >> 4, rate_code = bytes[2] & 15, channel_code = bytes[3] >> 4, depth_code = bytes[3] >> 1 & 7;
+    int size_code = bytes[2] >> 4, rate_code = bytes[2] & 15;
+    int channel_code = bytes[3] >> 4, depth_code = bytes[3] >> 1 & 7;
     if (!is_sync(bytes) || !size_code || rate_code == 15 || channel_code > 10 || bytes[3] & 1) return false;
 
     const uint8_t *at = bytes + 4;
@@ -215,8 +216,8 @@ static Mark seek(const Recording *flac, Staging *staging, int64_t sample) {
 bool measure_flac(Recording *flac, Staging *staging) {
     Window window = {flac, staging};
     Header frame, next;
-    if (!probe(&window, max64(flac->start, flac->stored.length - ID3V1_BYTES - 2 * plain_frame_bytes(flac)), &frame, &next))
-        return false;
+    int64_t tail = flac->stored.length - ID3V1_BYTES - 2 * plain_frame_bytes(flac);
+    if (!probe(&window, max64(flac->start, tail), &frame, &next)) return false;
     while (next.size)
         if (!find_next(&window, next, &next)) return false;
     if (flac->length && flac->length != next.mark.sample) return false;
@@ -234,8 +235,10 @@ bool read_flac_metadata(Recording *flac) {
     flac->length = fields & 0xFFFFFFFFF, flac->block_size = big_number(info + 2, 2);
     at += sizeof head;
     uint8_t *block = head + 4; /* Whether it is the last, its type, and its length */
-    for (int blocks = 0; !(block[0] & 128); blocks++, at += 4 + big_number(block + 1, 3))
-        if (blocks == MAX_METADATA_BLOCKS || !read_bytes(flac, at, 4, block) || (block[0] & 127) % 127 == 0) return false;
+    for (int blocks = 0; !(block[0] & 128); blocks++, at += 4 + big_number(block + 1, 3)) {
+        if (blocks == MAX_METADATA_BLOCKS || !read_bytes(flac, at, 4, block)) return false;
+        if ((block[0] & 127) == 0 || (block[0] & 127) == 127) return false; /* A second STREAMINFO, or a sync code */
+    }
     flac->start = at, flac->latest = (Mark){at, 0};
     return flac->depth >= 4 && flac->block_size >= 16 && at < flac->stored.length;
 }

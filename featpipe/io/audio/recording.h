@@ -51,14 +51,16 @@ typedef struct {
 
 INLINE int sample_bytes(Cut cut) { return cut.is_float ? 4 : 2; }
 
-/* The caller's memory for undecoded bytes, which fill it from the front, and their frames, which do so from the back. */
+/* The caller's memory. Undecoded bytes fill it from the front, and their frames from the back. */
 typedef struct {
     uint8_t *bytes;
     int64_t size, used, frames;
     int64_t needed; /* If something was declined for want of room, about the size that would have done */
 } Staging;
 
-INLINE Frame *staged_frames(const Staging *staging) { return (Frame *)(staging->bytes + staging->size) - staging->frames; }
+INLINE Frame *staged_frames(const Staging *staging) {
+    return (Frame *)(staging->bytes + staging->size) - staging->frames;
+}
 
 /* Whether `bytes` and `frames` more fit. */
 INLINE bool has_room(Staging *staging, int64_t bytes, int64_t frames) {

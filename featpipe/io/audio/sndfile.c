@@ -47,7 +47,8 @@ static int64_t length(void *decoder) { return ((Decoder *)decoder)->stored.lengt
 static int64_t tell(void *decoder) { return ((Decoder *)decoder)->position; }
 
 static int64_t seek(int64_t offset, int whence, void *decoder) {
-    int64_t position = (uint64_t)offset + (whence == SEEK_CUR ? tell(decoder) : whence == SEEK_END ? length(decoder) : 0);
+    uint64_t origin = whence == SEEK_CUR ? tell(decoder) : whence == SEEK_END ? length(decoder) : 0;
+    int64_t position = origin + offset;
     return position < 0 ? -1 : (((Decoder *)decoder)->position = position);
 }
 
@@ -141,8 +142,7 @@ bool read_lossy(const Recording *recording, Cut *cut, float *restrict out) {
         if (decoder->library->error(decoder->file)) return false;
         if (count <= 0) break;
         for (int i = 0; i < count * channels; i++) piece[i] *= FULL_SCALE;
-        if (channels == 1) memcpy(out + done, piece, count * sizeof *out);
-        else for (int i = 0; i < count; i++) out[done + i] = chosen_channel(piece + i * channels, channels, cut->channel);
+        for (int i = 0; i < count; i++) out[done + i] = chosen_channel(piece + i * channels, channels, cut->channel);
     }
     cut->size = done;
     return done && (decoder->is_ogg ? done == recording->length : is_whole_mpeg(recording, done)) && !decoder->failed;

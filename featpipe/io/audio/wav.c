@@ -17,7 +17,8 @@ static bool read_format(Recording *wav, int64_t at, int64_t size) {
     if (size < 16 || size > HEAD_BYTES || !read_bytes(wav, at, min64(size, sizeof chunk), chunk)) return false;
     int tag = little_number(chunk, 2), depth = little_number(chunk + 14, 2);
     if (tag == EXTENSIBLE && size >= 28) tag = little_number(chunk + 24, 4);
-    wav->tag = tag, wav->depth = depth, wav->channels = little_number(chunk + 2, 2), wav->rate = little_number(chunk + 4, 4);
+    wav->tag = tag, wav->depth = depth;
+    wav->channels = little_number(chunk + 2, 2), wav->rate = little_number(chunk + 4, 4);
     if ((int)little_number(chunk + 12, 2) != wav->channels * (depth / 8)) return false;
     if (tag == PCM) return depth == 8 || depth == 16 || depth == 24 || depth == 32;
     return tag == IEEE_FLOAT ? depth == 32 || depth == 64 : (tag == ALAW || tag == MULAW) && depth == 8;
