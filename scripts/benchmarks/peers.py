@@ -15,6 +15,7 @@ KALDI = "kaldi=5.5.1172=cpu*"
 REQUIREMENTS = {
     "asrfront": "asrfront",
     "kaldi_native_fbank": "kaldi-native-fbank",
+    "pyarrow": "pyarrow",
     "soxr": "soxr",
     "torch": "torch",
     "torchaudio": "torchaudio",

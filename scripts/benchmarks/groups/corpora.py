@@ -41,7 +41,7 @@ class Job(NamedTuple):
 
     def seconds(self, bench: Bench, corpus: Corpus) -> tuple[float, float]:
         """The whole process, and the same less start-up."""
-        times = _timed(bench, self.command(bench), corpus)
+        times = timed(bench, self.command(bench), corpus)
         listed = corpus["cuts" if self.segments else "wav"]
         if _count_lines(bench.output(0)) != _count_lines(Path(listed)):
             raise Failure(f"the job did not write an entry for each line of {listed}")
@@ -99,7 +99,7 @@ def lossy(bench: Bench) -> Iterator[Result]:
     require_gpu()
     for kind, name, times in (("mp3", "48 kHz MP3", 100), ("opus", "Opus", 50)):
         corpus = _longer(_longer(bench.corpus, 0.02).encoded(kind), times)
-        (_, ours), (_, decoding) = Job("cuda").seconds(bench, corpus), _timed(bench, DECODE, corpus)
+        (_, ours), (_, decoding) = Job("cuda").seconds(bench, corpus), timed(bench, DECODE, corpus)
         work = f"{name} to compressed archives, {corpus.duration}, less start-up"
         yield Result(work, ours, LIBSNDFILE, decoding, at_most=1.2, difference=0)
 
@@ -107,12 +107,12 @@ def lossy(bench: Bench) -> Iterator[Result]:
 def _in_floors(bench: Bench, work: str, job: Job, corpus: Corpus, at_most: float) -> Result:
     require_gpu()
     (whole, ours), copied = job.seconds(bench, corpus), _longer(bench.corpus, 10)
-    floor = _timed(bench, COPY, copied)[1] * corpus.hours / copied.hours
+    floor = timed(bench, COPY, copied)[1] * corpus.hours / copied.hours
     work = f"{work}, {corpus.duration}, less start-up ({whole:.2f} s with it)"
     return Result(work, ours, FLOOR, floor, at_most=at_most, difference=0)
 
 
-def _timed(bench: Bench, command: str, corpus: Corpus) -> tuple[float, float]:
+def timed(bench: Bench, command: str, corpus: Corpus) -> tuple[float, float]:
     [start_up] = bench.time_commands(command, corpus=corpus.lasting(0))
     [whole] = bench.time_commands(command, corpus=corpus)
     return whole, max(whole - start_up, 0.001)  # On a tiny corpus the difference is noise.
