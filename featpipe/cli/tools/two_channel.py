@@ -3,9 +3,11 @@
 import numpy as np
 
 from featpipe import messages
+from featpipe.backends import device_name, get_backend
+from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import Counted, Floats, Lookup, first_column
-from featpipe.cli.tools.measure import Meter
+from featpipe.cli.tools.matrices import Counted, Floats, Lookup, Unusable, first_column, floats, spans
+from featpipe.engine.statistics import Stats, measure
 from featpipe.errors import DataError
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.rows import Rows
@@ -34,15 +36,29 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
     listing, source, sink = call.args
     quiet = call[Quieter].quieter_channel_weight
     with Job(call[JobOptions]) as job:
-        meter, writer, feats = Meter(job.options.device), job.writer(sink, "matrix"), Lookup(job, source, keep=2)
+        # Adding up is quicker than sending to a GPU.
+        backend = get_backend("reference" if device_name(job.options.device) == "reference" else "cpu")
+        writer, feats = job.writer(sink, "matrix"), Lookup(job, source, keep=2)
         for name, keys in _calls(listing, job.options.allow_commands):
             weights = _weights(keys, [feats.get(key) for key in keys], quiet) if len(keys) == 2 else {}
             if len(keys) != 2:
                 messages.warn(f"the call {name} has {len(keys)} sides, not 2, so each counts in full")
             for key in keys:
                 with Counted(job, key):
-                    writer.write(key, meter.measure(feats.find(key), weights.get(key)))
+                    writer.write(key, _measured(backend, feats.find(key), weights.get(key)))
     return job.status
+
+
+def _measured(backend: Backend, rows: Rows, weights: Floats | None) -> Stats:
+    if not rows.shape[0]:
+        raise Unusable("it has no frames")
+    stats = np.zeros((1, 2, rows.shape[1] + 1))
+    for start, count in spans(rows):
+        part = None if weights is None else weights[start : start + count]
+        stats, failed = measure(backend, floats(rows, start, count), np.array([count]), part, stats)
+        if failed[0]:
+            raise Unusable("it holds a NaN or an infinity")
+    return stats[0]
 
 
 def _calls(listing: str, allow_commands: bool) -> list[tuple[str, list[str]]]:

@@ -21,11 +21,11 @@ from featpipe.io.corpora.source import (
     count_lines,
     require_file,
 )
-from featpipe.io.files.buffers import File
-from featpipe.io.files.input import FileInput, open_input
+from featpipe.io.files.buffers import Buffer, File, Held
+from featpipe.io.files.input import FileInput, PipeInput, StoreInput, open_input
 from featpipe.io.files.lines import Lines
 from featpipe.io.files.stamps import file_digest, is_file
-from featpipe.io.formats.archive_index import MAX_ENTRIES, index_file
+from featpipe.io.formats.archive_index import MAX_ENTRIES, index_file, index_pipe
 from featpipe.io.formats.values import Opener, reader_of
 from featpipe.io.places import Places
 from featpipe.io.tables.random_access import RandomAccess
@@ -86,8 +86,10 @@ class Archive(EntrySource):
         self._is_file = reader.spec.kind == "ark" and is_file(reader.spec.name)
 
     def take(self, count: int, nbytes: int) -> Listing | None:
-        """Plain entries of a file are found natively. The reader takes the others, and explains any damage."""
+        """Plain entries are found natively. The reader takes the others, and explains any damage."""
         source = self._input
+        if isinstance(source, PipeInput) and not (self._damage or self.reading.raw):
+            return self._take_from_pipe(source, count, nbytes) or super().take(count, nbytes)
         if not (self._is_file and isinstance(source, FileInput) and source.fd is not None):
             return super().take(count, nbytes)
         index = index_file(source.fd, source.tell(), self.reading.kind, min(count, MAX_ENTRIES * 4))
@@ -96,6 +98,16 @@ class Archive(EntrySource):
         source.skip(index.end - source.tell())
         entries = list(zip(index.keys, index.starts.tolist(), index.offsets.tolist(), strict=True))
         return Listing(index.keys, index.places(source.name), entries, functools.partial(self._entry, source.file))
+
+    def _take_from_pipe(self, pipe: PipeInput, count: int, nbytes: int) -> Listing | None:
+        def entry(key: str, start: int, value: Buffer) -> Entry:
+            return Entry(key, f"{pipe.name} byte {start}", lambda: self._read(StoreInput(Held(value), pipe.name)))
+
+        base = pipe.tell()
+        index, block = index_pipe(pipe, self.reading.kind, min(count, MAX_ENTRIES), nbytes)
+        places = index.places(block)
+        entries = list(zip(index.keys, (base + index.starts).tolist(), places.contents or [], strict=True))
+        return Listing(index.keys, places, entries, entry) if entries else None
 
     def _entry(self, file: File, key: str, start: int, offset: int) -> Entry:
         return Entry(key, f"{file.name} byte {start}", lambda: self._read(FileInput(file, 0, file.name, offset)))

@@ -222,6 +222,26 @@ class PipeInput(Input):
         super().__init__(name)
         self._origin: File | ShellCommand | None = origin  # None after the end.
         self._process = os.getpid()
+        self._postponed: DataError | None = None
+
+    def read_arrived(self, view: memoryview, least: int) -> int:
+        """Read `least` bytes, or fewer at the end, and whatever more has arrived and fits. The next read raises any
+        error that this one meets, so that the bytes before it are not lost."""
+        done = self.readinto(view[: len(self.buffered())])
+        try:
+            while done < len(view) and (done < least or self.ready()) and (count := self._fetch_into(view[done:])):
+                self._next += count
+                done += count
+        except DataError as error:
+            self._postponed = error
+        return done
+
+    def unread(self, data: memoryview) -> None:
+        """Give back the end of what `read_arrived` has read."""
+        if self.buffered():  # Then they came from the buffer, and are still there.
+            self._at -= len(data)
+        else:
+            self._buffer, self._at = bytes(data), 0
 
     def ready(self) -> bool:
         return self._at < len(self._buffer) or self._origin is None or _readable(self._origin.fd, 0)
@@ -245,6 +265,9 @@ class PipeInput(Input):
         return space[: self._fetch_into(space)].tobytes()
 
     def _fetch_into(self, view: memoryview) -> int:
+        if postponed := self._postponed:
+            self._postponed = None
+            raise postponed
         while (origin := self._origin) is not None:
             if os.getpid() != self._process:  # Parent and child would each get only some of the bytes.
                 raise DataError(f"{self.name} is a pipe that was opened before this process was forked; use a file")

@@ -11,10 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe import native
+from featpipe.io import limits
 from featpipe.io.files.buffers import Buffer, bytes_of
+from featpipe.io.files.input import PipeInput
 from featpipe.io.places import Places
 
 MAX_ENTRIES = 4096
+_MAX_BLOCK_BYTES = 15 << 20  # The allocator reuses blocks up to about this size, and maps larger ones afresh.
 _WINDOW_BYTES = 512  # As in archive_index.c, which takes no longer key.
 
 
@@ -48,6 +51,32 @@ def index_block(block: Buffer, kind: str, start: int = 0, max_entries: int = MAX
     """The same for bytes in memory, such as those that a pipe has given so far."""
     view = bytes_of(block)
     return _index(view, -1, len(view), start, kind, max_entries)
+
+
+def index_pipe(pipe: PipeInput, kind: str, max_entries: int, nbytes: int) -> tuple[ArchiveIndex, memoryview]:
+    """Take whole entries from a pipe, up to about `nbytes` of them, and return their index and the block that it is of.
+
+    It waits for the first entry and for one that has begun to arrive, but no longer. The rest stays in the pipe.
+    """
+    if not pipe.buffered():
+        head = memoryview(bytearray(_WINDOW_BYTES))
+        pipe.unread(head[: pipe.read_arrived(head, 1)])
+    first = index_block(pipe.buffered(), kind, max_entries=1)
+    needed = first.end or first.wanted
+    if not 0 < needed <= limits.SPOOL_MEMORY_BYTES:
+        return first, pipe.buffered()
+    # What is read in vain is copied twice more, so the block holds only as many entries like the first as are wanted.
+    block = np.empty(max(needed, min(nbytes, needed * max_entries, _MAX_BLOCK_BYTES)), np.uint8).data
+    size = end = 0
+    while size < needed <= len(block):
+        size += pipe.read_arrived(block[size:], needed - size)
+        if size < needed:
+            break
+        arrived = index_block(block[:size], kind, end, max_entries)
+        end, needed = arrived.end, arrived.end + arrived.wanted
+    index = index_block(block[:size], kind, max_entries=max_entries)
+    pipe.unread(block[index.end : size])
+    return index, block
 
 
 def _index(block: memoryview | None, fd: int, size: int, start: int, kind: str, room: int) -> ArchiveIndex:

@@ -153,7 +153,7 @@ class TableReader:
         self._raise_pending()
 
     def _archive_entries(self, read: Callable[[Input], Any]) -> Iterator[Entry]:
-        source, key, start = self.source, "", 0
+        source, key, start = self.source, "", self.source.tell()
         by_line = self.kind in _ONE_LINE_KINDS
         try:
             skip_bom(source)
