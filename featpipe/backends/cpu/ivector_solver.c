@@ -3,13 +3,12 @@
 
 #include "chunks.h"
 
-#define EACH(i, from, to) for (int i = from; i < to; i++)
+#define EACH(i, count) for (int i = 0; i < (count); i++)
 #define BARRIER()
 #if !defined(__FMA__) && !defined(__aarch64__)
 #define fma(a, b, c) ((a) * (b) + (c)) /* The library would compute it exactly, and slowly. */
 #endif
 #define team_sum(x) (x)
-#define ACROSS(i, j, n) ((i) * (n) + (j))
 #include "../ivector.h"
 
 KERNEL(ivector_solver, CHUNKS const float *quadratics; int64_t gaussians; int64_t ivector_dim; int64_t selected;
@@ -82,11 +81,13 @@ static void arrange(const Solver *s, const double *quadratic, double prior) {
     double *at = s->strips;
     for (int top = 0; top < s->padded; top += STRIP) {
         for (int row = 0, i = top; row < STRIP; row++, i++) {
-            const double *from = quadratic + i * (i + 1) / 2;
+            const double *from = quadratic + row_start(i);
             double *to = at + row * HALF_LANES;
             for (int j = 0; j < top && i < s->n; j += HALF_LANES) store_double(to + j * STRIP, load_double(from + j));
-            for (int j = top; j < top + STRIP && j < s->n && i < s->n; j++)
-                to[j / HALF_LANES * HALF_LANES * STRIP + j % HALF_LANES] = quadratic[triangle_index(i, j)] + (i == j) * prior;
+            for (int j = top; j < top + STRIP && j < s->n && i < s->n; j++) {
+                double element = quadratic[triangle_index(i, j)] + (i == j) * prior;
+                to[j / HALF_LANES * HALF_LANES * STRIP + j % HALF_LANES] = element;
+            }
         }
         at += STRIP * (top + STRIP);
     }
@@ -132,15 +133,16 @@ static void update(const Arguments *a, const Solver *s, const double *speaker, c
     if (!conjugate_gradients(s)) return;
     memcpy(s->x, s->start, n * sizeof(double));
     refresh_residual(s);
-    for (int i = 0; i < n; i++)
-        for (int j = 0; j < n; j++) s->rare[i * n + j] = quadratic[triangle_index(i, j)] + (i == j) * prior;
-    floored_solve(s->rare, s->rare + FLOORED_WORK(n), n, s->residual);
+    double *vectors = s->rare + row_start(n);
+    memcpy(s->rare, quadratic, row_start(n) * sizeof(double));
+    for (int i = 0; i < n; i++) s->rare[triangle_index(i, i)] += prior;
+    floored_solve(s->rare, n, s->residual, vectors, vectors + FLOORED_VECTORS(n));
     add_scaled(s, s->x, 1, s->residual, s->x);
 }
 
 /* Adds the quadratic terms of the `count` touched Gaussians, four at a time, so that the sum is written less often. */
 static void add_quadratics(const Arguments *a, const Solver *s, int count, const double *counts, double *quadratic) {
-    int64_t size = s->n * (s->n + 1) / 2;
+    int64_t size = row_start(s->n);
     for (int first = 0; first < count; first += 4) {
         const float *terms[4];
         double factors[4];
@@ -151,7 +153,8 @@ static void add_quadratics(const Arguments *a, const Solver *s, int count, const
         int64_t at = 0;
         for (; at + HALF_LANES <= size; at += HALF_LANES) {
             vdouble sum = load_double(quadratic + at);
-            UNROLLED for (int k = 0; k < 4; k++) sum = fmadd_double(splat_double(factors[k]), load_widened(terms[k] + at), sum);
+            UNROLLED for (int k = 0; k < 4; k++)
+                sum = fmadd_double(splat_double(factors[k]), load_widened(terms[k] + at), sum);
             store_double(quadratic + at, sum);
         }
         for (; at < size; at++)
@@ -184,7 +187,7 @@ static void add_frames(const Arguments *a, const Solver *s, const Item *item, in
 static void begin(const Arguments *a, const Solver *s, const double *speaker, double *quadratic) {
     int count = 0;
     for (int i = 0; i < s->n; i++) s->x[i] = i ? 0 : a->prior_offset;
-    memset(quadratic, 0, s->n * (s->n + 1) / 2 * sizeof(double));
+    memset(quadratic, 0, row_start(s->n) * sizeof(double));
     for (int g = 0; speaker && g < a->gaussians; g++)
         if (speaker[LINEAR + s->n + g]) s->touched[count++] = g;
     if (count) add_quadratics(a, s, count, speaker + LINEAR + s->n, quadratic);
@@ -214,9 +217,9 @@ static void follow(const Arguments *a, const Solver *s, const Item *item, const 
 /* With no `out`, the totals go to `kept_totals` by item. Otherwise the kept arrays are by slot, or all NULL. */
 static int64_t ivector_solver_kernel(const Arguments *a) {
     int n = a->ivector_dim, padded = (n + STRIP - 1) / STRIP * STRIP;
-    int64_t size = n * (n + 1) / 2, totals_size = LINEAR + n + a->gaussians, strips = padded * (padded + STRIP) / 2;
+    int64_t size = row_start(n), totals_size = LINEAR + n + a->gaussians, strips = padded * (padded + STRIP) / 2;
     int64_t zeroed = strips + 6 * padded + a->gaussians;
-    int64_t doubles = zeroed + a->gaussians + totals_size + size + FLOORED_WORK(n) + FLOORED_VECTORS(n);
+    int64_t doubles = zeroed + a->gaussians + totals_size + 2 * size + FLOORED_WORK(n) + FLOORED_VECTORS(n);
     double *memory = allocate_vectors(vectors_for(2 * doubles)), *vectors = memory + strips;
     if (!memory) return KERNEL_NO_MEMORY;
     memset(memory, 0, zeroed * sizeof(double));
@@ -230,7 +233,8 @@ static int64_t ivector_solver_kernel(const Arguments *a) {
             follow(a, &s, item, NULL, a->kept_totals + (item - a->items) * totals_size, NULL);
         } else if (a->kept_totals) {
             memcpy(s.x, a->kept_ivectors + item->slot * n, n * sizeof(double));
-            follow(a, &s, item, speaker, a->kept_totals + item->slot * totals_size, a->kept_quadratics + item->slot * size);
+            double *totals = a->kept_totals + item->slot * totals_size;
+            follow(a, &s, item, speaker, totals, a->kept_quadratics + item->slot * size);
             memcpy(a->kept_ivectors + item->slot * n, s.x, n * sizeof(double));
         } else {
             memset(own_totals, 0, totals_size * sizeof(double));

@@ -29,8 +29,10 @@ static void score(const Arguments *a, const float *powers, int64_t rows, float *
                 UNROLLED for (int i = 0; i < 2; i++) sums[row][i] = load(panel + depth * PANEL + i * LANES);
             for (int64_t k = 0; k < depth; k++)
                 UNROLLED for (int row = 0; row < TILE_ROWS; row++)
-                    UNROLLED for (int i = 0; i < 2; i++)
-                        sums[row][i] = fmadd(splat(x[k * TILE_ROWS + row]), load(panel + k * PANEL + i * LANES), sums[row][i]);
+                    UNROLLED for (int i = 0; i < 2; i++) {
+                        vfloat scores = load(panel + k * PANEL + i * LANES);
+                        sums[row][i] = fmadd(splat(x[k * TILE_ROWS + row]), scores, sums[row][i]);
+                    }
             UNROLLED for (int row = 0; row < TILE_ROWS; row++)
                 UNROLLED for (int i = 0; i < 2; i++)
                     store(likelihoods + (first + row) * a->gaussians + at + i * LANES, sums[row][i]);
@@ -82,7 +84,8 @@ static bool write_terms(const Arguments *a, const float *row, const float *likel
             const float *projection = a->projections + gaussians[k] * dim * width + at;
             for (int64_t d = 0; d < dim; d++, projection += width) {
                 vfloat x = splat(shares[k] * row[a->features_at + d]);
-                UNROLLED for (int i = 0; i < LINEAR_VECTORS; i++) sums[i] = fmadd(x, load(projection + i * LANES), sums[i]);
+                UNROLLED for (int i = 0; i < LINEAR_VECTORS; i++)
+                    sums[i] = fmadd(x, load(projection + i * LANES), sums[i]);
             }
         }
         UNROLLED for (int i = 0; i < LINEAR_VECTORS; i++)

@@ -7,15 +7,17 @@ from featpipe.backends.reference.ivector_solver import IvectorSolver, arrays_of
 from featpipe.cupy_loader import load_cupy
 
 NODES = 32  # As in ivector.h
+RUN = 40  # As in ivector_solver.cu
 RESIDENT_THREADS = 256  # On each multiprocessor, as a thread takes all the registers that it may have
-MAX_WORK_BYTES = 64 << 20
+MAX_WORK_BYTES = 128 << 20
 
 
 class Kernel:
     def __init__(self, spec: IvectorSolver) -> None:
-        self.spec, self.threads = spec, 32 * blocks_for(spec.dim, 32)
-        padded = None if spec.totals_only else np.pad(spec.quadratics, [(0, 0), (0, -spec.quadratics.shape[1] % 4)])
-        self.quadratics = constant(padded)
+        self.spec, self.threads = spec, 32 * blocks_for(spec.dim, 64)
+        size = spec.quadratics.shape[1]
+        run = 2 * self.threads * min(RUN, blocks_for(size, 2 * self.threads))
+        self.quadratics = None if spec.totals_only else constant(np.pad(spec.quadratics, [(0, 0), (0, -size % run)]))
         values = spec._asdict() | {"quadratics": self.quadratics, "gaussians": len(spec.quadratics)}
         self.record = record("ivector_solver.cu", "IvectorSolver", **values)
         name = "ivector_totals" if spec.totals_only else "ivector_solver"
@@ -26,7 +28,7 @@ class Kernel:
             self.launch(len(chunks), self.threads, chunks.table, self.record, chunks.data, out)
             return
         cupy, dim = load_cupy(), self.spec.dim
-        work_size = self.quadratics.shape[1] + dim * (dim + dim % 2 + 4 * NODES)  # Even, for aligned pairs
+        work_size = 2 * self.quadratics.shape[1] + 4 * NODES * dim
         resident = multiprocessors() * blocks_for(RESIDENT_THREADS, self.threads)
         blocks = min(len(chunks), resident, MAX_WORK_BYTES // (8 * work_size))
         arguments = chunks.table, len(chunks), self.record, *input_of(chunks), *arrays_of(self.spec, chunks, out)

@@ -49,7 +49,9 @@ INLINE void select_best(float4 four, int first, float range, int selected, float
     }
 }
 
-INLINE float least_share(const IvectorTerms &p, float weight) { return fminf(p.min_post / fabsf(weight), p.max_min_post); }
+INLINE float least_share(const IvectorTerms &p, float weight) {
+    return fminf(p.min_post / fabsf(weight), p.max_min_post);
+}
 
 /* Writes one frame's row from its list, and returns whether it is finite. */
 INLINE bool write_terms(const IvectorTerms &p, const float *row, float weight, float best, int gaussian, float *out) {
@@ -71,7 +73,7 @@ INLINE bool write_terms(const IvectorTerms &p, const float *row, float weight, f
             const float *projection = p.projections + (int64_t)__shfl_sync(ALL_LANES, gaussian, k) * DIM * PADDED + at;
 #pragma unroll 20
             for (int d = 0; d < DIM; d++) {
-                float4 four = __ldcg((const float4 *)(projection + d * PADDED)); /* The first cache is for the scores. */
+                float4 four = __ldcg((const float4 *)(projection + d * PADDED)); /* L1 is for the scores. */
                 float x = scale * row[p.features_at + d];
                 sums[0] = fmaf(x, four.x, sums[0]), sums[1] = fmaf(x, four.y, sums[1]);
                 sums[2] = fmaf(x, four.z, sums[2]), sums[3] = fmaf(x, four.w, sums[3]);
@@ -108,7 +110,8 @@ extern "C" __global__ __launch_bounds__(32 * WARPS, 4) void ivector_terms(const 
         for (int f = 0; f < FRAMES; f++) sums[f] = scores(2 * DIM);
 #pragma unroll 4
         for (int d = 0; d < DIM; d++) {
-            float4 linear = scores(d), square = scores(DIM + d), low = all_features[warp][d][0], high = all_features[warp][d][1];
+            float4 linear = scores(d), square = scores(DIM + d);
+            float4 low = all_features[warp][d][0], high = all_features[warp][d][1];
             float x[FRAMES] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
 #pragma unroll
             for (int f = 0; f < FRAMES; f++) {
@@ -127,7 +130,8 @@ extern "C" __global__ __launch_bounds__(32 * WARPS, 4) void ivector_terms(const 
 
     for (int f = 0; f < frames; f++) {
         float *terms = out + (first + f) * out_width;
-        if (write_terms(p, row_of(f), weight_of(f), all_best[warp][f][lane], all_gaussians[warp][f][lane], terms)) continue;
+        if (write_terms(p, row_of(f), weight_of(f), all_best[warp][f][lane], all_gaussians[warp][f][lane], terms))
+            continue;
         __syncwarp();
         for (int i = lane; i < out_width; i += 32) terms[i] = 0;
         if (lane == 0) atomicOr(flags + item_of_row(items, count, first + f), NOT_FINITE);
