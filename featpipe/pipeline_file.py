@@ -34,7 +34,7 @@ def stages_from(name: str, changes: Iterable[tuple[str, Mapping[str, Any]]] = ()
         if not isinstance(options, Mapping):
             raise OptionError(f'changes go by stage, as in {{"fbank": {{"dither": 0}}}}, not {stage!r}: {options!r}')
         matches = [values for other, values in _with_branches(stages) if other == stage]
-        if len(matches) > 1:
+        if any(values is not matches[0] for values in matches):  # An online.conf may use one stage in two branches.
             raise OptionError(f"{name} has {len(matches)} stages called {stage}, so it is unclear which to change")
         if matches:
             matches[0].update(options)
@@ -51,6 +51,10 @@ def _with_branches(stages: Iterable[Written]) -> Iterator[Written]:
         yield name, options
         for branch in options.get("branches", ()):
             yield from _with_branches(branch)
+
+
+def _written_paste(*branches: list[Written], **options: Any) -> Written:
+    return Paste.name, {"branches": branches, **options}
 
 
 def _class_of(stage: str) -> type[Stage]:
@@ -71,7 +75,11 @@ def _made(stage: str, options: dict[str, Any]) -> Stage:
 def _read(name: str) -> list[Written]:
     known = presets()
     path = known.get(name, Path(name))
-    if path.suffix == ".conf":
+    if path.suffix == ".conf" and path.exists():
+        from featpipe.stages.online_conf import connected, read_online_conf
+
+        return connected({part[0]: part for part in read_online_conf(name).items()}, _written_paste)
+    if path.suffix == ".conf" and (config_folder() / name).exists():
         raise OptionError(f"{name} holds the flags of one stage, not a pipeline; give it to that stage as --config")
     if not path.exists():
         hint = suggestion(name, list(known)) or f"; the presets are {', '.join(known)}"

@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ import featpipe
 
 RATE = 16000
 RECORDINGS, SPEAKERS, SEGMENTS = 8, 4, 3  # Segments are for each recording.
+EXTRACTOR = Path(__file__).parents[1] / "tests/golden/ivector/kaldi.zip"  # A tiny one, for 13 MFCCs
 CONFIGS = {
     "mfcc": "--dither=0\n--use-energy=false  # As in most recipes",
     "mfcc_energy": "--dither=0\n--num-ceps=20\n--snip-edges=false",
@@ -52,6 +54,7 @@ class Tolerance(NamedTuple):
 ROUNDING = Tolerance(1e-6, 1e-4)
 COMPRESSED = Tolerance(1e-4, 2 / 63)  # Rounding may tip a value into the next of at least 63 steps across its column.
 TRACKED = Tolerance(5e-4, np.inf)  # It may also send the pitch of a few frames along another path.
+SOLVED = Tolerance(1e-4, 1e-2)  # The steps of the i-vector solver magnify it.
 DITHERED = Tolerance(2e-2, np.inf)  # The noise is not Kaldi's noise.
 
 
@@ -68,6 +71,7 @@ def piped(name: str, *commands: str) -> str:
 QUIET = "--pitch-postprocess-config conf/no_noise.conf"
 CMVN = "apply-cmvn --utt2spk=ark:data/mfcc/utt2spk scp:data/mfcc/cmvn.scp scp:data/mfcc/feats.scp ark:-"
 LDA = CMVN, "splice-feats --left-context=3 --right-context=3 ark:- ark:-", "transform-feats exp/lda.mat ark:- ark:-"
+IVECTORS = "steps/online/nnet2/extract_ivectors_online.sh --nj 2"
 STEPS: dict[str, tuple[str, Tolerance]] = {
     "make_mfcc": (made("make_mfcc", "whole", "mfcc"), COMPRESSED),
     "make_mfcc, segments": (
@@ -100,6 +104,12 @@ STEPS: dict[str, tuple[str, Tolerance]] = {
     "paste_feats": ("steps/paste_feats.sh data/mfcc data/plp data/online data/pasted exp/log exp/pasted", COMPRESSED),
     "select_feats": ("steps/select_feats.sh 0-12,15 data/mfcc_pitch data/selected", COMPRESSED),
     "compute_vad_decision": ("steps/compute_vad_decision.sh data/sre", ROUNDING),
+    "extract_ivectors_online": (f"{IVECTORS} data/mfcc exp/extractor exp/ivectors", COMPRESSED),
+    "extract_ivectors_online, weighted": (
+        "steps/compute_vad_decision.sh data/mfcc_pitch && "
+        f"{IVECTORS} --use-vad true --max-count 20 --compress false data/mfcc_pitch exp/extractor exp/voiced_ivectors",
+        SOLVED,
+    ),
     "get_utt2dur": ("utils/copy_data_dir.sh data/whole data/timed && utils/data/get_utt2dur.sh data/timed", ROUNDING),
     "get_utt2dur, whole files": (
         "rm data/timed/utt2dur && utils/data/get_utt2dur.sh --read-entire-file true data/timed",
@@ -192,6 +202,10 @@ def prepare(folder: Path, checkout: Path, speech: Path) -> None:
     with featpipe.write_table(f"ark:{folder}/exp/fmllr.ark") as table:
         for speaker in speakers:
             table[speaker] = (np.eye(40, 41) + rng.normal(0, 0.05, (40, 41))).astype(np.float32)
+    (extractor := folder / "exp/extractor").mkdir()
+    with zipfile.ZipFile(EXTRACTOR) as archive:
+        for name in ("final.ie", "final.dubm", "final.mat", "global_cmvn.stats", "online_cmvn.conf", "splice.conf"):
+            (extractor / name.replace("splice.conf", "splice_opts")).write_bytes(archive.read(f"inputs/model/{name}"))
 
 
 def write_data(folder: Path, files: dict[str, list[str]]) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from featpipe import __version__, messages
 from featpipe.cli import table
 from featpipe.cli.command import UsageError, show
-from featpipe.cli.flags import is_flag, name_of
 from featpipe.errors import FeatpipeError
+from featpipe.io.formats.flags import is_flag, name_of
 from featpipe.stages import STAGES
 
 WRONG_USAGE = 1

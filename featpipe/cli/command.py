@@ -16,8 +16,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from featpipe.cli import table
-from featpipe.cli.flags import Config, FlagReader, Flags, is_flag, options_of
+from featpipe.cli.flags import Config, Flags, options_of
 from featpipe.errors import OptionError, OutputError
+from featpipe.io.formats.flags import FlagReader, is_flag
 from featpipe.options import Option, Options, option
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from click.shell_completion import CompletionItem, get_completion_class, shell_c
 
 from featpipe.cli import table
 from featpipe.cli.command import Call, Command, command, show
-from featpipe.cli.flags import is_flag, name_of
 from featpipe.cli.stage_list import stage_options
+from featpipe.io.formats.flags import is_flag, name_of
 from featpipe.options import Option
 from featpipe.pipeline_file import presets
 from featpipe.stages import STAGES

@@ -3,11 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from featpipe.io.formats.flags import FlagReader, is_flag, name_of
 from featpipe.options import Option, Options, declared, option
 from featpipe.stages import stage_class
-
-__all__ = ["Config", "FlagReader", "Flags", "is_flag", "name_of", "options_of"]
 
 
 class Config(Options):

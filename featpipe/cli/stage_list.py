@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Container, Iterable
 from typing import Any
 
-from featpipe.cli.flags import Config, FlagReader, Flags, options_of
+from featpipe.cli.flags import Config, Flags, options_of
 from featpipe.errors import OptionError
+from featpipe.io.formats.flags import FlagReader
 from featpipe.io.tables.specifiers import is_wspecifier
 from featpipe.options import Option, Options, option
 from featpipe.stages import STAGES, stage_class
@@ -16,7 +17,10 @@ DEFAULT_STAGES = "fbank --num-mel-bins=80 cmvn-online"
 
 
 class PipelineChoice(Options):
-    pipeline: str = option("", "A preset or a TOML file. A stage named after the files changes it, or is appended.")
+    pipeline: str = option(
+        "",
+        "A preset, a TOML file, or a model's folder or online.conf. A later stage changes it, or is appended.",
+    )
 
 
 def stage_options(name: str) -> dict[str, Option]:

@@ -36,6 +36,7 @@ GROUPS = {
         "compose-transforms": "tools.transforms",
     },
     "Neural layers": {"apply-layer-norm": "tools.frames", "reverse-feats": "tools.frames", "apply-gru": "tools.frames"},
+    "Online i-vectors": {"ivector-extract-online2": "tools.ivector", "online2-wav-dump-features": "tools.online"},
     "Voice activity": {"compute-vad": "tools.vad", "select-voiced-frames": "tools.vad"},
     "Tables and matrices": {
         "copy-feats": "tools.copy",
@@ -64,6 +65,8 @@ GROUPS = {
         "compute-mfcc-feats-cuda": "tools.cuda",
         "compute-fbank-online-batched-cuda": "tools.cuda",
         "compute-mfcc-online-batched-cuda": "tools.cuda",
+        "compute-online-feats-cuda": "tools.online",
+        "compute-online-feats-batched-cuda": "tools.online",
     },
     "Set-up": {"info": "info", "shims": "shims", "completion": "completion"},
 }

@@ -1,4 +1,5 @@
 import os
+import re
 import runpy
 import shlex
 import subprocess
@@ -28,6 +29,8 @@ def test_a_commands_help_has_every_flag_and_an_example_that_parses(name):
     assert all(field.flag in text for field in command.options.values())
     for example in command.examples:
         assert example in text
+        for config in re.findall(r"--config=(\S+)", example):
+            Path(config).touch()
         command.read(shlex.split(example.partition(">")[0].partition(" | ")[0])[2:])
 
 

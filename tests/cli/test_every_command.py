@@ -28,6 +28,7 @@ compute-spectrogram-feats IN ark:OUT
 compute-plp-feats IN ark:OUT
 compute-kaldi-pitch-feats IN ark:OUT
 compute-and-process-kaldi-pitch-feats IN ark:OUT
+online2-wav-dump-features --feature-type=fbank --fbank-config=<conf> ark:<spk2utt> IN ark:OUT
 extract-segments IN <segments> ark:OUT
 wav-copy IN ark:OUT
 wav-to-duration IN ark:OUT
@@ -50,6 +51,8 @@ shift-feats --shift=1 IN ark:OUT
 compose-transforms IN <square.mat> ark:OUT
 subsample-feats --n=2 IN ark:OUT
 transform-feats <affine.mat> IN ark:OUT
+ivector-extract-online2 --config=ivector.conf --diag-ubm=<ubm> --ivector-extractor=<ie> ark:<spk2utt> IN ark:OUT
+ivector-extract-online2 --config=ivector.conf --frame-weights-rspecifier=ark:<voiced.ark> ark:<spk2utt> IN ark:OUT
 apply-layer-norm IN ark:OUT
 reverse-feats IN ark:OUT
 apply-gru --weights=<gru.npz> IN ark:OUT
@@ -78,6 +81,12 @@ TEXTS = {
     "sides": f"{A} one A\n{B} two A\n{C} three A\n",
     "warps": "s 0.9\nt 1.1\n",
     "conf": "--num-mel-bins=5 # a comment\n--dither=0\n",
+    "ivector.conf": "--diag-ubm=ubm\n--ivector-extractor=ie\n--lda-matrix=affine.mat\n"
+    "--global-cmvn-stats=global.stats\n--cmvn-config=/dev/null\n--splice-config=splice.conf\n",
+    "splice.conf": "--left-context=0\n--right-context=0\n",
+    "ubm": "<DiagGMM> <WEIGHTS> [ 1 ]\n<MEANS_INVVARS> [ 0 0 ]\n<INV_VARS> [ 1 1 ]\n</DiagGMM>\n",
+    "ie": "<IvectorExtractor> <w> [ ]\n<w_vec> [ 1 ]\n<M> 1 [ 1 2\n3 4 ]\n<SigmaInv> [\n1\n0 1 ]\n"
+    "<IvectorOffset> 10 </IvectorExtractor>\n",
 }
 SAMPLES = {key: speech(0.3, seed)[:, None] for seed, key in enumerate(KEYS)}
 

@@ -101,4 +101,4 @@ def test_a_wrong_stage_is_explained(words, message):
 def test_a_cuda_name_means_the_gpu_whatever_the_environment_says(name, monkeypatch):
     monkeypatch.setenv("FEATPIPE_DEVICE", "cpu")
     flags = "--batch-size=3 --num-channels=4 --chunk-length=9" * ("batched" in name)
-    assert read(f"{name} {flags} {'stats' * ('cmvn' in name)} in out")[JobOptions].device == "cuda"
+    assert read(f"{name} {flags} {'third' * (table.load(name).least - 2)} in out")[JobOptions].device == "cuda"

@@ -18,6 +18,7 @@ class Kernel:
         size = spec.quadratics.shape[1]
         run = 2 * self.threads * min(RUN, blocks_for(size, 2 * self.threads))
         self.quadratics = None if spec.totals_only else constant(np.pad(spec.quadratics, [(0, 0), (0, -size % run)]))
+        self.work_size = 2 * run * blocks_for(size, run) + 4 * NODES * spec.dim  # Doubles for each block
         values = spec._asdict() | {"quadratics": self.quadratics, "gaussians": len(spec.quadratics)}
         self.record = record("ivector_solver.cu", "IvectorSolver", **values)
         name = "ivector_totals" if spec.totals_only else "ivector_solver"
@@ -27,8 +28,7 @@ class Kernel:
         if self.spec.totals_only:
             self.launch(len(chunks), self.threads, chunks.table, self.record, chunks.data, out)
             return
-        cupy, dim = load_cupy(), self.spec.dim
-        work_size = 2 * self.quadratics.shape[1] + 4 * NODES * dim
+        cupy, work_size = load_cupy(), self.work_size
         resident = multiprocessors() * blocks_for(RESIDENT_THREADS, self.threads)
         blocks = min(len(chunks), resident, MAX_WORK_BYTES // (8 * work_size))
         arguments = chunks.table, len(chunks), self.record, *input_of(chunks), *arrays_of(self.spec, chunks, out)

@@ -31,7 +31,7 @@ MAX_MODEL_VALUES = 1 << 28  # In an extractor's file, and also in the tables tha
 _SPACE, _CLOSING = re.compile(rb"\s"), re.compile(rb"\]")
 _LONGEST_WORD = 64
 _NUMBER_FORMATS = {b"\4": "<f", b"\x08": "<d"}
-_TRIANGLE_TYPES = {b"FP ": np.dtype("<f4"), b"DP ": np.dtype("<f8")}
+_TRIANGLE_TYPES = {b"FP ": "<f4", b"DP ": "<f8"}
 
 
 def read_diag_ubm(rxfilename: str, *, allow_commands: bool = True) -> Model:
@@ -87,7 +87,7 @@ class _Parts:
             if (token := read_exactly(self.source, 3)) not in _TRIANGLE_TYPES:
                 raise DataError(f"expected a symmetric matrix, but its header starts with {shown(token)}")
             if self.integer() == dim:
-                stored = _TRIANGLE_TYPES[token]
+                stored = np.dtype(_TRIANGLE_TYPES[token])
                 return np.frombuffer(read_exactly(self.source, count * stored.itemsize), stored).astype(np.float64)
         else:
             self.token(b"[")
