@@ -218,9 +218,9 @@ class Batcher:
         if adapted := [stream for stream in ended if stream.speaker is not None and stream not in arrivals.dropped]:
             group.commit_speakers(self.speakers, _slots_of(adapted), [stream.speaker for stream in adapted])
         self._release(ended)
-        # These iterators run in C, which matters with thousands of streams.
-        offsets, rest = output.offsets.tolist(), (itertools.repeat(False), itertools.repeat(None))
-        frames = map(output.data.__getitem__, map(slice, offsets, offsets[1:]))
+        data, rest = output.data, (itertools.repeat(False), itertools.repeat(None))
+        frames = [data[start:end] for start, end in itertools.pairwise(output.offsets.tolist())]
+        # These iterators run in C, and so make thousands of updates several times as fast as a loop would.
         updates = map(tuple.__new__, itertools.repeat(Update), zip(map(_KEY, streams), frames, *rest, strict=False))
         return itertools.compress(zip(streams, updates, strict=True), result.sizes.tolist())
 

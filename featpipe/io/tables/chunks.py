@@ -96,13 +96,14 @@ def _buffered_chunks(source: Input, kind: str) -> Chunks | None:
     if not count:
         return None
     ends, name = (index.offsets + index.lengths)[:count], source.name
-    content = source.read_some(int(ends[-1]))
-    data: list[Any] = list(map(content.__getitem__, map(slice, (ends - sizes[:count]).tolist(), ends.tolist())))
+    spans = zip((ends - sizes[:count]).tolist(), ends.tolist(), strict=True)
+    data: list[Any] = [block[start:end].tobytes() for start, end in spans]
     if kind != "audio":
         shapes = zip(index.rows.tolist(), index.columns.tolist(), strict=True)
         data = [values and np.ndarray(shape, "<f4", values) for values, shape in zip(data, shapes, strict=False)]
     places = [f"{name} byte {start}" for start in (base + index.starts[:count]).tolist()]
-    return Chunks(index.keys[:count], data, rates[:count].tolist(), places, int(index.rows[:count].sum()), len(content))
+    rows, nbytes = int(index.rows[:count].sum()), source.skip(int(ends[-1]))
+    return Chunks(index.keys[:count], data, rates[:count].tolist(), places, rows, nbytes)
 
 
 def _entry_chunks(entry: Entry, channel: int | None) -> Iterator[Chunks]:
