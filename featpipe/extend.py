@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from featpipe.backends.base import Chunks, Item
+from featpipe.backends.reference.carry import Carry
 from featpipe.backends.reference.gather import Gather
 from featpipe.backends.reference.history import input_of, output_of, output_rows, rows_at
 from featpipe.backends.reference.scale_shift import ScaleShift
@@ -20,6 +21,7 @@ from featpipe.stages.base import Stage, UtteranceParams
 __all__ = [
     "IMMEDIATE",
     "WHOLE",
+    "Carry",
     "Chunks",
     "DataError",
     "EachFrame",

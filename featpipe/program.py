@@ -264,16 +264,10 @@ class Executor:
     def row_bytes(self, signal: Signal, params: Lookup | None = None) -> float:
         """The bytes of the input or of the largest array between two steps, for each input row.
 
-        Working memory is about twice that. It is a DataError if no utterance of this kind can be used.
+        Working memory is about twice that.
         """
-        many, widths = 1 << 20, [4.0 * signal.dim or 2.0]
-        for _, graph in self._parts(signal, params, 1):
-            if isinstance(graph, Graph):
-                edges = zip(graph.nodes, graph.plan.edge_rows(many, True)[1:], strict=True)
-                widths += [4 * max(1, node.step.output.dim) * int(rows) / many for node, rows in edges]
-            elif graph and params is None:
-                raise DataError(graph)
-        return max(widths)
+        graphs = [graph for _, graph in self._parts(signal, params, 1) if isinstance(graph, Graph)]
+        return max([4.0 * signal.dim or 2.0, *(graph.row_bytes for graph in graphs)])
 
     def _parts(self, signal: Signal, params: Lookup | None, count: int) -> "list[Part]":
         runs = [(slice(0, count), ())] if params is None else params.runs()

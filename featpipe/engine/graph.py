@@ -13,10 +13,9 @@ from featpipe.arrays import Array
 from featpipe.backends.base import EMPTIED, FAILED, NOT_FINITE, REFUSED, TOO_LOUD, Backend, Chunks, Item
 from featpipe.backends.reference.guard import Guard
 from featpipe.backends.reference.history import History
-from featpipe.backends.reference.paste import Paste
-from featpipe.engine.plan import Node, Planner
+from featpipe.engine.plan import OUT_SIZE, Planner, nodes_of, totals_of
 from featpipe.engine.speakers import Carrier, Turn
-from featpipe.engine.step import Join, Signal, SpeakerStep, Step
+from featpipe.engine.step import Signal, SpeakerStep, Step
 from featpipe.engine.timing import Counts
 from featpipe.errors import OptionError
 from featpipe.inputs import TOO_LOUD_PEAK
@@ -43,7 +42,7 @@ class Batch:
     slots: Counts | None = None  # By default, the places in the batch
     seen: Counts = 0
     last: Any = True
-    scratch: NDArray[np.int64] | None = None  # Host memory to plan in, of at least `Planner.scratch_size`
+    scratch: NDArray[np.int64] | None = None  # Host memory to plan in, of at least as many values as the plan
     turn: Turn | None = None  # It carries the state of `speakers` from one whole utterance to the next.
     speakers: Sequence[Hashable] = ()
     ends_turn: bool = False
@@ -51,7 +50,7 @@ class Batch:
 
 class Result(NamedTuple):
     data: Array  # On the device, complete
-    sizes: Counts
+    sizes: NDArray[np.int64]
     flags: NDArray[np.int32]
     offsets: NDArray[np.int64] | None = None  # Of `sizes`, if they were summed while the device worked
     refusals: Mapping[int, str] = {}  # The reasons of the items that this call flagged as REFUSED
@@ -90,26 +89,13 @@ class Graph:
     def __init__(self, steps: Sequence[Step], signal: Signal, backend: Backend, *, guarded: bool = True) -> None:
         self.steps, self.backend, self.guarded = list(steps), backend, guarded
         self.input, self.output = signal, steps[-1].output
-        self.nodes: list[Node] = []
-        self._joins: list[tuple[Join, range]] = []
-        self._numbered = 0
-        self._add(steps, 0, signal)
+        self.nodes = nodes_of(steps, signal)
         self.plan = Planner(self.nodes)
         self.speaker_steps = {n: node.step for n, node in enumerate(self.nodes) if isinstance(node.step, SpeakerStep)}
-        last_readers = {node.source: index for index, node in enumerate(self.nodes)}
+        self._work = [(n.step.bind(backend), n.source, n.step.params_key, n.step.output.row_shape) for n in self.nodes]
+        self._last_readers = {node.source: index for index, node in enumerate(self.nodes)}
+        self._later_branches = {index for node in self.nodes for index in node.peers[1:]}  # They share an output.
         self._first_writer = min(self.nodes[-1].peers, default=len(self.nodes) - 1)  # Of the graph's output
-        # For each node: its kernel, source and parameters, the shape of a row of its output unless an earlier branch
-        # has made that, and the edges that it is the last to read. Each lookup that `run` is spared shows in a push.
-        self._work = [
-            (
-                step.bind(backend),
-                source,
-                step.params_key,
-                None if index in peers[1:] else step.output.row_shape,
-                [edge for edge in range(index + 2) if last_readers.get(edge, edge - 1) == index],
-            )
-            for index, (step, source, _, _, peers) in enumerate(self.nodes)
-        ]
         self._remember = backend.kernel(History())
         self._guard = backend.kernel(AUDIO_GUARD) if signal.rate else None
         checked = guarded or any(node.step.needs_finite for node in self.nodes)
@@ -120,6 +106,12 @@ class Graph:
     def carriers(self) -> dict[int, Carrier]:
         """By node, for the steps that follow speakers."""
         return {n: Carrier(step, self.backend) for n, step in self.speaker_steps.items() if step.follows_speakers}
+
+    @functools.cached_property
+    def row_bytes(self) -> float:
+        """Of the largest output of a step, for each input row."""
+        edges = zip(self.nodes, self.plan.edge_rows(many := 1 << 20, True)[1:], strict=True)
+        return max(4 * max(1, node.step.output.dim) * int(rows) / many for node, rows in edges)
 
     def rows(self, seen: Counts, ended: Any = True) -> Counts:
         """The output rows that `seen` input rows determine."""
@@ -134,17 +126,18 @@ class Graph:
         `out` may be on any device, and is checked before anything changes.
         """
         backend, params = self.backend, batch.utterance_params
-        plans, totals, sizes = self.plan(batch.sizes, batch.slots, batch.last, batch.seeds, batch.seen, batch.scratch)
+        plans, may_overrun = self.plan(batch.sizes, batch.slots, batch.last, batch.seeds, batch.seen, batch.scratch)
+        totals = totals_of(plans)
         if out is not None:
             self.check_out(out, totals[-1])
-        flags = backend.zeros(1 if isinstance(sizes, int) else len(sizes), np.int32)
+        flags = backend.zeros(plans.shape[1], np.int32)
         if not len(flags):
-            return Result(backend.empty((0, *self.output.row_shape), np.float32), sizes, np.zeros(0, np.int32))
-        if refusals := self._mismatches(plans) if self._joins else {}:
+            return Result(backend.empty((0, *self.output.row_shape), np.float32), batch.sizes, np.zeros(0, np.int32))
+        if refusals := self._mismatches(plans) if may_overrun else {}:
             flags[backend.upload(np.array(list(refusals)))] = REFUSED
         in_place = out is not None and backend.holds(out)
         tables, edges, turn = backend.upload(plans), [data], batch.turn
-        for index, (kernel, source, params_key, row_shape, finished) in enumerate(self._work):
+        for index, (kernel, source, params_key, row_shape) in enumerate(self._work):
             gain, kept = 1.0 if source else batch.gain, state[index] if state else {}
             chunks = Chunks(edges[source], gain, plans[index], tables[index], flags, kept, params.get(params_key))
             if not index and self._guard and data.itemsize == 4:
@@ -153,18 +146,18 @@ class Graph:
                 self.carriers[index].carry_whole(chunks, turn, batch.speakers, batch.ends_turn)
             if out is not None and in_place and index >= self._first_writer:
                 data = out[: totals[index]]
-            elif row_shape is not None:
+            elif index not in self._later_branches:
                 data = backend.empty((totals[index], *row_shape), np.float32)
             kernel(chunks, data)
             edges.append(data)
-            for edge in finished:
-                edges[edge] = None
+            if self._last_readers[source] == index:
+                edges[source] = None
             if chunks.history is not None:
                 self._remember(chunks, chunks.history)
+        sizes = plans[-1, :, OUT_SIZE]
+        offsets = None if isinstance(batch.sizes, int) else offsets_of(sizes := sizes.copy())
         if drops_rows := self.steps[-1].drops_rows:
-            sizes = Item._make(plans[-1].T.copy()).out_size
-            data = data[: np.sum(sizes)]
-        offsets = None if isinstance(sizes, int) else offsets_of(sizes)
+            data = data[: sizes.sum()]
         if out is not None and not in_place:
             backend.copy_into(out[: len(data)], data)
         found = backend.download(flags)
@@ -180,34 +173,11 @@ class Graph:
                 f"not {out.dtype} of shape {out.shape}"
             )
 
-    def _add(self, steps: Sequence[Step], source: int, signal: Signal) -> int:
-        """Add nodes for steps in a row, of which the first reads the edge `source`. Return the last one's edge."""
-        nodes, previous = self.nodes, None
-        for step in steps:
-            if isinstance(step, Join):
-                ends = [self._add(branch, source, signal) for branch in step.branches]
-                peers, column = range(len(nodes), len(nodes) + len(ends)), 0
-                for end, part in zip(ends, step.signals, strict=True):
-                    paste = Step(Paste(column), step.output, history=step.history)
-                    nodes.append(Node(paste, end, part, self._numbered, peers))
-                    column, self._numbered = column + part.dim, self._numbered + 1
-                self._joins.append((step, peers))
-            elif previous and (fused := step.fused(previous)):
-                fused.params_key = step.params_key
-                nodes[-1], self._numbered = nodes[-1]._replace(step=fused), self._numbered + 1
-            else:
-                nodes.append(Node(step, source, signal, self._numbered))
-                self._numbered += 1
-            source, signal, previous = len(nodes), step.output, None if nodes[-1].peers else nodes[-1].step
-        return source
-
     def _mismatches(self, plans: NDArray[np.int64]) -> dict[int, str]:
         """The items with a branch that ends too long, or that is further ahead than its history can hold."""
         reasons = {}
-        for join, peers in reversed(self._joins):
-            items: Any = Item._make(
-                plans[peers.start : peers.stop].transpose(2, 0, 1)
-            )  # Each field is (branches, items).
+        for peers, join in {node.peers: node.join for node in reversed(self.nodes) if node.join}.items():
+            items: Any = Item._make(plans[peers].transpose(2, 0, 1))  # Each field is (branches, items).
             lengths = items.seen + items.size
             ahead = lengths.max(0) - (items.done[0] + items.out_size[0])
             for index in np.flatnonzero(ahead > np.where(items.last[0], join.length_tolerance, join.history)).tolist():

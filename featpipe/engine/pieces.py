@@ -1,8 +1,6 @@
 """One utterance of any length, a piece at a time, in bounded memory and with the bits that it would get whole."""
 
-import contextlib
 import itertools
-import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.arrays import Array, namespace
-from featpipe.backends.base import Backend
 from featpipe.engine.graph import Batch, Graph, Result
+from featpipe.engine.plan import Planner, nodes_of
 from featpipe.engine.slots import Slots
 from featpipe.engine.speakers import Turn
-from featpipe.engine.step import MAX_DRIFT, Join, Signal, Step, Tape, rows_of
+from featpipe.engine.step import MAX_DRIFT, Join, Signal, Step, Tape
 from featpipe.errors import DataError
 from featpipe.io.files.spool import Spool
 
@@ -62,9 +60,10 @@ class LongUtterance:
 
     def _taped(self, step: Step, signal: Signal, pieces: Iterator[Array]) -> Iterator[Array]:
         backend, key = self._backend, step.params_key
-        with contextlib.closing(SpooledTape(backend, signal)) as tape:
+        with Spool() as spool:
             for piece in pieces:
-                tape.append(piece)
+                spool.write(backend.download(piece).astype(np.float32, copy=False))
+            tape = Tape(backend, signal, spool, PIECE_BYTES)
             if isinstance(step, Join):
                 yield from self._joined(step, signal, tape)
             elif (outputs := step.outputs(tape, backend, self._seed)) is not None:
@@ -78,7 +77,8 @@ class LongUtterance:
                     yield _checked(graph.run(data, batch))
 
     def _joined(self, join: Join, signal: Signal, tape: Tape) -> Iterator[Array]:
-        lengths = [int(rows_of(steps, len(tape), True)) for steps in join.branches]
+        planner = Planner(nodes := nodes_of([join], signal))
+        lengths = [planner.edge_rows(len(tape), True)[nodes[peer].source] for peer in nodes[-1].peers]
         if max(lengths) - (remaining := min(lengths)) > join.length_tolerance:
             raise DataError(join.mismatch(lengths))
         branches = [self._through(steps, signal, tape.pieces()) for steps in join.branches]
@@ -102,31 +102,3 @@ def _checked(result: Result) -> Array:
     if result.failed[0]:
         raise DataError(result.reason(0))
     return result.data
-
-
-class SpooledTape:
-    """Rows of float32 that wait in a spool."""
-
-    def __init__(self, backend: Backend, signal: Signal) -> None:
-        self._backend, self._shape, self._spool, self._rows = backend, signal.row_shape, Spool(), 0
-        self._row_bytes = 4 * math.prod(self._shape)
-        self.piece = max(1, PIECE_BYTES // self._row_bytes)
-
-    def append(self, rows: Array) -> None:
-        self._spool.write(self._backend.download(rows).astype(np.float32, copy=False))
-        self._rows += len(rows)
-
-    def pieces(self) -> Iterator[Array]:
-        return (self[start : start + self.piece] for start in range(0, self._rows, self.piece))
-
-    def __len__(self) -> int:
-        return self._rows
-
-    def __getitem__(self, rows: slice) -> Array:
-        span = range(self._rows)[rows]
-        array = np.empty((len(span), *self._shape), np.float32)
-        self._spool.read_into(array, span.start * self._row_bytes)
-        return self._backend.upload(array)
-
-    def close(self) -> None:
-        self._spool.close()

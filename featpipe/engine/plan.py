@@ -1,19 +1,20 @@
 """Where each chunk's rows lie, in the input and the output of each step. It follows from counts alone."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from featpipe import native
 from featpipe.backends.base import Item
-from featpipe.engine.step import Signal, Step
-from featpipe.engine.timing import Counts, fewest
+from featpipe.backends.reference.paste import Paste
+from featpipe.engine.step import Join, Signal, Step
+from featpipe.engine.timing import Counts
 
-# The items (nodes, chunks, fields of Item), each node's output rows in all, and the last node's rows for each chunk
-Plan: TypeAlias = tuple[NDArray[np.int64], list[int], Counts]
-_FIELDS = len(Item._fields)
+FIELDS = len(Item._fields)
+OUT_START, OUT_SIZE = Item._fields.index("out_start"), Item._fields.index("out_size")
 
 
 class Node(NamedTuple):
@@ -27,80 +28,75 @@ class Node(NamedTuple):
     signal: Signal  # On that edge
     number: int  # Its name in saved state
     peers: range = range(0)  # The nodes of its join
+    join: Join | None = None
+
+
+def nodes_of(steps: Sequence[Step], signal: Signal) -> list[Node]:
+    """The graph of steps in a row, with each node after those that it reads."""
+    nodes: list[Node] = []
+    numbers = itertools.count()
+
+    def add(steps: Sequence[Step], source: int, signal: Signal) -> int:
+        previous = None
+        for step in steps:
+            if isinstance(step, Join):
+                ends = [add(branch, source, signal) for branch in step.branches]
+                peers, column = range(len(nodes), len(nodes) + len(ends)), 0
+                for end, part in zip(ends, step.signals, strict=True):
+                    paste = Step(Paste(column), step.output, history=step.history)
+                    nodes.append(Node(paste, end, part, next(numbers), peers, step))
+                    column += part.dim
+            else:
+                nodes.append(Node(step, source, signal, next(numbers)))
+                if previous and (fused := step.fused(previous)):
+                    fused.params_key = step.params_key
+                    nodes[-2:] = [nodes[-2]._replace(step=fused)]
+            source, signal, previous = len(nodes), step.output, None if nodes[-1].join else nodes[-1].step
+        return source
+
+    add(steps, 0, signal)
+    return nodes
+
+
+def totals_of(items: NDArray[np.int64]) -> list[int]:
+    """Each node's output rows in all."""
+    if items.shape[1] == 1:  # A push to one stream is so quick that the sum below would show.
+        return items[:, 0, OUT_SIZE].tolist()
+    return (items[:, -1, OUT_START] + items[:, -1, OUT_SIZE]).tolist() if items.size else [0] * len(items)
 
 
 class Planner:
-    """Arguments are as in `Batch`. A GPU waits while this runs, so a batch of many is planned in C."""
+    """A GPU waits while this runs, so it is done in C."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        timed = [type(node.step).rows is Step.rows for node in nodes]  # Its timing alone gives its rows.
-        self._rules = [
-            ((node.step.timing if plain else node.step).rows, node.source, [nodes[n].source for n in node.peers])
-            for node, plain in zip(nodes, timed, strict=True)
-        ]
-        self._table = np.array([(*n.step.timing, n.source, n.peers.start, n.peers.stop) for n in nodes], np.int64)
-        self._native: Any = native.load() if all(timed) else None
+        self._nodes, self._native = nodes, native.load()
+        limits = [(node.step.history, node.join.length_tolerance if node.join else 0) for node in nodes]
+        self._table = np.hstack([[(*n.step.timing, n.source, n.peers.start, n.peers.stop) for n in nodes], limits])
 
     def __call__(
         self, sizes: Counts, slots: Counts | None, last: Any, seeds: Counts, seen: Counts, scratch: Any = None
-    ) -> Plan:
+    ) -> tuple[NDArray[np.int64], bool]:
+        """The items (nodes, chunks, fields), and whether a branch may be too far ahead. Arguments are as in `Batch`."""
         if isinstance(sizes, int):
-            return self._one(sizes, slots or 0, last, seeds, seen)
-        items = np.ndarray((len(self._rules), len(sizes), _FIELDS), np.int64, scratch)
-        if not items.size:
-            return items, [0] * len(items), sizes
-        slots = np.arange(len(sizes)) if slots is None else slots
-        sizes = (self._in_c if self._native else self._in_numpy)(items, sizes, slots, last, seeds, seen)
-        return items, [item.out_start + item.out_size for item in map(Item._make, items[:, -1].tolist())], sizes
+            count, columns = 1, np.array((slots or 0, last, seeds, sizes, seen), np.int64)
+        else:
+            count, columns = len(sizes), np.empty((5, len(sizes)), np.int64)
+            columns[0] = np.arange(count) if slots is None else slots
+            columns[1], columns[2], columns[3], columns[4] = last, seeds, sizes, seen
+        items = np.ndarray((len(self._nodes), count, FIELDS), np.int64, scratch)
+        if self._native:
+            return items, self._native.plan_items(self._table, len(items), columns, count, items)
+        slots, last, seeds, sizes, seen = columns.reshape(5, count)
+        before, after = np.array(self.edge_rows(seen, False)), np.array(self.edge_rows(seen + sizes, last != 0))
+        edges = np.stack([(after - before).cumsum(1) - (after - before), after - before, before], 1)
+        for plan, node, output in zip(items, self._nodes, edges[1:], strict=True):
+            plan.T[:] = slots, last, seeds, *edges[node.source], *output
+        return items, True
 
     def edge_rows(self, seen: Counts, ended: Any) -> list[Counts]:
         """The rows that have passed each edge when the input has had `seen`."""
         edges = [seen]
-        for rows, source, joined in self._rules:
-            edges.append(fewest([edges[edge] for edge in joined]) if joined else rows(edges[source], ended))
+        for node in self._nodes:
+            branches = [edges[self._nodes[peer].source] for peer in node.peers]
+            edges.append(np.min(branches, 0) if branches else node.step.timing.rows(edges[node.source], ended))
         return edges
-
-    def scratch_size(self, chunks: int) -> int:
-        return len(self._rules) * chunks * _FIELDS
-
-    def _one(self, size: int, slot: int, last: bool, seed: int, seen: int) -> Plan:
-        """`edge_rows` before and after the chunk, in one loop: this is a tenth of the time of a small push."""
-        before, after, totals = [seen], [seen + size], []
-        fields: list[int] = []
-        for rows, source, joined in self._rules:
-            seen, total = before[source], after[source]
-            if joined:
-                done, end = min(map(before.__getitem__, joined)), min(map(after.__getitem__, joined))
-            else:
-                done, end = rows(seen, False), rows(total, last)
-            before.append(done)
-            after.append(end)
-            totals.append(size := end - done)
-            fields += slot, last, seed, 0, total - seen, seen, 0, size, done
-        return np.array(fields, np.int64).reshape(-1, 1, _FIELDS), totals, size
-
-    def _in_numpy(
-        self, items: NDArray[np.int64], sizes: Counts, slots: Counts, last: Any, seeds: Counts, seen: Counts
-    ) -> Counts:
-        before, after = self.edge_rows(seen, False), self.edge_rows(seen + sizes, last)
-        added = map(np.subtract, after, before)
-        edges = [(size.cumsum() - size, size, done) for size, done in zip(added, before, strict=True)]
-        for plan, (_, source, _), output in zip(items, self._rules, edges[1:], strict=True):
-            for field, column in enumerate((slots, last, seeds, *edges[source], *output)):
-                plan[:, field] = column
-        return edges[-1][1]
-
-    def _in_c(
-        self, items: NDArray[np.int64], sizes: Counts, slots: Counts, last: Any, seeds: Counts, seen: Counts
-    ) -> Counts:
-        count, out_sizes = len(sizes), np.empty(len(sizes), np.int64)
-        each = [np.ascontiguousarray(column, np.int64).reshape(count) for column in (sizes, slots)]
-        columns = *_column(last, count, np.bool_), *_column(seeds, count, np.int64), *_column(seen, count, np.int64)
-        self._native.plan_items(self._table, len(items), count, *each, *columns, items, out_sizes)
-        return out_sizes
-
-
-def _column(values: Any, count: int, dtype: DTypeLike) -> tuple[NDArray[Any], bool]:
-    """The values, and whether there is one for each chunk."""
-    array = np.ascontiguousarray(values, dtype)
-    return (array, False) if array.size == 1 else (array.reshape(count), True)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from featpipe.arrays import Array
 from featpipe.backends.base import FAILED, Backend
 from featpipe.engine.graph import Batch, Graph, Result
-from featpipe.engine.plan import Node
+from featpipe.engine.plan import FIELDS, Node
 from featpipe.engine.speakers import Turn
 from featpipe.engine.timing import Counts
 from featpipe.errors import OptionError
@@ -83,12 +83,8 @@ class Slots:
     ) -> Result:
         """Run a chunk for each of some open slots. The arguments are arrays, or plain values for a single slot."""
         assert self.graph
-        seen: Counts
-        seeds: Counts
-        if isinstance(slots, int):
-            seen, seeds = self.seen.item(slots), self.seeds.item(slots)
-        else:
-            seen, seeds = self.seen.take(slots), self.seeds.take(slots)
+        pick: Any = np.ndarray.item if isinstance(slots, int) else np.ndarray.take
+        seen, seeds = pick(self.seen, slots), pick(self.seeds, slots)
         batch = Batch(sizes, seeds, gain, self.utterance_params, slots, seen, last, self.scratch)
         result = self.graph.run(data, batch, self.state, out)
         self.seen[slots] = seen + sizes
@@ -142,6 +138,6 @@ class Slots:
     def _make_scratch(self) -> None:
         """Planning many streams in fresh memory would cost more in page faults than in arithmetic."""
         if self.graph and self.capacity >= MANY_SLOTS:
-            self.scratch = self.backend.transfer_buffer(self.graph.plan.scratch_size(self.capacity), np.int64)
+            self.scratch = self.backend.transfer_buffer(len(self.state) * self.capacity * FIELDS, np.int64)
             # Once it has freed a block this large, glibc keeps a step's smaller arrays instead of mapping each anew.
             np.empty((self.capacity, 16), np.int64)

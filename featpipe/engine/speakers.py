@@ -5,10 +5,11 @@ had them, and writes new arrays. Nothing is changed in place, so a call can be r
 """
 
 import collections
+import contextlib
 import threading
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Self, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,8 +74,8 @@ class Speakers:
     def retire(self, states: "_States") -> None:
         """Count a closed turn's states, and move the oldest that are still needed to the spool."""
         with self._spooling:
-            self._resident.append((weakref.ref(states), states.nbytes))
-            self._resident_bytes += states.nbytes
+            self._resident.append((weakref.ref(states), states.array.nbytes))
+            self._resident_bytes += states.array.nbytes
             while self._resident_bytes > RESIDENT_BYTES:
                 reference, nbytes = self._resident.popleft()
                 self._resident_bytes -= nbytes
@@ -86,11 +87,11 @@ class _States:
     """One step's states of a turn's speakers, a row each, on the device or in a spool."""
 
     def __init__(self, backend: Backend, array: Array) -> None:
-        self.shape, self.nbytes = array.shape, array.nbytes
-        self._backend, self.array, self._fence = backend, array, backend.fence()
+        self._backend, self.array, self.shape, self._fence = backend, array, array.shape, backend.fence()
 
-    def take(self, rows: list[int]) -> Array:
-        """On the device, ready for this thread's work. Keep `self.array` as it is now until that work is done."""
+    def take(self, rows: list[int] | None = None) -> Array:
+        """These rows, or all, on the device and ready for this thread's work. Hold `self.array` until that is done."""
+        rows = list(range(self.shape[0])) if rows is None else rows
         if (array := self.array) is not None:
             self._fence()
             return array[_index(self._backend, rows)]
@@ -99,16 +100,13 @@ class _States:
             self._spool.read_into(target, self._offset + row * target.nbytes)
         return self._backend.upload(taken)
 
-    def all(self) -> Array:
-        return self.take(list(range(self.shape[0])))
-
     def move_to(self, spool: Spool) -> None:
         self._spool, self._offset = spool, len(spool)
-        spool.write(self._backend.download(self.all()))
+        spool.write(self._backend.download(self.take()))
         self.array = None
 
 
-class Turn:
+class Turn(contextlib.AbstractContextManager["Turn"]):
     """Some speakers' utterances, for one thread to compute in one call or in several."""
 
     def __init__(self, speakers: Speakers, names: list[Hashable], earlier: "dict[Hashable, Turn]") -> None:
@@ -124,7 +122,7 @@ class Turn:
     def states(self, key: Key) -> Array:
         """The speakers' present states, on the device. The first call waits for the earlier turns that share one."""
         if key in self._states:
-            return self._states[key].all()
+            return self._states[key].take()
         backend, pending = self._speakers.backend, self._earlier
         states = backend.zeros((len(self.names), *key[1]), np.float64)
         while pending:
@@ -182,13 +180,8 @@ class Turn:
         from featpipe.envelope import seal
 
         with (backend := self._speakers.backend).active():
-            arrays = {
-                f"{key[0]}/{n}": backend.download(states.all()) for n, (key, states) in enumerate(self._states.items())
-            }
+            arrays = {f"{name}/{shape}": backend.download(x.take()) for (name, shape), x in self._states.items()}
         return seal(KIND, {"speakers": self.names}, arrays) if arrays else b""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -201,8 +194,8 @@ class Turn:
 
 def _index(backend: Backend, rows: list[int]) -> slice | Array:
     """A slice where that will do, as it usually does: a GPU copies one several times sooner."""
-    span = range(rows[0], rows[-1] + 1) if rows else range(0)
-    return slice(span.start, span.stop) if rows == list(span) else backend.upload(np.array(rows))
+    first, stop = (rows[0], rows[-1] + 1) if rows else (0, 0)
+    return slice(first, stop) if rows == list(range(first, stop)) else backend.upload(np.array(rows))
 
 
 class Carrier:
@@ -210,7 +203,8 @@ class Carrier:
 
     def __init__(self, step: SpeakerStep, backend: Backend) -> None:
         self.step, self.key, self._backend = step, (step.params_key, step.speaker_shape), backend
-        self._measure, self._carry = step.bind_measure(backend), step.bind_carry(backend)
+        self._measure = step.bind_measure(backend)
+        self._carry: Callable[[Utterances, Array], None] = backend.kernel(step.carry)  # type: ignore[assignment]
 
     def carry_whole(self, chunks: Chunks, turn: Turn, names: Sequence[Hashable], final: bool) -> None:
         """Give each whole utterance its speaker's state, and then add the utterance to it unless it has failed."""

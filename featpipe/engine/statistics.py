@@ -1,9 +1,7 @@
-"""Kaldi's CMVN statistics, float64 of (2, dim + 1): of each utterance, by speaker and in all.
+"""Kaldi's CMVN statistics, float64 of (2, dim + 1): of each utterance, and their sums.
 
 Their bits do not depend on batches or pieces. Call these within `backend.active()`.
 """
-
-from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,27 +65,17 @@ class Measurement:
 
 
 class Totals:
-    """Sums of utterances' statistics, which are added one by one in the order given."""
+    """The statistics of a speaker or a corpus. Utterances are added one by one in the order given."""
 
     def __init__(self) -> None:
         self.total: Stats | None = None
-        self.by_speaker: dict[Hashable, Stats] = {}
 
-    def add(self, stats: Stats, speakers: Sequence[Hashable] | None = None) -> None:
+    def add(self, stats: Stats) -> None:
         """`stats` has a matrix for each utterance. Another dimension than before is a DataError."""
         if not len(stats):
             return
         if self.total is not None and self.total.shape != stats.shape[1:]:
             dim, before = stats.shape[2] - 1, self.total.shape[1] - 1
             raise DataError(f"it has dimension {dim}, but the utterances before it have {before}")
-        self.total = _sum_in_order(self.total, stats)
-        if speakers is not None:
-            numbers = {name: number for number, name in enumerate(dict.fromkeys(speakers))}
-            which = np.fromiter(map(numbers.__getitem__, speakers), np.int64, len(stats))
-            for name, number in numbers.items():
-                self.by_speaker[name] = _sum_in_order(self.by_speaker.get(name), stats[which == number])
-
-
-def _sum_in_order(start: Stats | None, stats: Stats) -> Stats:
-    """NumPy sums pairwise only along the last axis; along the first it adds row after row."""
-    return np.add.reduce(np.ascontiguousarray(stats) if start is None else np.concatenate([start[None], stats]))
+        # NumPy sums pairwise only along the last axis; along the first it adds row after row.
+        self.total = np.add.reduce(np.concatenate([stats] if self.total is None else [self.total[None], stats]))

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Kernel
-from featpipe.backends.reference.carry import Carry
-from featpipe.engine.timing import IMMEDIATE, NEVER, Counts, Timing, fewest, overall
+from featpipe.engine.timing import IMMEDIATE, NEVER, Timing, overall
 from featpipe.errors import OptionError
+from featpipe.io.files.spool import Spool
 
 MAX_DRIFT = 1000  # The most frames of a length tolerance that a live stream keeps room for
 
@@ -31,16 +31,25 @@ class Signal(NamedTuple):
         return f"{self.rate:g} Hz" if self.rate else f"dimension {self.dim}"
 
 
-class Tape(Protocol):
-    """A whole utterance that is too long for memory. A slice of it is an array on the device."""
+class Tape:
+    """A whole utterance that is too long for memory, as float32 in a spool. A slice of it is an array on the device."""
 
-    piece: int  # Rows to take at a time
+    def __init__(self, backend: Backend, signal: Signal, spool: Spool, piece_bytes: int) -> None:
+        self._backend, self._shape, self._spool = backend, signal.row_shape, spool
+        self._row_bytes = 4 * math.prod(self._shape)
+        self.piece = max(1, piece_bytes // self._row_bytes)  # Rows to take at a time
 
-    def pieces(self) -> Iterator[Array]: ...
+    def pieces(self) -> Iterator[Array]:
+        return (self[start : start + self.piece] for start in range(0, len(self), self.piece))
 
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return len(self._spool) // self._row_bytes
 
-    def __getitem__(self, rows: slice) -> Array: ...
+    def __getitem__(self, rows: slice) -> Array:
+        span = range(len(self))[rows]
+        array = np.empty((len(span), *self._shape), np.float32)
+        self._spool.read_into(array, span.start * self._row_bytes)
+        return self._backend.upload(array)
 
 
 class Step:
@@ -66,15 +75,6 @@ class Step:
     def bind(self, backend: Backend) -> Kernel:
         return backend.kernel(self.spec)
 
-    def rows(self, seen: Counts, ended: Any) -> Counts:
-        """The output rows that `seen` input rows determine."""
-        return self.timing.rows(seen, ended)
-
-    @property
-    def lag(self) -> int:
-        """The most rows that the end of the utterance can add. A step that overrides `rows` may have to correct it."""
-        return self.timing.lag
-
     def fused(self, previous: "Step") -> "Step | None":
         """One step that does the work of `previous` and of this one, and keeps the same state as `previous`."""
         return None
@@ -90,28 +90,18 @@ class Step:
 
 
 class SpeakerStep(Step):
-    """A step that adapts to a speaker, whose state is float64 of `speaker_shape` with a count at the flat `count_at`.
+    """A step that adapts to a speaker, whose state is float64 of `speaker_shape`, and zero for a new speaker.
 
-    An utterance starts from `chunks.utterance_params[slot, 0]`, where a count of 0 means a new speaker. When it has
-    ended, its totals are added to the speaker's state, which is then scaled down to at most `max_count`.
+    An utterance starts from `chunks.utterance_params[slot, 0]`. When it has ended, the operation `carry` takes its
+    totals into the speaker's state: `backends.reference.carry.Carry`, or another whose kernels take the same arguments.
     """
 
     follows_speakers = True  # If false, each utterance starts afresh.
     params_rows = 1  # Further rows of its utterance parameters are the step's to use.
 
-    def __init__(
-        self,
-        spec: Any,
-        output: Signal,
-        *,
-        speaker_shape: tuple[int, ...],
-        count_at: int,
-        max_count: float = math.inf,
-        **options: Any,
-    ) -> None:
+    def __init__(self, spec: Any, output: Signal, speaker_shape: tuple[int, ...], carry: Any, **options: Any) -> None:
         super().__init__(spec, output, **options)
-        self.speaker_shape, self.params_shape = speaker_shape, (self.params_rows, *speaker_shape)
-        self.carry = Carry(count_at, max_count)
+        self.speaker_shape, self.params_shape, self.carry = speaker_shape, (self.params_rows, *speaker_shape), carry
 
     def bind_measure(self, backend: Backend) -> Kernel:
         """A kernel that adds whole utterances' totals to zeros of (items, *speaker_shape), and flags any NaN."""
@@ -121,10 +111,6 @@ class SpeakerStep(Step):
         """The same bits, from host copies of the fields of some streams that have had `rows` input rows."""
         raise NotImplementedError
 
-    def bind_carry(self, backend: Backend) -> Any:
-        """The kernel that takes speakers' states through their utterances; see `backends.reference.carry`."""
-        return backend.kernel(self.carry)
-
 
 class Join(Step):
     """Give the input to each of `branches`, which are steps in a row, and set their frames side by side.
@@ -133,41 +119,19 @@ class Join(Step):
     """
 
     def __init__(self, branches: Sequence[Sequence[Step]], signal: Signal, *, length_tolerance: int = 0) -> None:
-        self.branches, self.length_tolerance = branches, length_tolerance
+        self.branches, self.length_tolerance = branches, min(length_tolerance, NEVER)
         self.signals = [steps[-1].output if steps else signal for steps in branches]
         if any(signal.rate for signal in self.signals):
             raise OptionError("only frames can be pasted, and a branch gives audio")
-        timing = overall([step.timing for step in branches[0]])
-        if any(step.timing.needs_whole for steps in branches for step in steps):
-            timing = timing._replace(hold=NEVER)
+        timings = [overall(step.timing for step in steps) for steps in branches]
+        lags = [timing.final_bias // timing.step for timing in timings]
+        timing = timings[0]._replace(final_bias=max(lags) * timings[0].step, hold=max(t.hold for t in timings))
         # The history holds the frames by which a branch is ahead of the slowest.
-        ahead = 0 if timing.needs_whole else min(length_tolerance, MAX_DRIFT) + sum(map(_lag_of, branches))
+        ahead = 0 if timing.needs_whole else min(length_tolerance, MAX_DRIFT) + sum(lags)
         super().__init__(None, Signal(sum(signal.dim for signal in self.signals)), timing=timing, history=ahead)
-
-    def rows(self, seen: Counts, ended: Any) -> Counts:
-        return fewest(rows_of(steps, seen, ended) for steps in self.branches)
-
-    @property
-    def lag(self) -> int:
-        return max(map(_lag_of, self.branches))
 
     def mismatch(self, lengths: Sequence[int]) -> str:
         return (
             f"cannot paste {' and '.join(map(str, lengths))} frames with --length-tolerance={self.length_tolerance}; "
             "raise it, or make --frame-shift and --snip-edges agree"
         )
-
-
-def rows_of(steps: Sequence[Step], seen: Counts, ended: Any) -> Counts:
-    """`Step.rows` of steps in a row."""
-    for step in steps:
-        seen = step.rows(seen, ended)
-    return seen
-
-
-def _lag_of(steps: Sequence[Step]) -> int:
-    """`Step.lag` of steps in a row, with one row to spare at each, since a row may yield several at once."""
-    lag = 1
-    for step in steps:
-        lag = -(-lag * step.timing.scale // step.timing.step) + step.lag + 1
-    return lag

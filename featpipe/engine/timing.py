@@ -1,8 +1,6 @@
 """How many rows a step yields for the rows it has had. Every position in a pipeline follows from its input's length."""
 
-import functools
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 Counts: TypeAlias = Any  # An int for one item, or an int64 array for many. The same arithmetic serves both.
@@ -28,11 +26,6 @@ class Timing(NamedTuple):
     def needs_whole(self) -> bool:
         return self.hold == NEVER
 
-    @property
-    def lag(self) -> int:
-        """The most rows that the end of the utterance can add to those that have come out."""
-        return max(-((self.live_bias - self.final_bias) // self.step), self.rows(max(self.hold, self.least), True))
-
     def rows(self, seen: Counts, ended: Any) -> Counts:
         if self is IMMEDIATE:
             return seen
@@ -45,15 +38,15 @@ class Timing(NamedTuple):
         return max(self.hold, self.least, -((self.live_bias - rows * self.step) // self.scale))
 
 
-def fewest(counts: Iterable[Counts]) -> Counts:
-    """The minimum for each item. Unlike NumPy's, it is quick on plain numbers, and leaves them plain."""
-    return functools.reduce(lambda a, b: a + (b - a) * (b < a), counts)
-
-
-def overall(timings: Sequence[Timing]) -> Timing:
-    """The frame rate of steps in a row, and whether they need the whole utterance. It does not give exact rows."""
-    hold = NEVER if any(timing.needs_whole for timing in timings) else 0
-    return Timing(math.prod(t.step for t in timings), math.prod(t.scale for t in timings), hold=hold)
+def overall(timings: Iterable[Timing]) -> Timing:
+    """A summary of steps in a row: their frame rate, whether they need the whole utterance, and as `final_bias` a
+    bound on what its end can add. The bound has a row to spare at each step, since a row may yield several at once."""
+    step, scale, hold, lag = 1, 1, 0, 1
+    for timing in timings:
+        step, scale, hold = step * timing.step, scale * timing.scale, NEVER if timing.needs_whole else hold
+        held, late = timing.rows(max(timing.hold, timing.least), True), timing.final_bias - timing.live_bias
+        lag = -(-lag * timing.scale // timing.step) + max(held, -(-late // timing.step)) + 1
+    return Timing(step, scale, final_bias=lag * step, hold=hold)
 
 
 IMMEDIATE = Timing()  # Each row yields its own at once.

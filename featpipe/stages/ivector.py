@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from featpipe import messages
 from featpipe.arrays import Array, namespace
 from featpipe.backends.base import Backend, Chunks, Kernel
+from featpipe.backends.reference.carry import Carry
 from featpipe.backends.reference.gather import Gather
 from featpipe.backends.reference.guard import Guard
 from featpipe.backends.reference.ivector_solver import COUNT, IvectorSolver
@@ -238,8 +239,7 @@ class _SolverStep(SpeakerStep):
             spec,
             Signal(spec.dim),
             speaker_shape=(spec.totals_size,),
-            count_at=COUNT,
-            max_count=max_count,
+            carry=Carry(COUNT, max_count),
             timing=timing,
             history=spec.period - 1,
             fields={name: ((size,), np.float64) for name, size in sizes.items()},

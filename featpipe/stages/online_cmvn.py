@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from featpipe.backends.base import Backend, Kernel
 from featpipe.backends.reference import online_cmvn as operation
+from featpipe.backends.reference.carry import Carry
 from featpipe.backends.reference.statistics import Statistics
 from featpipe.engine.step import Signal, SpeakerStep, Step
 from featpipe.options import option
@@ -72,8 +73,7 @@ class OnlineCmvnStep(SpeakerStep):
             spec,
             Signal(dim),
             speaker_shape=(2, dim + 1),
-            count_at=dim,
-            max_count=max_count,
+            carry=Carry(count_at=dim, max_count=max_count),
             history=spec.cmn_window,
             fields={"sums": ((3, 2, dim), np.float64)},
         )

@@ -1,7 +1,6 @@
 """Options that name a file or a table. In Python they take the contents as well."""
 
 import functools
-import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -63,16 +62,16 @@ class Table(Contents):
         self._arguments = source, kind, check, allow_commands
         self._check = check
         self._latest: tuple[str | None, Any] = None, None  # A speaker's utterances tend to come together.
-        super().__init__(source if isinstance(source, str) else "the given table", source)
-        self._process = os.getpid()
         if isinstance(source, str):
-            self._open()
+            from featpipe.io.tables.random_access import RandomAccess
+
+            super().__init__(source, RandomAccess(source, kind, allow_commands=allow_commands))
+        else:
+            super().__init__("the given table", source)
 
     def find(self, key: str, speaker: str | None) -> Any:
         wanted, latest = key if speaker is None else speaker, self._latest
         if latest[0] != wanted:
-            if self.name.rstrip().endswith("|") and self._process != os.getpid():
-                self._open()  # A forked worker cannot share its parent's pipe, so it runs the command again.
             value = self.value.get(wanted)
             if value is None:
                 raise DataError(f"{self.name} has no entry for {wanted}")
@@ -88,12 +87,6 @@ class Table(Contents):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, self._arguments
-
-    def _open(self) -> None:
-        from featpipe.io.tables.random_access import RandomAccess
-
-        source, kind, _, allow_commands = self._arguments
-        self.value, self._process = RandomAccess(source, kind, allow_commands=allow_commands), os.getpid()
 
 
 def _is_table(value: Any) -> bool:

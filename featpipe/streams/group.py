@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.engine.graph import Result
+from featpipe.engine.plan import totals_of
 from featpipe.engine.slots import Indices, Slots
 from featpipe.engine.speakers import Speakers
 from featpipe.engine.step import Signal
@@ -81,12 +82,12 @@ class StreamGroup:
             data = data.reshape(len(data), self.kind.signal.dim)
         if not isinstance(slots, int) and not (is_open := state.is_open.take(slots)).all():
             if out is not None and state.graph:  # Opening cannot be undone.
-                _, totals, _ = state.graph.plan(sizes, slots, last, 0, state.seen[slots] * is_open, state.scratch)
-                state.graph.check_out(out, totals[-1])
+                plans, _ = state.graph.plan(sizes, slots, last, 0, state.seen[slots] * is_open, state.scratch)
+                state.graph.check_out(out, totals_of(plans)[-1])
             self.open(slots[~is_open])
         if not state.graph:  # Only empty chunks of no dimension have come.
             state.is_open[slots] = np.logical_not(last)
-            return Result(np.empty((0, 0), np.float32), sizes, np.zeros(np.size(slots), np.int32))
+            return Result(np.empty((0, 0), np.float32), np.atleast_1d(sizes), np.zeros(np.size(slots), np.int32))
         return state.advance(data, gain, slots, sizes, last, out)
 
     def reset(self, slots: Indices) -> None:

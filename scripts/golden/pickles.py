@@ -20,7 +20,7 @@ def main() -> None:
     samples = (3000 * np.sin(np.arange(2400) / 13) + 300 * rng.standard_normal(2400)).astype(np.int16)
     stats, matrix = np.array([[90, 20, -30, 10], [900, 500, 400, 0.0]]), rng.standard_normal((2, 9))
     mfcc = fp.Mfcc(num_ceps=3)
-    cases = {
+    cases: dict[str, list[Any]] = {
         "paste": [
             fp.Paste([mfcc, fp.Cmvn(stats=stats)], fp.Fbank(num_mel_bins=4, snip_edges=False), length_tolerance=2)
         ],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from featpipe import native
-from featpipe.engine.plan import Node, Planner
+from featpipe.engine.plan import Node, Planner, totals_of
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
 
@@ -19,10 +19,11 @@ def test_c_numpy_and_the_path_of_one_chunk_agree(seed, monkeypatch):
     sizes, seen, seeds = rng.integers(50, size=(3, 9))
     columns = sizes, rng.permutation(9), rng.random(9) < 0.5, seeds, seen << (seed % 3 * 20)
     arguments = columns if seed % 2 else (sizes, None, True, 7, 0)
-    items, totals, out_sizes = Planner(steps)(*arguments)
-    monkeypatch.setattr(native, "load", lambda: None)
-    np.testing.assert_equal(Planner(steps)(*arguments), (items, totals, out_sizes))
-    assert totals == items[:, :, 7].sum(1).tolist()
+    items, _ = Planner(steps)(*arguments)
+    assert totals_of(items) == items[:, :, 7].sum(1).tolist()
     if seed % 2:
-        alone, _, out_size = Planner(steps)(*(column.item(0) for column in columns))
-        np.testing.assert_equal((alone, out_size), (items[:, :1], out_sizes[0]))
+        np.testing.assert_equal(Planner(steps)(*(column.item(0) for column in columns))[0], items[:, :1])
+    monkeypatch.setattr(native, "load", lambda: None)
+    np.testing.assert_equal(Planner(steps)(*arguments)[0], items)
+    if seed % 2:
+        np.testing.assert_equal(Planner(steps)(*(column.item(0) for column in columns))[0], items[:, :1])

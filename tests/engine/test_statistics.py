@@ -36,10 +36,9 @@ def test_a_weight_counts_a_frame_that_many_times(device, rng):
 
 @pytest.mark.parametrize("size", [1, 37, 500])
 def test_totals_add_utterances_in_order_whatever_the_batches(size, rng):
-    stats, names, totals = rng.standard_normal((500, 2, 2)) * 1e9, rng.choice(list("abc"), 500).tolist(), Totals()
+    stats, totals = rng.standard_normal((500, 2, 2)) * 1e9, Totals()
     for start in range(0, 500, size):
-        totals.add(stats[start : start + size], names[start : start + size])
+        totals.add(stats[start : start + size])
     np.testing.assert_array_equal(totals.total, sum(stats))
-    np.testing.assert_equal(totals.by_speaker, {name: sum(stats[np.array(names) == name]) for name in "abc"})
     with pytest.raises(DataError, match="dimension 4, but the utterances before it have 1"):
         totals.add(np.zeros((1, 2, 5)))

@@ -11,7 +11,7 @@ from featpipe.backends.base import Backend, Chunks, Kernel
 from featpipe.backends.reference.pitch import Floats
 from featpipe.backends.reference.pitch_schedule import Schedule
 from featpipe.engine.step import Signal, Step, Tape
-from featpipe.engine.timing import WHOLE, Counts
+from featpipe.engine.timing import NEVER, Timing
 from featpipe.stages.tracker.paths import final_path
 
 
@@ -19,11 +19,9 @@ class Tracking(Step):
     """Gives the best path through each utterance."""
 
     def __init__(self, schedule: Schedule) -> None:
-        super().__init__(schedule.search, Signal(2), timing=WHOLE)
+        timing = Timing(schedule.search.shift, final_bias=schedule.final_bias, hold=NEVER, least=schedule.search.window)
+        super().__init__(schedule.search, Signal(2), timing=timing)
         self.schedule = schedule
-
-    def rows(self, seen: Counts, ended: Any) -> Counts:
-        return self.schedule.frames(seen) * ended
 
     def bind(self, backend: Backend) -> Kernel:
         search = _search_on_host(self.schedule, backend)
