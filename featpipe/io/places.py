@@ -1,6 +1,7 @@
 """Where the values of a batch lie, as columns."""
 
 import dataclasses
+import operator
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
@@ -43,7 +44,7 @@ class Places:
 
 
 def picked(column: Sequence[T], rows: NDArray[np.int64]) -> list[T]:
-    return list(map(column.__getitem__, rows.tolist()))
+    return list(operator.itemgetter(*rows.tolist())(column)) if len(rows) > 1 else [column[row] for row in rows]
 
 
 def _file_and_offset(name: str) -> tuple[str, int]:

@@ -90,7 +90,7 @@ def key_of(path: str, *, whole_path: bool = False) -> str:
 
 def as_key(name: str) -> str:
     """A space becomes an underscore."""
-    return _NOT_IN_KEY.sub("_", name)
+    return name if name.isprintable() and " " not in name else _NOT_IN_KEY.sub("_", name)
 
 
 def suffix_of(path: str) -> str:

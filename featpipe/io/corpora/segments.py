@@ -1,26 +1,28 @@
 """The segments that a Kaldi segments file cuts from the recordings of another source."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featpipe.errors import OptionError
 from featpipe.io.audio.segments import Recording, SegmentRules, segment_entry
 from featpipe.io.corpora.kaldi import table_estimate, table_fingerprint
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source, count_lines
 from featpipe.io.files.input import open_input
-from featpipe.io.files.lines import Lines, read_lines
+from featpipe.io.files.lines import Lines, read_lines, words
 from featpipe.io.files.stamps import is_file
-from featpipe.io.formats.segments import TO_THE_END
+from featpipe.io.formats.segments import TO_THE_END, BadSegment, parse_segment
 from featpipe.io.places import Places
 from featpipe.io.tables.random_access import RandomAccess
 from featpipe.io.tables.reader import Entry
 
-# A key, a recording and, if the rest is written in the usual way, a start, an end and a channel.
-_WORD, _GAP, _TIME = r"([^ \t\f\v\n]+)", r"[ \t\f\v]+", r"(-1|[0-9]{1,9}(?:\.[0-9]{0,30})?)"
-_LINE = re.compile(rf"{_WORD}(?:{_GAP}{_WORD})?(?:{_GAP}{_TIME}{_GAP}{_TIME}(?:{_GAP}([0-9]{{1,4}}))?$)?.*", re.M)
+# Lines of ASCII with plain times, all without a channel or all with one. A block of them is split in one call.
+_USUAL = r"[!-~]++[ \t]++[!-~]++(?:[ \t]++[0-9]{1,9}+(?:\.[0-9]{0,30}+)?+){2}"
+_USUAL_BLOCKS = {4: re.compile(rf"(?:{_USUAL}\n)*+"), 5: re.compile(rf"(?:{_USUAL}[ \t]++[0-9]{{1,4}}+\n)*+")}
 _SEEKABLE = (".wav", ".flac")  # A segment of these is read without the rest, so segments need not share a read.
 
 
@@ -43,7 +45,7 @@ class Segments(Source):
         numbers, lines = self._lines.take(count)
         if not lines:
             return None
-        keys, names, *fields = zip(*_LINE.findall("\n".join(lines)), strict=True)
+        keys, names, times = _columns(lines)
         recordings: list[Recording | Entry | None] = []
         locations: list[str] = []
         for name, run in itertools.groupby(names):
@@ -52,22 +54,23 @@ class Segments(Source):
             recordings += [self._latest[1]] * (length := len(list(run)))
             locations += [self._latest[2]] * length
         places = Places.of(locations)
-        places.segments = np.array([[float(field or -1) for field in column] for column in fields]).T.copy()
-        start, end = places.segments.T[:2]
-        for row in np.flatnonzero((start < 0) | ((end <= start) & (end != TO_THE_END))).tolist():
+        places.segments = times
+        for row in np.flatnonzero((times[:, 1] <= times[:, 0]) & (times[:, 1] != TO_THE_END)).tolist():
             places.files[row] = ""
         entries = list(zip(numbers, lines, recordings, strict=True))
-        return Listing(list(keys), places, entries, self._entry, locations, details=lines)
+        return Listing(keys, places, entries, self._entry, locations, details=lines)
 
     def estimate(self) -> Estimate:
         whole = self._recordings
         recordings = table_estimate(whole, self.reading) if isinstance(whole, str) else whole.estimate()
         if not is_file(self.name):
             return recordings._replace(utterances=0)
-        count, first = count_lines(self.name), itertools.islice(read_lines(self.name), SAMPLE)
-        times = [match for _, line in first if (match := _LINE.match(line)) and match[4] not in (None, "-1")]
-        seconds = [float(match[4]) - float(match[3]) for match in times]
-        hours = count * sum(seconds) / len(seconds) / 3600 if seconds else recordings.hours
+        count, times = (
+            count_lines(self.name),
+            _columns([x for _, x in itertools.islice(read_lines(self.name), SAMPLE)])[2],
+        )
+        seconds = (times[:, 1] - times[:, 0])[times[:, 1] > times[:, 0]]
+        hours = float(count * seconds.mean() / 3600) if len(seconds) else recordings.hours
         return recordings._replace(utterances=count, hours=hours)
 
     def fingerprint(self) -> object:
@@ -85,6 +88,22 @@ class Segments(Source):
     def _entry(self, number: int, line: str, recording: Recording | Entry | None) -> Entry:
         recording = Recording(recording) if isinstance(recording, Entry) else recording
         return segment_entry(f"{self.name} line {number}", line, recording, self._rules, self._any_channels)
+
+
+def _columns(lines: list[str]) -> tuple[list[str], list[str], NDArray[np.float64]]:
+    """The keys, the recordings, and each start, end and channel. A line that is rejected gets an empty span."""
+    text, times = "\n".join([*lines, ""]), np.tile([0.0, 0.0, -1.0], (len(lines), 1))
+    for width, block in _USUAL_BLOCKS.items():
+        if block.fullmatch(text):
+            fields = text.split()
+            for column in range(2, width):
+                times[:, column - 2] = np.fromiter(map(float, fields[column::width]), np.float64, len(lines))
+            return fields[::width], fields[1::width], times
+    for row, line in enumerate(lines):
+        with contextlib.suppress(BadSegment):
+            times[row] = parse_segment(line)[2:]
+    starts = [[*words(line, 2), ""] for line in lines]
+    return [start[0] for start in starts], [start[1] for start in starts], times
 
 
 def _by_key(source: Source) -> dict[str, Entry]:

@@ -12,7 +12,6 @@ BOM = b"\xef\xbb\xbf"
 NOT_IN_KEY = re.compile(rb"[\x00-\x20\x7f]")
 STRAY_RETURN = "a carriage return stands inside the line; end lines with LF or CRLF"
 _SPACE = re.compile(r"[ \t\n\r\f\v]+")  # Only ASCII white space ends a key.
-_NOT_TEXT = re.compile(rb"[\0\r]")
 
 
 def decode(data: bytes) -> str:
@@ -110,7 +109,8 @@ class Lines:
         # Files that were joined with cat have a BOM in the middle too.
         lines = list(map(bytes.strip, block.removeprefix(BOM).replace(b"\n" + BOM, b"\n").split(b"\n")))
         joined = b"\n".join(lines)
-        good = joined.count(b"\n", 0, odd.start()) if (odd := _NOT_TEXT.search(joined)) else len(lines)
+        odd = [at for at in (joined.find(b"\0"), joined.find(b"\r")) if at >= 0]
+        good = joined.count(b"\n", 0, min(odd)) if odd else len(lines)
         texts = decode(joined).split("\n")[:good]
         self._numbers += itertools.compress(itertools.count(self._count + 1), texts)
         self._texts += filter(None, texts)
