@@ -79,7 +79,8 @@ class Pipeline:
             data, gain = packed(items)
             check_one_each(len(sizes), keys=keys, speakers=speakers)
             signal = program.signal_of(data, sample_rate)
-            speakers = None if speakers is None else list(speakers)
+            if speakers is not None:  # The elements of a tensor would all differ as keys.
+                speakers = speakers.tolist() if hasattr(speakers, "tolist") else list(speakers)
             turn = Speakers(backend).reserve(speakers) if speakers and program.follows_speakers else None
             with backend.active():
                 run = Executor(program, backend).run

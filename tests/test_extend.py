@@ -110,3 +110,17 @@ def test_a_step_that_is_given_no_operation_says_so():
 
     with pytest.raises(fp.OptionError, match="cannot compute a float"):
         fp.Pipeline([Lost()])(X)
+
+
+def test_a_stage_must_declare_what_its_steps_need():
+    class Undeclared(Stage):
+        name = "undeclared"
+        online: bool = option(False, "Whether its step adapts to speakers, or needs the whole utterance.")
+
+        def steps(self, signal, variant):
+            return (fp.OnlineCmvn() if self.online else fp.Cmvn()).steps(signal, None)
+
+    with pytest.raises(fp.OptionError, match="its timing must say so"):
+        fp.Pipeline([Undeclared()]).stream().push(X)
+    with pytest.raises(fp.OptionError, match="must set follows_speakers"):
+        fp.Pipeline([Undeclared(online=True)])(X)

@@ -66,7 +66,10 @@ class Stage(Options):
         steps = self.steps(signal, variant)
         inner = list(_flattened(steps))
         adapting: list[Step] = [step for step in inner if isinstance(step, SpeakerStep)]
-        assert self.follows_speakers or not adapting, f"{self.name} must declare follows_speakers"
+        if adapting and not self.follows_speakers:
+            raise OptionError(f"{self.name} has a step that adapts to speakers, so it must set follows_speakers = True")
+        if any(step.timing.needs_whole for step in steps) and not self.timing.needs_whole:
+            raise OptionError(f"{self.name} has a step that needs the whole utterance, so its timing must say so too")
         for step in inner:
             step.params_key = "" if adapting else str(place)
         for number, step in enumerate(adapting):  # Their parameters are their speaker's state, so each has its own.

@@ -199,3 +199,8 @@ def test_a_speaker_state_of_something_else_is_refused():
         pipe.stream(speaker_state=stream.speaker_state()).push(frames(4, DIM + 1))
     with pytest.raises(ValueError, match="one entry for each"):
         pipe.pool(1).open([0], speaker_state=stream.speaker_state())
+
+
+def test_speakers_may_be_numbers_in_a_tensor():
+    torch, pipe = pytest.importorskip("torch"), build("cmvn-online")
+    np.testing.assert_equal(pipe(ITEMS[:2], speakers=torch.tensor([7, 7])), pipe(ITEMS[:2], speakers=["a", "a"]))

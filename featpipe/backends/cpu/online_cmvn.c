@@ -5,13 +5,13 @@
 KERNEL(online_cmvn, CHUNKS
        int64_t cmn_window; int64_t speaker_frames; int64_t global_frames; const double *global_means;
        int64_t norm_vars; double variance_floor; const float *skip;
-       double *sums; const double *own; int32_t *flags; float *out;);
+       double *sums; const double *params; int32_t *flags; float *out;);
 typedef online_cmvn_args OnlineCmvn;
 
-enum { WINDOW, FRESH, TOTAL, KEPT, OWN = KEPT, GLOBAL, PARTS }; /* The first three as in state["sums"] */
+enum { WINDOW, FRESH, TOTAL, KEPT, SPEAKER = KEPT, GLOBAL, PARTS }; /* The first three as in state["sums"] */
 
-/* Whether the window counts for one frame, how many times OWN and GLOBAL do, and the frames that this makes. */
-typedef struct { bool window; double own, global, count; } Mixture;
+/* Whether the window counts for one frame, how many times SPEAKER and GLOBAL do, and the frames that this makes. */
+typedef struct { bool window; double speaker, global, count; } Mixture;
 
 /* `leaving` is the row that drops out of the window, or NULL. */
 INLINE void step(const OnlineCmvn *a, Moments *restrict parts, const float *row, const float *leaving, Mixture mixture,
@@ -26,7 +26,7 @@ INLINE void step(const OnlineCmvn *a, Moments *restrict parts, const float *row,
         parts[WINDOW * vectors] = window;
         parts[FRESH * vectors] = plus(parts[FRESH * vectors], entering);
         if (mixed) {
-            window = plus_scaled(mixture.window ? window : (Moments){0}, parts[OWN * vectors], mixture.own);
+            window = plus_scaled(mixture.window ? window : (Moments){0}, parts[SPEAKER * vectors], mixture.speaker);
             window = plus_scaled(window, parts[GLOBAL * vectors], mixture.global);
         }
         vfloat y = normalised(entering, window, mixture.count, norm_vars, floor);
@@ -45,9 +45,9 @@ INLINE Mixture filled_up(const OnlineCmvn *a, double frames, double speaker_coun
 INLINE void normalise(const OnlineCmvn *a, const Item *item, Moments *parts, bool norm_vars) {
     Chunks chunks = CHUNKS_OF(a);
     int64_t dim = a->dim, vectors = vectors_for(dim), length = a->cmn_window, stats_size = 2 * (dim + 1);
-    const double *speaker = a->own ? a->own + item->slot * 2 * stats_size : NULL;
+    const double *speaker = a->params ? a->params + item->slot * 2 * stats_size : NULL;
     double speaker_count = speaker ? speaker[dim] : 0, frozen_count = speaker ? speaker[stats_size + dim] : 0;
-    if (speaker) load_moments(parts + OWN * vectors, speaker + (frozen_count > 0 ? stats_size : 0), dim, dim + 1);
+    if (speaker) load_moments(parts + SPEAKER * vectors, speaker + (frozen_count > 0 ? stats_size : 0), dim, dim + 1);
 
     const float *row = input_of(&chunks, item);
     float *out = a->out + item->out_start * dim;
@@ -71,7 +71,7 @@ static int64_t online_cmvn_kernel(const OnlineCmvn *a) {
     int64_t dim = a->dim, vectors = vectors_for(dim);
     Moments *parts = allocate_vectors(PARTS * vectors * VECTORS_IN_MOMENTS);
     if (!parts) return KERNEL_NO_MEMORY;
-    memset(parts + OWN * vectors, 0, vectors * sizeof(Moments));
+    memset(parts + SPEAKER * vectors, 0, vectors * sizeof(Moments));
     load_moments(parts + GLOBAL * vectors, a->global_means, dim, dim);
     for (const Item *item = a->items; item < a->items + a->num_items; item++) {
         double *kept = a->sums ? a->sums + item->slot * KEPT * 2 * dim : NULL;

@@ -3,7 +3,7 @@
 #include "sums.cuh"
 
 enum { WINDOW, FRESH, TOTAL }; /* Of a slot's sums */
-enum { SPEAKER, FROZEN };      /* Of a slot's own values */
+enum { SPEAKER, FROZEN };      /* Of a slot's utterance parameters */
 
 struct OnlineCmvn {
     const double *global_means;
@@ -53,10 +53,10 @@ struct Column {
     }
 };
 
-/* A thread for each (tile, column). `tile_rows` is a multiple of the window. `sums` and `own` may be null. */
+/* A thread for each (tile, column). `tile_rows` is a multiple of the window. `sums` and `params` may be null. */
 extern "C" __global__ void __launch_bounds__(256, 2) /* With fewer registers, loads would wait for each other. */
 normalise(const Item *items, int count, int64_t tiles, int64_t tile_rows, OnlineCmvn cmvn, const float *data,
-          const float *history, const double *sums, const double *own, float *out, int *flags) {
+          const float *history, const double *sums, const double *params, float *out, int *flags) {
     const int dim = cmvn.dim, length = cmvn.cmn_window, index = thread_index() % dim;
     if (thread_index() / dim >= tiles) return;
     const Tile tile = find_tile(items, count, thread_index() / dim, tile_rows);
@@ -81,10 +81,10 @@ normalise(const Item *items, int count, int64_t tiles, int64_t tile_rows, Online
         __stcs(out, skip ? x : y);
         out += dim;
     };
-    auto own_stats = [&](int which) { return own + (item.slot * 2 + which) * 2 * (dim + 1); };
-    if (own && own_stats(FROZEN)[dim] > 0) {
-        const Sums frozen = Sums::load(own_stats(FROZEN) + index, dim + 1);
-        const double frames = own_stats(FROZEN)[dim];
+    auto given = [&](int which) { return params + (item.slot * 2 + which) * 2 * (dim + 1); };
+    if (params && given(FROZEN)[dim] > 0) {
+        const Sums frozen = Sums::load(given(FROZEN) + index, dim + 1);
+        const double frames = given(FROZEN)[dim];
         for (int64_t t = begin; t < end; t++) {
             column.fresh.add(column.data[t * dim]);
             emit(column.data[t * dim], frozen, frames);
@@ -92,9 +92,9 @@ normalise(const Item *items, int count, int64_t tiles, int64_t tile_rows, Online
     } else {
         Sums speaker_means, global_means = Sums::load(cmvn.global_means + index, dim);
         double speaker_frames = 0, global_frames = cmvn.global_frames, missing = length - begin, whole = length;
-        if (own && own_stats(SPEAKER)[dim] > 0) {
-            speaker_means.add(Sums::load(own_stats(SPEAKER) + index, dim + 1), 1 / own_stats(SPEAKER)[dim]);
-            speaker_frames = fmin((double)cmvn.speaker_frames, own_stats(SPEAKER)[dim]);
+        if (params && given(SPEAKER)[dim] > 0) {
+            speaker_means.add(Sums::load(given(SPEAKER) + index, dim + 1), 1 / given(SPEAKER)[dim]);
+            speaker_frames = fmin((double)cmvn.speaker_frames, given(SPEAKER)[dim]);
         }
         auto filling = [&](float x) {
             missing -= 1;

@@ -1,3 +1,3 @@
-from featpipe.backends.cuda.on_host import OnHost
+from featpipe.backends.cuda.on_host import on_host
 
-Kernel = OnHost
+Kernel = on_host

@@ -11,7 +11,7 @@ from featpipe.backends.reference.history import input_of, output_of
 
 
 class ScaleShift(NamedTuple):
-    """`x * scale + shift`, in float64. An utterance's own values, where there are any, replace `values`."""
+    """`x * scale + shift`, in float64. Utterance parameters, where there are any, replace `values`."""
 
     values: NDArray[np.float64]  # (2, dim): scale, shift
 
