@@ -28,7 +28,8 @@ def presets() -> dict[str, Path]:
 
 
 def stages_from(name: str, changes: Iterable[tuple[str, Mapping[str, Any]]] = ()) -> list[Stage]:
-    """The stages of a preset or a file. A change sets options of the stage of its name, or else appends that stage."""
+    """The stages of a preset or a file. A change sets options of the stage of its name, or else adds that stage:
+    at the start if it gives audio, and otherwise at the end."""
     stages = _read(name)
     for stage, options in changes:
         if not isinstance(options, Mapping):
@@ -39,7 +40,7 @@ def stages_from(name: str, changes: Iterable[tuple[str, Mapping[str, Any]]] = ()
         if matches:
             matches[0].update(options)
         else:
-            stages.append((stage, dict(options)))
+            stages.insert(0 if _class_of(stage).gives_audio else len(stages), (stage, dict(options)))
     try:
         return [_made(stage, options) for stage, options in stages]
     except OptionError as error:

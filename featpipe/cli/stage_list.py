@@ -19,7 +19,7 @@ DEFAULT_STAGES = "fbank --num-mel-bins=80 cmvn-online"
 class PipelineChoice(Options):
     pipeline: str = option(
         "",
-        "A preset, a TOML file, or a model's folder or online.conf. A later stage changes it, or is appended.",
+        "A preset, a TOML file, or a model's folder or online.conf. A later stage changes it, or is added.",
     )
 
 

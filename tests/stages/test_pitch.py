@@ -37,7 +37,7 @@ def test_a_tone_is_found(device, hertz):
 
 
 def test_other_rates_are_taken_only_where_allowed(device):
-    with pytest.raises(DataError, match="44100 Hz but --sample-frequency is 16000"):
+    with pytest.raises(DataError, match="44100 Hz but the pipeline takes 16000 Hz"):
         build("pitch", device)(tone(200, rate=44100), sample_rate=44100)
     pitch = build("pitch --allow-downsample=true", device)(tone(200, rate=44100), sample_rate=44100)
     assert_close(pitch[:, 1], np.full(28, 200), rtol=0.01)

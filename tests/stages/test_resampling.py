@@ -134,6 +134,11 @@ def test_a_pipeline_file_can_ask_for_it():
     assert fp.Pipeline.load("any.toml").fingerprint == expected
 
 
+def test_speed_is_put_before_a_presets_stages():
+    loaded = fp.Pipeline.load("icefall", {"speed": {"factor": 0.9}}, resample=True)
+    assert [stage.name for stage in loaded.stages] == ["resample", "speed", "fbank"]
+
+
 def test_it_is_refused_for_features():
     with pytest.raises(fp.OptionError, match="is for audio, but deltas takes frames"):
         fp.Pipeline([fp.Deltas()], resample=True)
