@@ -46,7 +46,10 @@ class Pipeline:
     def load(
         cls, name: str | os.PathLike[str], changes: Mapping[str, Mapping[str, Any]] | None = None, **settings: Any
     ) -> Self:
-        """From a preset or a TOML file. `changes` are options by stage, such as `{"cmvn": {"stats": "am.mvn"}}`."""
+        """From a preset, a TOML file, a model's folder or its preprocessor_config.json, or Kaldi's online.conf.
+
+        `changes` are options by stage, such as `{"cmvn": {"stats": "am.mvn"}}`.
+        """
         from featpipe.pipeline_file import stages_from
 
         return cls(stages_from(os.fspath(name), (changes or {}).items()), **settings)

@@ -10,6 +10,7 @@ from benchmarks.agreement import arrays_agree
 from benchmarks.bench import Bench
 from benchmarks.groups import Group
 from benchmarks.groups.one_core import LOG_TOLERANCE
+from benchmarks.peers import Missing
 from benchmarks.results import Result
 from benchmarks.speech import RATE
 
@@ -25,7 +26,10 @@ def whisper(bench: Bench) -> Iterator[Result]:
 
 @group.row
 def parakeet(bench: Bench) -> Iterator[Result]:
-    extractor = bench.peers.module("transformers").ParakeetFeatureExtractor()
+    try:
+        extractor = bench.peers.module("transformers").ParakeetFeatureExtractor()
+    except (AttributeError, ImportError):
+        raise Missing("this transformers is too old for Parakeet, or needs librosa for it") from None
     yield _beside(bench, "parakeet", lambda x: extractor(x, sampling_rate=RATE).input_features[0][:-1].numpy())
 
 
