@@ -135,7 +135,7 @@ def test_results_lie_in_pytorchs_memory_and_cupy_keeps_its_own_allocator(place):
 def test_cuda_means_the_gpu_that_the_rank_chose(place, monkeypatch):
     count = torch.cuda.device_count()
     with torch.cuda.device(count - 1):
-        assert Pipeline(STAGES, device="cuda").pool(1).backend.index == count - 1
+        assert Pipeline(STAGES, device="cuda").pool(1)._backend.index == count - 1
     monkeypatch.setattr(torch.cuda, "current_device", lambda: count)  # So that one card is enough to tell.
     with pytest.raises(RuntimeError, match=f"no GPU cuda:{count}"):
         Pipeline(STAGES, device="cuda")(WAVES[0])

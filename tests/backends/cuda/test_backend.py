@@ -19,7 +19,7 @@ import cupy, featpipe as fp
 from featpipe.cli.app import run_command
 cupy.cuda.compiler._get_arch = lambda: "35"
 run_command(["info"])
-print("a large pool is on", fp.Pipeline([fp.Fbank()], device="auto").pool(1024).backend.name)
+print("a large pool is on", fp.Pipeline([fp.Fbank()], device="auto").pool(1024)._backend.name)
 """
 
 
