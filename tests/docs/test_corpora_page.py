@@ -1,0 +1,18 @@
+from corpora import flac, save, tar_of
+from examples import blocks, run_python, run_shell
+from recordings import encoded
+from signals import speech
+
+import featpipe as fp
+
+
+def test_the_examples_hold():
+    save("LibriSpeech/train-clean-100/19/198/19-198-0000.flac", flac(speech()))
+    save("cv/clips/a.wav", encoded(speech(rate=48000), "WAV", "PCM_16"))
+    save("cv/train.tsv", "client_id\tpath\nann\ta.wav\n")
+    save("shards/0.tar", tar_of({"b.flac": flac(speech())}))
+    run_shell("".join(blocks("corpora.md", "sh")))
+    run_python("corpora.md")
+    tables = {"scp:feats.scp": "19-198-0000", "npy:feats": "a", "ark:whisper.ark": "b", "ark:wenet.ark": "19-198-0000"}
+    for table, key in tables.items():
+        assert [(found, frames.shape[1]) for found, frames in fp.read_table(table)] == [(key, 80)]
