@@ -1,6 +1,7 @@
 """A multiplexer's record of each stream, and of what has happened to them since its last step."""
 
 from collections.abc import Hashable
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from featpipe.stages.base import UtteranceParams
 from featpipe.streams.group import StreamGroup
 
 FLOATS = "f32le"  # Features are held in this encoding too.
+Packet: TypeAlias = bytes | bytearray | memoryview
 
 
 class LiveStream:
@@ -48,7 +50,7 @@ class Arrivals:
 
     def __init__(self) -> None:
         self.started: dict[LiveStream, int] = {}  # The round in which each starts
-        self.packets: dict[LiveStream, bytes | bytearray] = {}  # Whole rows, in the stream's encoding
+        self.packets: dict[LiveStream, Packet] = {}  # Whole rows, in the stream's encoding
         self.as_floats: set[LiveStream] = set()  # Their packets are floats, whatever their encoding is.
         self.rounds: dict[LiveStream, int] = {}  # The round in which each is computed, if that is not the first
         self.ended: dict[LiveStream, str | None] = {}  # With the error, if there is one

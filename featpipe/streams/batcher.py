@@ -22,6 +22,7 @@ from featpipe.program import Program
 from featpipe.stages.lookup import Lookup, Variants
 from featpipe.streams import saved
 from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream
+from featpipe.streams.buffers import TransferBuffers
 from featpipe.streams.group import StreamGroup
 from featpipe.streams.saved import Kind
 
@@ -49,7 +50,7 @@ class _Batch(NamedTuple):
     group: StreamGroup
     encoding: str
     streams: list[LiveStream]
-    data: bytes
+    data: bytes | memoryview
     sizes: NDArray[np.int64]  # In rows
 
 
@@ -58,7 +59,7 @@ class Batcher:
 
     def __init__(self, program: Program, backend: Backend) -> None:
         self.program, self.backend, self.speakers = program, backend, Speakers(backend)
-        self._interrupted = False
+        self._buffers, self._interrupted = TransferBuffers(backend), False
         self._groups: dict[Kind, StreamGroup] = {}
         self._looking_up = threading.Lock()
 
@@ -198,7 +199,8 @@ class Batcher:
                 parts = lengths.cumsum() // limit
                 ends = (np.flatnonzero(parts[1:] != parts[:-1]) + 1).tolist()
                 for span in map(slice, [0, *ends], [*ends, None]):
-                    yield _Batch(group, encoding, alike[span], b"".join(packets[span]), sizes[span])
+                    data = self._buffers.joined(packets[span], lengths[span])
+                    yield _Batch(group, encoding, alike[span], data, sizes[span])
 
     def _advance(self, batch: _Batch, arrivals: Arrivals) -> Iterable[tuple[LiveStream, Update]]:
         """The streams that have new frames, with their updates."""
@@ -206,7 +208,7 @@ class Batcher:
         last = np.fromiter(map(arrivals.ended.__contains__, streams), bool) if arrivals.ended else False
         try:
             result = group.advance(*self._decoded(batch), _slots_of(streams), batch.sizes, last)
-            output = result.ragged(self.backend.download(result.data))
+            output = result.ragged(self._buffers.download(result.data))
         except _FAILURES as error:
             for stream in streams:
                 arrivals.drop(stream, _reason(error))

@@ -16,7 +16,7 @@ from featpipe.errors import DataError, OptionError
 from featpipe.inputs import FULL_SCALE
 from featpipe.io.audio.raw import raw_coding
 from featpipe.program import Program
-from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream
+from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream, Packet
 from featpipe.streams.batcher import Batcher, Update
 from featpipe.streams.group import check_streamable
 from featpipe.streams.pool import backend_for_streams
@@ -91,13 +91,17 @@ class Multiplexer:
         if not (self._takes_audio and isinstance(packet, _BYTES)):
             self._feed_array(key, packet)
             return
+        if type(packet) is not bytes:
+            # A plain view of bytes cannot change either, so it needs no copy.
+            fixed = type(packet) is memoryview and type(packet.obj) is bytes and packet.strides == (1,)
+            packet = packet.cast("B") if fixed and packet else bytes(packet)
         with self._lock:
             stream, packets = self._streams.get(key), self._arrivals.packets
-            if stream is None or stream.ending or stream.partial or stream in packets or type(packet) is not bytes:
+            if stream is None or stream.ending or stream.partial or stream in packets:
                 self._add_bytes(self._unended(key), packet)
             elif len(packet) % stream.row_bytes or len(packet) > self._max_backlog:
                 self._add_bytes(stream, packet)
-            else:  # The usual packet needs no copy.
+            else:
                 packets[stream] = packet
 
     def end(self, key: str) -> None:
@@ -162,8 +166,8 @@ class Multiplexer:
             raise OptionError(f"no stream is open under the key {key!r}")
         return stream
 
-    def _add_bytes(self, stream: LiveStream, data: bytes | bytearray | memoryview) -> None:
-        packet = stream.partial + bytes(data)
+    def _add_bytes(self, stream: LiveStream, data: Packet) -> None:
+        packet = stream.partial + data
         whole = len(packet) - len(packet) % stream.row_bytes
         if stream in self._arrivals.as_floats:
             self._add(stream, _as_floats(packet[:whole], stream.encoding))
@@ -199,15 +203,17 @@ class Multiplexer:
             raise DataError(f"a chunk of dimension {frames.shape[1]} came to a stream of {stream.signal.described}")
         self._add(stream, frames.tobytes())
 
-    def _add(self, stream: LiveStream, rows: bytes | bytearray, waiting: bytes | bytearray | None = None) -> None:
+    def _add(self, stream: LiveStream, rows: Packet, waiting: Packet | None = None) -> None:
         """Put whole rows after those that wait, or after `waiting` in place of those."""
         packets = self._arrivals.packets
         waiting = packets.get(stream, b"") if waiting is None else waiting
         self._check_backlog(stream, len(waiting) + len(rows))
-        if waiting and type(waiting) is bytes:
-            waiting = bytearray(waiting)  # It grows in place, so many small packets take linear time.
-        waiting += rows
-        packets[stream] = waiting
+        if not waiting:
+            packets[stream] = rows
+            return
+        # A bytearray grows in place, so many small packets take linear time.
+        packets[stream] = joined = waiting if isinstance(waiting, bytearray) else bytearray(waiting)
+        joined += rows
 
     def _check_backlog(self, stream: LiveStream, size: int) -> None:
         if size > self._max_backlog:
@@ -236,7 +242,7 @@ def stream_of(live: Multiplexer, key: str) -> LiveStream:
     return live._streams[key]
 
 
-def _as_floats(data: bytes | bytearray, encoding: str) -> bytes | bytearray:
+def _as_floats(data: Packet, encoding: str) -> Packet:
     if encoding == FLOATS:
         return data
     return (raw_coding(encoding, 1).decode(np.frombuffer(data, np.uint8), "") * np.float32(1 / FULL_SCALE)).tobytes()

@@ -9,7 +9,7 @@ from signals import assert_close, assert_same, frames, speech, stats_of
 import featpipe as fp
 from featpipe.errors import FeatpipeWarning, StateError
 from featpipe.io.audio.samples import g711_table
-from featpipe.streams import batcher
+from featpipe.streams import batcher, buffers
 
 AUDIO = "fbank --allow-upsample=true --allow-downsample=true cmvn-online --cmn-window=20 deltas"
 SAMPLES, X = speech(0.3), frames(30, 3)
@@ -81,6 +81,34 @@ def test_arrays_of_any_type_mix_with_bytes_and_are_copied(device, encoding, rng)
         updates += live.step() if rng.random() < 0.2 else []
     live.end("a")
     assert_same(outcomes(updates + live.step())["a"][0], pipeline(samples, keys="a"), device)
+
+
+def test_views_of_bytes_may_be_released_and_of_any_shape():
+    pipeline, data = build("fbank"), SAMPLES.tobytes()
+    live = pipeline.multiplexer()
+    views = {"plain": memoryview(data), "signed": memoryview(data).cast("b"), "wide": memoryview(data).cast("h")}
+    for key, view in (views | {"reversed": memoryview(data[::-1])[::-1]}).items():
+        with view:
+            whole(live, key, view)
+    for key, (rows, _) in outcomes(live.step()).items():
+        assert_same(rows, pipeline(SAMPLES, keys=key), "reference")
+
+
+@pytest.mark.gpu
+def test_pinned_memory_is_used_again_only_when_the_caller_has_let_go_of_its_frames(monkeypatch):
+    monkeypatch.setattr(buffers, "SIZES", range(1, 1 << 20))
+    pipeline, kept, addresses = build("deltas", "cuda"), [], set()
+    live = pipeline.multiplexer()
+    for number in range(30):
+        whole(live, "a", X + number)
+        rows = live.step()[0].frames[1:].T
+        if number < 10:
+            addresses.add(rows.ctypes.data)
+        else:
+            kept.append(rows)
+    assert len(addresses) <= 3
+    for number, rows in enumerate(kept, 10):
+        assert_same(rows, pipeline(X + number)[1:].T, "cuda")
 
 
 def test_threads_feed_while_steps_run(device, rng):

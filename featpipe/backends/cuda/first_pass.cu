@@ -11,10 +11,7 @@
 #ifndef WORK_IN_SHARED
 #define WORK_IN_SHARED 1 /* 0 if the work space is too large for shared memory */
 #endif
-#ifndef WARPS
-#define WARPS 4
-#endif
-constexpr int THREADS = 32 * WARPS;
+constexpr int WARPS = 4, THREADS = 32 * WARPS; /* first_pass.py has the same number. */
 constexpr int LOADS = 14; /* That a lane has in flight when it scans a row, which covers the usual 417 states */
 
 /* `Pitch` of reference/pitch.py, with its `bands`. */
@@ -217,7 +214,7 @@ INLINE void process_rows(Worker *w, const float *path, int64_t ready, int64_t fi
 }
 
 /* Unless `by_slot`, the fields have a slot for each block. `spill` has `work_floats` for each block, if it is used. */
-extern "C" __global__ void __launch_bounds__(THREADS, 24 / WARPS)
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
 first_pass(const Item *items, int count, const float *data, const float *history, int kept, Search search,
            Processing processing, double ballast, Schedule schedule, float *lattice, float *path, float *queue,
            int64_t *queued, double *sums, double *guesses, bool by_slot, float *spill, int work_floats, float *out) {

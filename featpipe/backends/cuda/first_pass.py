@@ -7,7 +7,7 @@ from featpipe.backends.cuda.runtime import constant, input_of, launcher, record
 from featpipe.backends.reference.first_pass import FirstPass
 from featpipe.cupy_loader import load_cupy
 
-WARPS = 4
+WARPS = 4  # As in first_pass.cu
 MAX_SHARED_BYTES = 48 << 10
 SCRATCH_BYTES = 256 << 20  # For the blocks' own memory. Past this, each block takes several utterances in turn.
 
@@ -35,5 +35,5 @@ class Kernel:
         spill = None if self.in_shared else empty((blocks, self.work_floats), np.float32)
         specs = self.search, self.processing.record, self.spec.schedule.ballast, schedule.view(f"V{schedule.nbytes}")
         arguments = chunks.table, len(chunks), *input_of(chunks), *specs, *fields, by_slot, spill, self.work_floats, out
-        launch = launcher("first_pass.cu", "first_pass", WARPS=WARPS, WORK_IN_SHARED=self.in_shared)
+        launch = launcher("first_pass.cu", "first_pass", WORK_IN_SHARED=self.in_shared)
         launch(blocks, 32 * WARPS, *arguments, shared_bytes=4 * self.work_floats * self.in_shared)

@@ -11,10 +11,9 @@ from featpipe.errors import DataError
 from featpipe.inputs import FULL_SCALE
 from featpipe.io.audio.channels import channel_problem, mono
 from featpipe.io.audio.live import LiveAudio
-from featpipe.io.files.commands import PIPE_BYTES
 from featpipe.io.files.input import Input
 from featpipe.io.formats.archive_index import index_block
-from featpipe.io.limits import MAX_SAMPLE_RATE
+from featpipe.io.limits import MAX_SAMPLE_RATE, PIECE_BYTES
 from featpipe.io.rows import ArrayRows, Rows, piece_rows
 from featpipe.io.tables.reader import Entry, TableReader
 
@@ -63,7 +62,7 @@ def table_chunks(reader: TableReader, channel: int | None) -> Iterator[Chunks]:
     """The reader takes any entry, and after it the plain ones of an archive are taken in bulk."""
     in_bulk, misses = reader.spec.kind == "ark" and (channel or 0) < 1, 0
     if in_bulk:
-        reader.source.read_ahead = PIPE_BYTES
+        reader.source.read_ahead = PIECE_BYTES
     for entry in reader:
         try:
             for chunks in _entry_chunks(entry, channel):
@@ -97,10 +96,10 @@ def _buffered_chunks(source: Input, kind: str) -> Chunks | None:
         return None
     ends, name = (index.offsets + index.lengths)[:count], source.name
     spans = zip((ends - sizes[:count]).tolist(), ends.tolist(), strict=True)
-    data: list[Any] = [block[start:end].tobytes() for start, end in spans]
+    data: list[Any] = [block[start:end] for start, end in spans]
     if kind != "audio":
         shapes = zip(index.rows.tolist(), index.columns.tolist(), strict=True)
-        data = [values and np.ndarray(shape, "<f4", values) for values, shape in zip(data, shapes, strict=False)]
+        data = [np.ndarray(shape, "<f4", x) if x else x for x, shape in zip(data, shapes, strict=False)]
     places = [f"{name} byte {start}" for start in (base + index.starts[:count]).tolist()]
     rows, nbytes = int(index.rows[:count].sum()), source.skip(int(ends[-1]))
     return Chunks(index.keys[:count], data, rates[:count].tolist(), places, rows, nbytes)

@@ -16,6 +16,8 @@ from featpipe.jobs.job import Job
 from featpipe.jobs.live.settings import LiveOptions
 from featpipe.streams.multiplexer import Multiplexer, stream_of
 
+ENTRIES_AT_ONCE = 256  # Few enough to stay in the cache from their encoding to their writing
+
 
 class Session:
     """A stream that fails is skipped up to its empty entry. If it is the `single` one, unusable input is fatal."""
@@ -76,7 +78,8 @@ class Session:
         self._waiting.clear()
         self._waiting_bytes = 0
         for _, run in itertools.groupby(entries, lambda entry: entry[1].shape[1]):
-            self._write(*zip(*run, strict=True))
+            while part := list(itertools.islice(run, ENTRIES_AT_ONCE)):
+                self._write(*zip(*part, strict=True))
 
     def _write(self, keys: Any, matrices: Any) -> None:
         rows, sizes = np.concatenate(matrices), np.array(list(map(len, matrices)))

@@ -18,33 +18,36 @@ from benchmarks.speech import RATE
 group = Group("Live callers", place=12)
 
 CALLERS, WARM_STEPS, TIMED_STEPS = 4096, 65, 60  # The window of online CMVN is full after 60 steps.
-ARCHIVE_CALLERS, ARCHIVE_STEPS = 1024, 165
+ARCHIVE_CALLERS, ARCHIVE_STEPS = 1024, 265
+STEP = f"a multiplexer with {CALLERS:,} callers, 100 ms of bytes each, fbank and online CMVN: the feeds and a step"
+COMMAND = f"`stream` on an archive of {ARCHIVE_CALLERS:,} such callers: one chunk, from reading to writing"
 STAGES = "fbank --num-mel-bins=80 --dither=0 cmvn-online --norm-vars=true --global-stats={stats}"
 
 
 @group.row
 def multiplexer_on_gpu(bench: Bench) -> Iterator[Result]:
     require_gpu()
-    seconds, difference = _steps(bench, "cuda", CALLERS)
-    work = f"a multiplexer with {CALLERS:,} callers, 100 ms of bytes each, fbank and online CMVN: the feeds and a step"
-    yield Result(f"{work}, on the GPU", seconds, "the bound", 20e-3, at_most=1, difference=difference)
+    seconds, difference = _steps(bench, "cuda")
+    yield Result(f"{STEP}, on the GPU", seconds, "the bound", 20e-3, at_most=1, difference=difference)
 
 
 @group.row
 def multiplexer_on_one_core(bench: Bench) -> Iterator[Result]:
-    seconds, difference = _steps(bench, "cpu", CALLERS)
-    yield Result("the same on one core", seconds, "real time", CHUNK / RATE, difference=difference)
+    seconds, difference = _steps(bench, "cpu")
+    yield Result(f"{STEP}, on one core", seconds, "real time", CHUNK / RATE, difference=difference)
 
 
 @group.row
 def command_on_gpu(bench: Bench) -> Iterator[Result]:
     require_gpu()
-    yield _command(bench, "cuda")
+    seconds, difference = _chunk_time(bench, "cuda")
+    yield Result(f"{COMMAND}, on the GPU", seconds, "the bound", 10e-6, at_most=1, difference=difference)
 
 
 @group.row
 def command_on_one_core(bench: Bench) -> Iterator[Result]:
-    yield _command(bench, "cpu")
+    seconds, difference = _chunk_time(bench, "cpu")
+    yield Result(f"{COMMAND}, on one core", seconds, "the bound", 10e-6, at_most=1, difference=difference)
 
 
 def _pipeline(bench: Bench, device: str) -> fp.Pipeline:
@@ -57,10 +60,10 @@ def _audio(bench: Bench, chunks: int) -> Any:
     return np.resize(np.concatenate(list(bench.corpus.lasting(0.2).samples())), (chunks, CHUNK))
 
 
-def _steps(bench: Bench, device: str, callers: int) -> tuple[float, float]:
+def _steps(bench: Bench, device: str) -> tuple[float, float]:
     """The median seconds from the first feed until all updates are there, and a caller's difference from offline."""
     pipeline, steps = _pipeline(bench, device), WARM_STEPS + TIMED_STEPS
-    audio, keys = _audio(bench, callers + steps), [f"call-{number}" for number in range(callers)]
+    audio, keys = _audio(bench, CALLERS + steps), [f"call-{number}" for number in range(CALLERS)]
     live, packets, seconds, frames = pipeline.multiplexer(), [chunk.tobytes() for chunk in audio], [], []
     clock = time.process_time if bench.cpu_time else time.perf_counter
     for key in keys:
@@ -76,7 +79,7 @@ def _steps(bench: Bench, device: str, callers: int) -> tuple[float, float]:
     return float(np.median(seconds[WARM_STEPS:])), difference
 
 
-def _command(bench: Bench, device: str) -> Result:
+def _chunk_time(bench: Bench, device: str) -> tuple[float, float]:
     """The time of a chunk is what a long archive takes beyond a short one, so it leaves out the start."""
     audio, lengths = _audio(bench, ARCHIVE_CALLERS + ARCHIVE_STEPS), (WARM_STEPS, ARCHIVE_STEPS)
     with fp.write_table(f"ark:{bench.outputs}/one.ark", "audio") as table:
@@ -91,6 +94,4 @@ def _command(bench: Bench, device: str) -> Result:
     short, long = bench.time_commands(*commands)
     first = [rows for key, rows in fp.read_table(f"ark:{bench.output(0)}") if key == "call-0" and len(rows)]
     difference = arrays_agree([np.concatenate(first)], [_pipeline(bench, device)(audio[:WARM_STEPS].ravel())], 0)
-    each = (long - short) / (ARCHIVE_CALLERS * (ARCHIVE_STEPS - WARM_STEPS))
-    work = f"`stream --device={device}`, an archive of {ARCHIVE_CALLERS:,} callers: a chunk of 100 ms, read to written"
-    return Result(work, each, "the bound", 10e-6, at_most=1, difference=difference)
+    return (long - short) / (ARCHIVE_CALLERS * (ARCHIVE_STEPS - WARM_STEPS)), difference
