@@ -12,6 +12,8 @@ from featpipe.codecs.matrices.table import MATRIX, launch_tiles
 from featpipe.codecs.stored import place_columns
 from featpipe.io.places import Places
 
+_FIRST_BUFFER_VALUES = 2 << 20  # Pinning memory is slow, and most batches need no more than this.
+
 
 class LoadedMatrices(NamedTuple):
     count: int  # type: ignore[assignment]  # How many leading places this covers.
@@ -35,14 +37,17 @@ class MatrixLoader:
         """As many leading places as fit and have one width. The result is valid until the next call."""
         backend, kernels, count = self._backend, native.load(), len(places)
         sizes, declined = np.zeros(count, np.int64), np.ones(count, bool)
-        table, summary = np.empty(count, MATRIX), np.zeros(4, np.int64)
+        table, summary = np.empty(count, MATRIX), np.zeros(5, np.int64)
         if kernels:
             backend.wait()  # The last batch may still be on its way out of the buffer.
-            if len(self._buffer) < self.max_values:
-                self._buffer = backend.transfer_buffer(self.max_values, np.float32)
-            room = self._buffer, self.max_values, backend.on_host
+            if not len(self._buffer):
+                self._buffer = backend.transfer_buffer(min(self.max_values, _FIRST_BUFFER_VALUES), np.float32)
+            room = self._buffer, len(self._buffer), self.max_values, backend.on_host
             count = kernels.read_matrices(*place_columns(places), count, *room, table, sizes, declined, summary)
-        rows, columns, words, any_compressed = summary.tolist()
+        rows, columns, words, any_compressed, is_full = summary.tolist()
+        if is_full and len(self._buffer) < self.max_values:
+            self._buffer = backend.transfer_buffer(self.max_values, np.float32)
+            return self.load(places)
         data = backend.upload(self._buffer[:words])
         if any_compressed and not backend.on_host:
             bodies, data = data, backend.empty((rows, columns), np.float32)

@@ -17,6 +17,8 @@ from featpipe.io.tables.specifiers import parse_rspecifier
 if TYPE_CHECKING:
     from featpipe.io.audio.samples import Coding
 
+SMALL_ENTRY_BYTES = 512  # Such an entry, as a short vector, takes little more memory than remembering its place would.
+
 
 class RandomAccess:
     """Entries read past on the way to a key are remembered: by their place in the file, or else by copying to a spool.
@@ -169,7 +171,7 @@ class RandomAccess:
 
     def _set_aside(self, entry: Entry) -> Entry:
         rows = entry.content
-        if isinstance(rows, Rows) and not rows.in_file:
+        if isinstance(rows, Rows) and not rows.in_file and entry.nbytes > SMALL_ENTRY_BYTES:
             start = len(self._spool)
             for piece in rows.pieces():
                 self._spool.write(piece)

@@ -27,9 +27,10 @@ if TYPE_CHECKING:
 
 # The bytes that a batch aims at. Light work on features should stay in the cache. Otherwise a batch's native work must
 # outweigh its Python, which threads cannot run side by side.
-CPU_BYTES = 2 << 20
+CPU_BYTES = 4 << 20
 THREADED_BYTES = 8 << 20
 GPU_BYTES = 20 << 20
+GPU_FEATURE_BYTES = 6 << 20  # The host's copying bounds such a job, and is quickest from its cache.
 GPU_THREADS = 16  # More threads than this get smaller batches, which bounds the GPU's memory.
 BUFFER_BYTES = 18 << 20  # The least that a thread's buffer holds. A longer utterance is taken in pieces.
 LEAST_BYTES = 64 << 10
@@ -46,7 +47,8 @@ class Sizing:
 
     def __init__(self, threads: int, *, on_gpu: bool, of_audio: bool) -> None:
         on_cpu = THREADED_BYTES if of_audio or threads > 1 else CPU_BYTES
-        self.target = GPU_BYTES * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
+        on_card = GPU_BYTES if of_audio else GPU_FEATURE_BYTES
+        self.target = on_card * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
         self.capacity = max(BUFFER_BYTES, self.target * 5 // 4)
         self.count = 1  # The utterances of a batch
         self._nbytes = self._utterances = 0.0  # Fading sums over recent batches

@@ -78,7 +78,9 @@ def test_mixed_forms_load_in_one_batch_with_the_bits_of_the_reference(device, pl
 
 
 @pytest.mark.parametrize("method", [None, 2])
-def test_a_batch_ends_where_the_room_or_the_width_does(device, places_of, method):
+@pytest.mark.parametrize("first_buffer", [5, 70, 1000])
+def test_a_batch_ends_where_the_room_or_the_width_does(device, places_of, method, first_buffer, monkeypatch):
+    monkeypatch.setattr("featpipe.codecs.matrices.loader._FIRST_BUFFER_VALUES", first_buffer)
     sizes = [(30, 2), (20, 2), (10, 2), (51, 2), (10, 3), (10, 3)]
     result = batches(device, places_of([stored(frames(*shape), method) for shape in sizes]), max_values=100)
     assert shapes(result) == [[(30, 2), (20, 2)], [(10, 2), None], [(10, 3), (10, 3)]]
