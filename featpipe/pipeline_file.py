@@ -11,6 +11,7 @@ from featpipe.messages import suggestion
 from featpipe.options import Option, declared
 from featpipe.stages import stage_class
 from featpipe.stages.base import Stage
+from featpipe.stages.normalisation import CmvnStage
 from featpipe.stages.paste import Paste
 
 VERSION = 1  # A file may say `version = 1`, and is of that version if it does not.
@@ -27,10 +28,15 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(config_folder().glob("*.toml"))}
 
 
-def stages_from(name: str, changes: Iterable[tuple[str, Mapping[str, Any]]] = ()) -> list[Stage]:
+def stages_from(
+    name: str, changes: Iterable[tuple[str, Mapping[str, Any]]] = (), *, before_stats: bool = False
+) -> list[Stage]:
     """The stages of a preset or a file. A change sets options of the stage of its name, or else adds that stage:
-    at the start if it gives audio, and otherwise at the end."""
+    at the start if it gives audio, and otherwise at the end. With `before_stats`, a CMVN need not have any yet."""
     stages = _read(name)
+    for stage, written in _with_branches(stages) if before_stats else ():
+        if issubclass(_class_of(stage), CmvnStage):
+            written.pop("required", None)
     for stage, options in changes:
         if not isinstance(options, Mapping):
             raise OptionError(f'changes go by stage, as in {{"fbank": {{"dither": 0}}}}, not {stage!r}: {options!r}')

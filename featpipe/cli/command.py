@@ -59,11 +59,13 @@ class Call:
         """The stage of that name among the command's options."""
         return self.make(Flags(name).kind, **more)  # type: ignore[return-value]
 
-    def stages(self) -> "list[Stage]":
+    def stages(self, *, before_stats: bool = False) -> "list[Stage]":
         """Those named after the files and by `--pipeline`, or else the default ones."""
         from featpipe.cli.stage_list import read_stages
 
-        return read_stages(self._stage_words, self.values.get("pipeline", ""), self.command.options)
+        return read_stages(
+            self._stage_words, self.values.get("pipeline", ""), self.command.options, before_stats=before_stats
+        )
 
 
 class Declaration(NamedTuple):

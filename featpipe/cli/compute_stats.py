@@ -24,7 +24,8 @@ def compute_stats(call: Call) -> int:
     from featpipe.program import before_cmvn
 
     options, (source, name) = call[CorpusOptions], call.args
+    stages = before_cmvn(call.stages(before_stats=True))
     with Job(options) as job:
-        program = open_program(job, before_cmvn(call.stages()), resample=call[Resampling].resample)
+        program = open_program(job, stages, resample=call[Resampling].resample)
         compute(job, options.task(program, source)._replace(stats=name), Sink())
     return job.status

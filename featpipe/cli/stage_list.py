@@ -42,7 +42,9 @@ def misplaced_files(output: str, following: Iterable[str]) -> str:
     return ""
 
 
-def read_stages(words: Iterable[str], pipeline: str, command_flags: Container[str]) -> list[Stage]:
+def read_stages(
+    words: Iterable[str], pipeline: str, command_flags: Container[str], *, before_stats: bool = False
+) -> list[Stage]:
     """From `STAGE --option=value ... STAGE ...`."""
     rest = deque(words)
     if not rest and not pipeline:
@@ -60,7 +62,7 @@ def read_stages(words: Iterable[str], pipeline: str, command_flags: Container[st
     if pipeline:
         from featpipe.pipeline_file import stages_from
 
-        return stages_from(pipeline, named)
+        return stages_from(pipeline, named, before_stats=before_stats)
     return [_stage(name, values) for name, values in named]
 
 

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from featpipe import messages
-from featpipe.errors import DataError
+from featpipe.errors import DataError, input_error
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source
 from featpipe.io.files.stamps import file_stamps
 from featpipe.io.formats.values import Opener
@@ -103,7 +103,7 @@ def _contents(path: str) -> tuple[list[str], list[str]]:
         with os.scandir(path) as items:
             shown = [item for item in items if item.name[0] != "."]
     except OSError as error:
-        raise DataError(f"cannot read the folder {path}: {error.strerror}") from None
+        raise input_error(f"cannot read the folder {path}", error) from None
     subfolders = [item.path for item in shown if item.is_dir()]
     return [item.path for item in shown if not (subfolders and item.is_dir())], subfolders
 

@@ -66,7 +66,7 @@ class Entry:
 
     def _fault(self, error: DataError) -> DataError:
         place = f"{self.where}, {self.key}: "
-        return type(error)(place + str(error).removeprefix(place))
+        return type(error)(place + str(error).removeprefix(place).removeprefix(f"{self.where}: "))
 
 
 class TableReader:

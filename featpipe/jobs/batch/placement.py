@@ -11,7 +11,7 @@ from featpipe.jobs.task import Task
 
 # Roughly the seconds of one core that a GPU saves on an hour of speech. Moving the bytes costs the same on both.
 SAVED_BY_FIRST_STAGE = 0.15
-SAVED_BY_STAGE = {"plp": 0.5, "pitch": 1.5, "append-pitch": 1.5, "gru": 1.0, "ivector": 2.5}
+SAVED_BY_STAGE = {"plp": 0.5, "pitch": 1.5, "processed-pitch": 1.5, "gru": 1.0, "ivector": 2.5}
 SAVED_BY_OTHERS = 0.01
 SAVED_BY_DECODING_FLAC = 0.4
 SAVED_BY_COMPRESSING = 0.1
@@ -43,7 +43,7 @@ def threads_for(options: JobOptions, device: str) -> int:
 def _saved_per_hour(task: Task, flac_share: float) -> float:
     saved = sum(
         SAVED_BY_STAGE.get(stage.name, SAVED_BY_FIRST_STAGE if stage.input_rate else SAVED_BY_OTHERS)
-        for stage in (task.program.stages if task.program else ())
+        for stage in (task.program.leaves if task.program else ())
     )
     saved += flac_share * SAVED_BY_DECODING_FLAC + bool(task.compression) * SAVED_BY_COMPRESSING
     return saved if native.load() else saved * WITHOUT_C_KERNELS

@@ -76,13 +76,11 @@ def pitch(bench: Bench) -> Iterator[Result]:
 
 @group.row
 def start_up(bench: Bench) -> Iterator[Result]:
-    commands = "featpipe feat-to-dim ark:{feats} - >{out}", f"{sys.executable} -c 'import numpy, click'"
+    commands = "featpipe feat-to-dim ark:{feats} - >{out}", f"{sys.executable} -c 'import numpy'"
     often = dataclasses.replace(bench, repeats=5 * bench.repeats)
     ours, theirs = often.time_commands(*commands, corpus=bench.corpus.lasting(0))
     difference = arrays_agree([int(bench.output(0).read_text())], [80], 0)
-    yield Result(
-        "`feat-to-dim`, one utterance", ours, "importing NumPy and click", theirs, at_most=1.4, difference=difference
-    )
+    yield Result("`feat-to-dim`, one utterance", ours, "importing NumPy", theirs, at_most=1.4, difference=difference)
     _, kaldi = often.time_tool("feat-to-dim ark:{feats} - >{out}", bench.corpus.lasting(0))
     yield Result("`feat-to-dim`, one utterance", ours, "Kaldi", kaldi, difference=difference)
 
