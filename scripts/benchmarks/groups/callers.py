@@ -1,4 +1,4 @@
-"""Many live callers: a multiplexer in Python, and `featpipe stream` on an archive of their chunks."""
+"""Many live callers: a multiplexer in Python, `featpipe stream` on an archive of their chunks, and their pitch."""
 
 import time
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ group = Group("Live callers", place=12)
 
 CALLERS, WARM_STEPS, TIMED_STEPS = 4096, 65, 60  # The window of online CMVN is full after 60 steps.
 ARCHIVE_CALLERS, ARCHIVE_STEPS = 1024, 265
+PITCH_STREAMS = 16384
 STEP = f"a multiplexer with {CALLERS:,} callers, 100 ms of bytes each, fbank and online CMVN: the feeds and a step"
 COMMAND = f"`stream` on an archive of {ARCHIVE_CALLERS:,} such callers: one chunk, from reading to writing"
 STAGES = "fbank --num-mel-bins=80 --dither=0 cmvn-online --norm-vars=true --global-stats={stats}"
@@ -48,6 +49,31 @@ def command_on_gpu(bench: Bench) -> Iterator[Result]:
 def command_on_one_core(bench: Bench) -> Iterator[Result]:
     seconds, difference = _chunk_time(bench, "cpu")
     yield Result(f"{COMMAND}, on one core", seconds, "the bound", 10e-6, at_most=1, difference=difference)
+
+
+@group.row
+def pitch_on_gpu(bench: Bench) -> Iterator[Result]:
+    """The streams start at different steps, as callers do, so some search their first 500 frames again in each."""
+    require_gpu()
+    pitch = fp.ProcessedPitch(frames_per_chunk=5, simulate_first_pass_online=True, max_frames_latency=20)
+    pipeline, slots, audio = (
+        fp.Pipeline([pitch], device="cuda"),
+        np.arange(PITCH_STREAMS),
+        _audio(bench, PITCH_STREAMS + 100),
+    )
+    pool, buffer = pipeline.pool(PITCH_STREAMS), fp.pinned_empty((PITCH_STREAMS, CHUNK), np.int16)
+    chunks, seconds, frames = fp.Ragged(buffer.reshape(-1), np.arange(PITCH_STREAMS + 1) * CHUNK), [], []
+    for step in range(100):
+        if step < 50:
+            pool.reset(slots[step::50])
+        buffer[...] = audio[step:][:PITCH_STREAMS]
+        start = time.perf_counter()
+        frames.append(pool.push(slots, chunks)[0].copy())
+        seconds.append(time.perf_counter() - start)
+    live = np.concatenate(frames)
+    difference = arrays_agree([live], [pipeline(audio[:100].ravel())[: len(live)]], 0)
+    work = f"a pool of {PITCH_STREAMS:,}, 100 ms each, `processed-pitch` as a first pass: median step"
+    yield Result(work, float(np.median(seconds[50:])), "real time", CHUNK / RATE, difference=difference)
 
 
 def _pipeline(bench: Bench, device: str) -> fp.Pipeline:
