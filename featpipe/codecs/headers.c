@@ -25,8 +25,8 @@ KERNEL(measure_wavs, const char *names; const int64_t *offsets; const int64_t *l
     for (int64_t i = 0; i < a->count; i++) {
         const Stored stored = next_place(&reader);
         Recording wav = {stored, .in_archive = stored.start > 0 && a->lengths[i] < 0};
-        if (!stored.length || !fetch(&stored, 0, min64(stored.length, HEAD_BYTES), wav.head) || !open_wav(&wav)) continue;
-        if (wav.rate >= 1 && wav.rate <= MAX_SAMPLE_RATE && wav.channels <= MAX_CHANNELS)
+        if (!stored.length || !fetch(&stored, 0, min64(stored.length, HEAD_BYTES), wav.head)) continue;
+        if (open_wav(&wav) && wav.rate >= 1 && wav.rate <= MAX_SAMPLE_RATE && wav.channels <= MAX_CHANNELS)
             a->seconds[i] = (double)wav.length / wav.rate;
     }
     close_places(&reader);

@@ -208,7 +208,8 @@ static void column_bytes(float *column, int64_t rows, const int marks[4], float 
         EACH(i) places[i] = __builtin_convertvector(x[i] + 0x1.fffffep-2f, vint) - 128;
         const vbyte interval = intervals[at / BYTE_LANES], place = narrowed(places);
         const vbyte first = by_interval(interval, knot(0), knot(1), (int8_t)knot(2));
-        const vbyte most = by_interval(interval, steps_in(0) - 128, steps_in(1) - 128, steps_in(2) - 128), over = place > most;
+        const vbyte most = by_interval(interval, steps_in(0) - 128, steps_in(1) - 128, steps_in(2) - 128);
+        const vbyte over = place > most; /* `place` and `most` are held less 128, and so is the sum with `first`. */
         store_bytes(out + at, (vbyte)((vwrapping)first + (vwrapping)((over & most) | (~over & place))), rows - at);
     }
 }
