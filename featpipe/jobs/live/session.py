@@ -30,14 +30,14 @@ class Session:
         self._encoder = ArchiveEncoder(get_backend("reference"), None)  # The frames are on the host.
         self._speakers = job.lookup(options.utt2spk, "token") if options.utt2spk else None
         self._rates = {key: stream_of(live, key).signal.rate for key in live}  # Of the streams that can be fed
-        self._waiting: dict[str, str] = {}  # Where each stream's chunk lies. One waits at most, and gives one entry.
+        self._waiting: dict[str, str] = {}  # The streams that have a chunk waiting, and its place in the input
         self._waiting_bytes = 0
         self.skipping = dict.fromkeys(skipping)  # The keys of failed streams that have not ended, in order
 
     def take(self, chunks: Chunks) -> None:
         feed, rates, waiting = self._live.feed, self._rates, self._waiting
         for key, data, rate, where in zip(chunks.keys, chunks.data, chunks.rates, chunks.places, strict=True):
-            if key in waiting:
+            if key in waiting:  # Each chunk gets an entry of its own.
                 self.flush()
             try:
                 if chunks.problem and key not in self.skipping:
@@ -131,4 +131,5 @@ class Session:
         if self._rates.pop(key, None) is not None and key in self._live:
             self._live.drop(key)
         self.skipping[key] = None
-        self._job.skip(key, f"{where and where + ': '}{reason}; the rest of its stream is dropped")
+        located = f"{where}: {reason}" if where else reason
+        self._job.skip(key, f"{located}; the rest of its stream is dropped")

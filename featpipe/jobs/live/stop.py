@@ -7,13 +7,13 @@ from typing import Any, Self, TypeVar
 
 from featpipe.jobs.signals import Signalled, take_over
 
-GRACE_SECONDS = 0.2  # Reading goes on this long, for what the pipe holds and what a dying recorder flushes.
+GRACE_SECONDS = 0.2  # Reading goes on this long after a signal, to get the last audio that a stopping recorder writes.
 
 T = TypeVar("T")
 
 
 class _ReadingStopped(BaseException):
-    """Breaks off a read."""
+    """Raised by the alarm, to interrupt a read that is waiting."""
 
 
 class Stop:
@@ -24,7 +24,7 @@ class Stop:
 
     def __init__(self) -> None:
         self.signal = 0
-        self._reading = self._due = self._abandoned = False
+        self._reading = self._grace_over = self._abandoned = False
         self._earlier: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -40,12 +40,12 @@ class Stop:
             signal.raise_signal(self.signal)
 
     def until_stopped(self, items: Iterator[T]) -> Iterator[T]:
-        """Only the wait for an item is ever broken off, never the work on one."""
+        """A signal interrupts only the wait for an item, never the work on one."""
         with contextlib.suppress(StopIteration, _ReadingStopped):
             while True:
                 try:
                     self._reading = True
-                    if self._due:
+                    if self._grace_over:
                         return
                     item = next(items)
                 finally:
@@ -57,11 +57,11 @@ class Stop:
             self.signal = number
             self._earlier[signal.SIGALRM] = signal.signal(signal.SIGALRM, self._on_alarm)
             signal.setitimer(signal.ITIMER_REAL, GRACE_SECONDS)
-        elif self._due and not self._abandoned:
+        elif self._grace_over and not self._abandoned:
             self._abandoned = True
             raise Signalled
 
     def _on_alarm(self, _number: int, _frame: object) -> None:
-        self._due = True
+        self._grace_over = True
         if self._reading:
             raise _ReadingStopped
