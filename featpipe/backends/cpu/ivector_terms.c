@@ -17,8 +17,9 @@ KERNEL(ivector_terms, CHUNKS const float *panels; int64_t gaussians; const float
        double max_min_post; double posterior_scale; int32_t *flags; float *out;);
 typedef ivector_terms_args Arguments;
 
-/* `powers` has x and then x squared for each of `rows` frames, and whole tiles of them. */
-static void score(const Arguments *a, const float *powers, int64_t rows, float *likelihoods) {
+/* `powers` has x and then x squared for each of `rows` frames, and whole tiles of them. It is not inlined, because the
+ * tile needs every register. */
+static __attribute__((noinline)) void score(const Arguments *a, const float *powers, int64_t rows, float *likelihoods) {
     int64_t depth = 2 * a->feature_dim;
     for (int64_t at = 0; at < a->gaussians; at += 2 * LANES) {
         const float *panel = a->panels + at / PANEL * PANEL * (depth + 1) + at % PANEL;
@@ -27,12 +28,13 @@ static void score(const Arguments *a, const float *powers, int64_t rows, float *
             vfloat sums[TILE_ROWS][2];
             UNROLLED for (int row = 0; row < TILE_ROWS; row++)
                 UNROLLED for (int i = 0; i < 2; i++) sums[row][i] = load(panel + depth * PANEL + i * LANES);
-            for (int64_t k = 0; k < depth; k++)
-                UNROLLED for (int row = 0; row < TILE_ROWS; row++)
-                    UNROLLED for (int i = 0; i < 2; i++) {
-                        vfloat scores = load(panel + k * PANEL + i * LANES);
-                        sums[row][i] = fmadd(splat(x[k * TILE_ROWS + row]), scores, sums[row][i]);
-                    }
+            for (int64_t k = 0; k < depth; k++) {
+                vfloat low = load(panel + k * PANEL), high = load(panel + k * PANEL + LANES);
+                UNROLLED for (int row = 0; row < TILE_ROWS; row++) {
+                    vfloat power = splat(x[k * TILE_ROWS + row]);
+                    sums[row][0] = fmadd(power, low, sums[row][0]), sums[row][1] = fmadd(power, high, sums[row][1]);
+                }
+            }
             UNROLLED for (int row = 0; row < TILE_ROWS; row++)
                 UNROLLED for (int i = 0; i < 2; i++)
                     store(likelihoods + (first + row) * a->gaussians + at + i * LANES, sums[row][i]);
