@@ -139,15 +139,16 @@ class Graph:
         tables, edges, turn = backend.upload(plans), [data], batch.turn
         for index, (kernel, source, params_key, row_shape) in enumerate(self._work):
             gain, kept = 1.0 if source else batch.gain, state[index] if state else {}
-            chunks = Chunks(edges[source], gain, plans[index], tables[index], flags, kept, params.get(params_key))
+            table = self.plan.table_of[index]
+            chunks = Chunks(edges[source], gain, plans[table], tables[table], flags, kept, params.get(params_key))
             if not index and self._guard and data.itemsize == 4:
                 self._guard(chunks, flags)
             if turn and index in self.carriers:
                 self.carriers[index].carry_whole(chunks, turn, batch.speakers, batch.ends_turn)
             if out is not None and in_place and index >= self._first_writer:
-                data = out[: totals[index]]
+                data = out[: totals[table]]
             elif index not in self._later_branches:
-                data = backend.empty((totals[index], *row_shape), np.float32)
+                data = backend.empty((totals[table], *row_shape), np.float32)
             kernel(chunks, data)
             edges.append(data)
             if self._last_readers[source] == index:
@@ -177,7 +178,8 @@ class Graph:
         """The items with a branch that ends too long, or that is further ahead than its history can hold."""
         reasons = {}
         for peers, join in {node.peers: node.join for node in reversed(self.nodes) if node.join}.items():
-            items: Any = Item._make(plans[peers].transpose(2, 0, 1))  # Each field is (branches, items).
+            tables = self.plan.table_of[peers.start : peers.stop]
+            items: Any = Item._make(plans[tables].transpose(2, 0, 1))  # Each field is (branches, items).
             lengths = items.seen + items.size
             ahead = lengths.max(0) - (items.done[0] + items.out_size[0])
             for index in np.flatnonzero(ahead > np.where(items.last[0], join.length_tolerance, join.history)).tolist():

@@ -11,7 +11,7 @@ from featpipe import native
 from featpipe.backends.base import Item
 from featpipe.backends.reference.paste import Paste
 from featpipe.engine.step import Join, Signal, Step
-from featpipe.engine.timing import Counts
+from featpipe.engine.timing import IMMEDIATE, Counts
 
 FIELDS = len(Item._fields)
 OUT_START, OUT_SIZE = Item._fields.index("out_start"), Item._fields.index("out_size")
@@ -59,38 +59,49 @@ def nodes_of(steps: Sequence[Step], signal: Signal) -> list[Node]:
 
 
 def totals_of(items: NDArray[np.int64]) -> list[int]:
-    """Each node's output rows in all."""
+    """Each table's output rows in all."""
     if items.shape[1] == 1:  # A push to one stream is so quick that the sum below would show.
         return items[:, 0, OUT_SIZE].tolist()
     return (items[:, -1, OUT_START] + items[:, -1, OUT_SIZE]).tolist() if items.size else [0] * len(items)
 
 
 class Planner:
-    """A GPU waits while this runs, so it is done in C."""
+    """A GPU waits while this runs, so it is done in C, and nodes whose rows lie alike share a table: `table_of`."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._nodes, self._native = nodes, native.load()
-        limits = [(node.step.history, node.join.length_tolerance if node.join else 0) for node in nodes]
-        self._table = np.hstack([[(*n.step.timing, n.source, n.peers.start, n.peers.stop) for n in nodes], limits])
+        self.table_of: list[int] = []
+        rules: list[tuple[int, ...]] = []  # For each table, a Node of plan.c
+        edges = [0]  # For each edge, the first that has the same rows, counted by tables
+        for index, (step, source, _, _, peers, join) in enumerate(nodes):
+            rule = (*step.timing, edges[source], 0, 0, 0, 0)
+            if uneven := len({edges[nodes[peer].source] for peer in peers}) > 1:
+                first = len(rules) - peers.index(index)
+                rule = (*rule[:-4], first, first + len(peers), step.history, join.length_tolerance if join else 0)
+            shares = rule in rules and not uneven and index < len(nodes) - 1  # The last table is the result's.
+            self.table_of.append(rules.index(rule) if shares else len(rules))
+            rules += [] if shares else [rule]
+            edges.append(edges[source] if step.timing == IMMEDIATE and not uneven else self.table_of[-1] + 1)
+        self._table = np.array(rules, np.int64)
 
     def __call__(
         self, sizes: Counts, slots: Counts | None, last: Any, seeds: Counts, seen: Counts, scratch: Any = None
     ) -> tuple[NDArray[np.int64], bool]:
-        """The items (nodes, chunks, fields), and whether a branch may be too far ahead. Arguments are as in `Batch`."""
+        """The tables (chunks, fields each), and whether a branch may be too far ahead. Arguments are as in `Batch`."""
         if isinstance(sizes, int):
             count, columns = 1, np.array((slots or 0, last, seeds, sizes, seen), np.int64)
         else:
             count, columns = len(sizes), np.empty((5, len(sizes)), np.int64)
             columns[0] = np.arange(count) if slots is None else slots
             columns[1], columns[2], columns[3], columns[4] = last, seeds, sizes, seen
-        items = np.ndarray((len(self._nodes), count, FIELDS), np.int64, scratch)
+        items = np.ndarray((len(self._table), count, FIELDS), np.int64, scratch)
         if self._native:
             return items, self._native.plan_items(self._table, len(items), columns, count, items)
         slots, last, seeds, sizes, seen = columns.reshape(5, count)
         before, after = np.array(self.edge_rows(seen, False)), np.array(self.edge_rows(seen + sizes, last != 0))
         edges = np.stack([(after - before).cumsum(1) - (after - before), after - before, before], 1)
-        for plan, node, output in zip(items, self._nodes, edges[1:], strict=True):
-            plan.T[:] = slots, last, seeds, *edges[node.source], *output
+        for table, node, output in zip(self.table_of, self._nodes, edges[1:], strict=True):
+            items[table].T[:] = slots, last, seeds, *edges[node.source], *output
         return items, True
 
     def edge_rows(self, seen: Counts, ended: Any) -> list[Counts]:

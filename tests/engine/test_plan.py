@@ -2,11 +2,26 @@ import numpy as np
 import pytest
 
 from featpipe import native
-from featpipe.engine.plan import Node, Planner, totals_of
-from featpipe.engine.step import Signal, Step
+from featpipe.backends.base import Item
+from featpipe.engine.plan import Node, Planner, nodes_of, totals_of
+from featpipe.engine.step import Join, Signal, Step
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
 
 TIMINGS = [IMMEDIATE, WHOLE, Timing(scale=2), Timing(441, 160, -900, 440), Timing.framed(9, 4, first_at_end=2)]
+
+
+def test_nodes_share_a_table_only_where_their_rows_lie_alike():
+    frame, late = Signal(1), Timing.framed(3, first_at_end=1)
+    still, lagging = Step(None, frame), Step(None, frame, timing=late)
+    nodes = nodes_of([still, Join([[], [Join([[still, lagging], [lagging]], frame), still]], frame), still], frame)
+    planner, sizes, seen = Planner(nodes), np.array([5, 1, 0]), np.array([0, 1, 9])
+    assert planner.table_of == [0, 0, 1, 1, 2, 2, 2, 3, 4, 5]
+    items, _ = planner(sizes, None, False, 0, seen)
+    before, after = planner.edge_rows(seen, False), planner.edge_rows(seen + sizes, False)
+    for index, (node, table) in enumerate(zip(nodes, planner.table_of, strict=True)):
+        item = Item._make(items[table].T)
+        np.testing.assert_equal([item.seen, item.seen + item.size], [before[node.source], after[node.source]])
+        np.testing.assert_equal([item.done, item.done + item.out_size], [before[index + 1], after[index + 1]])
 
 
 @pytest.mark.parametrize("seed", range(20))
