@@ -62,9 +62,9 @@ def run(bench: Bench) -> Iterator[Result]:
     layouts["Parquet shards"] = _shards(files[: len(flac.keys)], folder, "parquet", _parquet)
     for name, source in layouts.items():
         ours, listed = bench.time_commands(command.replace("scp:{wav}", f"'{source}'"), command, corpus=corpus)
-        first = [f"scp:head -{min(CHECKED_KEYS, len(flac.keys))} {bench.output(index)} |" for index in (0, 1)]
+        got, want = [f"scp:head -{min(CHECKED_KEYS, len(flac.keys))} {bench.output(index)} |" for index in (0, 1)]
         work = f"`run --device={device}` on {name}, FLAC to compressed archives, {corpus.duration}"
-        yield Result(work, ours, "its `wav.scp`", listed, at_most=1.3, difference=tables_agree(*first, 0))
+        yield Result(work, ours, "its `wav.scp`", listed, at_most=1.3, difference=tables_agree(got, want, 0))
 
 
 def _linked(corpus: Corpus, folder: Path) -> Files:
