@@ -5,11 +5,13 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
+from ivectors import RECORDED
 from signals import GOLDEN, frames, stats_of
 
 from featpipe import FeatpipeError, read_cmvn_state, read_stats, read_table, write_table
 from featpipe.io.formats.cmvn_state import write_cmvn_state
 from featpipe.io.formats.config import read_config
+from featpipe.io.formats.ivector_models import read_diag_ubm, read_extractor
 from featpipe.io.formats.stats import FORMATS, write_stats
 from featpipe.io.tables.specifiers import parse_rspecifier, parse_wspecifier
 
@@ -98,6 +100,11 @@ def test_statistics(format):
 def test_cmvn_state(binary):
     write_cmvn_state("state", STATS, STATS, None, binary=binary)
     assert_survives(Path("state").read_bytes(), read_cmvn_state)
+
+
+@pytest.mark.parametrize("name", ["model/final.dubm", "text.dubm", "model/final.ie", "stiff.ie"])
+def test_ivector_model(name):
+    assert_survives(RECORDED[f"inputs/{name}"], read_extractor if name.endswith(".ie") else read_diag_ubm)
 
 
 def test_config():

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ivectors import CONF, FEATURE_DIM, IVECTOR_DIM, assert_like_ivectors, by_kaldi, table, unpack
-from pipelines import cut
+from pipelines import cut, in_pieces
 from signals import assert_same, pack
 
 import featpipe as fp
@@ -68,6 +68,14 @@ def test_a_pool_gives_each_stream_the_bits_of_one_call(device, features, seed):
         results = [pool.push(slots, pack(chunks), last=[step == 3] * 3) for step, chunks in enumerate(steps)]
         for index, key in enumerate(keys):
             assert_same(np.concatenate([result[index] for result in results]), pipe(features[key]), device)
+
+
+@pytest.mark.parametrize("repeat", [False, True])
+def test_a_greedy_ivector_does_not_stream_but_a_long_utterance_can_come_in_pieces(device, features, rng, repeat):
+    pipe = pipeline(device, greedy_ivector_extractor=True, repeat=repeat)
+    assert_same(np.concatenate(in_pieces(pipe, cut(features["a3"], rng))), pipe(features["a3"]), device)
+    with pytest.raises(fp.OptionError, match="ivector"):
+        pipe.stream()
 
 
 def test_a_stream_saved_on_one_back_end_goes_on_on_another(device, features):

@@ -46,6 +46,16 @@ def test_it_streams_with_the_bits_of_one_call(device, audio, rng, more):
         adapted = {"speaker_state": stream.speaker_state()}
 
 
+def test_callers_of_a_multiplexer_carry_their_speaker_on(device, audio):
+    pipe = load(device=device)
+    live = pipe.multiplexer(max_streams=2)
+    for samples, expected in zip(audio, pipe(audio, speakers=["b", "b"]), strict=True):
+        live.open("call", speaker="b")
+        live.feed("call", samples.tobytes())
+        live.end("call")
+        assert_same(np.concatenate([update.frames for update in live.step()]), expected, device)
+
+
 def test_its_cmvn_follows_speakers_as_a_decoders_does(audio):
     cmvn = fp.OnlineCmvn(
         global_stats="model/global_cmvn.stats", cmn_window=40, speaker_frames=30, global_frames=10, norm_vars=True

@@ -9,7 +9,7 @@ def read_config(name: str) -> list[tuple[str, str]]:
     try:
         lines = list(read_lines(name, allow_commands=False))
     except DataError as error:
-        raise OptionError(f"--config: {error}") from None
+        raise OptionError(f"config file: {error}") from None
     flags = []
     for number, line in lines:
         where = f"{name} line {number}"

@@ -1,5 +1,6 @@
 """The i-vector and online.conf tools, against recordings of Kaldi's."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 from commands import featpipe
 from ivectors import CASES, CONF, FEATURE_DIM, IVECTOR_DIM, assert_like_ivectors, by_kaldi, table, unpack
 from signals import assert_close, assert_same
+
+from featpipe.jobs.batch import batching
 
 EXTRACT = f"ivector-extract-online2 --config={CONF}"
 
@@ -31,6 +34,26 @@ def test_a_tool_gives_kaldis_output(device, line):
         edge = rows.shape[1] - IVECTOR_DIM * ("--config" in line) if "dump" in line else 0
         assert_close(rows[:, :edge], want[key][:, :edge], atol=0.02 if "add-pitch" in line else 2e-3)
         assert_like_ivectors(rows[:, edge:], want[key][:, edge:])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(case for case in CASES if "--greedy" in case or "--frame-weights" in case or "--add-pitch" in case),
+        "compute-online-feats-cuda --config=model/online.conf scp:wav.scp ark:ivectors.ark",
+    ],
+    ids=itertools.count(),
+)
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_utterances_too_long_for_a_batch_give_the_same_bytes(device, line, monkeypatch):
+    def written():
+        run(line, device)
+        return [path.read_bytes() for path in map(Path, ("out.ark", "ivectors.ark")) if path.exists()]
+
+    usual = written()
+    for name in "BUFFER_BYTES", "CPU_BYTES", "THREADED_BYTES":
+        monkeypatch.setattr(batching, name, 2000)
+    assert written() == usual
 
 
 def test_each_utterance_without_usable_weights_is_named():
