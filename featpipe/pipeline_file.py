@@ -82,7 +82,7 @@ def _made(stage: str, options: dict[str, Any]) -> Stage:
 def _read(name: str) -> list[Written]:
     known = presets()
     path = known.get(name, Path(name))
-    if path.suffix == ".conf" and path.exists():
+    if path.suffix.lower() == ".conf" and path.exists():
         from featpipe.stages.online_conf import connected, read_online_conf
 
         return connected({part[0]: part for part in read_online_conf(name).items()}, _written_paste)

@@ -109,7 +109,7 @@ class Command:
     def read(self, given: list[str]) -> Call:
         words = deque(given)
         args: list[str] = []
-        reader = FlagReader(self.options, self.name, self._where_else)
+        reader = FlagReader(self.options, self.name, self._where_else, self._passes_over)
         reader.take(words)
         while words and not (self.takes_stages and len(args) == self.most):
             word = words.popleft()
@@ -138,6 +138,9 @@ class Command:
             if problem := misplaced_files(args[-1], words):
                 raise self.misused(problem)
         return call
+
+    def _passes_over(self, name: str) -> bool:
+        return any(flags.passes_over(name) for flags in self.flag_sets)
 
     def _where_else(self, name: str) -> str:
         if not self.takes_stages:

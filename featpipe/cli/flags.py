@@ -30,6 +30,10 @@ class Flags:
             if name not in self.hide
         }
 
+    def passes_over(self, name: str) -> bool:
+        """Whether a config file may hold this flag, which is meant for another program."""
+        return False
+
     def make(self, values: Mapping[str, Any], **more: Any) -> Any:
         """An instance, from those of `values` that are its own."""
         options = self.options

@@ -109,8 +109,8 @@ def _options(config: str, stage: str) -> dict[str, Any]:
 def read_online_conf(name: str) -> dict[str, dict[str, Any]]:
     """`FrontEnd.parts` of a model's file, which may hold the settings of its decoder too."""
     options = declared(FrontEnd) | declared(Chunking) | declared(_Decoding) | SILENCE_OPTIONS
-    reader = FlagReader(options, "an online.conf", _stage_advice)
-    reader.read_file(name, lambda flag: flag.startswith(DECODER_GROUPS) or flag in DECODER_SETTINGS.split())
+    reader = FlagReader(options, "an online.conf", _stage_advice, is_for_decoders)
+    reader.read_file(name)
     values = {key: field.default for key, field in options.items()} | reader.values
     if not reader.values.keys() & declared(FrontEnd).keys():
         raise OptionError(f"{name} says nothing of features, so it is no online.conf; that names --mfcc-config or such")
@@ -124,6 +124,10 @@ def read_online_conf(name: str) -> dict[str, dict[str, Any]]:
         return front_end.parts(values["chunk_length"])
     except OptionError as error:
         raise OptionError(f"{name}: {error}") from None
+
+
+def is_for_decoders(flag: str) -> bool:
+    return flag.startswith(DECODER_GROUPS) or flag in DECODER_SETTINGS.split()
 
 
 def _stage_advice(flag: str) -> str:

@@ -22,16 +22,26 @@ from featpipe.stages import stage_class
 from featpipe.stages.base import Stage
 from featpipe.stages.ivector import Ivector
 from featpipe.stages.online_cmvn import OnlineCmvn
-from featpipe.stages.online_conf import SILENCE_OPTIONS, Chunking, FrontEnd, SilenceWeighting, connected
+from featpipe.stages.online_conf import (
+    SILENCE_OPTIONS,
+    Chunking,
+    FrontEnd,
+    SilenceWeighting,
+    connected,
+    is_for_decoders,
+)
 from featpipe.stages.paste import Paste
 
 
-class SilenceFlags(Flags):
-    """Their names have a dot, which those of a class's fields cannot."""
+class DecoderFlags(Flags):
+    """What an online.conf may hold for a decoder. Kaldi's tools take just those of silence, whose names have a dot."""
 
     @property
     def options(self) -> dict[str, Option]:
         return SILENCE_OPTIONS
+
+    def passes_over(self, name: str) -> bool:
+        return is_for_decoders(name)
 
 
 class Enquiry(Options):
@@ -47,7 +57,7 @@ class _UtteranceCmvn(OnlineCmvn):
         return steps
 
 
-FRONT_END = FrontEnd, SilenceFlags(SilenceWeighting)
+FRONT_END = FrontEnd, DecoderFlags(SilenceWeighting)
 
 
 def _loaded_parts(call: Call, chunking: Chunking) -> dict[str, Stage]:

@@ -18,12 +18,17 @@ def name_of(flag: str) -> str:
 
 
 class FlagReader:
-    """Collects the flags of one command or stage. `elsewhere` says where one that is not its own belongs."""
+    """Collects the flags of one command or stage. `elsewhere` says where one that is not its own belongs, and
+    `passed_over` whether a config file may hold it all the same."""
 
     def __init__(
-        self, options: Mapping[str, Option], owner: str, elsewhere: Callable[[str], str] = lambda name: ""
+        self,
+        options: Mapping[str, Option],
+        owner: str,
+        elsewhere: Callable[[str], str] = lambda name: "",
+        passed_over: Callable[[str], bool] = lambda name: False,
     ) -> None:
-        self.options, self.owner, self.elsewhere = options, owner, elsewhere
+        self.options, self.owner, self.elsewhere, self.passed_over = options, owner, elsewhere, passed_over
         self._from_files: dict[str, Any] = {}
         self._given: dict[str, Any] = {}
 
@@ -40,13 +45,13 @@ class FlagReader:
             else:
                 self._given[field.name] = value
 
-    def read_file(self, name: str, ignored: Callable[[str], bool] = lambda name: False) -> None:
+    def read_file(self, name: str) -> None:
         from featpipe.io.formats.config import read_config
 
         if not name:
             raise OptionError("--config= names no file")
         for where, flag in read_config(name):
-            if ignored(name_of(flag)):
+            if name_of(flag) not in self.options and self.passed_over(name_of(flag)):
                 continue
             try:
                 field, value = self._parse(flag, deque())

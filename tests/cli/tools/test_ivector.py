@@ -71,6 +71,12 @@ def test_a_damaged_model_is_fatal_and_named(flag):
     assert "cut" in done.stderr.partition("ERROR")[2] and not Path("out.ark").exists()
 
 
+def test_a_decoders_settings_may_stand_in_the_config_file_but_not_on_the_command_line():
+    Path("decoder.conf").write_text(Path("model/online.conf").read_text() + "--endpoint.silence-phones=1:2\n--beam=9\n")
+    assert featpipe("online2-wav-dump-features --print-ivector-dim --config=decoder.conf").stdout == b"21\n"
+    assert "no flag --beam" in featpipe("online2-wav-dump-features --print-ivector-dim --beam=9", status=255).stderr
+
+
 def test_the_dimension_can_be_asked_for_and_only_then_may_the_files_be_missing():
     assert featpipe("online2-wav-dump-features --print-ivector-dim --config=model/online.conf").stdout == b"21\n"
     assert featpipe("online2-wav-dump-features --print-ivector-dim").stdout == b"0\n"
