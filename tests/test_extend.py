@@ -124,3 +124,20 @@ def test_a_stage_must_declare_what_its_steps_need():
         fp.Pipeline([Undeclared()]).stream().push(X)
     with pytest.raises(fp.OptionError, match="must set follows_speakers"):
         fp.Pipeline([Undeclared(online=True)])(X)
+
+
+@pytest.mark.parametrize(("history", "least"), [(0, 0), (1, -1)])
+def test_a_step_that_reads_a_row_which_it_does_not_have_is_told_so(history, least):
+    class Previous(Stage):
+        name = "previous"
+
+        def steps(self, signal, variant):
+            def shift(chunks, out):
+                for item in chunks:
+                    output_of(item, out)[:] = rows_at(chunks, item, (output_rows(item) - 1).clip(least))
+
+            return [Step(shift, signal, history=history)]
+
+    stream = fp.Pipeline([Previous()]).stream()
+    with pytest.raises(fp.OptionError, match="history"):
+        stream.push(np.ones((1, 1))), stream.push(np.ones((1, 1)))

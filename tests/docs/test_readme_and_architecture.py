@@ -1,12 +1,16 @@
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
 import soundfile
+from commands import featpipe
 from examples import ROOT, blocks, run_python, run_shell
+from recordings import wav
 from signals import speech
 
 import featpipe as fp
+from featpipe.io.corpora import layouts
 
 README = "../README.md"
 
@@ -30,3 +34,19 @@ def test_the_readmes_commands_write_features():
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_layout_of_the_architecture_page_runs_and_notices_a_change(monkeypatch):
+    def write(samples):
+        with zipfile.ZipFile("a.zip", "w") as archive:
+            archive.writestr("x/a.wav", wav(samples[:, None]))
+
+    names = {}
+    exec(next(block for block in blocks("architecture.md", "python") if "class Zip" in block), names)
+    monkeypatch.setattr(layouts, "_layout", lambda name: names["Zip"])
+    write(speech())
+    featpipe("run a.zip ark:out.ark")
+    assert [(key, frames.shape) for key, frames in fp.read_table("ark:out.ark")] == [("a", (98, 80))]
+    featpipe("run --resume=true --write-num-frames='ark:| exit 1' a.zip ark:out.ark", status=255)
+    write(speech(2))
+    assert "other inputs" in featpipe("run --resume=true a.zip ark:out.ark", status=255).stderr

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from featpipe.arrays import Array
 from featpipe.backends.base import Chunks, Item
+from featpipe.errors import OptionError
 
 
 class History(NamedTuple):
@@ -27,6 +28,12 @@ class Kernel:
 
 def rows_at(chunks: Chunks, item: Item, positions: NDArray[np.int64]) -> NDArray[np.float64]:
     """The input rows at `positions` of the item's utterance, from its chunk or its history."""
+    first = max(0, item.seen - (0 if chunks.history is None else chunks.history.shape[1]))
+    if positions.size and not first <= positions.min() <= positions.max() < item.seen + item.size:
+        raise OptionError(
+            f"a step reads the rows {positions.min()} to {positions.max()}, and has {first} to "
+            f"{item.seen + item.size - 1}; clip them to the utterance, and check the step's history and timing"
+        )
     rows = np.empty(positions.shape + chunks.data.shape[1:])
     old = positions < item.seen
     rows[~old] = chunks.data[item.start - item.seen + positions[~old]] * np.float64(chunks.gain)

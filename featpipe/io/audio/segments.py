@@ -92,3 +92,8 @@ def cut(recording: Recording, segment: Segment, rules: SegmentRules, any_channel
     first, last = (min(int(time * whole.rate + 0.5), length) for time in (segment.start, end))
     columns = slice(segment.channel, segment.channel + 1) if segment.channel >= 0 and channels > 1 else None
     return PartRows(whole, first, last - first, columns)
+
+
+def is_seekable(location: str) -> bool:
+    """Whether a segment is read without the rest of its recording, so that segments need not share a `Recording`."""
+    return location.endswith((".wav", ".flac"))

@@ -52,7 +52,7 @@ class Parquet(RecordSource):
         where, speaker = f"{self.name} row {number} {path}".rstrip(), None if speaker is None else str(speaker)
         key = key or f"{key_of(self.name)}-{number}"
         if value is not None:
-            return Record(key, where, self.name, None, speaker, number, len(value), memoryview(value).cast("B"))
+            return Record(key, where, speaker=speaker, contents=memoryview(value).cast("B"))
         return Record(key, where, path, None, speaker, problem="" if path else "it has no audio")
 
     def _tables(self) -> Iterator[Any]:

@@ -3,13 +3,13 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from featpipe.errors import DataError, FeatpipeError
-from featpipe.io.audio.segments import Recording, SegmentRules, cut
+from featpipe.io.audio.segments import Recording, SegmentRules, cut, is_seekable
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source
 from featpipe.io.files.buffers import Held, Store
 from featpipe.io.files.input import StoreInput, open_input
@@ -22,13 +22,13 @@ from featpipe.io.tables.reader import Entry
 
 
 class Record(NamedTuple):
-    """An utterance: a whole `file`, a `segment` of it, `length` bytes at an `offset`, or `contents` read from it."""
+    """An utterance: a whole `file`, a `segment` of it, `length` bytes at an `offset`, or `contents` in memory."""
 
     key: str
     where: str  # For messages, such as "train.json line 8"
     file: str = ""
     segment: tuple[float, float, int] | None = None  # Start and end in seconds (-1: the end), and channel (-1: any)
-    speaker: str | None = None
+    speaker: str | None = None  # The value of the field that --speaker-field names
     offset: int = -1
     length: int = -1
     contents: Any = None  # Bytes or a memoryview; or a Store, if they are too many for memory
@@ -43,10 +43,10 @@ class RecordSource(Source):
     def __init__(self, name: str, reading: Reading) -> None:
         super().__init__(name, reading)
         self._opener = Opener("audio", allow_commands=False, raw=reading.raw)
-        self._records = self.records()
-        self.resources.callback(self._records.close)  # type: ignore[attr-defined]
+        self._records = self._completed_records()
+        self.resources.callback(self._records.close)
         self._next: Record | FeatpipeError | None = None  # What ended the last listing
-        self._recording = functools.lru_cache(4)(self._open_recording)  # Neighbouring segments share a read.
+        self._recording = functools.lru_cache(1)(self._new_recording)  # Neighbouring segments share a read.
 
     def records(self) -> Iterator[Record]:
         """A generator. Damage after which nothing can be trusted raises DataError."""
@@ -60,19 +60,20 @@ class RecordSource(Source):
         if not (records := self._alike(count, nbytes)):
             return None
         keys, _, names, segments, speakers, offsets, lengths, contents, problems = map(list, zip(*records, strict=True))
-        files = self._found(names)
+        files = self._found(names) if contents[0] is None else names
         usable = [file if not problem else "" for file, problem in zip(files, problems, strict=True)]
         places = Places(usable, np.array(offsets, np.int64), np.array(lengths, np.int64))
         if segments[0]:
             places.segments = np.array(segments, np.float64)
         if contents[0] is not None:
             places.contents = [value if isinstance(value, bytes | memoryview) else b"" for value in contents]
-        entries, details = list(zip(records, files, strict=True)), list(zip(segments, offsets, strict=True))
+        shared = [None if is_seekable(x) else self._recording(x) for x in files] if segments[0] else [None] * len(keys)
+        entries, details = list(zip(records, files, shared, strict=True)), list(zip(segments, offsets, strict=True))
         named = speakers if self.reading.speaker_field else None
         return Listing(keys, places, entries, self._entry, files, details, named)
 
     def estimate(self) -> Estimate:
-        sample = [record for record in itertools.islice(self.records(), SAMPLE) if not record.problem]
+        sample = [record for record in itertools.islice(self._completed_records(), SAMPLE) if not record.problem]
         sizes = file_stamps(self._found([record.file for record in sample]))[:, 0].tolist()
         known = [
             (x.where, x.length) if x.length >= 0 else (x.file, max(0, n)) for x, n in zip(sample, sizes, strict=True)
@@ -81,6 +82,13 @@ class RecordSource(Source):
         if spans := [x.segment[1] - x.segment[0] for x in sample if x.segment and x.segment[1] > 0]:
             return estimate._replace(hours=estimate.utterances * sum(spans) / len(spans) / 3600)
         return estimate
+
+    def _completed_records(self) -> Generator[Record, None, None]:
+        """Contents come from the source's own file, whose changes a resumed job must notice."""
+        for record in self.records():
+            if record.contents is not None:
+                record = record._replace(file=self.name, length=len(record.contents))
+            yield record
 
     def _alike(self, count: int, nbytes: int) -> list[Record]:
         """The next records that can share a listing: all are segments or none, and all are in memory or none."""
@@ -112,14 +120,15 @@ class RecordSource(Source):
             missing = [row for row, is_there in zip(missing, exists, strict=True) if not is_there]
         return files
 
-    def _entry(self, record: Record, file: str) -> Entry:
+    def _entry(self, record: Record, file: str, recording: Recording | None) -> Entry:
         if record.problem:
             return Entry(record.key, record.where, DataError(f"{record.where}, {record.key}: {record.problem}"))
-        return Entry(record.key, record.where, functools.partial(self._open, record, file), file)
+        return Entry(record.key, record.where, functools.partial(self._open, record, file, recording), file)
 
-    def _open(self, record: Record, file: str) -> Rows:
+    def _open(self, record: Record, file: str, recording: Recording | None) -> Rows:
         if record.segment:
-            return cut(self._recording(file), Segment(record.key, file, *record.segment), SegmentRules(), True)
+            recording = recording or self._new_recording(file)
+            return cut(recording, Segment(record.key, file, *record.segment), SegmentRules(), True)
         if record.contents is None and record.offset < 0:
             return self._open_file(file)
         store: Store = Held(record.contents) if isinstance(record.contents, bytes | memoryview) else record.contents
@@ -133,5 +142,5 @@ class RecordSource(Source):
             raise DataError(f"'{file}' is a command, and only an scp may run one")
         return self._opener(os.path.join(os.curdir, file) if file == "-" or file[0] == "|" else file)
 
-    def _open_recording(self, file: str) -> Recording:
+    def _new_recording(self, file: str) -> Recording:
         return Recording(Entry(file, self.name, functools.partial(self._open_file, file)))

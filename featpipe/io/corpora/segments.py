@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.errors import OptionError
-from featpipe.io.audio.segments import Recording, SegmentRules, segment_entry
+from featpipe.io.audio.segments import Recording, SegmentRules, is_seekable, segment_entry
 from featpipe.io.corpora.kaldi import table_estimate, table_fingerprint
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source, count_lines
 from featpipe.io.files.input import open_input
@@ -23,7 +23,6 @@ from featpipe.io.tables.reader import Entry
 # Lines of ASCII with plain times, all without a channel or all with one. A block of them is split in one call.
 _USUAL = r"[!-~]++[ \t]++[!-~]++(?:[ \t]++[0-9]{1,9}+(?:\.[0-9]{0,30}+)?+){2}"
 _USUAL_BLOCKS = {4: re.compile(rf"(?:{_USUAL}\n)*+"), 5: re.compile(rf"(?:{_USUAL}[ \t]++[0-9]{{1,4}}+\n)*+")}
-_SEEKABLE = (".wav", ".flac")  # A segment of these is read without the rest, so segments need not share a read.
 
 
 class Segments(Source):
@@ -83,7 +82,7 @@ class Segments(Source):
         if entry is None:
             return None, ""
         location = entry.location or ""
-        return entry if location.endswith(_SEEKABLE) else Recording(entry), location
+        return entry if is_seekable(location) else Recording(entry), location
 
     def _entry(self, number: int, line: str, recording: Recording | Entry | None) -> Entry:
         recording = Recording(recording) if isinstance(recording, Entry) else recording
