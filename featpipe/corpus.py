@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from featpipe.arrays import Array, namespace
 from featpipe.backends import get_backend
 from featpipe.backends.base import Backend
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, FeatpipeError, OptionError, OutputError
 from featpipe.jobs.batch.scheduler import WAKING_SECONDS, Stopped
-from featpipe.jobs.job import Job
+from featpipe.jobs.job import CONSUMER_GONE, Job
 from featpipe.jobs.outcomes import FRAME_SECONDS
 from featpipe.jobs.run_settings import CorpusOptions, RunOptions
 from featpipe.jobs.runner import compute
@@ -38,6 +38,8 @@ def run(source: str | os.PathLike[str], sink: str, pipeline: "Pipeline", **flags
 
     Where the command would exit with status 1 for skipped utterances, this raises DataError, having written the rest.
     """
+    if not hasattr(pipeline, "fingerprint"):
+        raise OptionError("run takes a Pipeline; make one of stages with fp.Pipeline([...])")
     program, skipped = program_of(pipeline), dict[str, str]()
     options = RunOptions(**_with_settings(program, flags))
     with Job(options) as job:
@@ -51,7 +53,7 @@ def read(
     program: Program, source: str, batch_seconds: float, shard: tuple[int, int], flags: dict[str, Any]
 ) -> Iterator[tuple[list[str], Ragged]]:
     """See `Pipeline.read`. The arguments are checked now, and the work starts when a batch is first asked for."""
-    if not (batch_seconds > 0 and len(shard) == 2 and 0 <= shard[0] < shard[1]):
+    if not (batch_seconds > 0 and np.shape(shard) == (2,) and 0 <= shard[0] < shard[1]):
         raise OptionError("batch_seconds must be above 0, and shard a rank from 0 and the number of ranks")
     flags = {"progress": False, **_with_settings(program, flags)}
     backend = get_backend("cpu" if flags["device"] == "auto" else flags["device"])
@@ -144,18 +146,23 @@ def _regrouped(parts: Iterator[Features], backend: Backend, limit: float) -> Ite
             backend.wait()  # The parts go back to the memory of other streams.
         return keys, Ragged(data, offsets_of(sizes))
 
-    for part in parts:
-        seconds = part.seconds if part.seconds.any() else part.sizes * FRAME_SECONDS
-        offsets, first = offsets_of(part.sizes), 0
-        while first < len(part.keys):
-            totals = np.cumsum(np.concatenate([[held], seconds[first:]]))[1:]
-            end = first + max(int(totals.searchsorted(limit, "right")), not keys)
-            keys, sizes = keys + part.keys[first:end], sizes + part.sizes[first:end].tolist()
-            rows.append(part.rows[offsets[first] : offsets[end]])
-            held, first = totals[end - first - 1], end
-            if first < len(part.keys):
-                yield joined()
-                keys, rows, sizes, held = [], [], [], 0.0
+    try:
+        for part in parts:
+            seconds = part.seconds if part.seconds.any() else part.sizes * FRAME_SECONDS
+            offsets, first = offsets_of(part.sizes), 0
+            while first < len(part.keys):
+                totals = np.cumsum(np.concatenate([[held], seconds[first:]]))[1:]
+                end = first + max(int(totals.searchsorted(limit, "right")), not keys)
+                keys, sizes = keys + part.keys[first:end], sizes + part.sizes[first:end].tolist()
+                rows.append(part.rows[offsets[first] : offsets[end]])
+                held, first = totals[end - first - 1], end
+                if first < len(part.keys):
+                    yield joined()
+                    keys, rows, sizes, held = [], [], [], 0.0
+    except FeatpipeError:
+        if keys:  # The reader gets all that came before the error.
+            yield joined()
+        raise
     if keys:
         yield joined()
 
@@ -167,5 +174,7 @@ def _with_settings(program: Program, flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check(job: Job) -> None:
+    if job.status == CONSUMER_GONE:
+        raise OutputError("the reader of the output has gone, so the job was not finished")
     if job.complaint:
         raise DataError(job.complaint.replace("--strict=false", "strict=False"))

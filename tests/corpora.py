@@ -89,6 +89,15 @@ def shards(waves, suffix="tar"):
     return f"data/*.{suffix}"
 
 
+def listed_shards(waves):
+    return save("data/shards.list", "\n".join(sorted(path.name for path in Path().glob(shards(waves)))))
+
+
+def all_below(waves):
+    save("data/README.txt", "words")
+    return shards(waves).replace("*.tar", "**")
+
+
 def zipped_shards(waves):
     return shards(waves, "tar.gz")
 
@@ -100,4 +109,17 @@ def parquet(waves):
     return "train.parquet"
 
 
-LAYOUTS = [nested, pattern, paths, nemo, wenet, lhotse, common_voice, shards, zipped_shards, parquet]
+LAYOUTS = [
+    nested,
+    pattern,
+    paths,
+    nemo,
+    wenet,
+    lhotse,
+    common_voice,
+    shards,
+    listed_shards,
+    all_below,
+    zipped_shards,
+    parquet,
+]

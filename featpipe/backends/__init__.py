@@ -67,3 +67,11 @@ def _gpu_problem(index: int) -> str | None:
 def pinned_empty(shape: Any, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """A NumPy array in page-locked memory, which a GPU reads and writes at full speed. Ordinary memory with no GPU."""
     return np.empty(shape, dtype) if gpu_problem() else get_backend("cuda").transfer_buffer(shape, dtype)
+
+
+def gpu_count() -> int:
+    """Raises DeviceError, which says what is missing, if there is none."""
+    from featpipe.cupy_loader import load_cupy
+
+    get_backend("cuda")
+    return int(load_cupy().cuda.runtime.getDeviceCount())

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from featpipe import messages
+from featpipe.backends import gpu_count
 from featpipe.errors import FeatpipeError, OptionError
 from featpipe.io.files.locks import BusyError
 from featpipe.io.files.stamps import file_stamps, is_file
@@ -36,6 +37,7 @@ LOCAL = "local"
 RECORDED_AT_ONCE = 4096
 LOOKING_SECONDS = 5.0  # How often the client looks whether there are workers
 RETRYING_SECONDS = 0.2
+HEADER_BYTES = 1024  # A journal that has grown by more than this has new rounds.
 
 
 class ClusterError(FeatpipeError):
@@ -106,7 +108,7 @@ def _client(address: str, shards: int, device: str, cores: int) -> Iterator[tupl
         target: Any = address
         threads = 1
         if address == LOCAL:
-            workers = min(shards, _gpu_count() if device == "cuda" else 1 if device.startswith("cuda") else cores)
+            workers = min(shards, gpu_count() if device == "cuda" else 1 if device.startswith("cuda") else cores)
             threads = max(1, cores // workers)
             places = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
             target = stack.enter_context(distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **places))
@@ -140,7 +142,10 @@ def _as_finished(client: Any, order: bytes, journals: list[str]) -> Iterator[tup
                 yield shard, future.result()
             except Exception as error:
                 # Dask gives a task up after a few workers have died under it, even if each got further.
-                if isinstance(error, _dask().KilledWorker) and file_stamps([journals[shard]])[0, 0] > size + 4096:
+                if (
+                    isinstance(error, _dask().KilledWorker)
+                    and file_stamps([journals[shard]])[0, 0] > size + HEADER_BYTES
+                ):
                     submit(shard)
                 elif failure is None:
                     # A running shard cannot be cancelled, and would go on writing after the job has cleared up.
@@ -167,7 +172,7 @@ def _do_shard(folder: str, order: bytes, shard: int) -> int:
     while True:
         settings, task = pickle.loads(order)
         if settings["device"] == "cuda":
-            settings["device"] = f"cuda:{_rank_on_host(worker) % _gpu_count()}"
+            settings["device"] = f"cuda:{_rank_on_host(worker) % gpu_count()}"
         task = task._replace(only_shard=shard)
         with contextlib.suppress(BusyError):
             with messages.speaking_as(f"run, shard {shard + 1}"), Job(JobOptions(**settings)) as job:
@@ -183,11 +188,3 @@ def _do_shard(folder: str, order: bytes, shard: int) -> int:
 def _rank_on_host(own: Any) -> int:
     workers = _dask().get_client().scheduler_info(n_workers=-1)["workers"]
     return sorted(str(other["name"]) for other in workers.values() if other["host"] == own.ip).index(str(own.name))
-
-
-def _gpu_count() -> int:
-    from featpipe.backends import get_backend
-    from featpipe.cupy_loader import load_cupy
-
-    get_backend("cuda")  # Says what is missing.
-    return int(load_cupy().cuda.runtime.getDeviceCount())

@@ -39,7 +39,7 @@ class Job:
         self.on_skip: Callable[[str, str], None] | None = (
             None  # For a caller in Python: it gets the key and the reason.
         )
-        self.complaint: str | None = None  # Why the status is not 0, if it is for skipped utterances
+        self.complaint: str | None = None  # Why the status is not 0
         self._strict = self.options.is_strict
         self._afterwards: list[tuple[Callable[[], None], bool]] = []
 
@@ -139,12 +139,10 @@ class Job:
             self.complaint = f"{count}; no output is written"
         elif self.num_skipped and self._strict:
             self.complaint = f"{count}; the rest is written, and --strict=false would accept that"
-        if self.complaint:
-            self.status = INCOMPLETE
-            if not self.on_skip:
-                messages.error(self.complaint)
         elif not self.num_done and not self.may_be_idle:
-            self.status = INCOMPLETE
-            messages.warn("nothing was done")
-        else:
+            self.complaint = "nothing was done"
+        self.status = INCOMPLETE if self.complaint else 0
+        if not self.complaint:
             messages.log(count)
+        elif not self.on_skip:
+            (messages.error if self.num_skipped else messages.warn)(self.complaint)

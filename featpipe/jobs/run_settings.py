@@ -34,6 +34,8 @@ class CorpusOptions(StrictJobOptions, RawOptions):
         RawOptions.check(self)
         if len(given := [name for name in ("utt2spk", "spk2utt", "speaker_field") if getattr(self, name)]) > 1:
             raise OptionError(f"--{given[0]} and --{given[1].replace('_', '-')} say the same; give one of them")
+        if self.speaker_field and self.segments:
+            raise OptionError("--speaker-field names the speakers of recordings; for --segments, give --utt2spk")
         if self.downmix and self.channel >= 0:
             raise OptionError("--downmix takes all the channels, and --channel one; give one of them")
 
@@ -58,7 +60,8 @@ class RunOptions(CorpusOptions):
 
     def run(self, job: "Job", program: "Program | None", source: str, sink: str) -> None:
         side: Any = {"num_frames": self.write_num_frames, "utt2dur": self.write_utt2dur, "stats": self.write_stats}
-        compression, shards = self.compression_method if self.compress else None, vars(self).get("shards", 0)
+        compression = self.compression_method if self.compress else None
+        shards = self.shards if "shards" in vars(self) else 0  # If the flag is not given, JOB stays as it is.
         task = self.task(program, source)
         task = task._replace(sink=sink, compression=compression, shards=shards, resume=self.resume, **side)
         if self.scheduler:

@@ -53,7 +53,7 @@ class Features(NamedTuple):
 
 
 class Sink:
-    """This one discards the features, as a job that wants only their statistics does."""
+    """The base of all sinks. By itself it discards the features, for a job that wants only their statistics."""
 
     def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> Any:
         """Do what threads can do side by side. Unless it is `to_keep`, the result is written before this thread's
@@ -152,7 +152,7 @@ class TableSink(Sink):
             self._index.write(picked(outcomes.keys, done), names, outcomes.offsets[done].tolist())
 
     def reserving(self, hours: float, threads: int) -> contextlib.AbstractContextManager[None]:
-        """Take the archives' room during the block. Features are about as large as their audio, until compressed."""
+        """Preallocate the archives during the block. Features are about as large as their audio, until compressed."""
         from featpipe.io.files.reservation import reserving
 
         files = [file for writer in self.writers.values() if isinstance(file := writer.archive, PartialFile)]

@@ -47,6 +47,6 @@ def test_the_layout_of_the_architecture_page_runs_and_notices_a_change(monkeypat
     write(speech())
     featpipe("run a.zip ark:out.ark")
     assert [(key, frames.shape) for key, frames in fp.read_table("ark:out.ark")] == [("a", (98, 80))]
-    featpipe("run --resume=true --write-num-frames='ark:| exit 1' a.zip ark:out.ark", status=255)
+    featpipe("run --resume=true --write-num-frames='ark:| cat; exit 1' a.zip ark:out.ark", status=255)
     write(speech(2))
     assert "other inputs" in featpipe("run --resume=true a.zip ark:out.ark", status=255).stderr

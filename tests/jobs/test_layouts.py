@@ -109,8 +109,10 @@ def test_read_leaves_out_a_bad_utterance_and_then_says_so(corpus, device):
     pipe = fp.Pipeline([fp.Fbank()], device=device)
     with pytest.warns(FeatpipeWarning, match="skipped u04"):
         [(keys, batch)] = read(pipe, "scp:wav.scp", strict=False)
+        batches = pipe.read("scp:wav.scp")
+        assert next(batches)[0] == keys
         with pytest.raises(DataError, match="1 skipped"):
-            read(pipe, "scp:wav.scp")
+            next(batches)
     assert keys == [key for key in corpus.keys if key != "u04"]
     assert_same(batch[4], pipe(corpus.waves["u05"], keys="u05"), device)
 
@@ -135,3 +137,26 @@ def test_a_manifests_cuts_of_a_lossy_recording_share_one_decoding(corpus, monkey
     monkeypatch.setattr(RecordSource, "_open_file", lambda self, file: opened.append(file) or open_file(self, file))
     assert "36 done" in featpipe("run --shards=3", save("m.jsonl", json_lines(cuts)), "ark:JOB.ark").stderr
     assert len(opened) == 6
+
+
+def test_python_does_not_report_a_job_that_did_nothing_or_lost_its_reader(corpus):
+    pipe, (reader, writer) = fp.Pipeline([fp.Fbank()]), os.pipe()
+    with pytest.raises(DataError, match="nothing was done"):
+        fp.run(save("empty.txt", ""), "ark:out.ark", pipe)
+    os.close(reader)
+    with pytest.raises(fp.OutputError, match="has gone"):
+        fp.run("audio", f"ark:/dev/fd/{writer}", pipe)
+    os.close(writer)
+
+
+def test_segments_refuse_recordings_and_speakers_that_are_unclear(corpus):
+    save("segments", "s u00 0 0.5\n"), save("other/u00.wav", Path("audio/u03.wav").read_bytes())
+    line = f"run --segments=segments {{}} {save('files.txt', 'audio/u00.wav' + chr(10) + 'other/u00.wav')} ark:-"
+    assert "share the key u00" in featpipe(line.format(""), status=255).stderr
+    assert "give --utt2spk" in featpipe(line.format("--speaker-field=who"), status=255).stderr
+
+
+def test_a_manifest_may_be_a_named_pipe(corpus):
+    os.mkfifo("files.txt")
+    threading.Thread(target=Path("files.txt").write_text, args=["audio/u00.wav\n"], daemon=True).start()
+    assert "1 done" in featpipe("run files.txt ark:-").stderr

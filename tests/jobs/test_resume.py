@@ -201,3 +201,11 @@ def test_a_journal_of_the_first_release_is_finished(name):
         resumed, fresh = (dict(fp.read_table(table.format(folder))) for folder in ("resumed", "out"))
         assert list(resumed) == list(fresh)
         assert_close(np.vstack(list(resumed.values())), np.vstack(list(fresh.values())), atol=1e-3)
+
+
+def test_an_archive_that_another_interrupted_job_wrote_anew_is_not_trusted(corpus, whole):
+    interrupt(3)
+    interrupt(12, line="run --resume=true audio ark:out/2.ark fbank --num-mel-bins=80")
+    os.remove("out/.2.ark.journal")
+    featpipe(RESUMED)
+    assert corpus.files("out") == whole

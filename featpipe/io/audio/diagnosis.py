@@ -34,6 +34,7 @@ _NOT_AUDIO = {
     rb"\x93NUMPY|NPY[\x01-\x08]": "it is a NumPy array, which has no sample rate; save the samples as WAV or FLAC",
     rb"RIFF": "it is a RIFF file, but not WAVE audio",
     rb"\x1f\x8b\x08": "it is compressed with gzip; list it in wav.scp as a command: gunzip -c FILE |",
+    rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd": "it is compressed with bzip2, xz or zstd; decompress it",
     rb"PK\x03\x04": "it is a zip archive; unpack it",
     rb"version https://git-lfs": "it is a Git LFS pointer; fetch the file with git lfs pull",
     rb"#EXTM3U|ffconcat |\[playlist\]": "it is a playlist, and those are never followed; list its files instead",

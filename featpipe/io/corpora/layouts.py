@@ -5,6 +5,7 @@ import importlib
 import os
 from collections.abc import Sequence
 
+from featpipe import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io.corpora.source import Estimate, Listing, Reading, Source
 from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, parse_rspecifier
@@ -16,6 +17,7 @@ LAYOUTS = {
     (".tar", ".tar.gz", ".tgz"): "tars.Tar",
     (".parquet",): "parquet.Parquet",
 }
+SHARDS = (".tar", ".tar.gz", ".tgz", ".parquet")  # Not to be passed over, as a transcript is
 
 
 def open_table(rspecifier: str, reading: Reading) -> Source:
@@ -46,11 +48,21 @@ def _open_files(name: str, reading: Reading) -> Source:
     if not (matches := sorted(glob.glob(name, recursive=True), key=os.fsencode)):
         missing = "nothing matches the pattern" if glob.has_magic(name) else "there is no file or folder"
         raise DataError(f"{missing} {name}; a table starts with ark: or scp:")
-    if any(map(named_as_audio, matches)) or not any(_layout(match) or os.path.isdir(match) for match in matches):
-        # Transcripts and folders may match too, as with corpus/**.
-        files = list(filter(named_as_audio, matches)) or matches
-        return Files(name, reading, files, os.path.commonpath([os.path.dirname(file) for file in files]))
-    return Chained(name, reading, matches)
+    # Transcripts may match too, and with ** the folders that hold other matches.
+    parents = {os.path.dirname(match.rstrip("/")) for match in matches}
+    audio = [match for match in matches if named_as_audio(match) and not os.path.isdir(match)]
+    folders = [match for match in matches if match.rstrip("/") not in parents and glob.glob(f"{glob.escape(match)}/*")]
+    shards = [match for match in matches if match.lower().endswith(SHARDS)]
+    if audio and (others := folders + shards):
+        raise OptionError(f"{name} matches both audio, such as {audio[0]}, and {others[0]}; narrow it to one kind")
+    if parts := [] if audio else sorted(folders + (shards or list(filter(_layout, matches))), key=os.fsencode):
+        source: Source = Chained(name, reading, parts)
+    else:
+        parts = audio or [match for match in matches if not os.path.isdir(match)]
+        source = Files(name, reading, parts, os.path.commonprefix(parts).rpartition("/")[0])  # noqa: RUF071
+    if passed := sum(not os.path.isdir(match) for match in set(matches) - set(parts)):
+        messages.log(f"{passed} files that match {name} are of other kinds, and are passed over")
+    return source
 
 
 def _layout(name: str) -> type[Source] | None:

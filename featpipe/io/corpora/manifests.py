@@ -1,5 +1,6 @@
 """Manifests: lists of paths, the JSON lines of NeMo, WeNet and lhotse, and TSV or CSV as Common Voice has them."""
 
+import contextlib
 import csv
 import functools
 import gzip
@@ -17,6 +18,7 @@ from featpipe.io.corpora.folders import as_key, key_of
 from featpipe.io.corpora.records import Record, RecordSource
 from featpipe.io.corpora.source import Reading
 
+_SAME_SECONDS = 1e-3
 _SAMPLED_BYTES = 1 << 18
 
 
@@ -28,9 +30,10 @@ class Manifest(RecordSource):
     def __init__(self, name: str, reading: Reading) -> None:
         super().__init__(name, reading)
         self.folders = [os.path.join(os.path.dirname(name), "")]
+        self._is_zipped = name.lower().endswith(".gz")
 
     def lines(self) -> Iterator[str]:
-        opener: Any = gzip.open if self.name.lower().endswith(".gz") else open
+        opener: Any = gzip.open if self._is_zipped else open
         try:
             with opener(self.name, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
                 for line in iter(functools.partial(file.readline, limits.MAX_LINE_BYTES), ""):
@@ -45,10 +48,11 @@ class Manifest(RecordSource):
             raise input_error(f"cannot read {self.name}", error) from None
 
     def count(self, sample: Sequence[Record]) -> int:
-        with open(self.name, "rb") as file:
+        with open(self.name, "rb") as file, contextlib.suppress(zlib.error):
             start = file.read(_SAMPLED_BYTES)
-        text = zlib.decompressobj(31).decompress(start, 64 * len(start)) if start[:2] == b"\x1f\x8b" else start
-        return max(len(sample), text.count(b"\n") * os.path.getsize(self.name) // max(1, len(start)))
+            text = zlib.decompressobj(31).decompress(start, 64 * len(start)) if self._is_zipped else start
+            return max(len(sample), text.count(b"\n") * os.path.getsize(self.name) // max(1, len(start)))
+        return 0
 
     def file_record(self, where: str, path: str, fields: Mapping[str, Any]) -> Record:
         speaker = fields.get(self.reading.speaker_field)
@@ -57,7 +61,7 @@ class Manifest(RecordSource):
 
 
 class Lines(Manifest):
-    """Each line is a path or a JSON object. A file that is one JSON array of such objects reads the same."""
+    """Each line is the path of a recording or a tar shard, or a JSON object. A JSON array of objects will do too."""
 
     def records(self) -> Iterator[Record]:
         numbered = ((number, line.strip().removeprefix("\ufeff")) for number, line in enumerate(self.lines(), 1))
@@ -68,6 +72,10 @@ class Lines(Manifest):
                 yield from self._array(where, "\n".join([line, *(rest for _, rest in numbered)]))
             elif is_json or line[0] == "{":
                 yield self._described(where, line)
+            elif line.endswith((".tar", ".tar.gz", ".tgz")):  # WeNet's list of shards
+                from featpipe.io.corpora.tars import Tar
+
+                yield from Tar(self.found([line])[0], self.reading).records()
             else:
                 yield self.file_record(where, line, {})
 
@@ -99,7 +107,8 @@ class Lines(Manifest):
         path: Any
         if fields.keys() & {"recording", "sources", "tracks", "supervisions"}:
             path, segment = _lhotse_audio(fields)
-            fields = {**(fields.get("supervisions") or [{}])[0], **fields}
+            if (name := self.reading.speaker_field) and name not in fields:
+                fields = {name: _lhotse_speaker(fields, name)}
         else:
             path, segment = fields.get("audio_filepath", fields.get("wav")), None
             if fields.get("offset") is not None:
@@ -136,6 +145,16 @@ def _lhotse_audio(fields: dict[str, Any]) -> tuple[str, tuple[float, float, int]
     if not start and length == recording.get("duration") and len(source["channels"]) == 1:
         return source["source"], None
     return source["source"], (start, start + length, source["channels"].index(fields["channel"]))
+
+
+def _lhotse_speaker(cut: dict[str, Any], field: str) -> Any:
+    """A cut that was trimmed to a supervision keeps the others that overlap it, so the one of its span decides."""
+    every = cut.get("supervisions") or []
+    own = [x for x in every if abs(x["start"]) < _SAME_SECONDS and abs(x["duration"] - cut["duration"]) < _SAME_SECONDS]
+    names = {supervision.get(field) for supervision in own or every}
+    if len(names) > 1:
+        raise DataError(f"its supervisions differ in {field}; trim the cuts to their supervisions")
+    return next(iter(names), None)
 
 
 def _seconds(value: Any) -> float:
@@ -175,7 +194,7 @@ class Columns(Manifest):
         """Its line's number, its delimiter and its names. A title may stand above it."""
         for number, line in enumerate(itertools.islice(lines, 16), 1):
             for delimiter in ",\t;|" if ".csv" in self.name.lower() else "\t,;|":
-                if "path" in (names := [_cell(name).lower() for name in line.split(delimiter)]):
+                if "path" in (names := [_cell(x).lower() for x in next(csv.reader([line], delimiter=delimiter), [])]):
                     return number, delimiter, names
         raise DataError(f"{self.name} has no header with the column path")
 

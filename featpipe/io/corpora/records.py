@@ -1,5 +1,6 @@
 """The base of a layout that finds its utterances one at a time. It only has to yield a `Record` for each."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -13,7 +14,7 @@ from featpipe.io.audio.segments import Recording, SegmentRules, cut, is_seekable
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source
 from featpipe.io.files.buffers import Held, Store
 from featpipe.io.files.input import StoreInput, open_input
-from featpipe.io.files.stamps import file_stamps
+from featpipe.io.files.stamps import file_stamps, is_file
 from featpipe.io.formats.segments import Segment
 from featpipe.io.formats.values import Opener, reader_of
 from featpipe.io.places import Places
@@ -44,7 +45,7 @@ class RecordSource(Source):
         super().__init__(name, reading)
         self._opener = Opener("audio", allow_commands=False, raw=reading.raw)
         self._records = self._completed_records()
-        self.resources.callback(self._records.close)
+        self.resources.callback(self._close_records)
         self._next: Record | FeatpipeError | None = None  # What ended the last listing
         self._recording = functools.lru_cache(1)(self._new_recording)  # Neighbouring segments share a read.
 
@@ -60,7 +61,7 @@ class RecordSource(Source):
         if not (records := self._alike(count, nbytes)):
             return None
         keys, _, names, segments, speakers, offsets, lengths, contents, problems = map(list, zip(*records, strict=True))
-        files = self._found(names) if contents[0] is None else names
+        files = self.found(names) if contents[0] is None else names
         usable = [file if not problem else "" for file, problem in zip(files, problems, strict=True)]
         places = Places(usable, np.array(offsets, np.int64), np.array(lengths, np.int64))
         if segments[0]:
@@ -73,8 +74,10 @@ class RecordSource(Source):
         return Listing(keys, places, entries, self._entry, files, details, named)
 
     def estimate(self) -> Estimate:
+        if not is_file(self.name):
+            return Estimate()
         sample = [record for record in itertools.islice(self._completed_records(), SAMPLE) if not record.problem]
-        sizes = file_stamps(self._found([record.file for record in sample]))[:, 0].tolist()
+        sizes = file_stamps(self.found([record.file for record in sample]))[:, 0].tolist()
         known = [
             (x.where, x.length) if x.length >= 0 else (x.file, max(0, n)) for x, n in zip(sample, sizes, strict=True)
         ]
@@ -84,11 +87,15 @@ class RecordSource(Source):
         return estimate
 
     def _completed_records(self) -> Generator[Record, None, None]:
-        """Contents come from the source's own file, whose changes a resumed job must notice."""
+        """Contents come from a file, by default the source's own, whose changes a resumed job must notice."""
         for record in self.records():
             if record.contents is not None:
-                record = record._replace(file=self.name, length=len(record.contents))
+                record = record._replace(file=record.file or self.name, length=len(record.contents))
             yield record
+
+    def _close_records(self) -> None:
+        with contextlib.suppress(ValueError):  # If the job has failed, another thread may still be reading.
+            self._records.close()
 
     def _alike(self, count: int, nbytes: int) -> list[Record]:
         """The next records that can share a listing: all are segments or none, and all are in memory or none."""
@@ -110,7 +117,7 @@ class RecordSource(Source):
             self._next = error
         return records
 
-    def _found(self, names: list[str]) -> list[str]:
+    def found(self, names: list[str]) -> list[str]:
         files, missing = list(names), [row for row, name in enumerate(names) if name[:1] not in ("/", "")]
         for folder in self.folders if missing else ():
             tried = [folder + names[row] for row in missing]
@@ -128,7 +135,7 @@ class RecordSource(Source):
     def _open(self, record: Record, file: str, recording: Recording | None) -> Rows:
         if record.segment:
             recording = recording or self._new_recording(file)
-            return cut(recording, Segment(record.key, file, *record.segment), SegmentRules(), True)
+            return cut(recording, Segment(record.key, file, *record.segment), SegmentRules(min_segment_length=0), True)
         if record.contents is None and record.offset < 0:
             return self._open_file(file)
         store: Store = Held(record.contents) if isinstance(record.contents, bytes | memoryview) else record.contents

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.errors import OptionError
+from featpipe.errors import DataError, OptionError
 from featpipe.io.audio.segments import Recording, SegmentRules, is_seekable, segment_entry
 from featpipe.io.corpora.kaldi import table_estimate, table_fingerprint
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source, count_lines
@@ -111,5 +111,7 @@ def _by_key(source: Source) -> dict[str, Entry]:
         places = listing.places
         if places.contents is not None or places.segments is not None or places.offsets.max() >= 0:
             raise OptionError(f"--segments cuts whole files, and {source.name} holds other utterances")
-        entries |= {key: listing.entry(row) for row, key in enumerate(listing.keys)}
+        for row, key in enumerate(listing.keys):
+            if (earlier := entries.setdefault(key, entry := listing.entry(row))) is not entry:
+                raise DataError(f"{earlier.where} and {entry.where} share the key {key}, so segments cannot name one")
     return entries

@@ -18,6 +18,7 @@ from featpipe.io.corpora.records import Record, RecordSource
 from featpipe.io.files.spool import Spool
 from featpipe.io.tables.specifiers import named_as_audio, named_as_raw
 
+_MOST_ZEROS = 1 << 15  # Programs pad the end with about 10 kB.
 _AT_ONCE, _NAME_BYTES = 2048, 512  # The second is as in tars.c.
 
 
@@ -39,7 +40,9 @@ class Tar(RecordSource):
                         contents = _contents(file, offset, length) if is_zipped else None
                         yield Record(key, where, self.name, None, None, offset, length, contents)
         except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise DataError(f"{self.name} is damaged or cut off after {count} recordings: {error}") from None
+            raise DataError(
+                f"{self.name} is damaged, cut off or not what its suffix says, after {count} recordings: {error}"
+            ) from None
         except OSError as error:
             raise input_error(f"cannot read {self.name}", error) from None
         if not count:
@@ -56,12 +59,16 @@ class _Header(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:
         try:
-            member, archive.may_end = super().fromtarfile(archive), False
+            member, archive.zeros = super().fromtarfile(archive), 0
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            archive.may_end = True
+            archive.zeros = getattr(archive, "zeros", 0) + tarfile.BLOCKSIZE
+            if archive.zeros > _MOST_ZEROS:
+                raise tarfile.ReadError(
+                    f"there are only zeros at byte {archive.offset}, as in an unfinished download"
+                ) from None
             raise
         except tarfile.HeaderError as error:
-            if isinstance(error, tarfile.EmptyHeaderError) and getattr(archive, "may_end", False):  # type: ignore[attr-defined]
+            if isinstance(error, tarfile.EmptyHeaderError) and getattr(archive, "zeros", 0) > 0:  # type: ignore[attr-defined]
                 raise
             raise tarfile.ReadError(f"{error} at byte {archive.offset}") from None
         return member

@@ -53,3 +53,13 @@ def location_stamps(locations: Sequence[str | None]) -> list[list[int]]:
     names = files_at(locations)
     distinct = list(dict.fromkeys(names))
     return list(map(dict(zip(distinct, file_stamps(distinct).tolist(), strict=True)).__getitem__, names))
+
+
+def tail_checksum(name: str, end: int) -> int:
+    """Of the last few thousand bytes before `end`, or -1 if the file does not reach that far."""
+    import zlib
+
+    with contextlib.suppress(FileNotFoundError), open(name, "rb", buffering=0) as file:
+        if len(tail := os.pread(file.fileno(), count := min(end, 4096), end - count)) == count:
+            return zlib.crc32(tail)
+    return -1

@@ -11,7 +11,7 @@ from featpipe.io.files.commands import kill_all
 from featpipe.jobs.batch.batching import Batch, Round
 
 MAX_WAITING_ROUNDS = 64
-PARTING_SECONDS = 2.0  # How long a failed job waits for its threads, which may be stuck on a pipe
+SHUTDOWN_SECONDS = 2.0  # How long a failed job waits for its threads, which may be stuck on a pipe
 WAKING_SECONDS = 0.05  # A signal that the system gives to another thread does not wake the main one.
 
 
@@ -37,7 +37,7 @@ class Scheduler:
         """Return when all is done, or raise the first error."""
         self._work, self._most = work, threads
         if threads == 1:
-            work(self._share())
+            work(self._batches_for_this_thread())
         else:
             self._supervise()
         if self._input_error:  # It comes after any error in the utterances before it.
@@ -58,7 +58,7 @@ class Scheduler:
                         raise error
                     ended += 1
         except BaseException:
-            self.stopped, deadline = True, time.monotonic() + PARTING_SECONDS
+            self.stopped, deadline = True, time.monotonic() + SHUTDOWN_SECONDS
             while self._busy and time.monotonic() < deadline:
                 if threading.current_thread() is threading.main_thread():  # Else other jobs may have commands too.
                     kill_all()
@@ -71,7 +71,7 @@ class Scheduler:
     def _serve(self) -> None:
         ending = None
         try:
-            self._work(self._share())
+            self._work(self._batches_for_this_thread())
         except Stopped:
             pass
         except BaseException as error:
@@ -79,7 +79,7 @@ class Scheduler:
         self._busy.discard(threading.get_ident())
         self._endings.put(ending)
 
-    def _share(self) -> Iterator[Batch]:
+    def _batches_for_this_thread(self) -> Iterator[Batch]:
         while batch := self._next_batch():
             self._busy.add(threading.get_ident())
             yield batch
@@ -113,7 +113,7 @@ class Scheduler:
         return True
 
     def _record_finished(self) -> None:
-        """A thread that finds another recording goes on with its work, unless many rounds are waiting."""
+        """A thread that finds another at this goes on with its work, unless many rounds are waiting."""
         while self._has_finished() and self._recording.acquire(blocking=len(self._unrecorded) > MAX_WAITING_ROUNDS):
             try:
                 while self._has_finished():

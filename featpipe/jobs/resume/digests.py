@@ -9,11 +9,9 @@ import pickle
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from featpipe import messages
 from featpipe.io.corpora.source import Source
-from featpipe.io.files.input import open_input
-from featpipe.io.files.lines import read_lines, words
 from featpipe.io.files.stamps import HASHED_BYTES, file_digest, files_at, is_file
+from featpipe.io.tables.digest import table_digest
 from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
 from featpipe.jobs.task import Task
 
@@ -27,12 +25,13 @@ def job_digest(task: Task, source: Source, version: int) -> str:
     """Of the options, and of the files that are not checked utterance by utterance."""
     program = task.program
     tables = [table for stage in (program.stages if program else ()) for table in stage.sources if table.is_table]
-    # Side outputs are written anew from the journal, so they may differ.
-    same: Any = {"progress": False, "resume": True, "num_frames": "", "utt2dur": "", "stats": str(not task.stats)}
+    # Side outputs are written anew from the journal, so their names may differ, but it has statistics only if asked to.
+    without_stats = str(not task.stats)
+    same: Any = {"progress": False, "resume": True, "num_frames": "", "utt2dur": "", "stats": without_stats}
     options = task._replace(program=None, only_shard=None, **same)._asdict()
     changed = {name: value for name, value in options.items() if value != Task._field_defaults.get(name)}
     if version > 1:
-        return _digest([changed, program and program.fingerprint, list(map(_table, tables)), source.fingerprint()])
+        return _digest([changed, program and program.fingerprint, [_table(x) for x in tables], source.fingerprint()])
     released = {name: options.get(name, ()) for name in _UNDER_VERSION_1.split()}
     parts: list[object] = [released, *(changed.keys() - released.keys()), *([program.fingerprint] if program else [])]
     parts += [_released_contents(parse_rspecifier(table.name).name) for table in tables]
@@ -54,24 +53,10 @@ def inputs_digest(inputs: Sequence[tuple[Any, ...]], skipped: Container[int], ve
 
 
 def _table(table: Any) -> object:
-    """The contents of a stage's table and, for an scp, of the files that it points into."""
-    if isinstance(table.value, Mapping):
-        return hashlib.sha256(pickle.dumps(sorted(table.value.items()))).hexdigest()
-    spec = parse_rspecifier(table.name)
-    if not is_file(spec.name) and not spec.name.endswith("|"):
-        messages.warn(f"--resume cannot tell whether {table.name} has changed; save it as a file")
-        return None
-    if spec.kind == "scp":
-        lines = [line for _, line in read_lines(spec.name)]
-        files = dict.fromkeys(files_at([words(line, 1)[-1] for line in lines]))
-        return _digest([lines, [file_digest(name) for name in files if is_file(name)]])
-    if is_file(spec.name):
-        return file_digest(spec.name)
-    digest = hashlib.sha256()
-    with open_input(spec.name) as output:
-        while piece := output.read_some(1 << 20):
-            digest.update(piece)
-    return digest.hexdigest()
+    is_given = isinstance(table.value, Mapping)
+    return (
+        hashlib.sha256(pickle.dumps(sorted(table.value.items()))).hexdigest() if is_given else table_digest(table.name)
+    )
 
 
 def _released_contents(name: str) -> object:

@@ -33,6 +33,7 @@ class Finished(NamedTuple):
     outcomes: Outcomes
     inputs: str  # A digest of what it was made from
     ends: dict[int, int]
+    tails: dict[int, int]  # A checksum of what stands before each end. Version 1 has none.
     states: list[bytes]
     cmvn: dict[str, NDArray[np.float64]]  # Version 1 has each speaker's statistics instead of `states`.
     length: int  # Of the journal, up to the end of this line
@@ -42,11 +43,12 @@ def header_line(job: str, device: str, inodes: list[int]) -> bytes:
     return _line({"featpipe-journal": VERSION, "job": job, "device": device, "inodes": inodes})
 
 
-def round_line(round_: Round, inputs: str) -> bytes:
+def round_line(round_: Round, inputs: str, tails: dict[int, int]) -> bytes:
     stats = {row: _text(matrix.astype("<f8").tobytes()) for row, matrix in round_.outcomes.stats.items()}
     utterances = list(round_.outcomes.rows(stats))
     states = list(map(_text, round_.states))
-    return _line({"inputs": inputs, "ends": list(round_.ends.items()), "states": states, "utterances": utterances})
+    archives = {"ends": list(round_.ends.items()), "tails": list(tails.items())}
+    return _line({"inputs": inputs, **archives, "states": states, "utterances": utterances})
 
 
 def read_rounds(path: str) -> Iterator[Finished]:
@@ -71,7 +73,8 @@ def read_rounds(path: str) -> Iterator[Finished]:
             outcomes.stats = {row: _matrix(text) for row, text in outcomes.stats.items()}
             states = list(map(base64.b64decode, record.get("states", ())))
             cmvn = {name: _matrix(text) for name, text in record.get("speakers", {}).items()}
-            yield Finished(header, outcomes, record["inputs"], dict(record["ends"]), states, cmvn, length)
+            ends, tails = dict(record["ends"]), dict(record.get("tails", ()))
+            yield Finished(header, outcomes, record["inputs"], ends, tails, states, cmvn, length)
 
 
 def _line(record: dict[str, Any]) -> bytes:

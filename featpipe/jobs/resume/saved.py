@@ -16,7 +16,7 @@ from featpipe.io.corpora.source import Source
 from featpipe.io.files.atomic import partial_name
 from featpipe.io.files.locks import open_locked
 from featpipe.io.files.output import Output, write_error
-from featpipe.io.files.stamps import is_file
+from featpipe.io.files.stamps import is_file, tail_checksum
 from featpipe.io.places import picked
 from featpipe.io.tables.destinations import Files
 from featpipe.jobs.batch.batching import THREADED_BYTES, Batcher, Round
@@ -69,19 +69,15 @@ class SavedWork:
             raise _refusal("other options or inputs", self.path)
         if not all(os.path.exists(_hidden(name)) for name in self._archives.values()):
             self._take_back(rounds())
-        sizes = {
-            n: os.path.getsize(path) for n, name in self._archives.items() if os.path.exists(path := _hidden(name))
-        }
         files = None if self._archives else Files(self._spec, self._job.outputs)
         self._rounds = 0
         for finished in rounds():
             if finished.header.job != self._digest(finished.header.version):
                 raise _refusal("other options or inputs", self.path)
-            done = finished.outcomes.done
-            if any(end > sizes.get(shard, 0) for shard, end in finished.ends.items()) or (
-                files
-                and not files.holds(picked(finished.outcomes.keys, done), finished.outcomes.offsets[done].tolist())
-            ):
+            outcomes, done, tails = finished.outcomes, finished.outcomes.done, self._tails(finished.ends)
+            if any(tail < 0 or tail != finished.tails.get(shard, tail) for shard, tail in tails.items()):
+                break
+            if files and not files.holds(picked(outcomes.keys, done), outcomes.offsets[done].tolist()):
                 break
             self.ends.update(finished.ends)
             self.device, self._rounds, self._length = finished.header.device, self._rounds + 1, finished.length
@@ -126,7 +122,8 @@ class SavedWork:
                 sink.writers[0].adopt(picked(finished.outcomes.keys, finished.outcomes.done))
 
     def record(self, round_: Round) -> None:
-        self._journal.write(journal.round_line(round_, self._inputs_digest(round_.inputs, round_.outcomes)))
+        inputs = self._inputs_digest(round_.inputs, round_.outcomes)
+        self._journal.write(journal.round_line(round_, inputs, self._tails(round_.ends)))
         self._journal.flush()
 
     def remove(self) -> None:
@@ -138,6 +135,10 @@ class SavedWork:
 
     def _inputs_digest(self, inputs: list[tuple[Any, ...]], outcomes: Outcomes, version: int = journal.VERSION) -> str:
         return inputs_digest(inputs, outcomes.problems, version, bool(self._task.segments))
+
+    def _tails(self, ends: dict[int, int]) -> dict[int, int]:
+        """They show whether an archive was cut short, or written anew by another job."""
+        return {n: tail_checksum(_hidden(self._archives[n]), end) for n, end in ends.items() if n in self._archives}
 
     def _unlock(self) -> None:
         with contextlib.suppress(OSError):

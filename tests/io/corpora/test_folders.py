@@ -43,6 +43,7 @@ def test_subfolders_come_in_the_order_of_their_paths_and_links_do_not_loop():
     assert [entry.key for entry in entries_of("audio")] == ["a", "c", "b"]
     assert [entry.key for entry in entries_of("audio/", path_keys=True)] == ["x/a", "x/deep/c", "y/b"]
     assert [entry.key for entry in entries_of("audio/[xy]/*.wav", path_keys=True)] == ["x/a", "y/b"]
+    assert [entry.key for entry in entries_of("./audio/[xy]/*.wav", path_keys=True)] == ["x/a", "y/b"]
     folder_of("z.wav")
     assert [entry.key for entry in entries_of("audio", recursive=True)] == ["a", "c", "b", "z"]
 
@@ -53,6 +54,7 @@ def test_subfolders_come_in_the_order_of_their_paths_and_links_do_not_loop():
         (["a.wav", "a.flac"], "audio", "share the key a"),
         (["x/a.wav", "y/a.wav"], "audio", "--path-keys=true"),
         (["a.txt", "x/b.tar"], "audio", "no audio files; for its shards"),
+        (["a.wav", "x/b.wav"], "audio/*", "matches both audio"),
         ([], "*.tar", "nothing matches"),
         (["wav.scp"], "audio/wav.scp", "scp:audio/wav.scp"),
         ([], "absent", "no file or folder absent"),

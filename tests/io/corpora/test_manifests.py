@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import featpipe
 from corpora import entries_of, json_lines, save
 from recordings import ramp, wav
 
@@ -125,3 +126,24 @@ def test_a_missing_column_is_named():
         entries_of(save("data/m.tsv", CLEAN["m.tsv"]), speaker_field="speaker")
     with pytest.raises(OptionError, match="--utt2spk"):
         entries_of(Path("data"), speaker_field="who")
+
+
+def test_a_cuts_speaker_is_that_of_the_supervision_that_it_was_trimmed_to():
+    other, own = {"start": -1, "duration": 1.2, "speaker": "bob"}, {"start": 0, "duration": 0.5, "speaker": "ann"}
+    cuts = [CUT | {"supervisions": [other, own]}, CUT | {"supervisions": [other, own | {"start": 0.1}]}]
+    with open_corpus(save("data/m.jsonl", json_lines(cuts)), Reading(speaker_field="speaker")) as source:
+        assert source.take(9, 1).speakers == ["ann"]
+        with pytest.raises(DataError, match="differ in speaker"):
+            source.take(9, 1).entry(0).value()
+
+
+def test_a_short_cut_and_a_comma_in_a_header_are_read():
+    assert lengths(save("data/m.jsonl", json_lines([CUT | {"duration": 0.05}]))) == [("c", 800)]
+    assert lengths(save("data/m.csv", '"text, raw",path,who\nx,a.wav,y\n')) == [("a", 16000)]
+
+
+def test_a_zipped_manifest_with_a_wrong_checksum_is_named():
+    data = bytearray(Path(name := save("data/m.jsonl.gz", CLEAN["m.jsonl"] * 20)).read_bytes())
+    data[-6] ^= 1
+    Path(name).write_bytes(data)
+    assert "is damaged" in featpipe("run", name, "ark:out.ark", status=255).stderr

@@ -46,7 +46,7 @@ def test_a_shard_cut_anywhere_is_never_taken_for_whole(shard):
 def test_a_damaged_header_is_not_passed_over(shard):
     data = bytearray(tar_of(MEMBERS, tarfile.USTAR_FORMAT))
     data[data.index(b"c c.wav")] ^= 1
-    with pytest.raises(DataError, match="damaged or cut off after 2 recordings"):
+    with pytest.raises(DataError, match=r"damaged.* after 2 recordings"):
         entries_of(shard(bytes(data)))
 
 
@@ -62,3 +62,8 @@ def test_a_link_is_named():
         archive.addfile(link)
     with pytest.raises(DataError, match="it is a link"):
         entries_of("a.tar")[0].value()
+
+
+def test_a_download_that_stopped_in_a_preallocated_file_is_refused(shard):
+    with pytest.raises(DataError, match="unfinished download"):
+        entries_of(shard(tar_of(MEMBERS)[:5000].ljust(100_000, b"\0")))
