@@ -74,6 +74,20 @@ class Chunks:
 Kernel: TypeAlias = Callable[[Chunks, Any], None]  # Fills its second argument.
 
 
+class Lanes:
+    """A thread has a lane while its batch is on the device, and none while it reads or writes. The host needs none."""
+
+    def batch(self, number: int) -> contextlib.AbstractContextManager[None]:
+        """Around all of a thread's work on a batch. Batches are numbered from 0, and wait only for older ones."""
+        return contextlib.nullcontext()
+
+    def take(self) -> None:
+        """Wait for a lane, unless this thread has one. It is then the queue of the thread's work."""
+
+    def leave(self) -> None:
+        """Finish the work in this thread's lane, if it has one, and pass the lane on."""
+
+
 class Backend:
     """A back end whose arrays are NumPy's. Its kernels may be called from several threads at once."""
 
@@ -134,6 +148,14 @@ class Backend:
     def own_stream(self) -> contextlib.AbstractContextManager[Any]:
         """Within this block, this thread's work has a queue of its own, and so overlaps with that of others."""
         return contextlib.nullcontext()
+
+    def lanes(self) -> Lanes:
+        """For the threads of one job."""
+        return Lanes()
+
+    def staging_buffer(self, size: int) -> NDArray[np.uint8]:
+        """As `transfer_buffer`, for at least `size` bytes that only this process uses."""
+        return np.empty(size, np.uint8)
 
     def transfer_buffer(self, shape: Any, dtype: DTypeLike) -> NDArray[Any]:
         """Host memory that `upload` and `download` move at full speed. It may be slow to make, so reuse it."""

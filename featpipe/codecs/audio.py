@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from featpipe import native
 from featpipe.arrays import Array, namespace
-from featpipe.backends.base import Backend
+from featpipe.backends.base import Backend, Lanes
 from featpipe.codecs.stored import place_columns
 from featpipe.io.audio.segments import SegmentRules
 from featpipe.io.places import Places
@@ -58,7 +58,10 @@ class _Totals(NamedTuple):
 
 
 class AudioLoader:
-    """One thread's reader. `max_samples` bounds a batch, and may be changed between calls."""
+    """One thread's reader. `max_samples` bounds a batch, and may be changed between calls.
+
+    It takes one of `lanes` once it has read a batch, and before it uploads it.
+    """
 
     def __init__(
         self,
@@ -68,9 +71,10 @@ class AudioLoader:
         channel: int = -1,
         downmix: bool = False,
         rules: SegmentRules | None = None,
+        lanes: Lanes | None = None,
     ) -> None:
         rules = rules or SegmentRules()
-        self.max_samples, self._backend = max_samples, backend
+        self.max_samples, self._backend, self._lanes = max_samples, backend, lanes or Lanes()
         self._settings = channel, downmix, rules.min_segment_length, rules.max_overshoot
         self._kernels: Any = native.load() if sys.byteorder == "little" else None
         self._libsndfile: NDArray[np.int64] | None = None
@@ -88,6 +92,8 @@ class AudioLoader:
         totals = self._read(places, sizes)
         sizes = sizes[: max(totals.places, 1)]  # A first place that the staging memory can never hold is declined.
         dtype = np.float32 if totals.is_float else np.int16
+        if totals.samples:
+            self._lanes.take()
         if self._backend.on_host:
             data = self._samples.view(dtype)[: totals.samples]
         elif totals.has_flac:
@@ -124,7 +130,7 @@ class AudioLoader:
         if not len(self._staging):  # The first few utterances tell more of the batch than the first alone does.
             size = 0
         size = min(max(_SPARE * size, _LEAST_STAGING_BYTES), limit)
-        self._staging = self._backend.transfer_buffer(int(size) // 8 * 8, np.uint8)
+        self._staging = self._backend.staging_buffer(int(size) // 8 * 8)
         return True
 
     def _decode_on_gpu(self, totals: _Totals, dtype: Any, sizes: NDArray[np.int64]) -> Array:

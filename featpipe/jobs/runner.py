@@ -121,7 +121,8 @@ class Run:
             executor = Executor(task.program, backend, guarded=task.guarded)
         sizing = Sizing(threads, on_gpu=not backend.on_host, of_audio=task.kind == "audio")
         scheduler = Scheduler(self._batcher.rounds(sizing, speakers), record)
-        scheduler.run(functools.partial(work, Shared(task, backend, executor, sink, sizing, scheduler)), threads)
+        shared = Shared(task, backend, executor, sink, sizing, scheduler, backend.lanes())
+        scheduler.run(functools.partial(work, shared), threads)
 
     def _speakers(self, backend: "Backend") -> "Speakers | None":
         task = self._task

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
 import sys
 import threading
@@ -12,10 +13,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from featpipe.arrays import Array
-from featpipe.backends.base import Backend, Kernel
+from featpipe.backends.base import Backend, Kernel, Lanes
+from featpipe.backends.cuda.lanes import CudaLanes
+from featpipe.backends.cuda.pinned import HUGE_PAGE, pinned_huge_pages
 from featpipe.cupy_loader import INSTALL_CUPY, load_cupy
 from featpipe.errors import DeviceError
 
+LANES = 4  # Enough for both directions of the bus, the kernels and Python to be busy at once
 OLDEST_FOR_CUDA_13 = 75  # Compute capability 7.5
 USE_CUDA_12 = "CUDA 13 has dropped cards this old, so install featpipe with the extra cuda12 in place of cuda13"
 
@@ -69,6 +73,23 @@ class CudaBackend(Backend):
         cuda = self._cupy.cuda
         event = cuda.get_current_stream().record(cuda.Event(disable_timing=True))
         return lambda: cuda.get_current_stream().wait_event(event)
+
+    def own_stream(self) -> contextlib.AbstractContextManager[Any]:
+        return self._cupy.cuda.Stream(non_blocking=True)
+
+    def lanes(self) -> Lanes:
+        return CudaLanes(self._lane_streams)
+
+    @functools.cached_property
+    def _lane_streams(self) -> list[Any]:
+        """Every job uses the same, and so the memory that earlier jobs have left with them."""
+        with self.active():
+            return [self.own_stream() for _ in range(LANES)]
+
+    def staging_buffer(self, size: int) -> NDArray[np.uint8]:
+        with self.active():
+            block = pinned_huge_pages(size) if 2 * size >= HUGE_PAGE else None
+        return self.transfer_buffer(size, np.uint8) if block is None else block
 
     def transfer_buffer(self, shape: Any, dtype: DTypeLike) -> NDArray[Any]:
         cuda, count = self._cupy.cuda, int(np.prod(shape))

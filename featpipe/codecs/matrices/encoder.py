@@ -90,7 +90,7 @@ class ArchiveEncoder:
 
     def _room(self, size: int) -> NDArray[np.uint8]:
         if size > len(self._buffer):  # Batches differ a little in size, and pinning memory is slow.
-            self._buffer = self._backend.transfer_buffer(size + size // 4, np.uint8)
+            self._buffer = self._backend.staging_buffer(size + size // 3)
         return self._buffer[:size]
 
     def _write_bodies_on_gpu(

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from featpipe import native
 from featpipe.arrays import Array
-from featpipe.backends.base import Backend
+from featpipe.backends.base import Backend, Lanes
 from featpipe.codecs.matrices.table import MATRIX, launch_tiles
 from featpipe.codecs.stored import place_columns
 from featpipe.io.places import Places
@@ -29,8 +29,8 @@ class MatrixLoader:
     `read_matrix_rows`, which explains any fault.
     """
 
-    def __init__(self, backend: Backend, *, max_values: int) -> None:
-        self._backend, self.max_values = backend, max_values
+    def __init__(self, backend: Backend, *, max_values: int, lanes: Lanes | None = None) -> None:
+        self._backend, self.max_values, self._lanes = backend, max_values, lanes or Lanes()
         self._buffer: NDArray[np.float32] = np.empty(0, np.float32)
 
     def load(self, places: Places) -> LoadedMatrices:
@@ -46,8 +46,9 @@ class MatrixLoader:
             count = kernels.read_matrices(*place_columns(places), count, *room, table, sizes, declined, summary)
         rows, columns, words, any_compressed, is_full = summary.tolist()
         if is_full and len(self._buffer) < self.max_values:
-            self._buffer = backend.transfer_buffer(self.max_values, np.float32)
+            self._buffer = backend.staging_buffer(4 * self.max_values).view(np.float32)[: self.max_values]
             return self.load(places)
+        self._lanes.take()
         data = backend.upload(self._buffer[:words])
         if any_compressed and not backend.on_host:
             bodies, data = data, backend.empty((rows, columns), np.float32)

@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 # outweigh its Python, which threads cannot run side by side.
 CPU_BYTES = 4 << 20
 THREADED_BYTES = 8 << 20
-GPU_BYTES = 20 << 20
+GPU_BYTES = 40 << 20
 GPU_FEATURE_BYTES = 6 << 20  # The host's copying bounds such a job, and is quickest from its cache.
-GPU_THREADS = 16  # More threads than this get smaller batches, which bounds the GPU's memory.
+GPU_THREADS = 16  # More threads than this get smaller batches, which bounds the pinned memory.
 BUFFER_BYTES = 18 << 20  # The least that a thread's buffer holds. A longer utterance is taken in pieces.
 LEAST_BYTES = 64 << 10
 MAX_UTTERANCES = 1024
@@ -82,6 +82,7 @@ class Round:
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Batch:
+    number: int
     round: Round
     rows: NDArray[np.int64]  # Where its utterances are in the round
     listing: Listing
@@ -100,7 +101,7 @@ class Batcher:
         self._shards = task.shards or 1
         self._homes: dict[str | None, int] = {}  # Each speaker's shard
         self._written: dict[int, threading.Event] = {}
-        self.taken = 0
+        self.taken, self._numbers = 0, itertools.count()
 
     def rounds(self, sizing: Sizing, speakers: "Speakers | None") -> Iterator[tuple[Round, list[Batch]]]:
         width = min(self._shards, MAX_BATCHES_IN_ROUND)
@@ -148,7 +149,8 @@ class Batcher:
                 turn = speakers.reserve(own.speakers) if speakers is not None and own.speakers else None
                 before, self._written[shard] = self._written.get(shard), threading.Event()
                 found = None if params is None else params[part]
-                batches.append(Batch(round_, rows[part], own, shard, found, turn, before, self._written[shard]))
+                facts = round_, rows[part], own, shard, found, turn, before, self._written[shard]
+                batches.append(Batch(next(self._numbers), *facts))
         round_.unfinished = set(batches)
         return batches
 

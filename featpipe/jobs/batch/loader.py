@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.arrays import Array
-from featpipe.backends.base import Backend
+from featpipe.backends.base import Backend, Lanes
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError
 from featpipe.io.corpora.source import Listing
@@ -54,8 +54,8 @@ class Unusable(NamedTuple):
 class Loader:
     """One thread's. Each part that it yields is valid until the next is taken."""
 
-    def __init__(self, task: Task, backend: Backend) -> None:
-        self._task, self._backend = task, backend
+    def __init__(self, task: Task, backend: Backend, lanes: Lanes) -> None:
+        self._task, self._backend, self._lanes = task, backend, lanes
         self._native: Any = None
         self._capacity = 0
 
@@ -76,20 +76,21 @@ class Loader:
                     yield from self._slowly(listing, range(start + first, start + end))
                 else:
                     yield Packed(start + first, signal, data[offsets[first] : offsets[end]], sizes[first:end])
-            start += len(sizes)
+            start, data = start + len(sizes), None
 
     def _natively(self, places: Any) -> tuple[Signal, Array, NDArray[np.int64], NDArray[np.bool_]]:
-        task = self._task
+        task, lanes = self._task, self._lanes
+        lanes.leave()
         if task.kind == "matrix":
             from featpipe.codecs.matrices import MatrixLoader
 
-            self._native = self._native or MatrixLoader(self._backend, max_values=self._capacity // 4)
+            self._native = self._native or MatrixLoader(self._backend, max_values=self._capacity // 4, lanes=lanes)
             loaded = self._native.load(places)
             return Signal(loaded.data.shape[1]), loaded.data, loaded.sizes, loaded.declined
         from featpipe.codecs.audio import AudioLoader
 
         self._native = self._native or AudioLoader(
-            self._backend, max_samples=self._capacity // 2, channel=task.channel, downmix=task.downmix
+            self._backend, max_samples=self._capacity // 2, channel=task.channel, downmix=task.downmix, lanes=lanes
         )
         loaded = self._native.load(places)
         too_short = loaded.sizes / max(1, loaded.rate) < task.min_duration
@@ -102,11 +103,13 @@ class Loader:
         def flush(end: int) -> Iterator[Packed]:
             nonlocal used
             if sizes:
+                self._lanes.take()
                 yield Packed(end - len(sizes), kind[0], self._backend.upload(room[:used]), np.array(sizes, np.int64))
             used = 0
             sizes.clear()
 
         for row in span:
+            self._lanes.leave()
             entry = listing.entry(row)
             try:
                 with entry.open() as whole:

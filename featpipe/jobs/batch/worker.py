@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from featpipe import messages
 from featpipe.arrays import Array
-from featpipe.backends.base import TOO_LOUD, Backend
+from featpipe.backends.base import TOO_LOUD, Backend, Lanes
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.errors import DataError, OptionError
 from featpipe.io.corpora.source import Unlisted
@@ -40,15 +40,17 @@ class Shared(NamedTuple):
     sink: Sink
     sizing: Sizing
     scheduler: Scheduler
+    lanes: Lanes
 
 
 def work(shared: Shared, batches: Iterable[Batch]) -> None:
     backend = shared.backend
     with backend.active(), backend.own_stream():
-        loader = Loader(shared.task, backend)
+        loader = Loader(shared.task, backend, shared.lanes)
         for batch in batches:
             try:
-                BatchWork(shared, batch).run(loader)
+                with shared.lanes.batch(batch.number):
+                    BatchWork(shared, batch).run(loader)
             except BaseException:
                 shared.scheduler.stopped = True  # Before any thread that waits for this batch goes on
                 raise
@@ -62,7 +64,7 @@ class BatchWork:
     """A batch usually loads as one part. Its results wait for its turn to write, up to a buffer's worth of them."""
 
     def __init__(self, shared: Shared, batch: Batch) -> None:
-        self._task, self._backend, self._executor, self._sink, self._sizing, self._scheduler = shared
+        self._task, self._backend, self._executor, self._sink, self._sizing, self._scheduler, self._lanes = shared
         self._batch, self._outcomes = batch, batch.round.outcomes
         self._waiting: list[tuple[slice, Any]] = []
         self._waiting_bytes = 0
@@ -71,6 +73,7 @@ class BatchWork:
         batch = self._batch
         for part in loader.parts(batch.listing, self._sizing.capacity):
             self._do(part)
+            del part  # Its memory is the lane's.
         if batch.turn:
             batch.turn.close()
         self._write()
@@ -93,6 +96,7 @@ class BatchWork:
 
     def _packed(self, part: Packed) -> bool:
         """False if it has to be divided: it is too large, or one of its utterances raises an error."""
+        self._lanes.take()
         rows, is_last = self._batch.rows[part.span], part.span.stop == len(self._batch.rows)
         if (nbytes := max(part.data.nbytes, len(part.data) * self._row_bytes(part))) > 2 * self._sizing.capacity:
             return False
@@ -143,6 +147,7 @@ class BatchWork:
 
     def _long(self, part: Long) -> None:
         batch, row = self._batch, int(self._batch.rows[part.first])
+        self._lanes.leave()  # Its pieces are small, and take the thread's own stream.
         self._sizing.observe(self._sizing.capacity, 1)
         seconds = self._outcomes.seconds[row] = part.rows.shape[0] / (part.signal.rate or np.inf)
         while True:
@@ -243,6 +248,7 @@ class BatchWork:
 
     def _write(self) -> None:
         batch = self._batch
+        self._lanes.leave()
         if batch.write_after:
             batch.write_after.wait()
         self._scheduler.check()
