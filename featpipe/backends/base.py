@@ -149,8 +149,8 @@ class Backend:
         """Within this block, this thread's work has a queue of its own, and so overlaps with that of others."""
         return contextlib.nullcontext()
 
-    def lanes(self) -> Lanes:
-        """For the threads of one job."""
+    def lanes(self, batch_bytes: int) -> Lanes:
+        """For the threads of one job, whose batches have arrays of up to this size."""
         return Lanes()
 
     def staging_buffer(self, size: int) -> NDArray[np.uint8]:

@@ -60,7 +60,7 @@ static bool cut_segment(const load_audio_args *a, const Recording *recording, do
 
 static bool choose_cut(const load_audio_args *a, int64_t place, const Recording *recording, Cut *cut) {
     if (recording->format == UNREADABLE) return false;
-    *cut = (Cut){0, recording->length};
+    *cut = (Cut){0, recording->length, .is_for_gpu = !a->out};
     double channel = a->channel;
     if (a->segments) {
         const double *segment = a->segments + 3 * place;

@@ -5,6 +5,7 @@ reads that through `io/audio`, which gives the message, and so messages are the 
 """
 
 import sys
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,6 +78,7 @@ class AudioLoader:
         self.max_samples, self._backend, self._lanes = max_samples, backend, lanes or Lanes()
         self._settings = channel, downmix, rules.min_segment_length, rules.max_overshoot
         self._kernels: Any = native.load() if sys.byteorder == "little" else None
+        self.seconds_each = 0.0  # The processor's time for each place of the latest batch
         self._libsndfile: NDArray[np.int64] | None = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
@@ -110,9 +112,11 @@ class AudioLoader:
         arguments = *place_columns(places), segments, len(places), *self._settings, self.max_samples
         fields = np.empty(len(_Totals._fields), np.int64)
         while True:
+            start = time.thread_time()
             self._kernels.load_audio(
                 *arguments, self._libsndfile, self._staging, len(self._staging), out, sizes, fields
             )
+            self.seconds_each = (time.thread_time() - start) / max(1, int(fields[0]))
             totals = _Totals(*fields.tolist())
             if totals.needs_libsndfile:
                 self._libsndfile = _libsndfile()

@@ -14,10 +14,7 @@ INLINE int leading_zeros(uint32_t word) { return __clz(word); }
 
 #include "../io/audio/flac_frame.h"
 
-constexpr int WARP = 32, STRETCH = WARP;
-#ifndef GROUP
-#define GROUP 4
-#endif
+constexpr int WARP = 32, STRETCH = WARP, GROUP = 8;
 constexpr bool IS_FLOAT = sizeof(SAMPLE) == 4;
 
 /* See `predict` in flac_lanes.c for why 32 bits are enough for 16-bit audio. */

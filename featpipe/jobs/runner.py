@@ -121,7 +121,7 @@ class Run:
             executor = Executor(task.program, backend, guarded=task.guarded)
         sizing = Sizing(threads, on_gpu=not backend.on_host, of_audio=task.kind == "audio")
         scheduler = Scheduler(self._batcher.rounds(sizing, speakers), record)
-        shared = Shared(task, backend, executor, sink, sizing, scheduler, backend.lanes())
+        shared = Shared(task, backend, executor, sink, sizing, scheduler, backend.lanes(sizing.capacity))
         scheduler.run(functools.partial(work, shared), threads)
 
     def _speakers(self, backend: "Backend") -> "Speakers | None":

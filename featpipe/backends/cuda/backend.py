@@ -20,6 +20,7 @@ from featpipe.cupy_loader import INSTALL_CUPY, load_cupy
 from featpipe.errors import DeviceError
 
 LANES = 4  # Enough for both directions of the bus, the kernels and Python to be busy at once
+ARRAYS_OF_A_BATCH = 4  # At one time: its input, the two sides of a step, and its encoded output
 OLDEST_FOR_CUDA_13 = 75  # Compute capability 7.5
 USE_CUDA_12 = "CUDA 13 has dropped cards this old, so install featpipe with the extra cuda12 in place of cuda13"
 
@@ -77,8 +78,16 @@ class CudaBackend(Backend):
     def own_stream(self) -> contextlib.AbstractContextManager[Any]:
         return self._cupy.cuda.Stream(non_blocking=True)
 
-    def lanes(self) -> Lanes:
-        return CudaLanes(self._lane_streams)
+    def lanes(self, batch_bytes: int) -> Lanes:
+        return CudaLanes(self._lane_streams, functools.partial(self._reserve, ARRAYS_OF_A_BATCH * batch_bytes))
+
+    def _reserve(self, size: int) -> None:
+        """Give the pool one block to cut this stream's arrays from, unless memory is short. Left to itself, it gets a
+        new block whenever a batch is larger than those before it, and so holds several times what is in use."""
+        is_plenty = self._cupy.cuda.runtime.memGetInfo()[0] > 2 * LANES * size
+        if is_plenty and not self._cupy.get_default_memory_pool().get_limit():
+            with contextlib.suppress(MemoryError):
+                self.empty(size, np.uint8)
 
     @functools.cached_property
     def _lane_streams(self) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from featpipe.backends.base import Lanes
@@ -15,7 +15,9 @@ class CudaLanes(Lanes):
     lane is kept for the oldest unfinished batch, which waits for none.
     """
 
-    def __init__(self, streams: Sequence[Any]) -> None:
+    def __init__(self, streams: Sequence[Any], prepare: Callable[[], None]) -> None:
+        """`prepare` is called in each lane, when it is first taken."""
+        self._prepare, self._prepared = prepare, set[int]()
         *self._free, self._reserved = streams
         self._oldest, self._finished = 0, set[int]()
         self._waiting: dict[int, threading.Lock] = {}  # By batch. The lock is released when it has been given a lane.
@@ -45,7 +47,10 @@ class CudaLanes(Lanes):
                 self._waiting[number] = ready
                 self._share_out()
             ready.acquire()
-            self._given[number].__enter__()
+            (stream := self._given[number]).__enter__()
+            if stream.ptr not in self._prepared:
+                self._prepared.add(stream.ptr)
+                self._prepare()
 
     def leave(self) -> None:
         if (stream := self._given.get(self._thread.number)) is None:

@@ -47,6 +47,7 @@ typedef struct {
     int64_t first, size;
     int channel; /* Or MEAN */
     bool is_float;
+    bool is_for_gpu; /* Then this processor will not read the samples again. */
 } Cut;
 
 INLINE int sample_bytes(Cut cut) { return cut.is_float ? 4 : 2; }

@@ -1,5 +1,8 @@
 /* WAV files that reading.py would read without a warning, with the same values. */
 #include <math.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "recording.h"
 
@@ -104,10 +107,31 @@ static bool convert(const Recording *wav, const Piece *in, int count, float *res
     return true;
 }
 
+/* As `read_bytes`. A plain store first fetches the line that it overwrites, and with every core reading files into
+ * buffers larger than the cache, memory is the limit. So these bytes go through the cache, and are stored past it. */
+static bool read_past_cache(const Recording *wav, int64_t at, int64_t count, uint8_t *out) {
+#ifdef __SSE2__
+    __m128i piece[8192];
+    int64_t head = min64(-(uintptr_t)out % 64, count), size;
+    if (!read_bytes(wav, at, head, out)) return false;
+    for (at += head, out += head, count -= head; count; at += size, out += size, count -= size) {
+        size = min64(count, sizeof piece);
+        if (!read_bytes(wav, at, size, piece)) return false;
+        for (int64_t i = 0; i < size / 16; i++) _mm_stream_si128((__m128i *)out + i, piece[i]);
+        memcpy(out + size / 16 * 16, piece + size / 16, size % 16);
+    }
+    _mm_sfence();
+#endif
+    return read_bytes(wav, at, count, out);
+}
+
 bool read_wav(const Recording *wav, Cut cut, void *out) {
     int channels = wav->channels, block = channels * wav->depth / 8;
     int64_t start = wav->start + cut.first * block;
-    if (wav->depth == 16 && channels == 1) return read_bytes(wav, start, 2 * cut.size, out);
+    if (wav->depth == 16 && channels == 1) {
+        if (cut.is_for_gpu) return read_past_cache(wav, start, 2 * cut.size, out);
+        return read_bytes(wav, start, 2 * cut.size, out);
+    }
     Piece piece;
     float values[PIECE_VALUES];
     for (int64_t done = 0, count; done < cut.size; done += count) {

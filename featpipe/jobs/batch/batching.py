@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # outweigh its Python, which threads cannot run side by side.
 CPU_BYTES = 4 << 20
 THREADED_BYTES = 8 << 20
-GPU_BYTES = 40 << 20
+GPU_BYTES = 48 << 20
 GPU_FEATURE_BYTES = 6 << 20  # The host's copying bounds such a job, and is quickest from its cache.
 GPU_THREADS = 16  # More threads than this get smaller batches, which bounds the pinned memory.
 BUFFER_BYTES = 18 << 20  # The least that a thread's buffer holds. A longer utterance is taken in pieces.
@@ -37,6 +37,7 @@ LEAST_BYTES = 64 << 10
 MAX_UTTERANCES = 1024
 MAX_BATCHES_IN_ROUND = 32
 FADING = 0.9
+DECODING_SECONDS = 0.12  # The most for a batch, or at the end of a job most threads would wait for a few.
 
 
 class Sizing:
@@ -51,6 +52,7 @@ class Sizing:
         self.target = on_card * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
         self.capacity = max(BUFFER_BYTES, self.target * 5 // 4)
         self.count = 1  # The utterances of a batch
+        self.decoding_seconds = 0.0  # Of an utterance
         self._nbytes = self._utterances = 0.0  # Fading sums over recent batches
 
     @property
@@ -61,7 +63,8 @@ class Sizing:
     def observe(self, nbytes: float, utterances: int) -> None:
         self._nbytes = nbytes = FADING * self._nbytes + nbytes
         self._utterances = count = FADING * self._utterances + utterances
-        self.count = max(1, min(MAX_UTTERANCES, int(self.target * count / max(1.0, nbytes))))
+        most = DECODING_SECONDS / max(self.decoding_seconds, DECODING_SECONDS / MAX_UTTERANCES)
+        self.count = max(1, min(round(most), int(self.target * count / max(1.0, nbytes))))
 
     def shrink(self, failed_bytes: float) -> None:
         """The device had no memory for a batch of this size."""

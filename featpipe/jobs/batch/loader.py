@@ -13,6 +13,7 @@ from featpipe.engine.step import Signal
 from featpipe.errors import DataError
 from featpipe.io.corpora.source import Listing
 from featpipe.io.rows import FLOAT, ArrayRows, Rows
+from featpipe.jobs.batch.batching import Sizing
 from featpipe.jobs.task import Task
 
 
@@ -54,15 +55,15 @@ class Unusable(NamedTuple):
 class Loader:
     """One thread's. Each part that it yields is valid until the next is taken."""
 
-    def __init__(self, task: Task, backend: Backend, lanes: Lanes) -> None:
-        self._task, self._backend, self._lanes = task, backend, lanes
+    def __init__(self, task: Task, backend: Backend, lanes: Lanes, sizing: Sizing) -> None:
+        self._task, self._backend, self._lanes, self._sizing = task, backend, lanes, sizing
         self._native: Any = None
         self._capacity = 0
 
-    def parts(self, listing: Listing, capacity: int) -> Iterator[Packed | Long | Unusable]:
-        """In order, and none of more than `capacity` bytes."""
-        if capacity != self._capacity:
-            self._capacity, self._native = capacity, None
+    def parts(self, listing: Listing) -> Iterator[Packed | Long | Unusable]:
+        """In order, and none of more bytes than the sizing's capacity."""
+        if self._sizing.capacity != self._capacity:
+            self._capacity, self._native = self._sizing.capacity, None
         places, start = listing.places, 0
         if self._task.raw or self._task.kind not in ("audio", "matrix") or not (places.contents or any(places.files)):
             yield from self._slowly(listing, range(len(listing)))
@@ -93,6 +94,7 @@ class Loader:
             self._backend, max_samples=self._capacity // 2, channel=task.channel, downmix=task.downmix, lanes=lanes
         )
         loaded = self._native.load(places)
+        self._sizing.decoding_seconds = self._native.seconds_each
         too_short = loaded.sizes / max(1, loaded.rate) < task.min_duration
         return Signal(rate=loaded.rate), loaded.data, loaded.sizes, loaded.declined | too_short
 

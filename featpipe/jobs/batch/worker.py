@@ -46,7 +46,7 @@ class Shared(NamedTuple):
 def work(shared: Shared, batches: Iterable[Batch]) -> None:
     backend = shared.backend
     with backend.active(), backend.own_stream():
-        loader = Loader(shared.task, backend, shared.lanes)
+        loader = Loader(shared.task, backend, shared.lanes, shared.sizing)
         for batch in batches:
             try:
                 with shared.lanes.batch(batch.number):
@@ -71,7 +71,7 @@ class BatchWork:
 
     def run(self, loader: Loader) -> None:
         batch = self._batch
-        for part in loader.parts(batch.listing, self._sizing.capacity):
+        for part in loader.parts(batch.listing):
             self._do(part)
             del part  # Its memory is the lane's.
         if batch.turn:
