@@ -48,21 +48,26 @@ def _open_files(name: str, reading: Reading) -> Source:
     if not (matches := sorted(glob.glob(name, recursive=True), key=os.fsencode)):
         missing = "nothing matches the pattern" if glob.has_magic(name) else "there is no file or folder"
         raise DataError(f"{missing} {name}; a table starts with ark: or scp:")
-    # Transcripts may match too, and with ** the folders that hold other matches.
-    parents = {os.path.dirname(match.rstrip("/")) for match in matches}
-    audio = [match for match in matches if named_as_audio(match) and not os.path.isdir(match)]
-    folders = [match for match in matches if match.rstrip("/") not in parents and glob.glob(f"{glob.escape(match)}/*")]
-    shards = [match for match in matches if match.lower().endswith(SHARDS)]
+    return _open_matches(name, reading, matches)
+
+
+def _open_matches(pattern: str, reading: Reading, matches: list[str]) -> Source:
+    """Transcripts may match too, and with ** the folders that hold the other matches."""
+    from featpipe.io.corpora.folders import Files
+
+    all_folders, parents = set(filter(os.path.isdir, matches)), {os.path.dirname(x.rstrip("/")) for x in matches}
+    folders = [path for path in all_folders if path.rstrip("/") not in parents and os.listdir(path)]
+    files = [match for match in matches if match not in all_folders]
+    audio, shards = list(filter(named_as_audio, files)), [file for file in files if file.lower().endswith(SHARDS)]
     if audio and (others := folders + shards):
-        raise OptionError(f"{name} matches both audio, such as {audio[0]}, and {others[0]}; narrow it to one kind")
-    if parts := [] if audio else sorted(folders + (shards or list(filter(_layout, matches))), key=os.fsencode):
-        source: Source = Chained(name, reading, parts)
-    else:
-        parts = audio or [match for match in matches if not os.path.isdir(match)]
-        source = Files(name, reading, parts, os.path.commonprefix(parts).rpartition("/")[0])  # noqa: RUF071
-    if passed := sum(not os.path.isdir(match) for match in set(matches) - set(parts)):
-        messages.log(f"{passed} files that match {name} are of other kinds, and are passed over")
-    return source
+        raise OptionError(f"{pattern} matches both audio, such as {audio[0]}, and {min(others)}; narrow it to one kind")
+    parts = [] if audio else sorted(folders + (shards or list(filter(_layout, files))), key=os.fsencode)
+    if passed := len(set(files) - set(parts or audio or files)):
+        messages.log(f"{passed} files that match {pattern} are of other kinds, and are passed over")
+    if parts:
+        return Chained(pattern, reading, parts)
+    root = os.path.commonprefix(audio or files).rpartition("/")[0]  # noqa: RUF071
+    return Files(pattern, reading, audio or files, root)
 
 
 def _layout(name: str) -> type[Source] | None:
