@@ -14,9 +14,9 @@ typedef struct {
 /* Without `out`, the batch is for a GPU and all of it goes to `staging`, FLAC as it is. `sizes` is 0 for a place that
  * is declined. */
 KERNEL(load_audio, const char *names; const int64_t *offsets; const int64_t *lengths; const double *segments;
-       int64_t count; int64_t channel; int64_t downmix; double min_segment_length; double max_overshoot;
-       int64_t max_samples; const void *libsndfile; uint8_t *staging; int64_t staging_bytes; void *out; int64_t *sizes;
-       int64_t *totals;);
+       int64_t count; int64_t channel; int64_t downmix; double min_seconds; double min_segment_length;
+       double max_overshoot; int64_t max_samples; const void *libsndfile; uint8_t *staging; int64_t staging_bytes;
+       void *out; int64_t *sizes; int64_t *totals;);
 
 /* A lossy recording has to be decoded from its start, which io/audio does once for all its segments. */
 static bool needs_libsndfile(const load_audio_args *a, int64_t place, const Recording *recording) {
@@ -110,6 +110,7 @@ static int64_t load_audio_kernel(const load_audio_args *a) {
             is_loaded = load_for_host(recording, &cut, &staging, (char *)a->out + totals.samples * sample_bytes(cut));
         else if (is_loaded)
             is_loaded = load_for_gpu(recording, &cut, &staging, totals.samples, place);
+        is_loaded = is_loaded && (double)cut.size / recording->rate >= a->min_seconds; /* An MP3's size is known now. */
         if (staging.needed) {
             totals.needed_bytes = staging.needed, totals.needed_for_samples = totals.samples + cut.size;
             staging = before;

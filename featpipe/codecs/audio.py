@@ -21,6 +21,7 @@ from featpipe.io.places import Places
 
 _KERNELS = str(Path(__file__).with_name("flac.cu"))
 _LEAST_STAGING_BYTES = 1 << 20
+_BATCH_SECONDS = 0.12  # Of decoding. With longer batches, most threads would wait for a few at the end of a job.
 _SPARE = 1.15  # Staging memory grows by this much more than is needed, so that it seldom grows twice.
 _FRAMES_PER_BLOCK = 32  # One warp, as in flac.cu
 
@@ -61,7 +62,7 @@ class _Totals(NamedTuple):
 class AudioLoader:
     """One thread's reader. `max_samples` bounds a batch, and may be changed between calls.
 
-    It takes one of `lanes` once it has read a batch, and before it uploads it.
+    It has none of `lanes` while it reads a batch, and takes one to upload it.
     """
 
     def __init__(
@@ -71,14 +72,15 @@ class AudioLoader:
         max_samples: int,
         channel: int = -1,
         downmix: bool = False,
+        min_seconds: float = 0,
         rules: SegmentRules | None = None,
         lanes: Lanes | None = None,
     ) -> None:
         rules = rules or SegmentRules()
         self.max_samples, self._backend, self._lanes = max_samples, backend, lanes or Lanes()
-        self._settings = channel, downmix, rules.min_segment_length, rules.max_overshoot
+        self._settings = channel, downmix, min_seconds, rules.min_segment_length, rules.max_overshoot
         self._kernels: Any = native.load() if sys.byteorder == "little" else None
-        self.seconds_each = 0.0  # The processor's time for each place of the latest batch
+        self.most_places = sys.maxsize  # As many as would take _BATCH_SECONDS, at the pace of the latest batch
         self._libsndfile: NDArray[np.int64] | None = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
@@ -88,6 +90,7 @@ class AudioLoader:
 
         On the host, the samples are valid until the next call. For a GPU, wait for the stream before the next call.
         """
+        self._lanes.leave()
         sizes = np.zeros(len(places), np.int64)
         if self._kernels is None:
             return Loaded(len(places), self._backend.empty(0, np.int16), sizes, 0)
@@ -116,8 +119,8 @@ class AudioLoader:
             self._kernels.load_audio(
                 *arguments, self._libsndfile, self._staging, len(self._staging), out, sizes, fields
             )
-            self.seconds_each = (time.thread_time() - start) / max(1, int(fields[0]))
             totals = _Totals(*fields.tolist())
+            self.most_places = round(_BATCH_SECONDS * max(1, totals.places) / (time.thread_time() - start + 1e-6))
             if totals.needs_libsndfile:
                 self._libsndfile = _libsndfile()
             elif not totals.needed_bytes or not self._grow(totals, len(places)):

@@ -79,8 +79,8 @@ class Run:
 
                 clear_afterwards(self._job, task)
             sink.open()
-            if device.startswith("cuda"):  # It takes half a second to start.
-                waiting.enter_context(sink.reserving(self.estimate().hours, self._job.options.threads))
+            if device.startswith("cuda") and task.shards <= 1:  # Shards are written side by side, and gain nothing.
+                waiting.enter_context(sink.reserving(self.estimate().hours))
         with waiting:
             backend = get_backend(device)
         self._drive(backend, sink, self._speakers(backend), lambda round_: record(round_.outcomes))

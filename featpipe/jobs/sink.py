@@ -15,7 +15,6 @@ from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.errors import DataError, OptionError
 from featpipe.io.corpora.source import HOUR_BYTES
-from featpipe.io.files.atomic import PartialFile
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.forms import Prepared
 from featpipe.io.places import picked
@@ -151,13 +150,12 @@ class TableSink(Sink):
             names = picked(archives, outcomes.shards[done])
             self._index.write(picked(outcomes.keys, done), names, outcomes.offsets[done].tolist())
 
-    def reserving(self, hours: float, threads: int) -> contextlib.AbstractContextManager[None]:
-        """Preallocate the archives during the block. Features are about as large as their audio, until compressed."""
+    def reserving(self, hours: float) -> contextlib.AbstractContextManager[None]:
+        """Preallocate the archive during the block. Features are about as large as their audio, until compressed."""
         from featpipe.io.files.reservation import reserving
 
-        files = [file for writer in self.writers.values() if isinstance(file := writer.archive, PartialFile)]
         nbytes = 0 if self.specs[0].flush else int(hours * HOUR_BYTES / (4 if self._task.compression else 1))
-        return reserving(files, nbytes, threads)
+        return reserving(self.writers[0].archive, nbytes)
 
     def _encode_natively(self, backend: Backend, features: Features, to_keep: bool) -> tuple[Any, Prepared]:
         from featpipe.codecs.matrices import ArchiveEncoder

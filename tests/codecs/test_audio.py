@@ -79,6 +79,7 @@ def test_what_needs_a_message_is_declined(device):
     places = files(["missing", ".", "fifo", "", "a\0b", "\udcff", *places.files])
     assert_same(loaded(device, places, max_samples=200), [None] * (len(places) - 1) + [ramp(100)[:, 0]])
     assert_same(loaded(device, saved([good]), channel=1), [None])
+    assert_same(loaded(device, saved([wav(ramp(99)), good]), min_seconds=100 / 16000), [None, ramp(100)[:, 0]])
 
 
 def test_a_batch_ends_where_the_room_the_rate_or_the_type_does(device):

@@ -38,6 +38,7 @@ class MatrixLoader:
         backend, kernels, count = self._backend, native.load(), len(places)
         sizes, declined = np.zeros(count, np.int64), np.ones(count, bool)
         table, summary = np.empty(count, MATRIX), np.zeros(5, np.int64)
+        self._lanes.leave()
         if kernels:
             backend.wait()  # The last batch may still be on its way out of the buffer.
             if not len(self._buffer):

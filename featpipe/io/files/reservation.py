@@ -1,10 +1,10 @@
-"""Taking files' room on the disk while a job waits for something else. In a RAM disk, that is a third of writing."""
+"""Taking a file's room on the disk while a job waits for something else. In a RAM disk, that is a third of writing."""
 
 import contextlib
 import ctypes
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from featpipe.io.files.atomic import PartialFile
 
@@ -13,34 +13,30 @@ SHARE_OF_FREE = 0.1  # The size is a guess, and must not crowd out other jobs.
 
 
 @contextlib.contextmanager
-def reserving(files: Sequence[PartialFile], nbytes: int, threads: int) -> Iterator[None]:
-    """Reserve as much of `nbytes`, in all, as there is time for during the block. Publishing gives back the rest."""
+def reserving(file: object, nbytes: int) -> Iterator[None]:
+    """If `file` is a PartialFile, reserve as much of `nbytes` as there is time for during the block.
+
+    Publishing gives back the rest.
+    """
     # Unlike posix_fallocate, this fails where it is not supported, and does not write to every block instead.
     fallocate = getattr(ctypes.CDLL(None), "fallocate", None)
+    if not (isinstance(file, PartialFile) and fallocate and nbytes >= STEP_BYTES):
+        yield
+        return
     ended = threading.Event()
 
-    def grow(share: Sequence[PartialFile]) -> None:
-        disk = os.fstatvfs(share[0].fileno())
-        size = min(nbytes, int(SHARE_OF_FREE * disk.f_bavail * disk.f_frsize)) // len(files)
+    def grow() -> None:
+        disk = os.fstatvfs(file.fileno())
+        size, file.is_padded = min(nbytes, int(SHARE_OF_FREE * disk.f_bavail * disk.f_frsize)), True
         for start in range(0, size, STEP_BYTES):
-            for file in share:
-                file.is_padded, length = True, min(STEP_BYTES, size - start)
-                if (
-                    ended.is_set()
-                    or not fallocate
-                    or fallocate(file.fileno(), 0, *map(ctypes.c_int64, (start, length)))
-                ):
-                    return
+            span = map(ctypes.c_int64, (start, min(STEP_BYTES, size - start)))
+            if ended.is_set() or fallocate(file.fileno(), 0, *span):
+                return
 
-    count = min(threads, len(files)) if nbytes >= STEP_BYTES else 0
-    helpers = [
-        threading.Thread(target=grow, args=[files[n::count]], name="featpipe", daemon=True) for n in range(count)
-    ]
-    for helper in helpers:
-        helper.start()
+    helper = threading.Thread(target=grow, name="featpipe", daemon=True)
+    helper.start()
     try:
         yield
     finally:
         ended.set()
-        for helper in helpers:
-            helper.join()
+        helper.join()

@@ -37,7 +37,6 @@ LEAST_BYTES = 64 << 10
 MAX_UTTERANCES = 1024
 MAX_BATCHES_IN_ROUND = 32
 FADING = 0.9
-DECODING_SECONDS = 0.12  # The most for a batch, or at the end of a job most threads would wait for a few.
 
 
 class Sizing:
@@ -51,8 +50,7 @@ class Sizing:
         on_card = GPU_BYTES if of_audio else GPU_FEATURE_BYTES
         self.target = on_card * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
         self.capacity = max(BUFFER_BYTES, self.target * 5 // 4)
-        self.count = 1  # The utterances of a batch
-        self.decoding_seconds = 0.0  # Of an utterance
+        self.count, self.most = 1, MAX_UTTERANCES  # The utterances of a batch, and how many the loader advises
         self._nbytes = self._utterances = 0.0  # Fading sums over recent batches
 
     @property
@@ -63,8 +61,7 @@ class Sizing:
     def observe(self, nbytes: float, utterances: int) -> None:
         self._nbytes = nbytes = FADING * self._nbytes + nbytes
         self._utterances = count = FADING * self._utterances + utterances
-        most = DECODING_SECONDS / max(self.decoding_seconds, DECODING_SECONDS / MAX_UTTERANCES)
-        self.count = max(1, min(round(most), int(self.target * count / max(1.0, nbytes))))
+        self.count = max(1, min(MAX_UTTERANCES, self.most, int(self.target * count / max(1.0, nbytes))))
 
     def shrink(self, failed_bytes: float) -> None:
         """The device had no memory for a batch of this size."""

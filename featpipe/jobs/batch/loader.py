@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Lanes
+from featpipe.codecs.loaders import loader_for
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError
 from featpipe.io.corpora.source import Listing
@@ -80,23 +81,15 @@ class Loader:
             start, data = start + len(sizes), None
 
     def _natively(self, places: Any) -> tuple[Signal, Array, NDArray[np.int64], NDArray[np.bool_]]:
-        task, lanes = self._task, self._lanes
-        lanes.leave()
-        if task.kind == "matrix":
-            from featpipe.codecs.matrices import MatrixLoader
-
-            self._native = self._native or MatrixLoader(self._backend, max_values=self._capacity // 4, lanes=lanes)
-            loaded = self._native.load(places)
-            return Signal(loaded.data.shape[1]), loaded.data, loaded.sizes, loaded.declined
-        from featpipe.codecs.audio import AudioLoader
-
-        self._native = self._native or AudioLoader(
-            self._backend, max_samples=self._capacity // 2, channel=task.channel, downmix=task.downmix, lanes=lanes
-        )
+        task = self._task
+        if self._native is None:
+            audio = {"channel": task.channel, "downmix": task.downmix, "min_seconds": task.min_duration}
+            self._native = loader_for(task.kind, self._backend, self._lanes, self._capacity, **audio)
         loaded = self._native.load(places)
-        self._sizing.decoding_seconds = self._native.seconds_each
-        too_short = loaded.sizes / max(1, loaded.rate) < task.min_duration
-        return Signal(rate=loaded.rate), loaded.data, loaded.sizes, loaded.declined | too_short
+        if task.kind == "matrix":
+            return Signal(loaded.data.shape[1]), loaded.data, loaded.sizes, loaded.declined
+        self._sizing.most = self._native.most_places
+        return Signal(rate=loaded.rate), loaded.data, loaded.sizes, loaded.declined
 
     def _slowly(self, listing: Listing, span: range) -> Iterator[Packed | Long | Unusable]:
         """Neighbours with one signal and one type are read into one array, and go on together."""

@@ -14,10 +14,10 @@ from featpipe.io.files.transaction import Outputs
 def test_a_wrong_guess_changes_no_byte(monkeypatch, guess):
     monkeypatch.setattr(reservation, "STEP_BYTES", 1000 if guess < 9999 else 1 << 20)
     with Outputs() as outputs:
-        files, others = [outputs.open("a"), outputs.open("b")], set(threading.enumerate())
-        with reservation.reserving(files, guess, threads=4):
+        file, others = outputs.open("a"), set(threading.enumerate())
+        with reservation.reserving(file, guess):
             for thread in set(threading.enumerate()) - others:
                 thread.join()
-        assert os.path.getsize(".a.partial") == os.path.getsize(".b.partial") == guess // 2
-        files[0].write(b"x" * 99_999)
-    assert Path("a").read_bytes() == b"x" * 99_999 and Path("b").read_bytes() == b""
+        assert os.path.getsize(".a.partial") == guess
+        file.write(b"x" * 99_999)
+    assert Path("a").read_bytes() == b"x" * 99_999
