@@ -59,7 +59,7 @@ def check_main_job() -> None:
     import featpipe as fp
 
     succeed("compute-stats", "corpus", "global.stats")
-    stages = "fbank --num-mel-bins=80 --dither=0 cmvn-online --global-stats=global.stats --norm-vars=true".split()
+    stages = "fbank", "--num-mel-bins=80", "--dither=0", "cmvn-online", "--global-stats=global.stats", "--norm-vars"
     succeed("run", "--compress=true", "--shards=2", "corpus", "ark,scp:feats.JOB.ark,feats.scp", *stages)
     assert Path("feats.2.ark").read_bytes().startswith(b"bob \0BCM ")
     cmvn = fp.OnlineCmvn(global_stats="global.stats", norm_vars=True)
