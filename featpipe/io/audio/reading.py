@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable
 
 from featpipe import messages
 from featpipe.errors import DataError
@@ -12,7 +11,7 @@ from featpipe.io.audio.header import Header
 from featpipe.io.files.buffers import Store, pieces_of
 from featpipe.io.files.input import BytesInput, FileInput, Input, StoreInput
 from featpipe.io.formats import espnet
-from featpipe.io.rows import Rows
+from featpipe.io.rows import Rows, Undecoded
 
 _MAX_TRAILER_BYTES = 16 << 20  # Room for tags with cover art
 _USUAL_HEADER_BYTES = 8192
@@ -28,10 +27,10 @@ def read_audio(source: Input, *, in_archive: bool) -> Rows:
     return read_samples(source, header, in_archive=in_archive)
 
 
-def read_archive_entry(source: Input) -> Rows | Callable[[], Rows]:
+def read_archive_entry(source: Input) -> Rows | Undecoded:
     """An entry that states its size is decoded later, by the thread that asks for it."""
     if source.peek(4) == espnet.AUDIO[:4]:
-        return functools.partial(_read_stored, espnet.take_body(source, espnet.AUDIO), source.name)
+        return Undecoded(espnet.take_body(source, espnet.AUDIO), functools.partial(_read_stored, name=source.name))
     return read_audio(source, in_archive=True)
 
 

@@ -4,13 +4,14 @@ import functools
 import os
 import threading
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
 from featpipe.errors import DataError
-from featpipe.io.files.buffers import Buffer
+from featpipe.io.files.buffers import Buffer, FileSpan, pieces_of
 from featpipe.io.files.spool import Spool
-from featpipe.io.rows import Rows, StoredRows
+from featpipe.io.rows import Rows, StoredRows, Undecoded
 from featpipe.io.tables.reader import Entry, TableReader
 from featpipe.io.tables.specifiers import parse_rspecifier
 
@@ -170,12 +171,14 @@ class RandomAccess:
         self._known[entry.key] = entry
 
     def _set_aside(self, entry: Entry) -> Entry:
-        rows = entry.content
-        if isinstance(rows, Rows) and not rows.in_file and entry.nbytes > SMALL_ENTRY_BYTES:
-            start = len(self._spool)
-            for piece in rows.pieces():
-                self._spool.write(piece)
-            entry.content = StoredRows(_Tail(self._spool, start), rows.shape, rows.dtype, rows.rate)
+        """Move a value that is held in memory to the spool."""
+        value = entry.content
+        if entry.nbytes <= SMALL_ENTRY_BYTES:
+            return entry
+        if isinstance(value, Rows) and not value.in_file:
+            entry.content = StoredRows(_Spooled(self._spool, value.pieces()), value.shape, value.dtype, value.rate)
+        elif isinstance(value, Undecoded) and not isinstance(value.store, FileSpan):
+            entry.content = value._replace(store=_Spooled(self._spool, pieces_of(value.store)))
         return entry
 
 
@@ -190,14 +193,17 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class _Tail:
-    """A spool from `start` on."""
+class _Spooled:
+    """A `Store` of `pieces`, which it appends to a spool that it shares with others."""
 
-    def __init__(self, spool: Spool, start: int) -> None:
-        self._spool, self._start = spool, start
+    def __init__(self, spool: Spool, pieces: Iterable[Buffer]) -> None:
+        self._spool, self._start = spool, len(spool)
+        for piece in pieces:
+            spool.write(piece)
+        self._size = len(spool) - self._start
 
     def __len__(self) -> int:
-        return len(self._spool) - self._start
+        return self._size
 
     def read_into(self, array: Buffer, offset: int) -> None:
         self._spool.read_into(array, self._start + offset)

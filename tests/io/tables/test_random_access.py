@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from recordings import encoded
 from signals import assert_close
 
 from featpipe import write_table
@@ -59,6 +60,22 @@ def test_memory_does_not_grow_with_a_pipe(options, spooled, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < Path("a.ark").stat().st_size / 10
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC"])
+def test_memory_does_not_grow_with_a_pipe_of_espnet_audio(rng, format, monkeypatch):
+    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 1 << 16)
+    waves = rng.integers(-30000, 30000, (400, 20000)).astype(np.int16)
+    bodies = enumerate(encoded(wave, format) for wave in waves)
+    Path("a.ark").write_bytes(b"".join(b"%d AUDIO\4%s%s" % (n, len(x).to_bytes(4, "little"), x) for n, x in bodies))
+    tracemalloc.start()
+    with RandomAccess("ark:cat a.ark |", "audio") as table:
+        assert table.entry("399")
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        for key in (399, 0, 7, 0):
+            np.testing.assert_array_equal(table.get(str(key))[:, 0], waves[key])
+    assert held < waves.nbytes / 10
 
 
 @pytest.mark.parametrize(
