@@ -24,11 +24,9 @@ def decode_pieces(head: bytes, rest: Iterable[bytes | bytearray], name: str) -> 
     """Decoders have to seek, so the bytes go to a temporary file first."""
     with Spool() as spool:
         spool.write(head)
-        reason = diagnosis.what_else(head)
+        reason = diagnosis.what_else(head)  # A whole archive, or endless text, would fill the disk.
         for piece in rest:
-            if (
-                reason and len(spool) > limits.SPOOL_MEMORY_BYTES
-            ):  # A whole archive, or endless text, would fill the disk.
+            if reason and len(spool) > limits.SPOOL_MEMORY_BYTES:
                 raise DataError(f"expected audio, but {reason}")
             spool.write(piece)
         return _decode(spool.as_file(), name)

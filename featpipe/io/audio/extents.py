@@ -6,6 +6,7 @@ import struct
 import zlib
 from typing import NamedTuple
 
+from featpipe.io import limits
 from featpipe.io.files.buffers import File
 
 TAIL_BYTES = 1 << 16  # Enough for several FLAC or MPEG frames
@@ -85,6 +86,13 @@ def _ogg_crc(page: bytes) -> int:
 
 
 _FLAC_SYNC = re.compile(rb"\xff[\xf8\xf9]")
+_FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")  # The mark, and the header of STREAMINFO
+
+
+def has_second_flac(file: File, size: int) -> bool:
+    """Whether another FLAC file starts inside this one, as after `cat`. It reads the whole file."""
+    starts = range(past_id3(file) + 1, size, limits.PIECE_BYTES)
+    return any(_FLAC_START.search(file.read(start, limits.PIECE_BYTES + 7)) for start in starts)
 
 
 def flac_end(file: File, size: int) -> int | None:

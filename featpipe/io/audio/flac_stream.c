@@ -7,7 +7,7 @@
 #include "recording.h"
 
 enum { STREAMINFO_BYTES = 34, MAX_METADATA_BLOCKS = 1024, MAX_HEADER_BYTES = 16, CRC_BYTES = 2, ID3V1_BYTES = 128 };
-enum { MAX_FALSE_HEADERS = 64, MAX_PROBES = 64, MAX_READ_BYTES = 1 << 19 };
+enum { MAX_FALSE_HEADERS = 64, MAX_PROBES = 64, ORDER_PROBES = 8, MAX_READ_BYTES = 1 << 19 };
 
 #ifndef IS_FUZZING
 #define IS_FUZZING false /* scripts/fuzz_flac lets any CRC pass, or hardly a mutation would reach the decoder. */
@@ -213,6 +213,21 @@ static Mark seek(const Recording *flac, Staging *staging, int64_t sample) {
     return low;
 }
 
+/* Whether the frames at a few places, from the back to the front, have falling numbers. Files that were joined with cat
+ * start their numbers again, and a seek would then land in the wrong one. Damage is left to the read that meets it. */
+static bool check_order(Recording *flac, Staging *staging) {
+    Window window = {flac, staging};
+    Mark later = {flac->stored.length, flac->length};
+    Header frame, next;
+    int64_t offset = (flac->stored.length - flac->start) / 8 * 7;
+    for (int probes = 0; probes < ORDER_PROBES; probes++, offset = offset / 3 * 2) {
+        if (!probe(&window, flac->start + offset, &frame, &next) || frame.mark.byte >= later.byte) continue;
+        if (frame.mark.sample >= later.sample) return false;
+        later = frame.mark;
+    }
+    return flac->is_in_order = !staging->needed;
+}
+
 bool measure_flac(Recording *flac, Staging *staging) {
     Window window = {flac, staging};
     Header frame, next;
@@ -222,7 +237,7 @@ bool measure_flac(Recording *flac, Staging *staging) {
         if (!find_next(&window, next, &next)) return false;
     if (flac->length && flac->length != next.mark.sample) return false;
     flac->length = next.mark.sample;
-    return true;
+    return check_order(flac, staging);
 }
 
 bool read_flac_metadata(Recording *flac) {
@@ -245,6 +260,7 @@ bool read_flac_metadata(Recording *flac) {
 
 bool stage_flac(Recording *flac, Cut cut, int64_t out, int place, Staging *staging) {
     if (cut.channel == MEAN && flac->depth > 24) return false; /* The sum might overflow. */
+    if (cut.first && !flac->is_in_order && !check_order(flac, staging)) return false;
     Mark mark = seek(flac, staging, cut.first), end = {flac->stored.length, flac->length};
     int64_t last = cut.first + cut.size;
     Window window = {flac, staging, mark.byte, mark.byte, interpolated(mark, end, last + flac->block_size)};

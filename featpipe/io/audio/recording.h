@@ -39,6 +39,7 @@ typedef struct {
     int tag;                     /* WAV's format tag */
     int block_size;              /* FLAC's largest */
     Mark latest;                 /* The last FLAC frame that was read, from which the next segment is sought */
+    bool is_in_order;            /* Whether FLAC's frames were found to be of one stream, so that a seek is safe */
     Decoder *decoder;            /* Of a lossy format, until `close_lossy` */
 } Recording;
 
@@ -106,7 +107,7 @@ bool read_wav(const Recording *recording, Cut cut, void *out);
 
 /* The length is 0 if none is stated, as in a stream that was written to a pipe. */
 bool read_flac_metadata(Recording *recording);
-/* Takes the length from the last frame. False if that contradicts a stated one. */
+/* Takes the length from the last frame. False if that contradicts a stated one, or if files seem to be joined. */
 bool measure_flac(Recording *recording, Staging *staging);
 /* Adds the frames that hold `cut` to `staging`. `out` is where its first sample belongs in the output. */
 bool stage_flac(Recording *recording, Cut cut, int64_t out, int place, Staging *staging);

@@ -99,11 +99,14 @@ def _flac_rows(decoded: "_DecodedRows", file: File, size: int) -> Rows:
     stated, block = decoded.shape[0], decoded.shape[1] * decoded.sample_bytes
     # An encoder that reads WAV from a pipe takes that header's placeholder for the length.
     is_unknown = stated >= _NO_LENGTH or (stated * block <= 1 << 32 and is_placeholder(stated * block))
-    end = extents.flac_end(file, size)
-    if end != stated and (is_unknown or stated > _MAX_RATIO * size):
+    end, is_joined = extents.flac_end(file, size), extents.has_second_flac(file, size)
+    # In joined files a seek may land in the wrong one, so the first is decoded from its start.
+    if is_joined or (end != stated and (is_unknown or stated > _MAX_RATIO * size)):
         rows = decoded.spooled()
         if rows.shape[0] < stated and not is_unknown:
             raise DataError(f"{decoded.name} is cut off after {rows.shape[0]} of its {stated} samples")
+        if is_joined:
+            messages.warn(f"{decoded.name} goes on past its end with another FLAC file, which is not used")
         return rows
     decoded.goes_on = end not in (None, stated)  # If instead the file is cut off, no read reaches the stated end.
     return decoded

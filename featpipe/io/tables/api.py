@@ -45,7 +45,7 @@ def read_audio(source: str | os.PathLike[str] | bytes | bytearray | memoryview |
     if isinstance(source, str | os.PathLike):
         opened = open_path(os.fspath(source))
     else:
-        data = source.read() if hasattr(source, "read") else source
+        data = source.read() if hasattr(source, "read") and not hasattr(source, "encoding") else source
         if not isinstance(data, bytes | bytearray | memoryview):
             raise OptionError(f"expected a path, bytes or a binary file, not a {type(data).__name__}")
         opened = BytesInput(bytes(data), "the given audio")

@@ -55,6 +55,8 @@ def test_read_audio_takes_a_path_bytes_or_a_file_and_runs_no_command():
         fp.read_audio("absent.wav")
     with pytest.raises(OptionError, match="a path, bytes or a binary file"):
         fp.read_audio(SPEECH)
+    with open("touch ran |") as text, pytest.raises(OptionError, match="a path, bytes or a binary file"):
+        fp.read_audio(text)
 
 
 @pytest.mark.parametrize("text", [b"a [ 1", b"a \0BFM ", b"a RIFF"])
@@ -76,9 +78,22 @@ def test_flac_that_goes_on_past_its_stated_length_gets_a_warning(length, stated)
         assert len(samples_of(flac_that_states(stated, SPEECH[:length]))) == stated
 
 
-def test_joined_flac_files_get_a_warning():
-    with pytest.warns(FeatpipeWarning, match="goes on past"):
-        samples_of(encoded(SPEECH, "FLAC") + encoded(speech(9), "FLAC"))
+@pytest.mark.parametrize("lengths", [(300000, 300000), (300000, 250000), (300000, 400000), (300000,) * 3, (900, 900)])
+def test_of_joined_flac_files_only_the_first_is_read_with_a_warning(rng, lengths):
+    first, *_ = parts = [rng.integers(-3000, 3000, length).astype(np.int16) for length in lengths]
+    with pytest.warns(FeatpipeWarning, match="goes on past its end with another FLAC file"):
+        np.testing.assert_array_equal(samples_of(b"".join(encoded(part, "FLAC") for part in parts)), first)
+
+
+@pytest.mark.parametrize("second", [300000, 250000])
+def test_a_segment_of_joined_flac_files_comes_from_the_first(rng, device, second):
+    first, other = (rng.integers(-3000, 3000, length).astype(np.int16) for length in (300000, second))
+    Path("joined.flac").write_bytes(encoded(first, "FLAC") + encoded(other, "FLAC"))
+    Path("segments").write_text("utt joined 13 14\n")
+    pipe = fp.Pipeline([fp.Fbank(dither=0)], device=device)
+    with pytest.warns(FeatpipeWarning, match="another FLAC file"):
+        fp.run("joined.flac", "ark:out.ark", pipe, segments="segments")
+    np.testing.assert_array_equal(dict(fp.read_table("ark:out.ark"))["utt"], pipe(first[208000:224000]))
 
 
 def test_noise_in_flac_is_never_taken_for_further_frames(rng):
