@@ -9,9 +9,9 @@ import numpy as np
 
 from featpipe.arrays import origin_of
 from featpipe.engine.speakers import Speakers
-from featpipe.errors import DataError
+from featpipe.errors import DataError, OptionError
 from featpipe.inputs import packed
-from featpipe.program import Executor, Program, check_one_each
+from featpipe.program import Executor, Program, keys_and_speakers
 from featpipe.ragged import Ragged
 from featpipe.stages.base import Stage, input_needed
 
@@ -52,6 +52,8 @@ class Pipeline:
         """
         from featpipe.pipeline_file import stages_from
 
+        if not isinstance(changes or {}, Mapping):
+            raise OptionError(f'changes go by stage, as in {{"fbank": {{"dither": 0}}}}, not {changes!r}')
         return cls(stages_from(os.fspath(name), (changes or {}).items()), **settings)
 
     def __call__(
@@ -80,10 +82,8 @@ class Pipeline:
             items = [program.prepare(origin.unwrap(array)) for array in arrays]
             sizes = batch.lengths if isinstance(batch, Ragged) else np.array([len(x) for x, _ in items], np.int64)
             data, gain = packed(items)
-            check_one_each(len(sizes), keys=keys, speakers=speakers)
+            keys, speakers = keys_and_speakers(len(sizes), keys, speakers)
             signal = program.signal_of(data, sample_rate)
-            if speakers is not None:  # The elements of a tensor would all differ as keys.
-                speakers = speakers.tolist() if hasattr(speakers, "tolist") else list(speakers)
             turn = Speakers(backend).reserve(speakers) if speakers and program.follows_speakers else None
             with backend.active():
                 run = Executor(program, backend).run

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from featpipe.arrays import Array, Origin
 from featpipe.backends import backend_for, device_name
-from featpipe.backends.base import REFUSED, Backend
-from featpipe.engine.graph import Batch, Graph, Result
+from featpipe.backends.base import EMPTIED, REFUSED, Backend
+from featpipe.engine.graph import EMPTIED_REASON, Batch, Graph, Result
 from featpipe.engine.speakers import Speakers, Turn
 from featpipe.engine.step import Signal
 from featpipe.engine.timing import Counts
@@ -167,8 +167,25 @@ def program_of(pipeline: HasProgram | Program) -> Program:
 
 def check_one_each(count: int, **sequences: Any) -> None:
     for name, values in sequences.items():
-        if values is not None and (isinstance(values, str | bytes) or len(values) != count):
+        if values is None:
+            continue
+        is_single = isinstance(values, str | bytes) or getattr(values, "ndim", None) == 0
+        if is_single or not isinstance(values, Sized) or len(values) != count:
             raise OptionError(f"{name} must have one entry for each of the {count} items")
+
+
+def keys_and_speakers(count: int, keys: Any, speakers: Any) -> tuple[list[str] | None, list[Hashable] | None]:
+    """A caller's, checked and as lists. The elements of a tensor would all differ as names."""
+    if isinstance(speakers, Mapping):
+        raise OptionError("speakers must be a list in the order of the items, such as [utt2spk[key] for key in keys]")
+    check_one_each(count, keys=keys, speakers=speakers)
+    return _as_list(keys), _as_list(speakers)
+
+
+def _as_list(values: Any) -> list[Any] | None:
+    if values is None:
+        return None
+    return values.tolist() if hasattr(values, "tolist") else list(values)
 
 
 def before_cmvn(stages: Sequence[Stage]) -> Sequence[Stage]:
@@ -180,8 +197,10 @@ def _before_cmvn(stages: Sequence[Stage]) -> list[Stage] | None:
     from featpipe.stages.normalisation import CmvnStage
 
     for place, stage in enumerate(stages):
-        for inside in [[]] if isinstance(stage, CmvnStage) else map(_before_cmvn, stage.branches):
-            if inside is not None:
+        if isinstance(stage, CmvnStage):
+            return list(stages[:place])
+        for branch in stage.branches:
+            if (inside := _before_cmvn(branch)) is not None:
                 return [*stages[:place], *inside]
     return None
 
@@ -207,9 +226,8 @@ class Executor:
         turn: Turn | None = None,
         ends_turn: bool = False,
         gain: float = 1.0,
-        out: Array | None = None,
     ) -> Result:
-        """Compute packed utterances on the device, into the first rows of `out` if given.
+        """Compute packed utterances on the device.
 
         `params` is what `Program.look_up` gave for them. `turn` carries the state of their `speakers`, and with
         `ends_turn` hands it on as early as it can. An utterance that cannot be used is marked in the result.
@@ -219,11 +237,11 @@ class Executor:
             params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
         batch, parts = Batch(sizes, self.program.seeds(keys), gain), self._parts(signal, params, len(sizes))
         if turn is None or speakers is None:
-            return self._compute(data, batch, parts, params, out)
+            return self._compute(data, batch, parts, params)
         batch.turn, batch.speakers, batch.ends_turn = turn, speakers, ends_turn
         turn.begin_call()
         try:
-            result = self._compute(data, batch, parts, params, out)
+            result = self._compute(data, batch, parts, params)
         except BaseException:
             turn.undo()
             raise
@@ -251,15 +269,18 @@ class Executor:
         [(_, graph)] = self._parts(signal, params, 1)
         if isinstance(graph, str):
             raise DataError(graph)
+        if graph is None:
+            return
         if turn:
             turn.begin_call()
-        if graph:
-            seed, values = np.asarray(self.program.seeds([key])).item(), params.values() if params else {}
-            yield from LongUtterance(graph, seed, values, None if speaker is None else turn, speaker).run(pieces)
-
-    def shape(self, sizes: Sizes, signal: Signal, params: Lookup | None = None) -> tuple[Sizes, int]:
-        """The rows that `run` gives for each utterance, and their width. A step that drops rows leaves fewer."""
-        return _shape(sizes, self._parts(signal, params, len(sizes)))
+        seed, values, rows = np.asarray(self.program.seeds([key])).item(), params.values() if params else {}, 0
+        for piece in LongUtterance(graph, seed, values, None if speaker is None else turn, speaker).run(pieces):
+            rows += len(piece)
+            yield piece
+        if graph.steps[-1].drops_rows and not rows:
+            if turn:  # Its frames count for its speaker, as they do in a batch, so `undo` must not take them back.
+                turn.begin_call()
+            raise DataError(EMPTIED_REASON)
 
     def row_bytes(self, signal: Signal, params: Lookup | None = None) -> float:
         """The bytes of the input or of the largest array between two steps, for each input row.
@@ -281,17 +302,12 @@ class Executor:
         except DataError as error:
             return str(error)
 
-    def _compute(
-        self, data: Array, batch: Batch, parts: "list[Part]", params: Lookup | None, out: Array | None
-    ) -> Result:
-        backend = self.backend
+    def _compute(self, data: Array, batch: Batch, parts: "list[Part]", params: Lookup | None) -> Result:
         if len(parts) == 1 and isinstance(graph := parts[0][1], Graph):
-            if params:
-                batch.utterance_params = {key: backend.upload(values) for key, values in params.values().items()}
-            return graph.run(data, batch, None, out)
+            return self._run_graph(graph, data, batch, params)
         sizes, dim = _shape(batch.sizes, parts)
         starts, filled = offsets_of(batch.sizes), 0
-        output = backend.empty((sizes.sum(), dim), np.float32)
+        output = self.backend.empty((sizes.sum(), dim), np.float32)
         flags = np.zeros(len(sizes), np.int32)
         refusals: dict[int, str] = {}
         for span, graph in parts:
@@ -303,13 +319,21 @@ class Executor:
                 part = Batch(batch.sizes[span], batch.seeds[span] if np.ndim(batch.seeds) else batch.seeds, batch.gain)
                 part.turn, part.speakers = batch.turn, batch.speakers[span]
                 part.ends_turn = batch.ends_turn and span.stop == len(sizes)
-                rows, target = data[starts[span.start] : starts[span.stop]], output[filled:]
-                result = self._compute(rows, part, [(span, graph)], params[span], target)
+                rows = data[starts[span.start] : starts[span.stop]]
+                result = self._run_graph(graph, rows, part, params[span], output[filled:])
                 flags[span], sizes[span], filled = result.flags, result.sizes, filled + len(result.data)
                 refusals |= {span.start + index: reason for index, reason in result.refusals.items()}
-        if out is not None and filled:
-            backend.copy_into(out[:filled], output[:filled])
         return Result(output[:filled], sizes, flags, None, refusals)
+
+    def _run_graph(
+        self, graph: Graph, data: Array, batch: Batch, params: Lookup | None, out: Array | None = None
+    ) -> Result:
+        if params:
+            batch.utterance_params = {key: self.backend.upload(values) for key, values in params.values().items()}
+        result = graph.run(data, batch, None, out)
+        if graph.steps[-1].drops_rows:
+            result.flags[result.sizes == 0] |= EMPTIED
+        return result
 
 
 # Neighbouring utterances, and their graph; or why they fail; or None for empty matrices, which have no dimension
@@ -317,6 +341,7 @@ Part = tuple[slice, Graph | str | None]
 
 
 def _shape(sizes: Sizes, parts: list[Part]) -> tuple[Sizes, int]:
+    """The rows that each utterance gives, and their width. A step that drops rows leaves fewer."""
     rows, dims = np.zeros(len(sizes), np.int64), set()
     for span, graph in parts:
         if isinstance(graph, Graph):

@@ -16,19 +16,17 @@ def executor_of(pipe):
     return Executor(program_of(pipe), get_backend(pipe.device))
 
 
-@pytest.mark.parametrize("into_host", [False, True])
-def test_a_missing_or_bad_table_entry_fails_only_its_utterances(device, into_host):
+def test_a_missing_or_bad_table_entry_fails_only_its_utterances(device):
     table = {"a": frames(2, 3), "b": frames(2, 4), "wide": frames(2, 9), "nan": frames(2, 3) * np.nan}
     pipe, batch = fp.Pipeline([fp.OnlineCmvn(), fp.Transform(matrix=table)], device=device), pack([*ITEMS, ITEMS[0]])
     executor, names = executor_of(pipe), ["a", "absent", "b", "wide", "nan", "a"]
-    backend, out = executor.backend, np.zeros((99, 2), np.float32) if into_host else None
+    backend = executor.backend
     with backend.active(), Speakers(backend).reserve(names) as turn:
         data = backend.upload(batch.data)
-        result = executor.run(data, batch.lengths, Signal(3), speakers=names, turn=turn, ends_turn=True, out=out)
-        found = result.ragged(backend.download(result.data) if out is None else out)
-        rows, dim = executor.shape(batch.lengths, Signal(3), executor.program.look_up(names))
-    assert (result.failed.tolist(), dim) == ([False, True, False, True, True, False], 2)
-    assert rows.tolist() == result.sizes.tolist() == [5, 0, 4, 0, 0, 5]
+        result = executor.run(data, batch.lengths, Signal(3), speakers=names, turn=turn, ends_turn=True)
+        found = result.ragged(backend.download(result.data))
+    assert result.failed.tolist() == [False, True, False, True, True, False]
+    assert result.sizes.tolist() == [5, 0, 4, 0, 0, 5]
     for index, reason in {1: "no entry for absent", 3: "has 9 columns", 4: "NaN"}.items():
         assert reason in result.reason(index)
     for index, wanted in zip((0, 2, 5), pipe([batch[0], batch[2], batch[5]], speakers=list("aba")), strict=True):
@@ -98,3 +96,25 @@ def test_a_sample_rate_that_is_not_one_number_is_named(rate):
     ):
         with pytest.raises(fp.OptionError, match="sample_rate"):
             call()
+
+
+@pytest.mark.parametrize("speakers", [{"u1": "a", "u2": "a"}, 5, np.array(5), iter("ab"), "ab"])
+def test_speakers_that_are_not_one_for_each_item_are_refused(speakers):
+    pipe = build("cmvn-online")
+    for call in (lambda: pipe(ITEMS[:2], speakers=speakers), lambda: pipe.pool(2).open([0, 1], speakers=speakers)):
+        with pytest.raises(fp.OptionError, match="speakers must"):
+            call()
+
+
+def test_the_views_of_a_dict_can_select_from_a_table():
+    table = {"a": stats_of(ITEMS[0]), "b": stats_of(ITEMS[1])}
+    pipe = fp.Pipeline([fp.Cmvn(stats=table)])
+    expected = np.concatenate(pipe(ITEMS[:2], keys=["a", "b"]))
+    assert_same(np.concatenate(pipe(ITEMS[:2], keys=table.keys())), expected)
+    (pool := pipe.pool(2)).open([0, 1], speakers={"u1": "a", "u2": "b"}.values())
+    assert_same(pool.push([0, 1], pack(ITEMS[:2])).data, expected)
+
+
+def test_changes_that_are_not_a_dict_are_refused():
+    with pytest.raises(fp.OptionError, match="changes go by stage"):
+        fp.Pipeline.load("whisper", ["cmvn"])

@@ -17,7 +17,7 @@ from featpipe.errors import OptionError
 NOT_FINITE = 1
 TOO_LOUD = 2
 REFUSED = 4  # The engine sets it, for an utterance that fails for another reason than its values.
-EMPTIED = 8  # The engine sets it, where a step has dropped every row.
+EMPTIED = 8  # The executor sets it, where a step has dropped every row.
 FAILED = NOT_FINITE | REFUSED | EMPTIED
 
 

@@ -157,14 +157,11 @@ class Graph:
                 self._remember(chunks, chunks.history)
         sizes = plans[-1, :, OUT_SIZE]
         offsets = None if isinstance(batch.sizes, int) else offsets_of(sizes := sizes.copy())
-        if drops_rows := self.steps[-1].drops_rows:
+        if self.steps[-1].drops_rows:
             data = data[: sizes.sum()]
         if out is not None and not in_place:
             backend.copy_into(out[: len(data)], data)
-        found = backend.download(flags)
-        if drops_rows:
-            found[sizes == 0] |= EMPTIED
-        return Result(data, sizes, found, offsets, refusals)
+        return Result(data, sizes, backend.download(flags), offsets, refusals)
 
     def check_out(self, out: Array, rows: int) -> None:
         usable = out.flags.c_contiguous and getattr(out.flags, "writeable", True)

@@ -26,10 +26,6 @@ class Signal(NamedTuple):
     def row_shape(self) -> tuple[int, ...]:
         return () if self.rate else (self.dim,)
 
-    @property
-    def described(self) -> str:
-        return f"{self.rate:g} Hz" if self.rate else f"dimension {self.dim}"
-
 
 class Tape:
     """A whole utterance that is too long for memory, as float32 in a spool. A slice of it is an array on the device."""
@@ -131,6 +127,8 @@ class Join(Step):
         super().__init__(None, Signal(sum(signal.dim for signal in self.signals)), timing=timing, history=ahead)
 
     def mismatch(self, lengths: Sequence[int]) -> str:
+        if max(lengths) - min(lengths) <= self.length_tolerance:
+            return f"its pasted branches are over {MAX_DRIFT} frames apart, which is the limit for a live stream"
         return (
             f"cannot paste {' and '.join(map(str, lengths))} frames with --length-tolerance={self.length_tolerance}; "
             "raise it, or make --frame-shift and --snip-edges agree"

@@ -181,7 +181,6 @@ def _rounded(values: NDArray[np.float32], precision: str) -> NDArray[np.float32]
 
 class _BelowPeak(Step):
     def replay(self, tape: Tape, backend: Backend) -> Iterator[tuple[Array, Array]]:
-        pieces = [slice(start, start + tape.piece) for start in range(0, len(tape), tape.piece)]
-        peak = np.array([max((float(tape[piece].max()) for piece in pieces), default=0)], np.float32)
-        for piece in pieces:
-            yield tape[piece], backend.upload(peak)
+        peak = np.array([max((float(piece.max()) for piece in tape.pieces()), default=0)], np.float32)
+        for piece in tape.pieces():
+            yield piece, backend.upload(peak)

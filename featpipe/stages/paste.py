@@ -29,6 +29,8 @@ class Paste(Stage):
         super().__init__(length_tolerance=length_tolerance)
         if len(branches) < 2:
             raise OptionError("Paste needs at least two branches, such as Paste(Mfcc(), [Pitch(), ProcessPitch()])")
+        if names := [branch for branch in branches if isinstance(branch, str)]:
+            raise OptionError(f"a branch is a stage, a list of stages or a Pipeline, not the name {names[0]!r}")
         lists = [branch if isinstance(branch, Sequence) else getattr(branch, "stages", [branch]) for branch in branches]
         vars(self)["_branches"] = [tuple(stages) for stages in lists]
 

@@ -1,17 +1,16 @@
 from collections.abc import Iterator
 
-import numpy as np
-
 from featpipe.arrays import Array
-from featpipe.backends.base import Backend, Item, whole_chunks
+from featpipe.backends.base import Backend
 from featpipe.backends.reference.keep_marked import KeepMarked
-from featpipe.engine.graph import EMPTIED_REASON
 from featpipe.engine.step import Signal, Step, Tape
-from featpipe.engine.timing import WHOLE, Timing, overall
-from featpipe.errors import DataError, OptionError
-from featpipe.stages.base import Stage
+from featpipe.engine.timing import WHOLE, Timing
+from featpipe.errors import OptionError
+from featpipe.stages.base import Stage, leaves_of
 from featpipe.stages.paste import Paste
 from featpipe.stages.vad import Vad
+
+MANY_FRAMES = 1 << 40  # More than any stage waits for
 
 
 class SelectVoiced(Vad):
@@ -23,14 +22,16 @@ class SelectVoiced(Vad):
     name = "select-voiced"
 
     def after(self, earlier: list[Stage]) -> list[Stage]:
-        raw = max(
-            (place + 1 for place, stage in enumerate(earlier) if stage.input_rate or stage.gives_audio), default=0
-        )
+        takes_audio = [place for place, stage in enumerate(earlier) if stage.input_rate or stage.gives_audio]
+        raw = takes_audio[-1] + 1 if takes_audio else 0  # So many stages make the raw features.
         if raw and earlier[raw - 1].gives_audio:
             return [*earlier, self]  # It is refused, as any stage is that takes frames there.
-        timing = overall([stage.timing for stage in earlier[raw:]])
-        if timing.step != timing.scale:
-            raise OptionError(f"{self.name} judges the raw features, so no stage after those may change the frame rate")
+        for stage in leaves_of(earlier[raw:]):
+            if stage.timing.rows(MANY_FRAMES, True) != MANY_FRAMES:
+                raise OptionError(
+                    f"{self.name} judges the raw features, so no stage after those may change the frame rate or the "
+                    f"number of frames, and {stage.name} does"
+                )
         return [*earlier[:raw], WithMarks(earlier[raw:], Vad(**self.changed())), KeepVoiced()]
 
 
@@ -56,14 +57,5 @@ class KeepVoiced(Stage):
 class _KeepVoicedStep(Step):
     drops_rows = True
 
-    def outputs(self, tape: Tape, backend: Backend, seed: int) -> Iterator[Array]:
-        keep, kept = self.bind(backend), 0
-        for start in range(0, len(tape), tape.piece):
-            rows = tape[start : start + tape.piece]
-            chunks = whole_chunks(backend, rows, np.array([len(rows)]))
-            keep(chunks, out := backend.empty((len(rows), self.output.dim), np.float32))
-            size = Item._make(chunks.items[0].tolist()).out_size
-            kept += size
-            yield out[:size]
-        if not kept:
-            raise DataError(EMPTIED_REASON)
+    def replay(self, tape: Tape, backend: Backend) -> Iterator[tuple[Array, None]]:
+        return ((piece, None) for piece in tape.pieces())

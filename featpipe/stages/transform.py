@@ -56,5 +56,7 @@ class TransformStep(Step):
         splice = previous.spec
         if not isinstance(splice, Gather) or (splice.step, splice.repeat, self.spec.width) != (1, 1, 1):
             return None
+        if previous.timing.needs_whole:  # It would lose its own way through a long recording in bounded memory.
+            return None
         spec = self.spec._replace(first=splice.first, width=splice.width)
         return Step(spec, self.output, timing=previous.timing, history=previous.history)

@@ -1,5 +1,6 @@
 """Live streams by key, which any thread may feed and one step computes together."""
 
+import json
 import numbers
 import threading
 import time
@@ -92,9 +93,7 @@ class Multiplexer:
             self._feed_array(key, packet)
             return
         if type(packet) is not bytes:
-            # A plain view of bytes cannot change either, so it needs no copy.
-            fixed = type(packet) is memoryview and type(packet.obj) is bytes and packet.strides == (1,)
-            packet = packet.cast("B") if fixed and packet else bytes(packet)
+            packet = _unchanging(packet)
         with self._lock:
             stream, packets = self._streams.get(key), self._arrivals.packets
             if stream is None or stream.ending or stream.partial or stream in packets:
@@ -135,10 +134,14 @@ class Multiplexer:
 
     def save(self, notes: Mapping[str, Any] | None = None) -> bytes:
         """All streams and speakers, straight after a step. `notes` are the caller's own, and must suit JSON."""
+        try:
+            json.dumps(notes := dict(notes or {}))
+        except (TypeError, ValueError) as error:
+            raise OptionError(f"notes must be a dict that JSON can hold: {error}") from None
         with self._stepping, self._lock:
             if self._arrivals.packets or self._arrivals.started:
                 raise OptionError("input is waiting; stop feeding and call step() before save()")
-            return self._batcher.save(list(self._streams.values()), notes or {})
+            return self._batcher.save(list(self._streams.values()), notes)
 
     def load(self, state: bytes) -> dict[str, Any]:
         """Go on, before anything is opened, with all that `save` recorded, even past `max_streams`. Gives the notes."""
@@ -200,7 +203,7 @@ class Multiplexer:
             self._batcher.prepare(stream, Signal(frames.shape[1]))
             self._arrivals.start(stream)
         elif len(frames) and frames.shape[1] != stream.signal.dim:
-            raise DataError(f"a chunk of dimension {frames.shape[1]} came to a stream of {stream.signal.described}")
+            raise DataError(f"a chunk of dimension {frames.shape[1]} came to a stream of dimension {stream.signal.dim}")
         self._add(stream, frames.tobytes())
 
     def _add(self, stream: LiveStream, rows: Packet, waiting: Packet | None = None) -> None:
@@ -240,6 +243,13 @@ class Multiplexer:
 def stream_of(live: Multiplexer, key: str) -> LiveStream:
     """An open stream's insides, for `featpipe stream`."""
     return live._streams[key]
+
+
+def _unchanging(packet: Packet) -> Packet:
+    """A copy, unless it is a plain view of bytes, which cannot change either."""
+    if isinstance(packet, memoryview) and type(packet.obj) is bytes and packet.strides == (1,) and len(packet):
+        return packet.cast("B")
+    return bytes(packet)
 
 
 def _as_floats(data: Packet, encoding: str) -> Packet:

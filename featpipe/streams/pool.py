@@ -11,7 +11,7 @@ from featpipe.backends import get_backend, gpu_problem
 from featpipe.backends.base import Backend
 from featpipe.engine.slots import Indices
 from featpipe.errors import OptionError
-from featpipe.program import HasProgram, Program, check_one_each, program_of
+from featpipe.program import HasProgram, Program, check_one_each, keys_and_speakers, program_of
 from featpipe.ragged import Ragged
 from featpipe.streams import cmvn
 from featpipe.streams.group import StreamGroup
@@ -58,19 +58,16 @@ class Pool:
         for online CMVN alone, is Kaldi's statistics, a file's name, or None.
         """
         slots = self._checked(slots)
-        given: dict[str, Any] = {
-            "keys": keys,
-            "speakers": speakers,
-            "speaker_stats": speaker_stats,
-            "speaker_state": speaker_state,
-        }
-        check_one_each(len(slots), **given)
+        keys, speakers = keys_and_speakers(len(slots), keys, speakers)
+        check_one_each(len(slots), speaker_stats=speaker_stats, speaker_state=speaker_state)
         if speaker_stats is not None and speaker_state is not None:
             raise OptionError("streams start from just one of speaker_stats and speaker_state")
         if self._slots.is_open[slots].any():
             raise OptionError(f"slot {slots[self._slots.is_open[slots]][0]} holds a stream; end it or reset it first")
         if len(slots):
-            self._group.open(slots, **given)
+            self._group.open(
+                slots, keys=keys, speakers=speakers, speaker_stats=speaker_stats, speaker_state=speaker_state
+            )
 
     def push(self, slots: Any, chunks: Ragged, last: Any = None, *, out: Any = None) -> Ragged:
         """Give each slot its next chunk, and get the frames that are now determined.

@@ -178,3 +178,13 @@ def test_branches_that_drift_apart_fail_only_their_stream(device):
 def test_a_long_recording_may_drift_further_than_a_stream(device, rng):
     pipeline, x = fp.Pipeline([fp.Paste([], fp.Subsample(n=9), length_tolerance=10**9)], device=device), frames(3000, 1)
     assert_same(np.concatenate(in_pieces(pipeline, cut(x, rng))), side_by_side(x, x[::9]), device)
+
+
+def test_a_stream_that_drifts_too_far_is_not_told_to_raise_its_tolerance():
+    with pytest.raises(DataError, match="over 1000 frames apart"):
+        fp.Pipeline([fp.Paste([], fp.Subsample(n=9), length_tolerance=10**9)]).stream().push(frames(3000, 1))
+
+
+def test_a_name_is_not_a_branch():
+    with pytest.raises(OptionError, match="not the name 'fbank'"):
+        fp.Paste("fbank", "mfcc")

@@ -10,7 +10,9 @@ from pipelines import build, in_pieces
 from signals import GOLDEN, assert_close, assert_same, frames, pack, speech
 
 import featpipe as fp
+from featpipe.backends import get_backend
 from featpipe.engine import pieces
+from featpipe.engine.speakers import Speakers
 
 KALDI = dict(np.load(GOLDEN / "stages/voiced.npz"))
 SAMPLES = KALDI.pop("samples")
@@ -98,6 +100,7 @@ def test_it_survives_pickling():
         ("mfcc select-voiced deltas", "select-voiced must be the last stage"),
         ("mfcc select-voiced select-voiced", "select-voiced must be the last stage"),
         ("mfcc subsample --n=3 select-voiced", "may change the frame rate"),
+        ("mfcc stack --frames=3 --pad=false select-voiced", "number of frames, and stack does"),
     ],
 )
 def test_a_misplaced_stage_is_refused(stages, message):
@@ -113,3 +116,19 @@ def test_it_is_refused_in_a_branch():
 def test_it_does_not_stream():
     with pytest.raises(fp.OptionError, match="select-voiced"):
         build("mfcc select-voiced").stream()
+
+
+def test_an_unvoiced_utterance_counts_for_its_speaker_even_if_it_is_long(device):
+    pipeline, silent, x = build("cmvn-online select-voiced", device), np.ones((40, 5), np.float32), features(30)
+    expected = pipeline(pack([silent, x]), speakers=["a", "a"])[1]
+    with Speakers(get_backend(device)).reserve(["a"]) as turn:
+        with pytest.raises(fp.DataError, match="no frame is voiced"):
+            in_pieces(pipeline, [silent], speaker="a", turn=turn)
+        turn.undo()  # As a job does after any error
+        assert_same(np.concatenate(in_pieces(pipeline, [x], speaker="a", turn=turn)), expected, device)
+    assert not np.allclose(expected, pipeline(x))
+
+
+def test_a_branch_that_changes_the_number_of_frames_is_named():
+    with pytest.raises(fp.OptionError, match="and subsample does"):
+        fp.Pipeline([fp.Mfcc(), fp.Paste([], fp.Subsample(n=2)), fp.SelectVoiced()])

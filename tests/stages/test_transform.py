@@ -1,10 +1,13 @@
 """`splice` and `transform` run as one step."""
 
+import ivectors
 import numpy as np
 import pytest
-from pipelines import build, cut, streamed
+from pipelines import build, cut, in_pieces, streamed
 from signals import assert_same, frames, pack
 
+import featpipe as fp
+from featpipe.engine import pieces
 from featpipe.engine.step import Signal
 
 
@@ -46,3 +49,14 @@ def test_saved_state_numbers_the_steps_as_if_they_were_apart():
         b"0/history",
         b"2/history",
     ]
+
+
+def test_a_long_recordings_greedy_ivectors_are_transformed_a_piece_at_a_time(monkeypatch):
+    ivectors.unpack()
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1000)
+    greedy = fp.Ivector.from_config(ivectors.CONF, repeat=True, greedy_ivector_extractor=True)
+    pipeline = fp.Pipeline([greedy, fp.Transform(matrix=frames(2, ivectors.IVECTOR_DIM))], device="cpu")
+    x = frames(100, ivectors.FEATURE_DIM)
+    output = in_pieces(pipeline, [x])
+    assert max(map(len, output)) < 20
+    assert_same(np.concatenate(output), pipeline(x))

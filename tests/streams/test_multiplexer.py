@@ -346,3 +346,9 @@ def test_streams_and_speakers_go_on_in_another_multiplexer(device):
     assert_same(results["a"][0], pipeline(samples, keys="a", sample_rate=8000), device)
     adapted = pipeline([SAMPLES[:2000], SAMPLES], keys=["earlier", "later"], speakers=["ann"] * 2)
     assert_same(results["later"][0], adapted[1], device)
+
+
+@pytest.mark.parametrize("notes", [{"count": np.int64(1)}, [1]])
+def test_notes_that_json_cannot_hold_are_refused(notes):
+    with pytest.raises(fp.OptionError, match="notes must be"):
+        build("deltas").multiplexer().save(notes)
