@@ -52,6 +52,26 @@ def stated_end(file: File, format: str, size: int) -> int | None:
     return None
 
 
+def has_second_file(file: File, format: str, size: int) -> bool:
+    """Whether another file of the same format follows the first, as after `cat`."""
+    if "MP4" in format:
+        return _has_second_movie(file)
+    end = stated_end(file, format, size)
+    return end is not None and end < size and file.read(0, 4) in file.read(end, 12)  # It may follow some padding.
+
+
+def _has_second_movie(file: File) -> bool:
+    """An MP4 in fragments may repeat its header, so the search stops at the first fragment."""
+    offset, movies = 0, 0
+    while len(box := file.read(offset, 16)) == 16 and box[4:8] != b"moof":
+        size = int.from_bytes(box[8:] if box.startswith(b"\0\0\0\1") else box[:4])
+        movies += box[4:8] == b"moov"
+        if not 8 <= size < 1 << 48:
+            break
+        offset += size
+    return movies > 1
+
+
 class OggPages(NamedTuple):
     are_whole: bool  # None is damaged or missing, and the last ends its stream.
     are_chained: bool  # Another stream follows the first.
@@ -156,6 +176,7 @@ _KILOBITS = {  # By whether it is MPEG-1, and by layer
     (False, 3): (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160),
 }
 SURE_MPEG_FRAMES = 8
+_LIKELY_MPEG_FRAMES = 4  # Enough in a file that is known to be MPEG
 
 
 def is_mpeg(file: File) -> bool:
@@ -169,7 +190,21 @@ def is_mpeg(file: File) -> bool:
 
 
 def has_mpeg_run(data: bytes, frames: int) -> bool:
-    return any(mpeg_run(data, sync.start(), frames)[0] == frames for sync in _MPEG_SYNC.finditer(data))
+    return _find_mpeg_run(data, frames) is not None
+
+
+def _find_mpeg_run(data: bytes, frames: int) -> int | None:
+    starts = (sync.start() for sync in _MPEG_SYNC.finditer(data))
+    return next((start for start in starts if mpeg_run(data, start, frames)[0] == frames), None)
+
+
+def has_mpeg_gap(file: File) -> bool:
+    """Whether something other than a tag lies between two runs of frames. Decoders pass over it without an error."""
+    offset = past_id3(file)
+    offset += _find_mpeg_run(file.read(offset, TAIL_BYTES), _LIKELY_MPEG_FRAMES) or 0
+    while end := mpeg_run(data := file.read(offset, TAIL_BYTES), 0, TAIL_BYTES)[1]:
+        offset += end
+    return not data.startswith((b"ID3", b"TAG", b"APETAGEX")) and has_mpeg_run(data, _LIKELY_MPEG_FRAMES)
 
 
 def mpeg_run(data: bytes, offset: int, most: int) -> tuple[int, int]:

@@ -34,10 +34,18 @@ def decode(file: File, name: str) -> Rows | None:
         with av.open(_Reader(file), "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
             if not container.streams.audio or (container.format.name == "mp3" and not extents.is_mpeg(file)):
                 return None
-            return _Track(container, name).rows()
+            rows = _Track(container, name, is_damaged=_has_hidden_damage(file, container.format.name)).rows()
+            if rows and extents.has_second_file(file, container.format.name.upper(), os.fstat(file.fd).st_size):
+                messages.warn(f"{name} goes on past its end with another file, which is not used")
+            return rows
     except av.FFmpegError as error:
         _raise_shortage(error, name)
         return None
+
+
+def _has_hidden_damage(file: File, format: str) -> bool:
+    """FFmpeg passes over a broken Ogg page or MP3 frame without an error."""
+    return not extents.ogg_pages(file).are_whole if format == "ogg" else format == "mp3" and extents.has_mpeg_gap(file)
 
 
 def _raise_shortage(error: Exception, name: str) -> None:
@@ -50,11 +58,11 @@ def _raise_shortage(error: Exception, name: str) -> None:
 
 
 class _Track:
-    def __init__(self, container: Any, name: str) -> None:
+    def __init__(self, container: Any, name: str, *, is_damaged: bool) -> None:
         self._container, self._name, self._stream = container, name, container.streams.audio[0]
         self._good_bytes = self._bad_bytes = 0
         self._ends: dict[int, int] = {}  # Of each track's packets, video too, in its own time base
-        self._is_damaged = False
+        self._is_damaged = is_damaged
 
     def rows(self) -> Rows | None:
         spool, coding = Spool(), None

@@ -89,6 +89,26 @@ static bool is_whole_ogg(Decoder *decoder, const uint8_t *first_page) {
     return false;
 }
 
+/* The bytes of the Layer III frame that has this header, or 0 if it is not one. */
+static int64_t mp3_frame_bytes(const uint8_t *header) {
+    static const int KILOBITS[2][16] = {{0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160},
+                                        {0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320}};
+    static const int RATES[4][4] = {{11025, 12000, 8000}, {0}, {22050, 24000, 16000}, {44100, 48000, 32000}};
+    int version = header[1] >> 3 & 3, is_mpeg1 = version == 3;
+    int kilobits = KILOBITS[is_mpeg1][header[2] >> 4], rate = RATES[version][header[2] >> 2 & 3];
+    if (!is_mpeg_sync(header) || (header[1] >> 1 & 3) != 1 || !kilobits || !rate) return 0;
+    return (is_mpeg1 ? 144000 : 72000) * kilobits / rate + (header[2] >> 1 & 1);
+}
+
+/* Whether each frame starts where the one before it ends, up to the end of the file or a tag. libsndfile passes over
+ * damaged ones. */
+static bool has_unbroken_frames(Decoder *decoder, int64_t start) {
+    uint8_t header[4];
+    for (int64_t size; decoder->position = start, read_some(header, 4, decoder) == 4; start += size)
+        if (!(size = mp3_frame_bytes(header))) return !memcmp(header, "TAG", 3) || !memcmp(header, "APET", 4);
+    return true;
+}
+
 /* Whether `count` samples are all that the file holds. The rules are those of sndfile.py, only stricter. */
 static bool is_whole_mpeg(const Recording *recording, int64_t count) {
     Decoder *decoder = recording->decoder;
@@ -96,6 +116,7 @@ static bool is_whole_mpeg(const Recording *recording, int64_t count) {
     int64_t left = read_some(unread, sizeof unread, decoder), frames = 0;
     if (decoder->position < length(decoder) || !read_bytes(recording, after_id3(recording), sizeof first, first))
         return false;
+    if (!has_unbroken_frames(decoder, after_id3(recording))) return false;
     for (int64_t i = 0; i + 1 < left; i++) frames += is_mpeg_sync(unread + i);
     if (memmem(first, sizeof first, "Xing", 4) || memmem(first, sizeof first, "Info", 4))
         return recording->length - count <= PADDING_SAMPLES && frames <= PADDING_FRAMES;

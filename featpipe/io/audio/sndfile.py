@@ -44,6 +44,8 @@ def decode(file: File, name: str, *, has_fallback: Callable[[], bool]) -> Rows |
     if (decoder := _open(file, name)) is None:
         return None
     size, decoded = os.fstat(file.fd).st_size, _DecodedRows(decoder, name)
+    if decoder.format == "W64" and extents.has_second_file(file, "W64", size):
+        return None  # libsndfile would take the second file's header for samples.
     if decoder.format == "FLAC":
         rows, is_cut = _flac_rows(decoded, file, size), False
     elif decoder.format == "OGG" or decoder.subtype.startswith("MPEG"):
@@ -120,12 +122,12 @@ def _check_ogg(file: File, size: int, position: int) -> tuple[bool, bool]:
 
 def _check_mpeg(file: File, size: int, position: int, missing: int) -> tuple[bool, bool]:
     """The same for MPEG, where libsndfile stops at the stated length even if that is only its own estimate."""
-    is_stated = extents.mpeg_states_length(file)
+    is_stated, has_gap = extents.mpeg_states_length(file), extents.has_mpeg_gap(file)
     unread = [file.read(start, extents.TAIL_BYTES) for start in (position, max(position, size - extents.TAIL_BYTES))]
     goes_on = any(extents.has_mpeg_run(data, _MPEG_PADDING_FRAMES + 1) for data in unread)
     if is_stated:
-        return missing > _MPEG_PADDING_SAMPLES, goes_on
-    return False, goes_on or extents.mpeg_run(unread[0], 0, 1)[0] > 0
+        return has_gap or missing > _MPEG_PADDING_SAMPLES, goes_on
+    return has_gap, goes_on or extents.mpeg_run(unread[0], 0, 1)[0] > 0
 
 
 def _check_chunks(file: File, size: int, format: str, name: str) -> bool:

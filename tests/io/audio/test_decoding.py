@@ -13,7 +13,7 @@ from signals import speech
 
 import featpipe as fp
 from featpipe.errors import DataError, FeatpipeWarning, OptionError, ResourceError
-from featpipe.io.audio import decoding, sndfile
+from featpipe.io.audio import decoding, extents, sndfile
 
 pytestmark = pytest.mark.filterwarnings("error")
 SPEECH = speech(4)
@@ -119,6 +119,21 @@ def test_bare_samples_are_named_whatever_they_start_with(has_media, start, capfd
     with pytest.raises(DataError, match="bare samples need --raw"):
         samples_of(start + SPEECH.tobytes())
     assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("bitrate_mode", ["CONSTANT", "VARIABLE"])
+@pytest.mark.parametrize("states_length", [True, False])
+def test_mp3_with_a_damaged_frame_gets_a_warning_in_a_job_too(bitrate_mode, states_length):
+    soundfile.write("a.mp3", speech(20), 16000, bitrate_mode=bitrate_mode, compression_level=0.5)
+    content = bytearray(Path("a.mp3").read_bytes())
+    if not states_length:
+        pytest.importorskip("av")
+        del content[: extents.mpeg_run(content, 0, 1)[1]]
+    assert len(samples_of(content)) >= 20 * 16000
+    content[extents.mpeg_run(content, 0, 100)[1]] = 0
+    Path("a.mp3").write_bytes(content)
+    with pytest.warns(FeatpipeWarning, match="cut off or damaged"):
+        fp.run("a.mp3", "ark:out.ark", fp.Pipeline([fp.Fbank()], device="cpu"))
 
 
 def test_mp3_that_states_no_length_is_never_cut_short_in_silence(has_media):

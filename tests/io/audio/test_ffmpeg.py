@@ -68,6 +68,20 @@ def test_the_sound_of_a_longer_video_is_read_and_further_tracks_are_named():
         fp.read_audio(muxed(SPEECH, "matroska", "flac", tracks=0, video=True))
 
 
+@pytest.mark.parametrize(("container", "codec"), [("ipod", "alac"), ("aiff", "pcm_s16be"), ("w64", "pcm_s16le")])
+def test_of_joined_files_the_first_is_read_with_a_warning(container, codec):
+    with pytest.warns(FeatpipeWarning, match="goes on past"):
+        samples, _ = fp.read_audio(muxed(SPEECH, container, codec) * 2)
+    np.testing.assert_array_equal(samples, SPEECH[:, 0])
+
+
+def test_flac_in_ogg_that_is_cut_off_gets_a_warning():
+    content = muxed(SPEECH, "ogg", "flac")
+    np.testing.assert_array_equal(fp.read_audio(content)[0], SPEECH[:, 0])
+    with pytest.warns(FeatpipeWarning, match="cut off"):
+        fp.read_audio(content[: len(content) * 3 // 4])
+
+
 @pytest.mark.parametrize(("container", "options"), [("matroska", {}), ("ipod", {"movflags": "faststart"})])
 def test_a_file_that_is_cut_off_gets_a_warning(container, options):
     content = muxed(SPEECH, container, "aac", **options)
