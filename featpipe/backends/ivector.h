@@ -2,7 +2,8 @@
  * replaces conjugate gradients when they have done harm.
  *
  * Several threads may work on that step together. So the includer defines EACH(i, count) for a loop that is divided
- * among them, BARRIER(), and team_sum(x), which waits for all and gives each the sum of their values; also INLINE. */
+ * among them, BARRIER(), and team_sum(x), which waits for all and gives each the sum of their values; also INLINE
+ * and UNROLLED. */
 
 enum { STEPS = 15, SPARE_STEPS = 5, COUNT = 0, LINEAR = 1, NODES = 32 };
 #define REFRESH 1e-4
@@ -44,22 +45,23 @@ INLINE void tridiagonalise(double *triangle, int n, double *diagonal, double *be
         EACH(i, k) row[i] = v[i] = (i == k - 1 ? head - target : row[i]) * scale;
         BARRIER();
         EACH(i, k) {
-            double sums[4] = {0};
-            for (int j = 0; j < k; j += 4)
-                for (int more = 0; more < 4; more++)
-                    if (j + more < k) sums[more] = fma(triangle[triangle_index(i, j + more)], v[j + more], sums[more]);
-            w[i] = (sums[0] + sums[1]) + (sums[2] + sums[3]), along = fma(w[i], v[i], along);
+            double sum = 0;
+            UNROLLED for (int j = 0, start = 0; j < k; start += ++j)
+                sum = fma(triangle[j < i ? row_start(i) + j : start + i], v[j], sum);
+            w[i] = sum, along = fma(sum, v[i], along);
         }
         along = team_sum(along);
         EACH(i, k) w[i] = fma(-0.5 * along, v[i], w[i]);
         BARRIER();
         EACH(j, k) {
-            double v_j = v[j], w_j = w[j], old[4];
-            for (int i = j; i < k; i += 4) { /* Four loads are under way before the first store. */
-                for (int more = 0; more < 4; more++)
-                    if (i + more < k) old[more] = triangle[row_start(i + more) + j] - w_j * v[i + more];
-                for (int more = 0; more < 4; more++)
-                    if (i + more < k) triangle[row_start(i + more) + j] = old[more] - v_j * w[i + more];
+            double v_j = v[j], w_j = w[j], changed[8];
+            for (int last = k - 1; last >= j; last -= 8) { /* Eight loads are under way before the first store. */
+                for (int back = 0; back < 8; back++) {
+                    int i = last - back > j ? last - back : j;
+                    changed[back] = fma(-v_j, w[i], fma(-w_j, v[i], triangle[row_start(i) + j]));
+                }
+                for (int back = 0; back < 8; back++)
+                    triangle[row_start(last - back > j ? last - back : j) + j] = changed[back];
             }
         }
         BARRIER();
@@ -89,9 +91,8 @@ INLINE double largest_eigenvalue(const double *diagonal, const double *beside, i
  * An eigenvalue solver would keep a GPU's threads waiting for one. But with t = tan(a), 1 / max(e, c) is 4 / pi times
  * the integral over 0 < a < pi / 2 of t Im[1 / ((1 - it) (e - c (1 + it) / (1 - it)))]. The trapezoid rule in log(t)
  * gives that to four or five digits, and each of its nodes is a complex tridiagonal system that one thread solves. */
-INLINE void floored_solve(double *triangle, int n, double *x, double *vectors, double *work) {
+INLINE void floored_solve(double *triangle, int n, double *x, double *vectors, double *__restrict work) {
     double *diagonal = vectors, *beside = diagonal + n;
-    double *__restrict pivots = work, *__restrict values = work + 2 * n * NODES;
     tridiagonalise(triangle, n, diagonal, beside, beside + n, beside + 2 * n);
     for (int k = n - 1; k > 0; k--) reflect(triangle + row_start(k), k, x);
     double floor = largest_eigenvalue(diagonal, beside, n) / MAX_CONDITION, spacing = 0.75;
@@ -107,21 +108,21 @@ INLINE void floored_solve(double *triangle, int n, double *x, double *vectors, d
             double scale = 1 / (pivot_re * pivot_re + pivot_im * pivot_im);
             inverse_re = pivot_re * scale, inverse_im = -pivot_im * scale;
             re = top_re * inverse_re - top_im * inverse_im, im = top_re * inverse_im + top_im * inverse_re;
-            int at = 2 * (i * NODES + node);
-            pivots[at] = inverse_re, pivots[at + 1] = inverse_im, values[at] = re, values[at + 1] = im;
+            double *kept = work + 4 * (node * n + i);
+            kept[0] = inverse_re, kept[1] = inverse_im, kept[2] = re, kept[3] = im;
         }
         re = im = 0; /* From here on, the last value times its link */
-        for (int i = n - 1; i >= 0; i--) {
-            int at = 2 * (i * NODES + node);
-            double value_re = values[at] - (pivots[at] * re - pivots[at + 1] * im);
-            double value_im = values[at + 1] - (pivots[at] * im + pivots[at + 1] * re);
-            values[at] = weight * (value_im + t * value_re), re = beside[i] * value_re, im = beside[i] * value_im;
+        UNROLLED for (int i = n - 1; i >= 0; i--) {
+            double *kept = work + 4 * (node * n + i);
+            double value_re = kept[2] - (kept[0] * re - kept[1] * im);
+            double value_im = kept[3] - (kept[0] * im + kept[1] * re);
+            kept[0] = weight * (value_im + t * value_re), re = beside[i] * value_re, im = beside[i] * value_im;
         }
     }
     BARRIER();
     EACH(i, n) {
         double sum = 0;
-        for (int node = 0; node < NODES; node++) sum += values[2 * (i * NODES + node)];
+        for (int node = 0; node < NODES; node++) sum += work[4 * (node * n + i)];
         x[i] = sum;
     }
     for (int k = 1; k < n; k++) reflect(triangle + row_start(k), k, x);

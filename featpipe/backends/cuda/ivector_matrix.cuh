@@ -1,38 +1,20 @@
-/* Conjugate gradients on one small symmetric matrix, by a block in which each thread looks after two dimensions.
+/* Conjugate gradients on one small symmetric matrix, by a block with a thread for each dimension.
  *
- * A step is a short chain of waits, so speed comes from having many blocks on a multiprocessor, and registers limit
- * those. The steps therefore use each element rounded to its upper 32 bits. That changes the matrix by a millionth but
- * keeps it symmetric, and the first residual is exact, so it does not move the solution. */
+ * The matrix is held in registers, which leaves room for two such blocks on a multiprocessor. A step is a chain of
+ * waits for shuffles and barriers, and that chain bounds the speed. Rounding the elements to 32 bits makes room for
+ * three or four blocks, but widening them again lengthens the chain nearly as much. */
 #include "common.cuh"
 
 #ifndef DIM
 #define DIM 100
 #endif
 
-constexpr int WARPS = (DIM + 63) / 64, THREADS = 32 * WARPS, GROUPS = THREADS / 4;
-constexpr int ROWS = (DIM + GROUPS - 1) / GROUPS, COLUMNS = (DIM + 3) / 4;
+constexpr int WARPS = (DIM + 31) / 32, THREADS = 32 * WARPS, GROUPS = THREADS / 8;
+constexpr int ROWS = (DIM + GROUPS - 1) / GROUPS, COLUMNS = (DIM + 7) / 8;
 constexpr bool ON_CHIP = DIM <= 100; /* A larger matrix is read from global memory at every step. */
 
-/* A thread's two values of a vector. They are zero where it has no dimension. */
-struct Pair {
-    double a, b;
-
-    INLINE Pair plus(double factor, Pair other) const { return {fma(factor, other.a, a), fma(factor, other.b, b)}; }
-    INLINE double dot(Pair other) const { return fma(a, other.a, b * other.b); }
-};
-
-/* The first of the thread's dimensions. The second is GROUPS further, and either may be past the end. */
-INLINE int own_dimension() { return threadIdx.x / 4 + threadIdx.x % 4 * 2 * GROUPS; }
-
-template <class Value> INLINE Pair gathered(Value value) {
-    int own = own_dimension();
-    return {own < DIM ? value(own) : 0.0, own + GROUPS < DIM ? value(own + GROUPS) : 0.0};
-}
-
-template <class Store> INLINE void scatter(Pair pair, Store store) {
-    if (own_dimension() < DIM) store(own_dimension(), pair.a);
-    if (own_dimension() + GROUPS < DIM) store(own_dimension() + GROUPS, pair.b);
-}
+/* The dimension that a thread looks after. It may be past the end, and then the thread's values are zero. */
+INLINE int own_dimension() { return threadIdx.x / 8 + threadIdx.x % 8 * GROUPS; }
 
 INLINE double warp_sum(double x) {
     for (int step = 16; step; step /= 2) x += __shfl_xor_sync(ALL_LANES, x, step);
@@ -50,7 +32,7 @@ INLINE double team_sum(double x) {
     return x;
 }
 
-/* The lanes that differ in the bit `step` share out their first 2 `half` sums, and each adds up the half that it gets. */
+/* Two lanes that differ in the bit `step` share out their first 2 `half` sums, and each adds up the half it gets. */
 template <int SIZE> INLINE void exchange(double (&sums)[SIZE], int half, int step) {
     bool upper = threadIdx.x & step;
 #pragma unroll
@@ -74,108 +56,105 @@ INLINE void sum_four(double (&x)[4]) {
 }
 
 #define EACH(i, count) for (int i = threadIdx.x; i < (count); i += THREADS)
+#define UNROLLED _Pragma("unroll 10")
 #define BARRIER __syncthreads
 #include "../ivector.h"
 
-__shared__ __align__(16) double multiplied[4][(COLUMNS + 1) / 2 * 2]; /* Dimension i is at [i % 4][i / 4]. */
+__shared__ __align__(16) double multiplied[8][(COLUMNS + 1) / 2 * 2]; /* Dimension i is at [i % 8][i / 8]. */
 
-/* A triangle, plus `prior` on the diagonal. Thread 4 g + c has the rows g + GROUPS r and the columns c + 4 j. */
+/* A triangle, plus `prior` on the diagonal. Thread 8 g + c has the rows g + GROUPS r and the columns c + 8 j. */
 struct Matrix {
     const double *triangle;
-    double prior;
-    int upper_bits[ON_CHIP ? ROWS : 1][ON_CHIP ? COLUMNS : 1];
+    double prior, held[ON_CHIP ? ROWS : 1][ON_CHIP ? COLUMNS : 1];
 
     INLINE double element(int r, int j, int thread) const {
-        int row = thread / 4 + GROUPS * r, column = thread % 4 + 4 * j;
+        int row = thread / 8 + GROUPS * r, column = thread % 8 + 8 * j;
         if (GROUPS * (r + 1) > DIM && row >= DIM) return 0;
-        if (4 * (j + 1) > DIM && column >= DIM) return 0;
-        if (4 * j + 3 <= GROUPS * r) return triangle[row_start(row) + column];
-        if (4 * j >= GROUPS * (r + 1) - 1) return triangle[row_start(column) + row];
+        if (8 * (j + 1) > DIM && column >= DIM) return 0;
+        if (8 * j + 7 <= GROUPS * r) return triangle[row_start(row) + column];
+        if (8 * j >= GROUPS * (r + 1) - 1) return triangle[row_start(column) + row];
         return triangle[triangle_index(row, column)];
     }
 
-    /* A barrier must come between two products. */
-    template <class Element> INLINE Pair product(Pair x, Element element) const {
-        scatter(x, [](int i, double value) { multiplied[i % 4][i / 4] = value; });
+    /* Each thread gives its dimension of a vector, and gets that of the product. A barrier must follow. */
+    template <class Element> INLINE double product(double x, Element element) const {
+        if (int own = own_dimension(); own < DIM) multiplied[own % 8][own / 8] = x;
         __syncthreads();
         double sums[8] = {};
 #pragma unroll(ON_CHIP ? COLUMNS : 1)
         for (int j = 0; j < COLUMNS; j++) {
-            double value = 4 * (j + 1) <= DIM || threadIdx.x % 4 + 4 * j < DIM ? multiplied[threadIdx.x % 4][j] : 0;
+            double value = 8 * (j + 1) <= DIM || threadIdx.x % 8 + 8 * j < DIM ? multiplied[threadIdx.x % 8][j] : 0;
 #pragma unroll
             for (int r = 0; r < ROWS; r++) sums[r] = fma(element(r, j), value, sums[r]);
         }
-        exchange(sums, 4, 2), exchange(sums, 2, 1);
-        return Pair{sums[0], sums[1]}.plus(prior, x);
+        exchange(sums, 4, 4), exchange(sums, 2, 2), exchange(sums, 1, 1);
+        return fma(prior, x, sums[0]);
     }
 
-    /* The exact product, during which the elements are taken into registers. */
-    INLINE Pair first_product(Pair x) {
+    /* The product during which the elements are taken into registers. */
+    INLINE double first_product(double x) {
         /* The shuffle hides that this never changes, or the compiler would keep every index in a register. */
         int thread = __shfl_sync(ALL_LANES, threadIdx.x, threadIdx.x % 32) & 1023;
         return product(x, [&](int r, int j) {
             double value = element(r, j, thread);
-            if constexpr (ON_CHIP) upper_bits[r][j] = __double2hiint(value) + ((unsigned)__double2loint(value) >> 31);
+            if constexpr (ON_CHIP) held[r][j] = value;
             return value;
         });
     }
 
-    /* `zero` is 0, but the compiler must not know, or it would widen the elements once and for all. */
-    INLINE Pair times(Pair x, int zero) const {
-        if constexpr (!ON_CHIP) return product(x, [&](int r, int j) { return element(r, j, threadIdx.x); });
-        int zeros[ROWS];
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) zeros[r] = zero >> r;
-        return product(x, [&](int r, int j) { return __hiloint2double(upper_bits[r][j], zeros[r]); });
+    INLINE double times(double x) const {
+        return product(x, [&](int r, int j) { return ON_CHIP ? held[r][j] : element(r, j, threadIdx.x); });
     }
 };
 
 /* Takes the steps from `start`. Returns false if they did harm, and then `change` is the first residual instead.
  *
- * Each step takes its four sums at once, and the next residual's square follows from those. A residual is refreshed in
- * a round of its own, so that the product's code stands only once. */
-INLINE bool conjugate_gradients(Matrix matrix, Pair linear, Pair start, Pair &change) {
-    __shared__ Pair first_residuals[THREADS];
-    Pair residual = first_residuals[threadIdx.x] = linear.plus(-1, matrix.first_product(start)), direction = residual;
+ * Each step takes its four sums at once, and the next residual's square follows from those. That square is used once
+ * and never carried on, as the steps would magnify its error. A residual is refreshed in a round of its own, so that
+ * the product's code stands only once. */
+INLINE bool conjugate_gradients(Matrix matrix, double linear, double start, double &change) {
+    __shared__ double first_residuals[THREADS];
+    double residual = first_residuals[threadIdx.x] = linear - matrix.first_product(start), direction = residual;
     double first = 0, refreshed = 0, square = 0;
     bool refreshing = false;
-    change = {};
+    change = 0;
     __syncthreads();
     for (int step = 0; step < STEPS && step < DIM + SPARE_STEPS; step += !refreshing) {
-        Pair image = matrix.times(refreshing ? change : direction, step >> 30);
-        if (refreshing) residual = first_residuals[threadIdx.x].plus(-1, image);
-        double sums[4] = {residual.dot(residual), direction.dot(image), residual.dot(image), image.dot(image)};
+        double image = matrix.times(refreshing ? change : direction);
+        if (refreshing) residual = first_residuals[threadIdx.x] - image;
+        double sums[4] = {residual * residual, direction * image, residual * image, image * image};
         sum_four(sums);
         if (!(sums[0] > SMALLEST_DOUBLE)) return true;
         double inverse = __drcp_rn(refreshing ? square : sums[1]), growth;
         if (refreshing) {
-            growth = (refreshed = sums[0]) * inverse, square = sums[0], refreshing = false;
+            growth = sums[0] * inverse, square = refreshed = sums[0], refreshing = false;
         } else {
             if (step == 0) first = refreshed = sums[0];
             double length = sums[0] * inverse;
-            change = change.plus(length, direction), residual = residual.plus(-length, image);
+            change = fma(length, direction, change), residual = fma(-length, image, residual);
             growth = fma(fma(length, sums[3], -2 * sums[2]), inverse, 1.0), square = growth * sums[0];
             refreshing = square < REFRESH * refreshed || square > refreshed * (1 / REFRESH);
             if (refreshing) square = sums[0];
         }
-        if (!refreshing) direction = residual.plus(growth, direction);
+        if (!refreshing) direction = fma(growth, direction, residual);
     }
-    if (square <= first || square <= first + NEGLIGIBLE * team_sum(linear.dot(linear))) return true;
+    if (square <= first || square <= first + NEGLIGIBLE * team_sum(linear * linear)) return true;
     change = first_residuals[threadIdx.x];
     return false;
 }
 
 /* The step that replaces those. The triangle waits in `work` meanwhile. */
-__device__ __noinline__ Pair floored_step(double *triangle, double prior, Pair residual, double *work) {
+__device__ __noinline__ double floored_step(double *triangle, double prior, double residual, double *work) {
     __shared__ double vectors[FLOORED_VECTORS(DIM)];
     double *saved = work + FLOORED_WORK(DIM), *x = (double *)multiplied;
+    int own = own_dimension();
     EACH(i, row_start(DIM)) saved[i] = triangle[i];
     __syncthreads();
-    scatter(residual, [&](int i, double value) { x[i] = value, triangle[triangle_index(i, i)] += prior; });
+    if (own < DIM) x[own] = residual, triangle[triangle_index(own, own)] += prior;
     __syncthreads();
     floored_solve(triangle, DIM, x, vectors, work);
-#pragma unroll 16
-    EACH(i, row_start(DIM)) triangle[i] = __ldcg(saved + i);
+    double change = own < DIM ? x[own] : 0;
+    UNROLLED EACH(i, row_start(DIM)) triangle[i] = __ldcg(saved + i);
     __syncthreads();
-    return gathered([&](int i) { return x[i]; });
+    return change;
 }

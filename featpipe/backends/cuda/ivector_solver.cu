@@ -3,7 +3,8 @@
 
 constexpr int TRIANGLE = DIM * (DIM + 1) / 2, PAIRS_EACH = (TRIANGLE + 2 * THREADS - 1) / (2 * THREADS);
 /* A thread's loads are under way together, a RUN of pairs at a time, so that it waits for them only once. */
-constexpr int RUN = PAIRS_EACH < 40 ? PAIRS_EACH : 40, RUNS = (PAIRS_EACH + RUN - 1) / RUN, FRAMES_AT_ONCE = 10;
+constexpr int RUN = PAIRS_EACH < 40 ? PAIRS_EACH : 40, RUNS = (PAIRS_EACH + RUN - 1) / RUN;
+constexpr int CACHE_LINE = 32; /* Floats */
 constexpr int PADDED = 2 * RUNS * RUN * THREADS; /* The triangle with its zeros; ivector_solver.py has the same sum. */
 
 struct IvectorSolver {
@@ -24,10 +25,11 @@ template <class Entry, class Visit> INLINE void for_gaussians(int entries, Entry
         int own = 0;
         double count = at < entries ? entry(at, own) : 0;
         for (unsigned left = __ballot_sync(ALL_LANES, count > 0); left;) {
-            int gaussian = __shfl_sync(ALL_LANES, own, __ffs(left) - 1);
+            int first = __ffs(left) - 1, gaussian = __shfl_sync(ALL_LANES, own, first);
             bool same = count > 0 && own == gaussian;
-            left &= ~__ballot_sync(ALL_LANES, same);
-            visit(gaussian, warp_sum(same ? count : 0));
+            unsigned lanes = __ballot_sync(ALL_LANES, same);
+            left &= ~lanes;
+            visit(gaussian, __popc(lanes) > 1 ? warp_sum(same ? count : 0) : __shfl_sync(ALL_LANES, count, first));
         }
     }
 }
@@ -64,10 +66,9 @@ INLINE void load_triangle(const double *stored, double *triangle) {
     __syncthreads();
 }
 
-/* An utterance's totals while a block follows it. Every thread has the count. */
+/* An utterance's totals while a block follows it. Every thread has the count, and its dimension of the rest. */
 struct Totals {
-    double count;
-    Pair linear;
+    double count, linear;
 
     /* Adds frames, also to the counts by Gaussian and to the triangle unless those are null. */
     INLINE void add(const IvectorSolver &p, const Rows<float> &rows, int64_t from, int64_t to, double *by_gaussian,
@@ -79,23 +80,17 @@ struct Totals {
             int place = oldest + frame < rows.kept ? oldest + frame : oldest + frame - rows.kept;
             return frame < old ? rows.ring + place * rows.dim : fresh + frame * rows.dim;
         };
+        /* The next period's frames can come while this one is solved. */
+        int next = min64(p.period, rows.length - to) * rows.dim, ahead = threadIdx.x * CACHE_LINE;
+        if (next && ahead < next + CACHE_LINE)
+            asm("prefetch.global.L1 [%0];" ::"l"(fresh + frames * rows.dim + min(ahead, next - 1)));
         auto entry = [&](int at, int &gaussian) {
             const float *posterior = row(at / p.selected) + DIM + at % p.selected;
             gaussian = min(max((int)posterior[p.selected], 0), p.gaussians - 1); /* Saved state may be damaged. */
             return *posterior;
         };
-        for (int first = 0; first < frames; first += FRAMES_AT_ONCE) {
-            float loaded[FRAMES_AT_ONCE][2] = {};
-#pragma unroll
-            for (int i = 0; i < FRAMES_AT_ONCE && first + i < frames; i++)
-                for (int second = 0; second < 2; second++)
-                    loaded[i][second] = row(first + i)[min(own_dimension() + second * GROUPS, DIM)];
-#pragma unroll
-            for (int i = 0; i < FRAMES_AT_ONCE && first + i < frames; i++) {
-                Pair frame = gathered([&](int at) { return at == own_dimension() ? loaded[i][0] : loaded[i][1]; });
-                linear = linear.plus(1, frame);
-            }
-        }
+#pragma unroll 5
+        for (int frame = 0; frame < frames; frame++) linear += own_dimension() < DIM ? row(frame)[own_dimension()] : 0;
         for_gaussians(frames * p.selected, entry, [&](int gaussian, double sum) {
             if (triangle) add_quadratic(p, gaussian, sum, triangle);
             if (by_gaussian && threadIdx.x == 0) atomicAdd(by_gaussian + gaussian, sum); /* It does not wait. */
@@ -127,7 +122,7 @@ extern "C" __global__ void ivector_totals(const Item *items, IvectorSolver p, co
     Totals totals = {};
     auto update = [&](int64_t from, int64_t to, bool) { totals.add(p, rows, from, to, out + LINEAR + DIM, nullptr); };
     follow(p, item, update, [](int) {});
-    scatter(totals.linear, [&](int i, double value) { out[LINEAR + i] = value; });
+    if (own_dimension() < DIM) out[LINEAR + own_dimension()] = totals.linear;
     if (threadIdx.x == 0) out[COUNT] = totals.count;
 }
 
@@ -139,12 +134,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void ivector_solver(const Item 
     __shared__ double2 on_chip[ON_CHIP ? PADDED / 2 : 1];
     __shared__ int index;
     __shared__ Item item;
-    /* What a thread needs only between solutions waits here, which leaves the registers to the matrix. */
-    __shared__ struct { Totals totals; Pair ivector; } threads[THREADS];
-    Totals &totals = threads[threadIdx.x].totals;
-    Pair &ivector = threads[threadIdx.x].ivector;
     double *triangle = ON_CHIP ? (double *)on_chip : work + (blockIdx.x + 1) * work_size - PADDED;
-    auto mean = [&] { return Pair{threadIdx.x == 0 ? p.prior_offset : 0, 0}; };
+    int own = own_dimension();
+    double mean = own == 0 ? p.prior_offset : 0;
     auto totals_in = [&](auto *all) { return all + item.slot * (LINEAR + DIM + p.gaussians); };
     for (;;) {
         __syncthreads();
@@ -152,11 +144,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void ivector_solver(const Item 
         __syncthreads();
         if (index >= count) return;
         bool resumed = kept_totals && item.done, changed = false;
-        totals = {}, ivector = mean();
+        Totals totals = {};
+        double ivector = mean;
         if (resumed) {
             const double *stored = totals_in(kept_totals);
-            totals = {stored[COUNT], gathered([&](int i) { return stored[LINEAR + i]; })};
-            ivector = gathered([&](int i) { return kept_ivectors[item.slot * DIM + i]; });
+            totals = {stored[COUNT], own < DIM ? stored[LINEAR + own] : 0};
+            if (own < DIM) ivector = kept_ivectors[item.slot * DIM + own];
         }
 
         auto begin = [&] {
@@ -169,28 +162,25 @@ extern "C" __global__ __launch_bounds__(THREADS) void ivector_solver(const Item 
             if (!changed) begin();
             changed = true;
             const double *speaker = totals_in(speakers);
-            double sum = speakers ? speaker[COUNT] : 0;
-            Pair linear = gathered([&](int i) { return speakers ? speaker[LINEAR + i] : 0; }), change;
+            double sum = speakers ? speaker[COUNT] : 0, linear = speakers && own < DIM ? speaker[LINEAR + own] : 0;
             Rows<float> rows(item, data, history, kept, DIM + 2 * p.selected);
             double *by_gaussian = kept_totals ? totals_in(kept_totals) + LINEAR + DIM : nullptr;
             totals.add(p, rows, from, to, by_gaussian, (double2 *)triangle);
             if (!solve || !((sum += totals.count) > 0)) return; /* With no frames, it is still the mean. */
-            double prior = prior_scale(sum, p.max_count);
-            linear = linear.plus(1, totals.linear).plus(prior, mean());
-            if (!conjugate_gradients({triangle, prior}, linear, ivector, change))
+            double prior = prior_scale(sum, p.max_count), change;
+            if (!conjugate_gradients({triangle, prior}, fma(prior, mean, linear + totals.linear), ivector, change))
                 change = floored_step(triangle, prior, change, work + blockIdx.x * work_size);
-            ivector = ivector.plus(1, change);
+            ivector += change;
         };
         follow(p, item, update, [&](int row) {
-            float *to = out + (item.out_start + row) * DIM;
-            scatter(ivector.plus(-1, mean()), [&](int i, double value) { to[i] = value; });
+            if (own < DIM) out[(item.out_start + row) * DIM + own] = ivector - mean;
         });
 
         if (!kept_totals || !changed) continue;
         __syncthreads();
         if (threadIdx.x == 0) totals_in(kept_totals)[COUNT] = totals.count;
-        scatter(totals.linear, [&](int i, double value) { totals_in(kept_totals)[LINEAR + i] = value; });
-        scatter(ivector, [&](int i, double value) { kept_ivectors[item.slot * DIM + i] = value; });
+        if (own < DIM) totals_in(kept_totals)[LINEAR + own] = totals.linear;
+        if (own < DIM) kept_ivectors[item.slot * DIM + own] = ivector;
         double *stored = kept_quadratics + item.slot * TRIANGLE;
 #pragma unroll 16
         EACH(i, TRIANGLE) __stcs(stored + i, triangle[i]);

@@ -14,7 +14,7 @@ MAX_WORK_BYTES = 128 << 20
 
 class Kernel:
     def __init__(self, spec: IvectorSolver) -> None:
-        self.spec, self.threads = spec, 32 * blocks_for(spec.dim, 64)
+        self.spec, self.threads = spec, 32 * blocks_for(spec.dim, 32)
         size = spec.quadratics.shape[1]
         run = 2 * self.threads * min(RUN, blocks_for(size, 2 * self.threads))
         self.quadratics = None if spec.totals_only else constant(np.pad(spec.quadratics, [(0, 0), (0, -size % run)]))
