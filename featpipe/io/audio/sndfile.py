@@ -45,7 +45,8 @@ def decode(file: File, name: str, *, has_fallback: Callable[[], bool]) -> Rows |
         return None
     size, decoded = os.fstat(file.fd).st_size, _DecodedRows(decoder, name)
     if decoder.format == "W64" and extents.has_second_file(file, "W64", size):
-        return None  # libsndfile would take the second file's header for samples.
+        # The decoders would take the second header for samples.
+        raise DataError("this is several W64 files, as after cat; join them with sox or ffmpeg")
     if decoder.format == "FLAC":
         rows, is_cut = _flac_rows(decoded, file, size), False
     elif decoder.format == "OGG" or decoder.subtype.startswith("MPEG"):

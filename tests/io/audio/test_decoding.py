@@ -107,6 +107,11 @@ def test_noise_in_flac_is_never_taken_for_further_frames(rng):
     np.testing.assert_array_equal(samples_of(content + b"TAG" + bytes(125)), noise)
 
 
+def test_joined_w64_files_are_refused():
+    with pytest.raises(DataError, match="several W64 files"):
+        samples_of(encoded(ramp(701), "W64") * 2)
+
+
 def test_au_that_goes_on_past_its_stated_length_gets_a_warning():
     content = bytearray(encoded(ramp(700), "AU"))
     content[8:12] = struct.pack(">I", 800)

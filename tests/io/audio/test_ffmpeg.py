@@ -68,7 +68,7 @@ def test_the_sound_of_a_longer_video_is_read_and_further_tracks_are_named():
         fp.read_audio(muxed(SPEECH, "matroska", "flac", tracks=0, video=True))
 
 
-@pytest.mark.parametrize(("container", "codec"), [("ipod", "alac"), ("aiff", "pcm_s16be"), ("w64", "pcm_s16le")])
+@pytest.mark.parametrize(("container", "codec"), [("ipod", "alac"), ("aiff", "pcm_s16be")])
 def test_of_joined_files_the_first_is_read_with_a_warning(container, codec):
     with pytest.warns(FeatpipeWarning, match="goes on past"):
         samples, _ = fp.read_audio(muxed(SPEECH, container, codec) * 2)
