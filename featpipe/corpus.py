@@ -78,7 +78,7 @@ class _Handover(Sink):
         self._closed = False
         self._queue: queue.Queue[Features | BaseException | None] = queue.Queue(2)
 
-    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> Features:
+    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> Features:
         if kept := features.problems and np.flatnonzero(features.kept()).tolist():
             rows = features.rows[backend.upload(features.kept().repeat(features.sizes))]
             features = Features(

@@ -30,7 +30,7 @@ class Places:
             files, offsets[:] = map(list, zip(*map(_file_and_offset, files), strict=True))
         return cls(files, offsets, np.full(len(files), -1, np.int64))
 
-    def take(self, rows: NDArray[np.int64]) -> Self:
+    def select(self, rows: NDArray[np.int64]) -> Self:
         segments = None if self.segments is None else self.segments[rows]
         contents = None if self.contents is None else picked(self.contents, rows)
         return type(self)(picked(self.files, rows), self.offsets[rows], self.lengths[rows], segments, contents)

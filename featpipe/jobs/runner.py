@@ -10,6 +10,7 @@ from featpipe.backends import get_backend
 from featpipe.errors import FeatpipeError, OptionError
 from featpipe.io.corpora.layouts import open_corpus, open_table
 from featpipe.io.corpora.source import Estimate, Reading, Source
+from featpipe.io.tables.speakers import speaker_map
 from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.batch.batching import Batcher, Round, Sizing
 from featpipe.jobs.batch.placement import choose_device, threads_for
@@ -34,11 +35,8 @@ def open_program(job: Job, stages: "Sequence[Stage]", **settings: Any) -> "Progr
         return None
     from featpipe.program import Program
 
-    options = job.options
-    program = Program(
-        stages, device=options.device, seed=options.seed, allow_commands=options.allow_commands, **settings
-    )
-    return job.hold(contextlib.closing(program))
+    settings |= {name: getattr(job.options, name) for name in ("device", "seed", "allow_commands")}
+    return job.hold(contextlib.closing(Program(stages, **settings)))
 
 
 def compute(job: Job, task: Task, sink: Sink | None = None, source: Source | None = None) -> None:
@@ -65,8 +63,9 @@ class Run:
 
     def __init__(self, job: Job, task: Task, source: Source | None = None) -> None:
         self._job, self._task = job, task
-        speaker_of = _speakers(job, task)
-        self.source = job.hold(source or open_source(job, task, speaker_of))
+        speaker_of = speaker_map(task.utt2spk, task.spk2utt, allow_commands=job.options.allow_commands)
+        self._has_speakers = speaker_of is not None or bool(task.speaker_field)
+        self.source = job.hold(source or _open_source(job, task, speaker_of))
         self._batcher = Batcher(task, self.source, speaker_of)
         self.estimate = functools.cache(self._estimate)
 
@@ -83,7 +82,7 @@ class Run:
                 waiting.enter_context(sink.reserving(self.estimate().hours))
         with waiting:
             backend = get_backend(device)
-        self._drive(backend, sink, self._speakers(backend), lambda round_: record(round_.outcomes))
+        self._drive(backend, sink, self._speaker_states(backend), lambda round_: record(round_.outcomes))
 
     def resume(
         self, sink: TableSink, record: Callable[[Outcomes], None], started: Callable[[], None] | None = None
@@ -95,7 +94,7 @@ class Run:
         saved.load(self.source)
         device = choose_device(self._job.options, self._task, self.estimate, saved.device)
         saved.check_device(device)
-        speakers = self._speakers(backend := get_backend(device))
+        speakers = self._speaker_states(backend := get_backend(device))
         with backend.active():
             saved.replay(self._batcher, speakers, record)
         sink.open(saved.ends)
@@ -122,13 +121,10 @@ class Run:
         sizing = Sizing(threads, on_gpu=not backend.on_host, of_audio=task.kind == "audio")
         scheduler = Scheduler(self._batcher.rounds(sizing, speakers), record)
         shared = Shared(task, backend, executor, sink, sizing, scheduler, backend.lanes(sizing.capacity))
-        scheduler.run(functools.partial(work, shared), threads)
+        scheduler.run(lambda batches: work(shared, batches), threads)  # Each thread works through its share.
 
-    def _speakers(self, backend: "Backend") -> "Speakers | None":
-        task = self._task
-        if not (
-            task.program and task.program.follows_speakers and (task.utt2spk or task.spk2utt or task.speaker_field)
-        ):
+    def _speaker_states(self, backend: "Backend") -> "Speakers | None":
+        if not (self._has_speakers and self._task.program and self._task.program.follows_speakers):
             return None
         from featpipe.engine.speakers import Speakers
 
@@ -152,18 +148,7 @@ def progress_of(task: Task, estimate: Callable[[], Estimate]) -> "Iterator[Progr
         yield progress
 
 
-def _speakers(job: Job, task: Task) -> dict[str, str] | None:
-    if not task.utt2spk and not task.spk2utt:
-        return None
-    from featpipe.io.tables.speakers import read_spk2utt, read_utt2spk
-
-    allowed = job.options.allow_commands
-    if task.utt2spk:
-        return read_utt2spk(task.utt2spk, allow_commands=allowed)
-    return {key: name for name, keys in read_spk2utt(task.spk2utt, allow_commands=allowed).items() for key in keys}
-
-
-def open_source(job: Job, task: Task, speaker_of: dict[str, str] | None = None) -> Source:
+def _open_source(job: Job, task: Task, speaker_of: dict[str, str] | None) -> Source:
     flags = task.raw, task.recursive, task.path_keys, task.speaker_field
     reading = Reading(task.kind, job.options.allow_commands, *flags)
     if task.segments:

@@ -54,9 +54,9 @@ class Features(NamedTuple):
 class Sink:
     """The base of all sinks. By itself it discards the features, for a job that wants only their statistics."""
 
-    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> Any:
-        """Do what threads can do side by side. Unless it is `to_keep`, the result is written before this thread's
-        next call, and may share memory with `features` or with that call's result."""
+    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> Any:
+        """Do what threads can do side by side. Unless `must_copy`, the result is written before this thread's next
+        call, and may share memory with `features` or with that call's result."""
 
     def write(self, shard: int, encoded: Any) -> NDArray[np.int64] | int:
         """Called in input order within a shard. Returns the offsets for `Outcomes`."""
@@ -101,18 +101,18 @@ class TableSink(Sink):
         if task.shards and task.only_shard is None and beyond != pattern and os.path.isfile(beyond):
             messages.warn(f"{beyond} is left over from a job with more shards, and is no part of this job's output")
 
-    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> tuple[NDArray[np.bool_], Prepared]:
+    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> tuple[NDArray[np.bool_], Prepared]:
         spec, writer = self.specs[0], next(iter(self.writers.values()))
         if spec.ark and spec.binary and self._task.sink_kind == "matrix":
-            if self._task.compression or features.problems or to_keep or not backend.on_host:
-                return self._encode_natively(backend, features, to_keep)
+            if self._task.compression or features.problems or must_copy or not backend.on_host:
+                return self._encode_natively(backend, features, must_copy)
             sizes = features.sizes.tolist()  # Plain rows on the host are written from where they are.
             starts = itertools.accumulate(sizes, initial=0)
             return features.kept(), writer.form.prepare_rows(features.keys, features.rows, starts, sizes)
         keys, values = [], []
         for row, matrix in features.matrices(backend):
             try:
-                values.append(writer.encode(features.keys[row], matrix.copy() if to_keep else matrix))
+                values.append(writer.encode(features.keys[row], matrix.copy() if must_copy else matrix))
                 keys.append(features.keys[row])
             except DataError as error:
                 features.problems[row] = str(error)
@@ -157,7 +157,7 @@ class TableSink(Sink):
         nbytes = 0 if self.specs[0].flush else int(hours * HOUR_BYTES / (4 if self._task.compression else 1))
         return reserving(self.writers[0].archive, nbytes)
 
-    def _encode_natively(self, backend: Backend, features: Features, to_keep: bool) -> tuple[Any, Prepared]:
+    def _encode_natively(self, backend: Backend, features: Features, must_copy: bool) -> tuple[Any, Prepared]:
         from featpipe.codecs.matrices import ArchiveEncoder
 
         if not hasattr(self._encoders, "own"):
@@ -167,7 +167,7 @@ class TableSink(Sink):
             from featpipe.io.formats.compressed import CANNOT_COMPRESS
 
             features.fail(encoded.failed, CANNOT_COMPRESS)
-        kept, data = features.kept(), encoded.data.copy() if to_keep else encoded.data
+        kept, data = features.kept(), encoded.data.copy() if must_copy else encoded.data
         keys = picked(features.keys, np.flatnonzero(kept)) if features.problems else features.keys
         return kept, Prepared(keys, [data], [], encoded.value_offsets[kept].tolist(), data.nbytes)
 

@@ -26,7 +26,7 @@ class Task(NamedTuple):
     channel: int = -1  # -1 takes the first, with a warning if there are more.
     downmix: bool = False
     min_duration: float = 0.0  # Seconds
-    lenient: bool = False  # As in `run`: an utterance that cannot be read is only skipped.
+    lenient: bool = False  # As `run` is: it takes any corpus, skips unreadable utterances, and clears old journals.
     skip_empty: bool = False  # Skip an utterance that yields no rows.
     guarded: bool = True  # Skip features with a NaN, even if no stage takes statistics of them.
     compression: int | None = None  # Kaldi's method

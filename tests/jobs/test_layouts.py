@@ -160,3 +160,8 @@ def test_a_manifest_may_be_a_named_pipe(corpus):
     os.mkfifo("files.txt")
     threading.Thread(target=Path("files.txt").write_text, args=["audio/u00.wav\n"], daemon=True).start()
     assert "1 done" in featpipe("run files.txt ark:-").stderr
+
+
+def test_a_bad_line_is_named_as_such_when_speakers_come_from_a_field(corpus):
+    save("m.jsonl", json_lines([{"wav": "audio/u00.wav", "who": "ann"}]) + '{"wav": "a')
+    assert "m.jsonl line 2: this is not a whole" in featpipe("run --speaker-field=who m.jsonl ark:-", status=1).stderr

@@ -102,11 +102,11 @@ class _LastIvectors(TableSink):
         super().__init__(task, job.outputs)
         self._ivectors, self._dim = ivectors, dim
 
-    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> Any:
+    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> Any:
         rows, kept = features.rows, np.flatnonzero(features.kept())
         edge = rows.shape[1] - self._dim
         last = backend.download(rows[backend.upload(features.sizes.cumsum()[kept] - 1)])[:, edge:]
-        encoded = super().encode(backend, features._replace(rows=rows[:, :edge].copy()), to_keep=to_keep)
+        encoded = super().encode(backend, features._replace(rows=rows[:, :edge].copy()), must_copy=must_copy)
         return encoded, [features.keys[row] for row in kept], last
 
     def write(self, shard: int, encoded: Any) -> NDArray[np.int64]:

@@ -81,7 +81,7 @@ class _Sums(Sink):
         self._seen = 0  # Of the utterances of the first of those speakers
         self._measured: deque[Stats] = deque()  # Of the utterances that are not recorded yet
 
-    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> Iterable[Stats]:
+    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> Iterable[Stats]:
         if not len(features.rows):
             return ()
         rows, weights = self._split(features.rows)

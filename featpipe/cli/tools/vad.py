@@ -53,7 +53,7 @@ class _Marks(Sink):
         self._writer = job.writer(task.sink, "vector")
         return self
 
-    def encode(self, backend: Backend, features: Features, *, to_keep: bool) -> list[tuple[str, Floats, bool]]:
+    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> list[tuple[str, Floats, bool]]:
         found = [(row, marks.ravel(), not marks.any()) for row, marks in features.matrices(backend)]
         if self._omit_unvoiced:
             features.problems.update((row, UNVOICED) for row, _, is_unvoiced in found if is_unvoiced)

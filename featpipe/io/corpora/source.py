@@ -58,12 +58,12 @@ class Listing:
             self.entries[row] = self.make_entry(*self.entries[row])
         return self.entries[row]
 
-    def take(self, rows: NDArray[np.int64]) -> Self:
+    def select(self, rows: NDArray[np.int64]) -> Self:
         optional: list[Any] = [
             column and picked(column, rows) for column in (self.locations, self.details, self.speakers)
         ]
         keys, entries = picked(self.keys, rows), picked(self.entries, rows)
-        return type(self)(keys, self.places.take(rows), entries, self.make_entry, *optional)
+        return type(self)(keys, self.places.select(rows), entries, self.make_entry, *optional)
 
 
 class Estimate(NamedTuple):

@@ -16,6 +16,17 @@ from featpipe.io.tables.specifiers import parse_rspecifier
 _PLAIN_PAIRS = re.compile(r"(?:[!-~]{1,4096} [!-~]+\n)*+")
 
 
+def speaker_map(utt2spk: str, spk2utt: str, *, allow_commands: bool) -> dict[str, str] | None:
+    """Each key's speaker, in the order of whichever of the two tables is named. None if neither is."""
+    if utt2spk:
+        return read_utt2spk(utt2spk, allow_commands=allow_commands)
+    if spk2utt:
+        return {
+            key: name for name, keys in read_spk2utt(spk2utt, allow_commands=allow_commands).items() for key in keys
+        }
+    return None
+
+
 def read_utt2spk(rspecifier: str, *, allow_commands: bool = True) -> dict[str, str]:
     if (speakers := _plain_map(rspecifier)) is not None:
         return speakers

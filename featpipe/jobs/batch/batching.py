@@ -36,7 +36,7 @@ BUFFER_BYTES = 18 << 20  # The least that a thread's buffer holds. A longer utte
 LEAST_BYTES = 64 << 10
 MAX_UTTERANCES = 1024
 MAX_BATCHES_IN_ROUND = 32
-FADING = 0.9
+FADING = 0.9  # What is left of the sizes of earlier batches when another is observed
 
 
 class Sizing:
@@ -88,7 +88,7 @@ class Batch:
     listing: Listing
     shard: int
     params: "Lookup | None"  # What the stages' tables hold for its utterances
-    turn: "Turn | None"  # Its place among the batches that share its speakers
+    speaker_turn: "Turn | None"  # Its place among the batches that share its speakers
     write_after: threading.Event | None  # Set when the batch before it in its shard is written
     written: threading.Event
 
@@ -121,11 +121,12 @@ class Batcher:
         shards = indexes % self._shards if listing.speakers is None else self._shards_of(listing.speakers)
         if task.only_shard is not None:
             rows = np.flatnonzero(shards == task.only_shard)
-            listing, indexes, shards = listing.take(rows), indexes[rows], shards[rows]
+            listing, indexes, shards = listing.select(rows), indexes[rows], shards[rows]
         outcomes = Outcomes.planned(listing.keys, indexes, shards)
         if listing.speakers and None in listing.speakers:
             problem = f"{task.utt2spk or task.spk2utt or f'the field {task.speaker_field}'} gives it no speaker"
-            outcomes.problems = {row: problem for row, name in enumerate(listing.speakers) if name is None}
+            nameless = (row for row, name in enumerate(listing.speakers) if name is None)
+            outcomes.problems = {row: str(listing.entry(row).damage or problem) for row in nameless}
         return Round(outcomes, _inputs(listing, indexes) if task.resume else []), listing
 
     def _shards_of(self, speakers: list[str | None]) -> NDArray[np.int64]:
@@ -145,7 +146,7 @@ class Batcher:
             members = np.flatnonzero(shards == shard)
             step = -(-len(members) // max(1, round(len(members) / count)))
             for part in (members[start : start + step] for start in range(0, len(members), step)):
-                own = listing if len(part) == len(listing) else listing.take(rows[part])
+                own = listing if len(part) == len(listing) else listing.select(rows[part])
                 turn = speakers.reserve(own.speakers) if speakers is not None and own.speakers else None
                 before, self._written[shard] = self._written.get(shard), threading.Event()
                 found = None if params is None else params[part]

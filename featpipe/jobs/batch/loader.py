@@ -12,7 +12,7 @@ from featpipe.backends.base import Backend, Lanes
 from featpipe.codecs.loaders import loader_for
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError
-from featpipe.io.corpora.source import Listing
+from featpipe.io.corpora.source import Listing, Unlisted
 from featpipe.io.rows import FLOAT, ArrayRows, Rows
 from featpipe.jobs.batch.batching import Sizing
 from featpipe.jobs.task import Task
@@ -50,11 +50,12 @@ class Long(NamedTuple):
 
 class Unusable(NamedTuple):
     first: int
-    reason: DataError | str  # An error if it cannot be read
+    reason: object
+    is_unreadable: bool = False  # That ends a Kaldi tool, which skips an utterance for other reasons.
 
 
 class Loader:
-    """One thread's. Each part that it yields is valid until the next is taken."""
+    """Each thread has its own. Each part that it yields is valid until the next is taken."""
 
     def __init__(self, task: Task, backend: Backend, lanes: Lanes, sizing: Sizing) -> None:
         self._task, self._backend, self._lanes, self._sizing = task, backend, lanes, sizing
@@ -127,7 +128,7 @@ class Loader:
                     sizes.append(size)
             except DataError as error:
                 yield from flush(row)
-                yield Unusable(row, error)
+                yield Unusable(row, error, is_unreadable=not isinstance(error, Unlisted))
             finally:
                 entry.content = None  # It may hold an open file, or all that a pipe gave.
         yield from flush(span.stop)

@@ -12,7 +12,6 @@ from featpipe.arrays import Array
 from featpipe.backends.base import TOO_LOUD, Backend, Lanes
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.errors import DataError, OptionError
-from featpipe.io.corpora.source import Unlisted
 from featpipe.io.rows import FLOAT, spooled
 from featpipe.io.tables.specifiers import parse_rspecifier
 from featpipe.jobs.batch.batching import Batch, Sizing
@@ -55,13 +54,13 @@ def work(shared: Shared, batches: Iterable[Batch]) -> None:
                 shared.scheduler.stopped = True  # Before any thread that waits for this batch goes on
                 raise
             finally:
-                if batch.turn:
-                    batch.turn.close()
+                if batch.speaker_turn:
+                    batch.speaker_turn.close()
                 batch.written.set()
 
 
 class BatchWork:
-    """A batch usually loads as one part. Its results wait for its turn to write, up to a buffer's worth of them."""
+    """A batch usually loads as one part. Up to a buffer's worth of results waits until it may write."""
 
     def __init__(self, shared: Shared, batch: Batch) -> None:
         self._task, self._backend, self._executor, self._sink, self._sizing, self._scheduler, self._lanes = shared
@@ -74,12 +73,12 @@ class BatchWork:
         for part in loader.parts(batch.listing):
             self._do(part)
             del part  # Its memory is the lane's.
-        if batch.turn:
-            batch.turn.close()
+        if batch.speaker_turn:
+            batch.speaker_turn.close()
         self._write()
         if self._task.resume:
             batch.round.ends[batch.shard] = self._sink.flush(batch.shard)
-            batch.round.states += [batch.turn.saved()] if batch.turn else []
+            batch.round.states += [batch.speaker_turn.saved()] if batch.speaker_turn else []
 
     def _do(self, part: Packed | Long | Unusable) -> None:
         self._scheduler.check()
@@ -88,13 +87,13 @@ class BatchWork:
                 self._unusable(*part)
             elif isinstance(part, Long):
                 self._long(part)
-            elif not self._packed(part):
+            elif not self._try_packed(part):
                 for half in part.divided(self._backend):
                     self._do(half)
         except OptionError as error:
             raise OptionError(self._located(part.first, error)) from None
 
-    def _packed(self, part: Packed) -> bool:
+    def _try_packed(self, part: Packed) -> bool:
         """False if it has to be divided: it is too large, or one of its utterances raises an error."""
         self._lanes.take()
         rows, is_last = self._batch.rows[part.span], part.span.stop == len(self._batch.rows)
@@ -105,13 +104,13 @@ class BatchWork:
         with self._attempt(nbytes) as failures:
             features = Features(self._batch.listing.keys[part.span], part.data, part.sizes, seconds, {})
             features = self._computed(part, features, is_last)
-            self._describe(features, rows)
-            self._waiting.append((part.span, self._sink.encode(self._backend, features, to_keep=not writes_now)))
+            self._note_frames_and_stats(features, rows)
+            self._waiting.append((part.span, self._sink.encode(self._backend, features, must_copy=not writes_now)))
         if failures:
-            is_hopeless = len(rows) == 1 and isinstance(failures[0], DataError)
-            if is_hopeless:
-                self._fail(part.first, failures[0])
-            return is_hopeless
+            if len(rows) > 1 or isinstance(failures[0], MemoryError):
+                return False
+            self._fail(part.first, failures[0])
+            return True
         self._sizing.observe(nbytes, len(rows))
         self._waiting_bytes += features.rows.nbytes
         for row, reason in features.problems.items():
@@ -125,7 +124,7 @@ class BatchWork:
             return features
         batch, span = self._batch, part.span
         speakers, params = batch.listing.speakers and batch.listing.speakers[span], self._params(span)
-        facts = {"keys": features.keys, "speakers": speakers, "params": params, "turn": batch.turn}
+        facts = {"keys": features.keys, "speakers": speakers, "params": params, "turn": batch.speaker_turn}
         result = self._executor.run(part.data, part.sizes, part.signal, ends_turn=is_last, **facts)
         for row in np.flatnonzero(result.failed).tolist():
             features.problems[row] = result.reason(row)
@@ -134,7 +133,7 @@ class BatchWork:
             messages.warn(text, topic="float samples out of range")
         return features._replace(rows=result.data, sizes=result.sizes)
 
-    def _describe(self, features: Features, rows: NDArray[np.int64]) -> None:
+    def _note_frames_and_stats(self, features: Features, rows: NDArray[np.int64]) -> None:
         self._outcomes.frames[rows] = features.sizes
         if self._task.skip_empty:
             features.fail(features.sizes == 0, NO_FRAMES)
@@ -155,25 +154,25 @@ class BatchWork:
                 pieces = self._output_pieces(part, row)
                 if not self._may_write():  # Threads compute side by side even though they write in turn.
                     pieces = spooled(pieces)
-                    if batch.turn and part.first == len(batch.rows) - 1:
-                        batch.turn.release()
+                    if batch.speaker_turn and part.first == len(batch.rows) - 1:
+                        batch.speaker_turn.release()
                 self._write()
                 key = batch.listing.keys[part.first]
                 self._outcomes.offsets[row] = self._sink.write_long(self._backend, batch.shard, key, seconds, pieces)
             if not failures:
                 return None
             if isinstance(error := failures[0], DataError):
-                return self._unusable(part.first, error if isinstance(error, Unreadable) else str(error))
+                return self._unusable(part.first, error, is_unreadable=isinstance(error, Unreadable))
 
     def _output_pieces(self, part: Long, row: int) -> Iterator[Array]:
-        """On the host. None is empty, and each is valid until the next is taken."""
+        """On the host. No piece is empty, and each is valid until the next is taken."""
         from featpipe.engine.statistics import Measurement
 
         backend, batch, listing, at = self._backend, self._batch, self._batch.listing, part.first
         pieces: Iterable[Array] = self._input_pieces(part)
         if self._executor:
             speaker, params = listing.speakers[at] if listing.speakers else None, self._params(slice(at, at + 1))
-            facts = {"key": listing.keys[at], "speaker": speaker, "params": params, "turn": batch.turn}
+            facts = {"key": listing.keys[at], "speaker": speaker, "params": params, "turn": batch.speaker_turn}
             pieces = self._executor.run_long(map(backend.upload, pieces), part.signal, **facts)
         measurement, frames = Measurement(backend) if self._task.stats else None, 0
         for piece in filter(len, pieces):
@@ -203,33 +202,29 @@ class BatchWork:
         return None if self._batch.params is None else self._batch.params[span]
 
     def _row_bytes(self, part: Packed | Long) -> float:
-        """Of the widest array on the way, for each row of input. A signal that does not fit is reported later."""
-        try:
-            params = self._params(slice(part.first, part.first + 1))
-            return self._executor.row_bytes(part.signal, params) if self._executor and any(part.signal) else 0
-        except DataError:
-            return 0
+        """Of the widest array on the way, for each row of input."""
+        params = self._params(slice(part.first, part.first + 1))
+        return self._executor.row_bytes(part.signal, params) if self._executor and any(part.signal) else 0
 
     @contextlib.contextmanager
     def _attempt(self, nbytes: float) -> Iterator[list[Exception]]:
         """Catches bad data and a lack of memory into the list, and leaves things so that the work can be redone."""
         failures: list[Exception] = []
-        if self._batch.turn:
-            self._batch.turn.begin_call()
+        if self._batch.speaker_turn:
+            self._batch.speaker_turn.begin_call()
         try:
             yield failures
         except (DataError, MemoryError) as error:
             failures.append(error.with_traceback(None))  # The traceback holds the arrays.
-            if self._batch.turn:
-                self._batch.turn.undo()
+            if self._batch.speaker_turn:
+                self._batch.speaker_turn.undo()
         if failures and isinstance(failures[0], MemoryError):
             self._backend.release_memory()
             self._sizing.shrink(nbytes)
 
-    def _unusable(self, row: int, reason: DataError | str) -> None:
+    def _unusable(self, row: int, reason: object, is_unreadable: bool) -> None:
         self._scheduler.check()  # A command that failed may have been ended by this job.
-        may_skip = self._task.lenient or parse_rspecifier(self._task.source).permissive
-        if not (may_skip or isinstance(reason, str | Unlisted)):
+        if is_unreadable and not (self._task.lenient or parse_rspecifier(self._task.source).permissive):
             self._write()  # So the first such utterance is the one reported, and a pipe gets all before it.
             raise DataError(self._located(row, reason))
         self._fail(row, reason)
