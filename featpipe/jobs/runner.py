@@ -13,7 +13,7 @@ from featpipe.io.corpora.source import Estimate, Reading, Source
 from featpipe.io.tables.speakers import speaker_map
 from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.batch.batching import Batcher, Round, Sizing
-from featpipe.jobs.batch.placement import choose_device, threads_for
+from featpipe.jobs.batch.placement import choose_device, is_heavy, threads_for
 from featpipe.jobs.batch.results import Results
 from featpipe.jobs.batch.scheduler import Scheduler
 from featpipe.jobs.batch.worker import Shared, work
@@ -118,7 +118,7 @@ class Run:
             from featpipe.program import Executor
 
             executor = Executor(task.program, backend, guarded=task.guarded)
-        sizing = Sizing(threads, on_gpu=not backend.on_host, of_audio=task.kind == "audio")
+        sizing = Sizing(threads, on_gpu=not backend.on_host, is_heavy=is_heavy(task))
         scheduler = Scheduler(self._batcher.rounds(sizing, speakers), record)
         shared = Shared(task, backend, executor, sink, sizing, scheduler, backend.lanes(sizing.capacity))
         scheduler.run(lambda batches: work(shared, batches), threads)  # Each thread works through its share.

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 CPU_BYTES = 4 << 20
 THREADED_BYTES = 8 << 20
 GPU_BYTES = 48 << 20
-GPU_FEATURE_BYTES = 6 << 20  # The host's copying bounds such a job, and is quickest from its cache.
+GPU_LIGHT_BYTES = 6 << 20  # The host's copying bounds such a job, and is quickest from its cache.
 GPU_THREADS = 16  # More threads than this get smaller batches, which bounds the pinned memory.
 BUFFER_BYTES = 18 << 20  # The least that a thread's buffer holds. A longer utterance is taken in pieces.
 LEAST_BYTES = 64 << 10
@@ -45,9 +45,9 @@ class Sizing:
     Threads share it without a lock: it decides speed, never a result.
     """
 
-    def __init__(self, threads: int, *, on_gpu: bool, of_audio: bool) -> None:
-        on_cpu = THREADED_BYTES if of_audio or threads > 1 else CPU_BYTES
-        on_card = GPU_BYTES if of_audio else GPU_FEATURE_BYTES
+    def __init__(self, threads: int, *, on_gpu: bool, is_heavy: bool) -> None:
+        on_cpu = THREADED_BYTES if is_heavy or threads > 1 else CPU_BYTES
+        on_card = GPU_BYTES if is_heavy else GPU_LIGHT_BYTES
         self.target = on_card * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
         self.capacity = max(BUFFER_BYTES, self.target * 5 // 4)
         self.count, self.most = 1, MAX_UTTERANCES  # The utterances of a batch, and how many the loader advises

@@ -29,7 +29,7 @@ def choose_device(options: JobOptions, task: Task, estimate: Callable[[], Estima
     if earlier:
         return earlier
     size = estimate()
-    saved = size.hours * _saved_per_hour(task, size.flac_share)
+    saved = size.hours * _saved_per_hour(task, size.flac_share) * (1 if native.load() else WITHOUT_C_KERNELS)
     repays = saved > max(LEAST_SAVING_SECONDS, START_SECONDS * min(options.threads, allowed_cores()))
     return "cuda" if repays and gpu_problem() is None else "cpu"
 
@@ -40,10 +40,14 @@ def threads_for(options: JobOptions, device: str) -> int:
     return options.threads
 
 
+def is_heavy(task: Task) -> bool:
+    """Whether computing takes longer than moving the bytes."""
+    return task.kind == "audio" or _saved_per_hour(task, 0) >= min(SAVED_BY_STAGE.values())
+
+
 def _saved_per_hour(task: Task, flac_share: float) -> float:
     saved = sum(
         SAVED_BY_STAGE.get(stage.name, SAVED_BY_FIRST_STAGE if stage.input_rate else SAVED_BY_OTHERS)
         for stage in (task.program.leaves if task.program else ())
     )
-    saved += flac_share * SAVED_BY_DECODING_FLAC + bool(task.compression) * SAVED_BY_COMPRESSING
-    return saved if native.load() else saved * WITHOUT_C_KERNELS
+    return saved + flac_share * SAVED_BY_DECODING_FLAC + bool(task.compression) * SAVED_BY_COMPRESSING
