@@ -72,7 +72,7 @@ def cuda_tool(bench: Bench) -> Iterator[Result]:
     require_gpu()
     arguments = f"--config={_model(bench)}/online.conf scp:{{wav}} ark:{{out}}.ivectors ark:{{out}}"
     ours, theirs = bench.time_tool(f"compute-online-feats-cuda {arguments}")
-    work, difference = f"`compute-online-feats-cuda`, {bench.corpus.duration}", bench.archives_agree(0.1)
+    work, difference = f"`compute-online-feats-cuda`, {bench.corpus.duration}", bench.archives_agree(0.05)
     yield Result(work, ours, "Kaldi's", theirs, faster=2, difference=difference, caveat="in the features")
 
 
