@@ -1,6 +1,6 @@
 """The container of all that featpipe saves for itself: versioned, checksummed, and free of code.
 
-docs/streaming.md gives the layout. Every version that was released must stay readable.
+docs/saved-state.md gives the layout. Every version that was released must stay readable.
 """
 
 import hashlib

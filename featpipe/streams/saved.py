@@ -1,4 +1,4 @@
-"""A stream's state, and a speaker's, as bytes that any back end opens. docs/streaming.md has the layout."""
+"""A stream's state, and a speaker's, as bytes that any back end opens. docs/saved-state.md has the layout."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple

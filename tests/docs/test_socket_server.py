@@ -1,4 +1,4 @@
-"""The server of docs/streaming.md, on the loopback address."""
+"""The server of docs/servers.md, on the loopback address."""
 
 import asyncio
 import socket
@@ -61,7 +61,7 @@ async def callers(live, address):
 
 
 def test_callers_join_stall_and_drop_without_disturbing_each_other(caplog):
-    [example], names = [block for block in blocks("streaming.md", "python") if "asyncio" in block], {}
+    [example], names = [block for block in blocks("servers.md", "python") if "asyncio" in block], {}
     exec(example, names)
 
     async def main():

@@ -18,7 +18,7 @@ def frames_in(*names):
     return np.concatenate([x for name in names for _, x in fp.read_table(f"ark:{name}") if len(x)])
 
 
-@pytest.mark.parametrize("page", ["streaming.md", "python.md"])
+@pytest.mark.parametrize("page", ["streaming.md", "servers.md", "python.md", "own-stage.md"])
 def test_the_python_examples_hold(page):
     soundfile.write("speech.wav", SAMPLES, 16000)
     run_python(page)

@@ -1,4 +1,4 @@
-"""The file that carries streams and speakers from one call to the next. docs/streaming.md gives its contents."""
+"""The file that carries streams and speakers from one call to the next. docs/saved-state.md gives its contents."""
 
 import contextlib
 import errno
