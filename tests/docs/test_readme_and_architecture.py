@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import soundfile
 from commands import featpipe
+from corpora import flac, save
 from examples import ROOT, blocks, run_python, run_shell
 from recordings import wav
 from signals import speech
@@ -25,8 +26,9 @@ def test_the_readmes_commands_write_features():
     soundfile.write("a.wav", speech(), 16000)
     Path("wav.scp").write_text("a a.wav\n")
     Path("spk2utt").write_text("speaker a\n")
-    run_shell(blocks(README, "sh")[-1])
-    for table in "scp:out.scp", "ark:online.ark":
+    save("LibriSpeech/dev-clean/1/2/a.flac", flac(speech()))
+    run_shell("".join(block for block in blocks(README, "sh") if block.startswith("featpipe")))
+    for table in "scp:feats.scp", "scp:out.scp", "ark:online.ark":
         assert [(key, frames.shape) for key, frames in fp.read_table(table)] == [("a", (98, 80))]
 
 

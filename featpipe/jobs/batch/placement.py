@@ -16,7 +16,7 @@ SAVED_BY_OTHERS = 0.01
 SAVED_BY_DECODING_FLAC = 0.4
 SAVED_BY_COMPRESSING = 0.1
 WITHOUT_C_KERNELS = 10  # Times as much
-START_SECONDS = 0.7  # To start a GPU and to leave it
+START_SECONDS = 0.45  # To start a GPU and to leave it
 LEAST_SAVING_SECONDS = 5.0  # Of one core: a recipe runs dozens of small jobs, and each would start the GPU.
 LEAST_GPU_THREADS = 3  # They overlap reading, transfers and writing, and mostly wait.
 

@@ -19,7 +19,7 @@ from benchmarks.groups.jobs import SHARDS, STAGES
 from benchmarks.results import Result
 from benchmarks.shell import Failure
 
-group = Group("Real corpora, beside the host's limits", place=15)
+group = Group("Real corpora, beside the host's limits", place=1)
 
 HOST_LIMITS = shlex.join([sys.executable, str(Path(__file__).parents[1] / "host_limits.py"), str(SHARDS)])
 COPY, DECODE = (f"{HOST_LIMITS} {work} {{wav}} {{out}}" for work in ("copy", "decode"))
@@ -76,10 +76,11 @@ def flac_on_cpu(bench: Bench) -> Iterator[Result]:
     corpus = _longer(bench.corpus.encoded("flac"), 10)
     (on_cpu, _), [decoding] = Job("cpu").seconds(bench, corpus), bench.time_commands(DECODE, corpus=corpus)
     work = f"FLAC to compressed archives, {corpus.duration}, whole process, `--device="
-    yield Result(work + "cpu`", on_cpu, LIBSNDFILE, decoding, faster=1.5, difference=0)
+    yield Result(work + "cpu`", on_cpu, LIBSNDFILE, decoding, faster=1.5, difference=0, headline="a FLAC job")
 
     require_gpu()
     on_gpu, _ = Job("cuda").seconds(bench, corpus)
+    yield Result(work + "cuda`", on_gpu, LIBSNDFILE, decoding, difference=0, headline="GPU: a FLAC job")
     yield Result(work + "cuda`", on_gpu, "`--device=cpu`", on_cpu, faster=1, difference=0)
 
 
@@ -102,6 +103,24 @@ def lossy(bench: Bench) -> Iterator[Result]:
         (_, ours), (_, decoding) = Job("cuda").seconds(bench, corpus), timed(bench, DECODE, corpus)
         work = f"{name} to compressed archives, {corpus.duration}, less start-up"
         yield Result(work, ours, LIBSNDFILE, decoding, at_most=1.2, difference=0)
+
+
+@group.row
+def auto(bench: Bench) -> Iterator[Result]:
+    require_gpu()
+    cases = {
+        "WAV": (_longer(bench.corpus, 10), False),
+        "FLAC": (_longer(bench.corpus.encoded("flac"), 10), False),
+        "segments of FLAC": (_longer(bench.corpus.recordings.encoded("flac"), 9), True),
+        "48 kHz MP3": (_longer(_longer(bench.corpus, 0.02).encoded("mp3"), 50), False),
+    }
+    for name, (corpus, is_cut) in cases.items():
+        commands = [Job(device, segments=is_cut).command(bench) for device in ("auto", "cpu", "cuda")]
+        chosen, cpu, cuda = bench.time_commands(*commands, corpus=corpus)
+        work = f"`--device=auto`, {name} to compressed archives, {corpus.duration}"
+        yield Result(
+            work, chosen, f"the better of `cpu` ({cpu:.2f} s) and `cuda` ({cuda:.2f} s)", min(cpu, cuda), at_most=1.25
+        )
 
 
 def _in_floors(bench: Bench, work: str, job: Job, corpus: Corpus, at_most: float) -> Result:

@@ -20,7 +20,7 @@ from benchmarks.results import Result
 from benchmarks.shell import Failure
 from featpipe.backends import gpu_problem
 
-group = Group("Layouts of a corpus", place=16)
+group = Group("Layouts of a corpus", place=2)
 
 TIMES = 10  # The corpus is listed this many times.
 SHARD_FILES = 500
