@@ -6,6 +6,7 @@
 enum {
     PANEL = 8,         /* As in resample.py. So many sums in flight keep two FMA units busy. */
     BLOCK_PANELS = 48, /* These are computed from one transposed block of input. */
+    FEW_ROWS = 4,      /* So few would leave most lanes idle, so the lanes go across each panel instead. */
 };
 
 KERNEL(resample, CHUNKS int64_t inputs; int64_t outputs; const int64_t *starts; const float *weights; int64_t panels;
@@ -42,6 +43,26 @@ static void multiply(const resample_args *a, int64_t first, int64_t end, const v
     }
 }
 
+/* The same sums for a short item, such as a live packet, a panel at a time. `x` has room for a panel's input. */
+static void resample_short(const resample_args *a, const Chunks *chunks, const Item *item, float *x) {
+    int64_t done = item->done, stop = done + item->out_size, span = a->span;
+    int64_t row = done / a->outputs, panel = done % a->outputs / PANEL;
+    for (int64_t to; (to = row * a->outputs + panel * PANEL) < stop;) {
+        const float *weights = a->weights + panel * span * PANEL;
+        float y[PANEL + LANES];
+        read_samples(chunks, item, row * a->inputs + a->starts[panel], span, x);
+        for (int j = 0; j < PANEL; j += LANES) {
+            vfloat sum = {0};
+            for (int64_t k = 0; k < span; k++)
+                sum = fmadd(load_first(weights + k * PANEL + j, PANEL), splat(x[k]), sum);
+            store(y + j, sum);
+        }
+        int64_t high = min64(to + min64(PANEL, a->outputs - panel * PANEL), stop);
+        for (int64_t at = max64(to, done); at < high; at++) a->out[item->out_start + at - done] = y[at - to];
+        if (++panel == a->panels) panel = 0, row++;
+    }
+}
+
 static int64_t resample_kernel(const resample_args *a) {
     Chunks chunks = CHUNKS_OF(a);
     int64_t most_out = BLOCK_PANELS * PANEL, room = max64(most_out * a->inputs / a->outputs + a->span + 2, most_out);
@@ -54,12 +75,15 @@ static int64_t resample_kernel(const resample_args *a) {
     for (const Item *item = a->items; item < a->items + a->num_items; item++) {
         int64_t done = item->done, stop = done + item->out_size, first_row = done / a->outputs;
         int64_t rows = (stop - 1) / a->outputs - first_row + 1, lane_rows = vectors_for(rows);
+        if (rows <= FEW_ROWS) {
+            resample_short(a, &chunks, item, lanes[0]);
+            continue;
+        }
         int64_t first = first_row * a->panels, last = first + lane_rows * a->panels;
-        for (int64_t n = first, end; item->out_size && n < last; n = end) {
+        for (int64_t n = first, end; n < last; n = end) {
             end = min64(n + BLOCK_PANELS, last);
             int64_t from = input_at(a, n), samples = input_at(a, end - 1) + a->span - from;
             int64_t to = output_at(a, n), count = output_at(a, end) - to;
-            if (rows == 1 && (to + count <= done || to >= stop)) continue; /* A small chunk within a long cycle */
             for (int lane = 0; lane < LANES; lane++)
                 read_samples(&chunks, item, from + lane * lane_rows * a->inputs, samples, lanes[lane]);
             load_columns((const float *const *)lanes, samples, x);
