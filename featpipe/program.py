@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from featpipe.arrays import Array, Origin
 from featpipe.backends import backend_for, device_name
 from featpipe.backends.base import EMPTIED, REFUSED, Backend
-from featpipe.engine.graph import EMPTIED_REASON, Batch, Graph, Result
+from featpipe.engine.graph import EMPTIED_REASON, BatchInfo, Graph, Result
 from featpipe.engine.speakers import Speakers, Turn
 from featpipe.engine.step import Signal
 from featpipe.engine.timing import Counts
@@ -235,7 +235,7 @@ class Executor:
         """
         if params is None and self.program.has_utterance_params:
             params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
-        batch, parts = Batch(sizes, self.program.seeds(keys), gain), self._parts(signal, params, len(sizes))
+        batch, parts = BatchInfo(sizes, self.program.seeds(keys), gain), self._parts(signal, params, len(sizes))
         if turn is None or speakers is None:
             return self._compute(data, batch, parts, params)
         batch.turn, batch.speakers, batch.ends_turn = turn, speakers, ends_turn
@@ -302,7 +302,7 @@ class Executor:
         except DataError as error:
             return str(error)
 
-    def _compute(self, data: Array, batch: Batch, parts: "list[Part]", params: Lookup | None) -> Result:
+    def _compute(self, data: Array, batch: BatchInfo, parts: "list[Part]", params: Lookup | None) -> Result:
         if len(parts) == 1 and isinstance(graph := parts[0][1], Graph):
             return self._run_graph(graph, data, batch, params)
         sizes, dim = _shape(batch.sizes, parts)
@@ -316,7 +316,9 @@ class Executor:
                 refusals |= dict.fromkeys(range(span.start, span.stop), graph)
             elif graph:
                 assert params
-                part = Batch(batch.sizes[span], batch.seeds[span] if np.ndim(batch.seeds) else batch.seeds, batch.gain)
+                part = BatchInfo(
+                    batch.sizes[span], batch.seeds[span] if np.ndim(batch.seeds) else batch.seeds, batch.gain
+                )
                 part.turn, part.speakers = batch.turn, batch.speakers[span]
                 part.ends_turn = batch.ends_turn and span.stop == len(sizes)
                 rows = data[starts[span.start] : starts[span.stop]]
@@ -326,7 +328,7 @@ class Executor:
         return Result(output[:filled], sizes, flags, None, refusals)
 
     def _run_graph(
-        self, graph: Graph, data: Array, batch: Batch, params: Lookup | None, out: Array | None = None
+        self, graph: Graph, data: Array, batch: BatchInfo, params: Lookup | None, out: Array | None = None
     ) -> Result:
         if params:
             batch.utterance_params = {key: self.backend.upload(values) for key, values in params.values().items()}

@@ -29,7 +29,7 @@ EMPTIED_REASON = "no frame is voiced"
 
 
 @dataclasses.dataclass(slots=True)
-class Batch:
+class BatchInfo:
     """What is known of packed chunks: arrays with a value for each, or plain numbers that hold for all.
 
     With the defaults each chunk is a whole utterance. `sizes` is a plain number only for a batch of one.
@@ -81,9 +81,9 @@ class Result(NamedTuple):
 
 
 class Graph:
-    """It keeps nothing between calls, so threads may share it. Use it within `backend.active()`.
+    """Steps with their kernels. It keeps nothing between calls, so threads may share it.
 
-    Unless `guarded`, features with a NaN fail only if a step takes statistics of them.
+    Use it within `backend.active()`. Unless `guarded`, features with a NaN fail only if a step takes their statistics.
     """
 
     def __init__(self, steps: Sequence[Step], signal: Signal, backend: Backend, *, guarded: bool = True) -> None:
@@ -110,7 +110,8 @@ class Graph:
     @functools.cached_property
     def row_bytes(self) -> float:
         """Of the largest output of a step, for each input row."""
-        edges = zip(self.nodes, self.plan.edge_rows(many := 1 << 20, True)[1:], strict=True)
+        many = 1 << 20
+        edges = zip(self.nodes, self.plan.edge_rows(many, True)[1:], strict=True)
         return max(4 * max(1, node.step.output.dim) * int(rows) / many for node, rows in edges)
 
     def rows(self, seen: Counts, ended: Any = True) -> Counts:
@@ -118,7 +119,7 @@ class Graph:
         return self.plan.edge_rows(seen, ended)[-1]
 
     def run(
-        self, data: Array, batch: Batch, state: Sequence[dict[str, Array]] | None = None, out: Array | None = None
+        self, data: Array, batch: BatchInfo, state: Sequence[dict[str, Array]] | None = None, out: Array | None = None
     ) -> Result:
         """Take packed, contiguous `data` on the device through the steps, into the first rows of `out` if given.
 
@@ -138,10 +139,10 @@ class Graph:
         in_place = out is not None and backend.holds(out)
         tables, edges, turn = backend.upload(plans), [data], batch.turn
         for index, (kernel, source, params_key, row_shape) in enumerate(self._work):
-            gain, kept = 1.0 if source else batch.gain, state[index] if state else {}
-            table = self.plan.table_of[index]
+            gain = batch.gain if source == 0 else 1.0
+            table, kept = self.plan.table_of[index], state[index] if state else {}
             chunks = Chunks(edges[source], gain, plans[table], tables[table], flags, kept, params.get(params_key))
-            if not index and self._guard and data.itemsize == 4:
+            if index == 0 and self._guard and data.itemsize == 4:  # Samples of 16 bits need no check.
                 self._guard(chunks, flags)
             if turn and index in self.carriers:
                 self.carriers[index].carry_whole(chunks, turn, batch.speakers, batch.ends_turn)
@@ -151,7 +152,7 @@ class Graph:
                 data = backend.empty((totals[table], *row_shape), np.float32)
             kernel(chunks, data)
             edges.append(data)
-            if self._last_readers[source] == index:
+            if self._last_readers[source] == index:  # Its memory can go.
                 edges[source] = None
             if chunks.history is not None:
                 self._remember(chunks, chunks.history)

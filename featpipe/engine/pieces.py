@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.arrays import Array, namespace
-from featpipe.engine.graph import Batch, Graph, Result
+from featpipe.engine.graph import BatchInfo, Graph, Result
 from featpipe.engine.plan import Planner, nodes_of
 from featpipe.engine.slots import Slots
 from featpipe.engine.speakers import Turn
@@ -38,7 +38,7 @@ class LongUtterance:
                 slots.carry_speakers(self._turn, _SLOT, self._speakers, commit=True)
 
     def _through(self, steps: Sequence[Step], signal: Signal, pieces: Iterator[Array]) -> Iterator[Array]:
-        for streams, group in itertools.groupby(steps, _streams):
+        for streams, group in itertools.groupby(steps, _can_stream):
             for part in [list(group)] if streams else [[step] for step in group]:
                 pieces = self._streamed(part, signal, pieces) if streams else self._taped(part[0], signal, pieces)
                 signal = part[-1].output
@@ -72,7 +72,7 @@ class LongUtterance:
                 graph = self._graph_of([step], signal)
                 given = {key: backend.upload(self._params[key])} if key in self._params else {}
                 for data, params in step.replay(tape, backend):
-                    batch = Batch(len(data), self._seed, 1.0, given if params is None else {key: params})
+                    batch = BatchInfo(len(data), self._seed, 1.0, given if params is None else {key: params})
                     batch.turn, batch.speakers = self._turn, self._speakers
                     yield _checked(graph.run(data, batch))
 
@@ -92,9 +92,9 @@ class LongUtterance:
             pass
 
 
-def _streams(step: Step) -> bool:
+def _can_stream(step: Step) -> bool:
     if isinstance(step, Join):
-        return step.length_tolerance <= MAX_DRIFT and all(map(_streams, itertools.chain(*step.branches)))
+        return step.length_tolerance <= MAX_DRIFT and all(map(_can_stream, itertools.chain(*step.branches)))
     return not step.timing.needs_whole
 
 

@@ -1,10 +1,10 @@
-/* The items of every node for a batch. plan.py holds the definition. */
+/* The items of every table for a batch. plan.py holds the definition. */
 #include "kernel.h"
 
 #include "../backends/item.h"
 
 typedef struct { int64_t step, scale, live_bias, final_bias, hold, least; } Timing;
-typedef struct { Timing timing; int64_t source, first_peer, end_peer, history, tolerance; } Node;
+typedef struct { Timing timing; int64_t source, first_peer, end_peer, history, tolerance; } Rule;
 
 INLINE int64_t rows(Timing timing, int64_t seen, int64_t ended) {
     int64_t ticks = seen * timing.scale + (ended ? timing.final_bias : timing.live_bias);
@@ -13,24 +13,24 @@ INLINE int64_t rows(Timing timing, int64_t seen, int64_t ended) {
 }
 
 /* `columns` is (5, count). Returns whether a branch of any join is too far ahead. */
-KERNEL(plan_items, const int64_t *nodes; int64_t num_nodes; const int64_t *columns; int64_t count; int64_t *items;) {
+KERNEL(plan_items, const int64_t *rules; int64_t num_rules; const int64_t *columns; int64_t count; int64_t *items;) {
     const int64_t count = a->count, *slots = a->columns, *last = slots + count, *seeds = last + count;
     const int64_t *sizes = seeds + count, *seen = sizes + count;
-    const Node *nodes = (const Node *)a->nodes;
+    const Rule *rules = (const Rule *)a->rules;
     Item *items = (Item *)a->items, *item = items;
     int64_t overrun = 0;
 /* Of item i: the rows that passed an edge earlier, and those that its chunk brings there. */
 #define SEEN(edge) ((edge) ? items[((edge) - 1) * count + i].done : seen[i])
 #define SIZE(edge) ((edge) ? items[((edge) - 1) * count + i].out_size : sizes[i])
-    for (int64_t index = 0; index < a->num_nodes; index++) {
-        const Node node = nodes[index];
+    for (int64_t index = 0; index < a->num_rules; index++) {
+        const Rule rule = rules[index];
         for (int64_t i = 0, start = 0, out_start = 0; i < count; i++) {
-            int64_t before = SEEN(node.source), size = SIZE(node.source);
-            int64_t done = rows(node.timing, before, 0), end = rows(node.timing, before + size, last[i]);
-            for (const Node *peer = nodes + node.first_peer; peer < nodes + node.end_peer; peer++) {
+            int64_t before = SEEN(rule.source), size = SIZE(rule.source);
+            int64_t done = rows(rule.timing, before, 0), end = rows(rule.timing, before + size, last[i]);
+            for (const Rule *peer = rules + rule.first_peer; peer < rules + rule.end_peer; peer++) {
                 int64_t peer_done = SEEN(peer->source), peer_end = peer_done + SIZE(peer->source);
                 done = peer_done < done ? peer_done : done, end = peer_end < end ? peer_end : end;
-                overrun |= before + size - end > (last[i] ? node.tolerance : node.history);
+                overrun |= before + size - end > (last[i] ? rule.tolerance : rule.history);
             }
             *item++ = (Item){slots[i], last[i], seeds[i], start, size, before, out_start, end - done, done};
             start += size, out_start += end - done;

@@ -66,37 +66,44 @@ def totals_of(items: NDArray[np.int64]) -> list[int]:
 
 
 class Planner:
-    """A GPU waits while this runs, so it is done in C, and nodes whose rows lie alike share a table: `table_of`."""
+    """Plans a batch as tables, with an `Item` for each chunk. A GPU waits while this runs, so it is done in C.
+
+    Nodes whose rows lie alike share a table, and `table_of` gives each node's.
+    """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._nodes, self._native = nodes, native.load()
         self.table_of: list[int] = []
-        rules: list[tuple[int, ...]] = []  # For each table, a Node of plan.c
-        edges = [0]  # For each edge, the first that has the same rows, counted by tables
+        rules: list[tuple[int, ...]] = []  # For each table, a Rule of plan.c
+        origins = [0]  # Of each edge's rows: 0 for the graph's input, and n + 1 for the output of table n
         for index, (step, source, _, _, peers, join) in enumerate(nodes):
-            rule = (*step.timing, edges[source], 0, 0, 0, 0)
-            if uneven := len({edges[nodes[peer].source] for peer in peers}) > 1:
+            waiting = 0, 0, 0, 0
+            if waits_for_peers := len({origins[nodes[peer].source] for peer in peers}) > 1:
                 first = len(rules) - peers.index(index)
-                rule = (*rule[:-4], first, first + len(peers), step.history, join.length_tolerance if join else 0)
-            shares = rule in rules and not uneven and index < len(nodes) - 1  # The last table is the result's.
-            self.table_of.append(rules.index(rule) if shares else len(rules))
-            rules += [] if shares else [rule]
-            edges.append(edges[source] if step.timing == IMMEDIATE and not uneven else self.table_of[-1] + 1)
-        self._table = np.array(rules, np.int64)
+                waiting = first, first + len(peers), step.history, join.length_tolerance if join else 0
+            rule = (*step.timing, origins[source], *waiting)
+            if rule in rules and not waits_for_peers and index < len(nodes) - 1:  # The last table is the result's.
+                self.table_of.append(rules.index(rule))
+            else:
+                self.table_of.append(len(rules))
+                rules.append(rule)
+            keeps_rows = step.timing == IMMEDIATE and not waits_for_peers
+            origins.append(origins[source] if keeps_rows else self.table_of[-1] + 1)
+        self._rules = np.array(rules, np.int64)
 
     def __call__(
         self, sizes: Counts, slots: Counts | None, last: Any, seeds: Counts, seen: Counts, scratch: Any = None
     ) -> tuple[NDArray[np.int64], bool]:
-        """The tables (chunks, fields each), and whether a branch may be too far ahead. Arguments are as in `Batch`."""
+        """An array of (tables, chunks, fields), and whether a branch may be too far ahead. See `BatchInfo`."""
         if isinstance(sizes, int):
             count, columns = 1, np.array((slots or 0, last, seeds, sizes, seen), np.int64)
         else:
             count, columns = len(sizes), np.empty((5, len(sizes)), np.int64)
             columns[0] = np.arange(count) if slots is None else slots
             columns[1], columns[2], columns[3], columns[4] = last, seeds, sizes, seen
-        items = np.ndarray((len(self._table), count, FIELDS), np.int64, scratch)
+        items = np.ndarray((len(self._rules), count, FIELDS), np.int64, scratch)
         if self._native:
-            return items, self._native.plan_items(self._table, len(items), columns, count, items)
+            return items, self._native.plan_items(self._rules, len(items), columns, count, items)
         slots, last, seeds, sizes, seen = columns.reshape(5, count)
         before, after = np.array(self.edge_rows(seen, False)), np.array(self.edge_rows(seen + sizes, last != 0))
         edges = np.stack([(after - before).cumsum(1) - (after - before), after - before, before], 1)

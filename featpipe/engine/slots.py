@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from featpipe.arrays import Array
 from featpipe.backends.base import FAILED, Backend
-from featpipe.engine.graph import Batch, Graph, Result
+from featpipe.engine.graph import BatchInfo, Graph, Result
 from featpipe.engine.plan import FIELDS, Node
 from featpipe.engine.speakers import Turn
 from featpipe.engine.timing import Counts
@@ -85,7 +85,7 @@ class Slots:
         assert self.graph
         pick: Any = np.ndarray.item if isinstance(slots, int) else np.ndarray.take
         seen, seeds = pick(self.seen, slots), pick(self.seeds, slots)
-        batch = Batch(sizes, seeds, gain, self.utterance_params, slots, seen, last, self.scratch)
+        batch = BatchInfo(sizes, seeds, gain, self.utterance_params, slots, seen, last, self.scratch)
         result = self.graph.run(data, batch, self.state, out)
         self.seen[slots] = seen + sizes
         if last is not False:
@@ -102,9 +102,8 @@ class Slots:
             grown[: len(array)] = array
             return grown
 
-        params, *state = [
-            {name: longer(x) for name, x in kept.items()} for kept in [self.utterance_params, *self.state]
-        ]
+        params = {key: longer(values) for key, values in self.utterance_params.items()}
+        state = [{name: longer(array) for name, array in kept.items()} for kept in self.state]
         self.utterance_params, self.state, self.capacity = params, state, capacity
         self.is_open, self.seen, self.seeds, self.flags = map(longer, (self.is_open, self.seen, self.seeds, self.flags))
         self._make_scratch()

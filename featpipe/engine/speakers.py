@@ -149,6 +149,7 @@ class Turn(contextlib.AbstractContextManager["Turn"]):
                 self._progress.notify_all()
 
     def begin_call(self) -> None:
+        """Mark the point that `undo` goes back to."""
         self._before_call = dict(self._states)
 
     def undo(self) -> None:

@@ -27,11 +27,9 @@ class Timing(NamedTuple):
         return self.hold == NEVER
 
     def rows(self, seen: Counts, ended: Any) -> Counts:
-        if self is IMMEDIATE:
-            return seen
         step, scale, live_bias, final_bias, hold, least = self
         rows = (seen * scale + (live_bias + ended * (final_bias - live_bias))) // step
-        return rows * ((rows > 0) & (seen >= least) & ((seen >= hold) | ended) if hold or least else rows > 0)
+        return rows * ((rows > 0) & (seen >= least) & ((seen >= hold) | ended))
 
     def needed(self, rows: int) -> int:
         """The fewest input rows that yield `rows` while the utterance goes on."""

@@ -48,12 +48,9 @@ class Cmvn(CmvnStage):
         if self.stats is None:
             return [_ByOwnStatistics(spec, signal, timing=WHOLE)]
         check_dim(self.stats.name, self.stats.value.shape[1] - 1 if variant is None else variant, signal.dim)
-        return [
-            Step(
-                spec.unchanged if self.has_utterance_params else ScaleShift(spec.scale_and_shift(self.stats.value)),
-                signal,
-            )
-        ]
+        if self.has_utterance_params:  # Each utterance brings its own scale and shift.
+            return [Step(spec.unchanged, signal)]
+        return [Step(ScaleShift(spec.scale_and_shift(self.stats.value)), signal)]
 
 
 class _ByOwnStatistics(Step):

@@ -115,16 +115,20 @@ class Ivector(Stage):
         scores = self.diag_ubm.derived("", None, _scores)
         projections, quadratics = self.ivector_extractor.derived("", None, _terms_of_gaussians)
         features_at = 0 if self.online_cmvn_iextractor else projections.shape[1]
-        selected, prior_offset = (
-            min(self.num_gselect, len(projections)),
-            float(self.ivector_extractor.value["prior_offset"]),
-        )
+        selected = min(self.num_gselect, len(projections))
+        prior_offset = float(self.ivector_extractor.value["prior_offset"])
         terms = IvectorTerms(
             scores, projections, features_at, self.weighted, selected, self.min_post, self.posterior_scale
         )
         solver = IvectorSolver(
-            *(quadratics, self.dim, selected, prior_offset, self.max_count),
-            *(self.ivector_period, self.repeat, self.greedy_ivector_extractor),
+            quadratics,
+            self.dim,
+            selected,
+            prior_offset,
+            max_count=self.max_count,
+            period=self.ivector_period,
+            repeat=self.repeat,
+            greedy=self.greedy_ivector_extractor,
         )
         steps = [
             *self._feature_steps(signal),

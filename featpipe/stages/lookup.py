@@ -51,7 +51,7 @@ def look_up(stages: Sequence[Stage], keys: Sequence[str], speakers: Sequence[Has
     names: Sequence[Hashable] = keys if speakers is None else speakers
     if speakers is not None and None in speakers:
         names = [key if speaker is None else speaker for key, speaker in zip(keys, speakers, strict=True)]
-    examples = dict(zip(names, range(len(names)), strict=True))
+    examples = dict(zip(names, range(len(names)), strict=True))  # An utterance of each name
     entries: list[Entry] = []
     for index in examples.values():
         speaker = None if speakers is None or speakers[index] is None else str(speakers[index])

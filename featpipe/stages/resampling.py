@@ -41,7 +41,7 @@ def clean_resampling_steps(rate_in: float, rate_out: float, output: Signal) -> l
     ratio = Fraction(min(rate_in, rate_out) / max(rate_in, rate_out)).limit_denominator(MAX_CLEAN_RATE)
     if ratio == 1:
         return []
-    source, target = ratio.as_integer_ratio()[:: 1 if rate_in < rate_out else -1]
+    source, target = (ratio if rate_in < rate_out else 1 / ratio).as_integer_ratio()
     band = min(source, target) / 2
     if source < 4 * target and _table_size(source, target, _kaiser_reach(PASSBAND * band, band)) <= MAX_ONE_STEP_TAPS:
         return [_kaiser_step(source, target, PASSBAND * band, band, output)]

@@ -44,7 +44,8 @@ class StreamGroup:
         speaker_state: Sequence[bytes | None] | None = None,
     ) -> None:
         """Start a stream in each of some free slots. The arguments are those of `Pool.open`."""
-        program, (signal, variants), params = self.program, self.kind, {}
+        program, params = self.program, {}
+        signal, variants = self.kind
         if program.has_utterance_params:
             lookup = program.look_up([DEFAULT_KEY] * len(slots) if keys is None else keys, speakers)
             assert lookup

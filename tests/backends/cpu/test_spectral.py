@@ -5,7 +5,7 @@ from signals import assert_close, assert_same, pack, speech
 
 from featpipe.backends import get_backend
 from featpipe.backends.reference.spectral import Bank
-from featpipe.engine.graph import Batch, Graph
+from featpipe.engine.graph import BatchInfo, Graph
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import Timing
 from featpipe.stages.fbank import Fbank
@@ -22,7 +22,7 @@ def every_bin(size):
 def computed(device, spec, samples, columns):
     length = len(spec.window)
     step = Step(spec, Signal(columns), timing=Timing.framed(length, spec.frame_shift, first_at_end=length))
-    return Graph([step], AUDIO, get_backend(device)).run(samples, Batch(len(samples))).data
+    return Graph([step], AUDIO, get_backend(device)).run(samples, BatchInfo(len(samples))).data
 
 
 @pytest.mark.parametrize("size", [*range(2, 34), 90, 250, 400, 551, 750, 1021, 2048, 30000, 65521, 65536])
