@@ -34,12 +34,11 @@ class LiveStream:
         self.signal, self.output_dim = graph.input, graph.output.dim
         self.row_bytes = 4 * graph.input.dim or self.row_bytes
 
-    def split(self, frames: NDArray[np.float32], rows: int, step: int) -> list[NDArray[np.float32]]:
-        """Divide the frames that its latest `rows` of input gave, as if those had come `step` at a time."""
+    def frames_by_piece(self, rows: int, step: int) -> NDArray[np.int64]:
+        """How many frames each piece would have given, if its latest `rows` of input had come `step` at a time."""
         assert self.group and self.group.slots.graph
         seen = self.group.slots.seen[self.slot]
-        done = self.group.slots.graph.rows(np.arange(seen - rows, seen, step), False)
-        return np.split(frames, done[1:] - done[0])
+        return np.diff(self.group.slots.graph.rows(np.append(np.arange(seen - rows, seen, step), seen), False))
 
 
 class Arrivals:

@@ -1,8 +1,6 @@
 """The computing half of a multiplexer: it gives each stream a slot in the group of its kind, and runs the batches."""
 
 import collections
-import itertools
-import operator
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -19,31 +17,23 @@ from featpipe.inputs import FULL_SCALE
 from featpipe.io.audio.raw import raw_coding
 from featpipe.io.audio.samples import g711_table
 from featpipe.program import Program
+from featpipe.ragged import Ragged
 from featpipe.stages.lookup import Lookup, Variants
 from featpipe.streams import saved
 from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream
 from featpipe.streams.buffers import TransferBuffers
 from featpipe.streams.group import StreamGroup
+from featpipe.streams.results import Results
 from featpipe.streams.saved import Kind
 
 # The input of one batch. On the host its arrays then stay in the cache, and on a GPU its memory is bounded.
-HOST_BATCH_BYTES = 1 << 19
+HOST_BATCH_BYTES = 1 << 20
 DEVICE_BATCH_BYTES = 64 << 20
 KEPT_GROUPS = 16  # Past this many, the empty ones go, since callers may name any number of sample rates.
 STATE_KIND = "state of streams by key"
 _FAILURES = (DataError, OptionError, MemoryError)  # These end the streams that they hit, and no others.
-_KEY, _SLOT = operator.attrgetter("key"), operator.attrgetter("slot")
 
 T = TypeVar("T")
-
-
-class Update(NamedTuple):
-    """What a step has for one stream."""
-
-    key: str
-    frames: NDArray[np.float32]
-    ended: bool = False
-    error: str | None = None  # Why it ended, unless that was by `end`
 
 
 class _Batch(NamedTuple):
@@ -79,13 +69,13 @@ class Batcher:
             graph = self.program.graph(self.backend, signal, _variants_of(stream))
         stream.fix(graph)
 
-    def compute(self, arrivals: Arrivals) -> list[Update]:
+    def compute(self, arrivals: Arrivals) -> Results:
         """Streams that fail are added to `arrivals.ended`."""
         self._check_intact()
         self._interrupted = True
-        updates: dict[LiveStream, Update | None] = dict.fromkeys(arrivals.packets)
-        rounds, starting = arrivals.rounds, _grouped(arrivals.started, arrivals.started.values())
-        computing = _grouped(updates, [rounds.get(stream, 0) for stream in updates]) if rounds else {0: list(updates)}
+        results, fed, rounds = Results(arrivals, []), list(arrivals.packets), arrivals.rounds
+        starting = _grouped(arrivals.started, arrivals.started.values())
+        computing = _grouped(fed, [rounds.get(stream, 0) for stream in fed]) if rounds else {0: fed}
         with self.backend.active():
             self._release(arrivals.dropped)
             for number in range(1 + max(rounds.values(), default=0)):
@@ -94,13 +84,10 @@ class Batcher:
                 for kind, streams in _grouped(new, kinds).items():
                     self._start(kind, streams, arrivals)
                 for batch in self._batches(computing.get(number, []), arrivals):
-                    updates.update(self._advance(batch, arrivals))
-        for stream, error in arrivals.ended.items():
-            last = None if stream in arrivals.dropped else updates[stream]
-            frames = last.frames if last else np.empty((0, stream.output_dim), np.float32)
-            updates[stream] = Update(stream.key, frames, True, error)
+                    if output := self._advance(batch, arrivals):
+                        results.batches.append((batch.streams, output))
         self._interrupted = False
-        return list(filter(None, updates.values()))
+        return results
 
     def save(self, streams: Sequence[LiveStream], notes: Mapping[str, Any]) -> bytes:
         """docs/streaming.md gives the contents."""
@@ -163,7 +150,7 @@ class Batcher:
         try:
             group, slots = self._free_slots(kind, len(streams))
             params = Lookup([stream.params for stream in streams], np.arange(len(streams))).values()
-            group.slots.open(slots, self.program.seeds(list(map(_KEY, streams))), params)
+            group.slots.open(slots, self.program.seeds([stream.key for stream in streams]), params)
             for stream, slot in zip(streams, slots.tolist(), strict=True):
                 stream.group, stream.slot = group, slot
             if known := [stream for stream in streams if stream.speaker in self.speakers.latest]:
@@ -202,8 +189,7 @@ class Batcher:
                     data = self._buffers.joined(packets[span], lengths[span])
                     yield _Batch(group, encoding, alike[span], data, sizes[span])
 
-    def _advance(self, batch: _Batch, arrivals: Arrivals) -> Iterable[tuple[LiveStream, Update]]:
-        """The streams that have new frames, with their updates."""
+    def _advance(self, batch: _Batch, arrivals: Arrivals) -> Ragged | None:
         group, streams = batch.group, batch.streams
         last = np.fromiter(map(arrivals.ended.__contains__, streams), bool) if arrivals.ended else False
         try:
@@ -213,18 +199,14 @@ class Batcher:
             for stream in streams:
                 arrivals.drop(stream, _reason(error))
             self._release(streams)
-            return ()
+            return None
         for index in np.flatnonzero(output.failed).tolist():
             arrivals.drop(streams[index], result.reason(index))
         ended = [streams[index] for index in np.flatnonzero(last | output.failed).tolist()]
         if adapted := [stream for stream in ended if stream.speaker is not None and stream not in arrivals.dropped]:
             group.commit_speakers(self.speakers, _slots_of(adapted), [stream.speaker for stream in adapted])
         self._release(ended)
-        data, rest = output.data, (itertools.repeat(False), itertools.repeat(None))
-        frames = [data[start:end] for start, end in itertools.pairwise(output.offsets.tolist())]
-        # These iterators run in C, and so make thousands of updates several times as fast as a loop would.
-        updates = map(tuple.__new__, itertools.repeat(Update), zip(map(_KEY, streams), frames, *rest, strict=False))
-        return itertools.compress(zip(streams, updates, strict=True), result.sizes.tolist())
+        return output
 
     def _decoded(self, batch: _Batch) -> tuple[Array, float]:
         """The input on the device, and its gain. Telephone audio crosses the bus as it is, at a byte a sample."""
@@ -248,7 +230,7 @@ def _variants_of(stream: LiveStream) -> Variants:
 
 
 def _slots_of(streams: Sequence[LiveStream]) -> NDArray[np.int64]:
-    return np.fromiter(map(_SLOT, streams), np.int64, len(streams))
+    return np.array([stream.slot for stream in streams], np.int64)
 
 
 def _reason(error: Exception) -> str:

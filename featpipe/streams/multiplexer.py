@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from featpipe import messages
 from featpipe.arrays import to_numpy
 from featpipe.engine.step import Signal
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, OptionError, StateError
 from featpipe.inputs import FULL_SCALE
 from featpipe.io.audio.raw import raw_coding
 from featpipe.program import Program
 from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream, Packet
-from featpipe.streams.batcher import Batcher, Update
+from featpipe.streams.batcher import Batcher
 from featpipe.streams.group import check_streamable
 from featpipe.streams.pool import backend_for_streams
+from featpipe.streams.results import Results, Update
 
 _BYTES = (bytes, bytearray, memoryview)
 
@@ -92,8 +93,7 @@ class Multiplexer:
         if not (self._takes_audio and isinstance(packet, _BYTES)):
             self._feed_array(key, packet)
             return
-        if type(packet) is not bytes:
-            packet = _unchanging(packet)
+        packet = packet if type(packet) is bytes else bytes(packet)
         with self._lock:
             stream, packets = self._streams.get(key), self._arrivals.packets
             if stream is None or stream.ending or stream.partial or stream in packets:
@@ -121,16 +121,7 @@ class Multiplexer:
 
         The updates are in the order in which their streams were first fed, or ended, since the step before.
         """
-        with self._stepping:
-            with self._lock:
-                self._expire()
-                arrivals, self._arrivals = self._arrivals, Arrivals()
-            updates = self._batcher.compute(arrivals)
-            with self._lock:
-                for stream in arrivals.ended:
-                    del self._streams[stream.key]
-                    self._arrivals.forget(stream)  # One that has failed may have been fed in the meantime.
-        return updates
+        return self._step().updates()
 
     def save(self, notes: Mapping[str, Any] | None = None) -> bytes:
         """All streams and speakers, straight after a step. `notes` are the caller's own, and must suit JSON."""
@@ -154,6 +145,18 @@ class Multiplexer:
             for stream in streams:
                 stream.fed_at = time.monotonic()
         return notes
+
+    def _step(self) -> Results:
+        with self._stepping:
+            with self._lock:
+                self._expire()
+                arrivals, self._arrivals = self._arrivals, Arrivals()
+            results = self._batcher.compute(arrivals)
+            with self._lock:
+                for stream in arrivals.ended:
+                    del self._streams[stream.key]
+                    self._arrivals.forget(stream)  # One that has failed may have been fed in the meantime.
+        return results
 
     def _check_room(self, key: str) -> None:
         if key in self._streams:
@@ -240,16 +243,25 @@ class Multiplexer:
         self._next_expiry = oldest + self._idle_seconds
 
 
-def stream_of(live: Multiplexer, key: str) -> LiveStream:
-    """An open stream's insides, for `featpipe stream`."""
-    return live._streams[key]
+class SerialMultiplexer(Multiplexer):
+    """For `featpipe stream`, which has one thread and whole chunks, and so can do with less work for each."""
 
+    def load(self, state: bytes) -> dict[str, Any]:
+        notes = super().load(state)
+        for stream in self._streams.values():
+            if stream.partial or (self._takes_audio and stream.encoding != "s16le"):
+                raise StateError(f"{stream.key} was fed bare {stream.encoding} in Python, and can go on only there")
+        return notes
 
-def _unchanging(packet: Packet) -> Packet:
-    """A copy, unless it is a plain view of bytes, which cannot change either."""
-    if isinstance(packet, memoryview) and type(packet.obj) is bytes and packet.strides == (1,) and len(packet):
-        return packet.cast("B")
-    return bytes(packet)
+    def stream(self, key: str) -> LiveStream:
+        return self._streams[key]
+
+    def feed_view(self, key: str, view: memoryview) -> None:
+        """`feed` with no check and no copy: whole 16-bit samples, for a stream with nothing waiting."""
+        self._arrivals.packets[self._streams[key]] = view
+
+    def step_packed(self) -> Results:
+        return self._step()
 
 
 def _as_floats(data: Packet, encoding: str) -> Packet:

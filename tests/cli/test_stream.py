@@ -250,6 +250,19 @@ def test_a_mistake_is_explained_before_any_output(words, message):
     assert message in done.stderr and not done.stdout
 
 
+@pytest.mark.parametrize(("encoding", "status"), [("s16le", 0), ("mulaw", 255)])
+def test_a_multiplexers_state_goes_on_unless_its_streams_are_in_another_encoding(encoding, status):
+    live = build("fbank").multiplexer()
+    live.open("a", encoding=encoding)
+    live.step()
+    Path("s").write_bytes(live.save())
+    done = featpipe(
+        "stream --state=s --finish=true ark:- ark:- fbank", stdin=archive(("a", wav(SAMPLES))), status=status
+    )
+    assert_streams(done.stdout, [] if status else [offline("fbank", SAMPLES, "cpu", "a")])
+    assert ("can go on only there" in done.stderr) == bool(status)
+
+
 @pytest.mark.parametrize("version", [1])
 def test_a_state_of_any_released_version_goes_on(version):
     folder = GOLDEN / f"streams/version-{version}"

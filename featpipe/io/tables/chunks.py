@@ -13,11 +13,12 @@ from featpipe.io.audio.channels import channel_problem, mono
 from featpipe.io.audio.live import LiveAudio
 from featpipe.io.files.input import Input
 from featpipe.io.formats.archive_index import index_block
-from featpipe.io.limits import MAX_SAMPLE_RATE, PIECE_BYTES
+from featpipe.io.limits import MAX_SAMPLE_RATE
 from featpipe.io.rows import ArrayRows, Rows, piece_rows
 from featpipe.io.tables.reader import Entry, TableReader
 
 BACKLOG_VALUES = 1 << 18  # The most of a single stream that is taken at once, if that much has arrived
+READ_BYTES = 2 << 20  # Of an archive, at a time
 _WAV_FORMAT = np.dtype([("tag", "<u2"), ("channels", "<u2"), ("rate", "<u4"), ("bytes", "<u4"), ("block", "<u2")])
 _WAV_FORMAT_AT = 20
 
@@ -26,7 +27,7 @@ class Chunks(NamedTuple):
     """Chunks that have arrived together, as columns."""
 
     keys: Sequence[str]
-    data: Sequence[Any]  # Frames, samples or the bytes of 16-bit samples. An empty chunk ends its stream.
+    data: Sequence[Any]  # Frames, samples, or only views of 16-bit samples' bytes. An empty chunk ends its stream.
     rates: Sequence[int]  # 0 for frames
     places: Sequence[str]  # For messages
     rows: int = 0  # Samples or frames in all
@@ -62,7 +63,7 @@ def table_chunks(reader: TableReader, channel: int | None) -> Iterator[Chunks]:
     """The reader takes any entry, and after it the plain ones of an archive are taken in bulk."""
     in_bulk, misses = reader.spec.kind == "ark" and (channel or 0) < 1, 0
     if in_bulk:
-        reader.source.read_ahead = PIECE_BYTES
+        reader.source.read_ahead = READ_BYTES
     for entry in reader:
         try:
             for chunks in _entry_chunks(entry, channel):
@@ -81,6 +82,8 @@ def table_chunks(reader: TableReader, channel: int | None) -> Iterator[Chunks]:
 
 def _buffered_chunks(source: Input, kind: str) -> Chunks | None:
     """Take the entries that are whole in the buffer, as long as they are float matrices or 16-bit mono WAV."""
+    if source.fd is not None:  # A regular file never keeps us waiting, so its buffer can be filled now.
+        source.peek(1)
     block, base = source.buffered(), source.tell()
     index, raw = index_block(block, kind), np.frombuffer(block, np.uint8)
     if kind == "audio":

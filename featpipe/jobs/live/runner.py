@@ -19,19 +19,20 @@ from featpipe.jobs.live.settings import LiveOptions
 from featpipe.jobs.live.stop import Stop
 from featpipe.jobs.settings import JobOptions
 from featpipe.program import Program
-from featpipe.streams.multiplexer import Multiplexer
+from featpipe.streams.multiplexer import SerialMultiplexer
 
 
 def run_streams(program: Program, source: str, sink: str, options: LiveOptions, settings: JobOptions) -> int:
     """Returns the exit status. The state changes only once all output is written, so a failed call can be repeated."""
     _check(source, sink, options, program.sample_rate)
-    live = Multiplexer(program, max_streams=options.max_streams, idle_seconds=None, max_backlog=2 * PIECE_BYTES)
+    live = SerialMultiplexer(program, max_streams=options.max_streams, idle_seconds=None, max_backlog=2 * PIECE_BYTES)
     with state.locked(options.state) if options.state else contextlib.nullcontext(), Stop() as stop:
         with Job(settings) as job:
             job.may_be_idle, job.outputs.durable = True, bool(options.state)
             job.hold(contextlib.closing(program))
             skipping = state.load(options.state, live) if options.state else []
-            session = Session(job, live, sink, options, skipping, single=not is_rspecifier(source))
+            session = Session(job, live, sink, options, single=not is_rspecifier(source))
+            session.skipping = dict.fromkeys(skipping)
             chunks = job.hold(contextlib.closing(_chunks(source, options, program.sample_rate, settings)))
             _serve(session, chunks, stop, "samples" if program.sample_rate else "frames")
             if finished := not options.state or (options.finish and not stop.signal):

@@ -1,48 +1,43 @@
 """Feeds chunks to the multiplexer, and writes their frames in the same order."""
 
-import itertools
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
 from featpipe.backends import get_backend
 from featpipe.codecs.matrices import ArchiveEncoder
 from featpipe.errors import DataError, OptionError
 from featpipe.io.formats.forms import Prepared
-from featpipe.io.limits import PIECE_BYTES
 from featpipe.io.tables.chunks import Chunks
 from featpipe.jobs.job import Job
 from featpipe.jobs.live.settings import LiveOptions
-from featpipe.streams.multiplexer import Multiplexer, stream_of
+from featpipe.streams.multiplexer import SerialMultiplexer
 
-ENTRIES_AT_ONCE = 256  # Few enough to stay in the cache from their encoding to their writing
+MAX_WAITING_BYTES = 16 << 20  # Past this, the chunks that wait are computed even if more have arrived.
 
 
 class Session:
     """A stream that fails is skipped up to its empty entry. If it is the `single` one, unusable input is fatal."""
 
-    def __init__(
-        self, job: Job, live: Multiplexer, sink: str, options: LiveOptions, skipping: Iterable[str], *, single: bool
-    ) -> None:
+    def __init__(self, job: Job, live: SerialMultiplexer, sink: str, options: LiveOptions, *, single: bool) -> None:
         self._job, self._live, self._options, self._single = job, live, options, single
         self._writer = job.writer(sink, "matrix", in_place=True)
         self._encoder = ArchiveEncoder(get_backend("reference"), None)  # The frames are on the host.
         self._speakers = job.lookup(options.utt2spk, "token") if options.utt2spk else None
-        self._rates = {key: stream_of(live, key).signal.rate for key in live}  # Of the streams that can be fed
+        self._rates = {key: live.stream(key).signal.rate for key in live}  # Of the streams that can be fed
         self._waiting: dict[str, str] = {}  # The streams that have a chunk waiting, and its place in the input
         self._waiting_bytes = 0
-        self.skipping = dict.fromkeys(skipping)  # The keys of failed streams that have not ended, in order
+        self.skipping: dict[str, None] = {}  # The keys of failed streams that have not ended, in order
 
     def take(self, chunks: Chunks) -> None:
-        feed, rates, waiting = self._live.feed, self._rates, self._waiting
+        rates, waiting, problem = self._rates, self._waiting, chunks.problem
+        feed = self._live.feed_view if isinstance(chunks.data[0], memoryview) and chunks.rates[0] else self._live.feed
         for key, data, rate, where in zip(chunks.keys, chunks.data, chunks.rates, chunks.places, strict=True):
             if key in waiting:  # Each chunk gets an entry of its own.
                 self.flush()
             try:
-                if chunks.problem and key not in self.skipping:
-                    raise DataError(chunks.problem)
-                if not len(data) and not chunks.problem:
+                if problem and key not in self.skipping:
+                    raise DataError(problem)
+                if not len(data) and not problem:
                     self._end(key, where)
                 elif rates.get(key) == rate or self._start(key, rate):
                     feed(key, data)
@@ -55,7 +50,7 @@ class Session:
                 self.flush()
                 raise OptionError(f"{where}, {key}: {error}") from None
         self._waiting_bytes += chunks.nbytes
-        if not chunks.more or self._waiting_bytes >= PIECE_BYTES:
+        if not chunks.more or self._waiting_bytes >= MAX_WAITING_BYTES:
             self.flush(chunks.rows, chunks.step)
 
     def end_all(self) -> None:
@@ -65,30 +60,31 @@ class Session:
 
     def flush(self, rows: int = 0, step: int = 0) -> None:
         """Compute and write what waits. With `step`, that is a single stream's `rows`, which give several entries."""
-        entries: list[tuple[str, Any]] = []
-        for key, frames, ended, error in self._live.step():
-            if len(frames) and rows > step > 0:
-                entries += [(key, part) for part in stream_of(self._live, key).split(frames, rows, step) if len(part)]
-            elif len(frames):
-                entries.append((key, frames))
-            if ended and key not in self.skipping:
-                if key not in self._rates:  # Its empty entry has come.
-                    entries.append((key, frames[:0]))
-                self._conclude(key, error)
+        results = self._live.step_packed()
+        errors = {stream.key: error for stream, error in results.arrivals.ended.items()}
+        ended = [key for key in errors if key not in self.skipping]
+        closed = {key for key in ended if key not in self._rates}  # Their empty entries have come.
+        for key in ended:
+            self._conclude(key, errors[key])
         self._waiting.clear()
         self._waiting_bytes = 0
-        for _, run in itertools.groupby(entries, lambda entry: entry[1].shape[1]):
-            while part := list(itertools.islice(run, ENTRIES_AT_ONCE)):
-                self._write(*zip(*part, strict=True))
+        for keys, frames, sizes in results.packed():
+            if len(frames) and rows > step > 0:
+                sizes = self._live.stream(keys[0]).frames_by_piece(rows, step)
+                keys = keys * len(sizes)
+            self._write(keys, frames, sizes, closed)
 
-    def _write(self, keys: Any, matrices: Any) -> None:
-        rows, sizes = np.concatenate(matrices), np.array(list(map(len, matrices)))
-        if self._writer.spec.binary:
-            encoded = self._encoder.encode(keys, rows, sizes)
+    def _write(self, keys: list[str], frames: NDArray[np.float32], sizes: NDArray[np.int64], closed: set[str]) -> None:
+        """Each key gets an entry for its frames if it has any, and then an empty one if it is `closed`."""
+        if closed or not sizes.all():
+            streams, is_end = np.nonzero(np.stack([sizes > 0, [key in closed for key in keys]], 1))
+            keys, sizes = [keys[index] for index in streams.tolist()], np.where(is_end, 0, sizes[streams])
+        if keys and self._writer.spec.binary:
+            encoded = self._encoder.encode(keys, frames, sizes)
             data, offsets = encoded.data, encoded.value_offsets.tolist()
             self._writer.write_prepared(Prepared(keys, [data], [], offsets, data.nbytes))
-        else:
-            self._writer.write_batch(keys, rows, sizes)
+        elif keys:
+            self._writer.write_batch(keys, frames, sizes)
 
     def _start(self, key: str, rate: int) -> bool:
         """Returns whether the stream can be fed."""

@@ -18,7 +18,7 @@ from benchmarks.speech import RATE
 group = Group("Live callers", place=12)
 
 CALLERS, WARM_STEPS, TIMED_STEPS = 4096, 65, 60  # The window of online CMVN is full after 60 steps.
-ARCHIVE_CALLERS, ARCHIVE_STEPS = 1024, 265
+ARCHIVE_CALLERS, ARCHIVE_STEPS = 1024, 190
 PITCH_STREAMS = 16384
 STEP = f"a multiplexer with {CALLERS:,} callers, 100 ms of bytes each, fbank and online CMVN: the feeds and a step"
 COMMAND = f"`stream` on an archive of {ARCHIVE_CALLERS:,} such callers: one chunk, from reading to writing"
