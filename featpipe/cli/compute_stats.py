@@ -2,6 +2,7 @@
 
 from featpipe.cli.command import Call, command
 from featpipe.cli.run import Resampling
+from featpipe.io.tables.specifiers import is_wspecifier, named_as_audio
 from featpipe.jobs.run_settings import CorpusOptions
 
 
@@ -24,6 +25,10 @@ def compute_stats(call: Call) -> int:
     from featpipe.program import before_cmvn
 
     options, (source, name) = call[CorpusOptions], call.args
+    if is_wspecifier(name):
+        raise call.command.misused(f"{name} names a table, but the statistics go to a plain file, such as global.stats")
+    if named_as_audio(name):  # The shell may have expanded *.wav, and the second recording would be overwritten.
+        raise call.command.misused(f"{name} is named as audio, but FILE gets the statistics; there is only one INPUT")
     stages = before_cmvn(call.stages(before_stats=True))
     with Job(options) as job:
         program = open_program(job, stages, resample=call[Resampling].resample)

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 from commands import featpipe
 from corpora import LAYOUTS, json_lines, parquet, save
-from signals import assert_close, assert_same, stats_of
+from signals import assert_close, assert_same, speech, stats_of
 
 import featpipe as fp
 from featpipe.arrays import to_numpy
@@ -165,3 +165,11 @@ def test_a_manifest_may_be_a_named_pipe(corpus):
 def test_a_bad_line_is_named_as_such_when_speakers_come_from_a_field(corpus):
     save("m.jsonl", json_lines([{"wav": "audio/u00.wav", "who": "ann"}]) + '{"wav": "a')
     assert "m.jsonl line 2: this is not a whole" in featpipe("run --speaker-field=who m.jsonl ark:-", status=1).stderr
+
+
+@pytest.mark.parametrize(("output", "message"), [("b.wav", "only one INPUT"), ("ark:b.wav", "a plain file")])
+def test_compute_stats_never_writes_over_a_recording_or_to_a_table(output, message):
+    for name in "a.wav", "b.wav":
+        soundfile.write(name, speech(), 16000)
+    assert message in featpipe(f"compute-stats a.wav {output}", status=1).stderr
+    assert Path("b.wav").read_bytes() == Path("a.wav").read_bytes() and not Path("ark:b.wav").exists()
