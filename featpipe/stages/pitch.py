@@ -79,11 +79,12 @@ class Pitch(Stage):
 
     @property
     def timing(self) -> Timing:
-        """The frame rate alone: `input_needed` tells how long a first pass waits."""
+        """The frame rate, and a bound on the frames: `input_needed` tells how long a first pass waits."""
         early = 0 if self.nccf_ballast_online else self.recompute_frame
         streams = self.simulate_first_pass_online and early <= MAX_LIVE_RECOMPUTE
         step = self._samples(self.frame_shift) * int(self.sample_frequency)
-        return Timing(step, int(self.resample_frequency), hold=0 if streams else NEVER)
+        last = 0 if self.snip_edges else step  # The end may add a frame.
+        return Timing(step, int(self.resample_frequency), final_bias=last, hold=0 if streams else NEVER)
 
     def input_needed(self, rows: int) -> int:
         for step in reversed(self.steps(Signal(rate=self.sample_frequency), None)):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from signals import assert_close, speech
 
-from featpipe import AppendPitch, Cmvn, Fbank, OnlineCmvn, Paste, Pipeline, Ragged, Stack, ops
+from featpipe import AppendPitch, Cmvn, Fbank, OnlineCmvn, Paste, Pipeline, Pitch, Ragged, Stack, ops
 from featpipe.arrays import origin_of
 from featpipe.cupy_loader import load_cupy
 from featpipe.interop.padded import from_padded
@@ -218,6 +218,12 @@ def test_one_compiled_graph_serves_every_length_and_key(place):
     assert len(graphs) == 1
     compiled(*arguments)[0].sum().backward()
     assert layer.weight.grad.abs().sum() > 0
+
+
+def test_a_compiled_frontend_has_room_for_the_last_frame_of_pitch():
+    frontend, batch = Frontend(Pipeline([Pitch(snip_edges=False)])), torch.rand(1, 2997) - 0.5
+    features, frames = torch.compile(frontend, fullgraph=True, backend="eager")(batch)
+    assert torch.equal(features[:, : frames[0]], frontend(batch)[0])
 
 
 def test_a_compiled_frontend_takes_names_as_keys_and_follows_a_checkpoint():
