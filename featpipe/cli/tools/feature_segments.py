@@ -32,7 +32,7 @@ class Cutter:
         self._recording = ""
         self._rows: Rows = ABSENT
         self._waiting: list[tuple[str, int, int]] = []  # The key, the first row from `_first` on, and the rows
-        self._first = self._stop = self._most = 0  # The rows that they cover, and the most that they may
+        self._first = self._stop = self._most = 0  # The rows that waiting segments cover, and their limit
 
     def cut(self, segment: Segment) -> None:
         if segment.recording != self._recording:

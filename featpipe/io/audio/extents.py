@@ -21,9 +21,9 @@ def past_id3(file: File) -> int:
 
 
 class _Chunks(NamedTuple):
-    start: int  # The offset of the first
+    start: int  # The offset of the first chunk
     header: struct.Struct  # A name and a size
-    samples: bytes  # The name of the chunk that holds them
+    samples: bytes  # The name of the chunk that holds the samples
     alignment: int
     counted: int = 0  # Bytes of the header that the size includes
 

@@ -19,7 +19,7 @@ _MAX_RATIO = 64  # Samples for each byte of the file, past which a stated length
 
 
 def open_flac(file: File, by_library: Callable[[], Rows]) -> Rows:
-    """`by_library` reads what is not sound FLAC, and so explains any fault."""
+    """Anything but intact FLAC goes to `by_library`, which also gives the error message."""
     kernels = native.load() if sys.byteorder == "little" else None
     size, description = os.fstat(file.fd).st_size, np.empty(4, np.int64)
     if kernels and kernels.describe_flac(file.fd, size, description) and description[0] <= _MAX_RATIO * size:

@@ -93,7 +93,7 @@ class PartialFile(Output):
                 os.unlink(self.target)
 
     def close(self, *, durable: bool = False) -> None:
-        """A job with a file for each key cannot keep them all locked, so `settle` checks that this one is still its."""
+        """A job with a file for each key cannot keep them all locked, so `settle` checks for another writer instead."""
         if self._fd >= 0:
             super().close(durable=durable)
             self._closed_as = _identity(self._path) if self._path else None

@@ -48,7 +48,7 @@ class ShellCommand:
         self.kill()
 
     def kill(self) -> None:
-        """End the command and all that it started. The pipe closes last, or it would take its input for whole."""
+        """End the command and all that it started. The pipe closes last, so it never sees a clean end."""
         self._end()
         self._close_pipe()
 

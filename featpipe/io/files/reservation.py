@@ -1,4 +1,4 @@
-"""Taking a file's room on the disk while a job waits for something else. In a RAM disk, that is a third of writing."""
+"""Allocating a file's disk space while a job waits. On a RAM disk, allocation is a third of the time of writing."""
 
 import contextlib
 import ctypes

@@ -54,7 +54,7 @@ def index_block(block: Buffer, kind: str, start: int = 0, max_entries: int = MAX
 
 
 def index_pipe(pipe: PipeInput, kind: str, max_entries: int, nbytes: int) -> tuple[ArchiveIndex, memoryview]:
-    """Take whole entries from a pipe, up to about `nbytes` of them, and return their index and the block that it is of.
+    """Take whole entries from a pipe, up to about `nbytes` of them, and return their index and the indexed block.
 
     It waits for the first entry and for one that has begun to arrive, but no longer. The rest stays in the pipe.
     """

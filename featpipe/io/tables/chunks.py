@@ -48,7 +48,7 @@ class Chunks(NamedTuple):
 
 
 def audio_chunks(audio: LiveAudio, key: str, channel: int | None, milliseconds: float) -> Iterator[Chunks]:
-    """Here and below, a `channel` of None is the mean of them all."""
+    """Here and below, a `channel` of None means the mean of all channels."""
     _check_channel(audio.name, audio.channels, channel)
     step = max(1, round(milliseconds * audio.rate / 1000))
     count = step * max(1, BACKLOG_VALUES // (step * audio.channels))

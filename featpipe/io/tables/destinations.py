@@ -47,7 +47,7 @@ class Archive:
 
 
 class Files:
-    """A file for each key. In place of an offset, each has its time of writing, by which `holds` knows it again.
+    """A file for each key. In place of an offset, each has its modification time, which `holds` checks.
 
     If `resumable`, files that are finished stay under their hidden names when the job fails.
     """
@@ -65,7 +65,7 @@ class Files:
         return stamps
 
     def start(self, key: str) -> Output:
-        key_label(key)  # Refuses what is no key
+        key_label(key)  # This raises for an illegal key.
         return self._outputs.open(self._name(key), resume_at=0 if self._resumable else None)
 
     def finish(self, output: Output, offset: int) -> int:

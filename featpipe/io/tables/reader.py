@@ -1,4 +1,4 @@
-"""Reading a table in order. Entries are found here, and their values are read when, and by the thread that, asks."""
+"""Reading a table in order. Entries are found here. A value is read later, by the thread that asks for it."""
 
 import functools
 import os
