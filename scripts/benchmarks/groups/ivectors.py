@@ -47,9 +47,6 @@ def run(bench: Bench) -> Iterator[Result]:
     require_gpu()
     model, longer = _model(bench), bench.corpus.lasting(10 * bench.corpus.hours)
     features, stage = _features(bench, longer), f"ivector --config={model}/ivector_extractor.conf"
-    command = f"featpipe run --device=cuda --utt2spk=ark:{{utt2spk}} scp:{features} ark:{{out}} {stage}"
-    [ours] = bench.time_commands(command, corpus=longer)
-    result = bench.output(0).rename(bench.outputs / "ours")
     # Kaldi would take minutes, so each job gets a few speakers. Its start-up, timed on one utterance, counts only once.
     speakers = max(1, len(longer.keys) // (25 * JOBS * UTTERANCES_A_SPEAKER))
     shorter = longer.derived("kaldi", longer.utterances[: speakers * JOBS * UTTERANCES_A_SPEAKER])
@@ -61,9 +58,14 @@ def run(bench: Bench) -> Iterator[Result]:
     [start_up] = bench.time_commands(jobs, corpus=longer.lasting(0))
     [some] = bench.time_commands(jobs, corpus=shorter)
     theirs = start_up + (some - start_up) * longer.hours / shorter.hours
-    agreement = _agreement(f"ark:{result}", f"ark:cat {bench.output(0)}.* |", len(shorter.keys))
-    work, peer = f"`run --device=cuda`, {longer.duration} with speakers", f"Kaldi in {JOBS} jobs"
-    yield Result(work, ours, f"{peer} (scaled up from {shorter.duration})", theirs, faster=15, **agreement)
+    expected = bench.output(0).parent.rename(bench.outputs / "kaldi")
+    peer = f"Kaldi in {JOBS} jobs (scaled up from {shorter.duration})"
+    for shards, where in (JOBS, f"{JOBS} archives"), (1, "one archive"):
+        files = f"--shards={shards} --utt2spk=ark:{{utt2spk}} scp:{features} ark,scp:{{out}}.JOB,{{out}}"
+        [ours] = bench.time_commands(f"featpipe run --device=cuda {files} {stage}", corpus=longer)
+        agreement = _agreement(f"scp:{bench.output(0)}", f"ark:cat {expected}/* |", len(shorter.keys))
+        work = f"`run --device=cuda`, {longer.duration} with speakers, to {where}"
+        yield Result(work, ours, peer, theirs, faster=15, **agreement)
 
 
 @group.row
