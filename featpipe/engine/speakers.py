@@ -36,9 +36,6 @@ class Speakers:
         self._resident: collections.deque[tuple[weakref.ref[_States], int]] = collections.deque()
         self._resident_bytes, self._spool, self._spooling = 0, Spool(), threading.Lock()
 
-    def __len__(self) -> int:
-        return len(self.latest)
-
     def reserve(self, names: Iterable[Hashable]) -> "Turn":
         """The next turn of these speakers. It must be closed, or later ones wait for ever."""
         distinct = dict.fromkeys(names)

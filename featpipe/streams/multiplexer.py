@@ -18,8 +18,8 @@ from featpipe.inputs import FULL_SCALE
 from featpipe.io.audio.raw import raw_coding
 from featpipe.program import Program
 from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream, Packet
-from featpipe.streams.batcher import Batcher
 from featpipe.streams.group import check_streamable
+from featpipe.streams.live_executor import LiveExecutor
 from featpipe.streams.pool import backend_for_streams
 from featpipe.streams.results import Results, Update
 
@@ -41,13 +41,13 @@ class Multiplexer:
             raise OptionError(f"idle_seconds={idle_seconds!r}: expected a number above 0, or None")
         check_streamable(program)
         self._program, self._takes_audio = program, bool(program.sample_rate)
-        self._batcher = Batcher(program, backend_for_streams(program, max_streams))
+        self._executor = LiveExecutor(program, backend_for_streams(program, max_streams))
         self._max_streams, self._max_backlog, self._idle_seconds = max_streams, max_backlog, idle_seconds or np.inf
         self._streams: dict[str, LiveStream] = {}
         self._arrivals = Arrivals()
         self._next_expiry = 0.0  # No stream can be idle before this time.
         self._lock = threading.Lock()  # For the three above. Nothing slow happens under it, so `feed` never waits long.
-        self._stepping = threading.Lock()  # For the batcher. It is taken before `_lock`.
+        self._stepping = threading.Lock()  # For the executor. It is taken before `_lock`.
 
     def __len__(self) -> int:
         return len(self._streams)
@@ -63,7 +63,7 @@ class Multiplexer:
     def speakers(self) -> list[Hashable]:
         """Those whom the pipeline has adapted to."""
         with self._stepping:
-            return list(self._batcher.speakers.latest)
+            return list(self._executor.speakers.latest)
 
     def open(
         self, key: str, *, sample_rate: float | None = None, encoding: str = "s16le", speaker: Hashable = None
@@ -79,9 +79,9 @@ class Multiplexer:
         self._check_room(key)
         stream = LiveStream(key, speaker, encoding if self._takes_audio else FLOATS)
         signal = self._program.signal_of(np.empty((0, 0)), sample_rate)
-        self._batcher.look_up(stream)
+        self._executor.look_up(stream)
         if self._takes_audio:  # A stream of features is prepared when its first ones show their dimension.
-            self._batcher.prepare(stream, signal)
+            self._executor.prepare(stream, signal)
         with self._lock:
             self._check_room(key)
             self._streams[key], stream.fed_at = stream, time.monotonic()
@@ -132,16 +132,16 @@ class Multiplexer:
         with self._stepping, self._lock:
             if self._arrivals.packets or self._arrivals.started:
                 raise OptionError("input is waiting; stop feeding and call step() before save()")
-            return self._batcher.save(list(self._streams.values()), notes)
+            return self._executor.save(list(self._streams.values()), notes)
 
     def load(self, state: bytes) -> dict[str, Any]:
         """Go on, before anything is opened, with all that `save` recorded, even past `max_streams`. Gives the notes."""
         with self._stepping, self._lock:
-            if self._streams or self._batcher.speakers:
+            if self._streams or self._executor.speakers.latest:
                 raise OptionError("only a new multiplexer can load a state")
-            batcher = Batcher(self._program, self._batcher.backend)
-            streams, notes = batcher.load(state)
-            self._batcher, self._streams = batcher, {stream.key: stream for stream in streams}
+            executor = LiveExecutor(self._program, self._executor.backend)
+            streams, notes = executor.load(state)
+            self._executor, self._streams = executor, {stream.key: stream for stream in streams}
             for stream in streams:
                 stream.fed_at = time.monotonic()
         return notes
@@ -151,7 +151,7 @@ class Multiplexer:
             with self._lock:
                 self._expire()
                 arrivals, self._arrivals = self._arrivals, Arrivals()
-            results = self._batcher.compute(arrivals)
+            results = self._executor.compute(arrivals)
             with self._lock:
                 for stream in arrivals.ended:
                     del self._streams[stream.key]
@@ -203,7 +203,7 @@ class Multiplexer:
     def _add_frames(self, stream: LiveStream, frames: NDArray[np.float32]) -> None:
         if len(frames) and not stream.signal.dim:
             self._check_backlog(stream, frames.nbytes)
-            self._batcher.prepare(stream, Signal(frames.shape[1]))
+            self._executor.prepare(stream, Signal(frames.shape[1]))
             self._arrivals.start(stream)
         elif len(frames) and frames.shape[1] != stream.signal.dim:
             raise DataError(f"a chunk of dimension {frames.shape[1]} came to a stream of dimension {stream.signal.dim}")

@@ -9,7 +9,7 @@ from signals import assert_close, assert_same, frames, speech, stats_of
 import featpipe as fp
 from featpipe.errors import FeatpipeWarning, StateError
 from featpipe.io.audio.samples import g711_table
-from featpipe.streams import batcher, buffers
+from featpipe.streams import buffers, live_executor
 
 AUDIO = "fbank --allow-upsample=true --allow-downsample=true cmvn-online --cmn-window=20 deltas"
 SAMPLES, X = speech(0.3), frames(30, 3)
@@ -50,8 +50,8 @@ def clock(monkeypatch):
 
 @pytest.mark.parametrize("batch_bytes", [3000, 1 << 20])
 def test_any_cuts_encodings_and_rates_give_the_offline_frames(device, rng, batch_bytes, monkeypatch):
-    monkeypatch.setattr(batcher, "HOST_BATCH_BYTES", batch_bytes)
-    monkeypatch.setattr(batcher, "DEVICE_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(live_executor, "HOST_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(live_executor, "DEVICE_BATCH_BYTES", batch_bytes)
     pipeline, updates = build(AUDIO, device), []
     live, calls = pipeline.multiplexer(), {f"{e} {rate}": (e, rate) for e in ENCODED for rate in (8000, 16000)}
     packets = {key: cut(ENCODED[encoding][0], rng, 9) for key, (encoding, _) in calls.items()}
@@ -185,11 +185,13 @@ def test_a_nan_or_a_drop_ends_one_stream_and_teaches_its_speaker_nothing(device)
 
 
 def test_a_stream_that_fails_while_it_is_being_fed_ends_once(monkeypatch):
-    live, compute = build("cmvn-online").multiplexer(), batcher.Batcher.compute
+    live, compute = build("cmvn-online").multiplexer(), live_executor.LiveExecutor.compute
     live.open("a")
     live.feed("a", X * np.nan)
     with monkeypatch.context() as patch:
-        patch.setattr(batcher.Batcher, "compute", lambda *a: (live.feed("a", X), live.end("a"), compute(*a))[2])
+        patch.setattr(
+            live_executor.LiveExecutor, "compute", lambda *a: (live.feed("a", X), live.end("a"), compute(*a))[2]
+        )
         assert [update.ended for update in live.step()] == [True]
     assert live.step() == [] and len(live) == 0
 

@@ -36,7 +36,9 @@ _FAILURES = (DataError, OptionError, MemoryError)  # These end the streams that 
 T = TypeVar("T")
 
 
-class _Batch(NamedTuple):
+class _JoinedPackets(NamedTuple):
+    """The input of one batch."""
+
     group: StreamGroup
     encoding: str
     streams: list[LiveStream]
@@ -44,7 +46,7 @@ class _Batch(NamedTuple):
     sizes: NDArray[np.int64]  # In rows
 
 
-class Batcher:
+class LiveExecutor:
     """Any thread may call `look_up` and `prepare`. One thread at a time may use the rest."""
 
     def __init__(self, program: Program, backend: Backend) -> None:
@@ -107,7 +109,7 @@ class Batcher:
         return seal(STATE_KIND, facts, {name: np.frombuffer(state, np.uint8) for name, state in states.items()})
 
     def load(self, state: bytes) -> tuple[list[LiveStream], dict[str, Any]]:
-        """The streams and the notes that `save` recorded. After a StateError, this batcher is of no more use."""
+        """The streams and the notes that `save` recorded. After a StateError, this executor is of no more use."""
         from featpipe.envelope import unseal
 
         facts, arrays = unseal(STATE_KIND, state)
@@ -173,7 +175,7 @@ class Batcher:
             group.grow(group.slots.capacity + max(missing, group.slots.capacity))
         return group, group.free_slots[:count]
 
-    def _batches(self, streams: list[LiveStream], arrivals: Arrivals) -> Iterator[_Batch]:
+    def _batches(self, streams: list[LiveStream], arrivals: Arrivals) -> Iterator[_JoinedPackets]:
         floats, limit = arrivals.as_floats, HOST_BATCH_BYTES if self.backend.on_host else DEVICE_BATCH_BYTES
         for group, members in _grouped(streams, [stream.group for stream in streams]).items():
             if group is None:  # They were dropped, or have had no features.
@@ -187,9 +189,9 @@ class Batcher:
                 ends = (np.flatnonzero(parts[1:] != parts[:-1]) + 1).tolist()
                 for span in map(slice, [0, *ends], [*ends, None]):
                     data = self._buffers.joined(packets[span], lengths[span])
-                    yield _Batch(group, encoding, alike[span], data, sizes[span])
+                    yield _JoinedPackets(group, encoding, alike[span], data, sizes[span])
 
-    def _advance(self, batch: _Batch, arrivals: Arrivals) -> Ragged | None:
+    def _advance(self, batch: _JoinedPackets, arrivals: Arrivals) -> Ragged | None:
         group, streams = batch.group, batch.streams
         last = np.fromiter(map(arrivals.ended.__contains__, streams), bool) if arrivals.ended else False
         try:
@@ -208,7 +210,7 @@ class Batcher:
         self._release(ended)
         return output
 
-    def _decoded(self, batch: _Batch) -> tuple[Array, float]:
+    def _decoded(self, batch: _JoinedPackets) -> tuple[Array, float]:
         """The input on the device, and its gain. Telephone audio crosses the bus as it is, at a byte a sample."""
         upload, data, encoding, dim = self.backend.upload, batch.data, batch.encoding, batch.group.kind.signal.dim
         if dim:
