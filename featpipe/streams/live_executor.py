@@ -92,7 +92,7 @@ class LiveExecutor:
         return results
 
     def save(self, streams: Sequence[LiveStream], notes: Mapping[str, Any]) -> bytes:
-        """docs/streaming.md gives the contents."""
+        """docs/saved-state.md gives the contents."""
         from featpipe.envelope import seal
 
         self._check_intact()
