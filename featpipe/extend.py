@@ -1,4 +1,4 @@
-"""All that a stage of your own needs. docs/python.md has examples."""
+"""All that a stage of your own needs. docs/own-stage.md has examples."""
 
 from featpipe.backends.base import Chunks, Item
 from featpipe.backends.reference.carry import Carry
