@@ -233,7 +233,7 @@ class Executor:
         `ends_turn` hands it on as early as it can. An utterance that cannot be used is marked in the result.
         After an exception the turn is as it was, so the batch can be tried again in parts.
         """
-        if params is None and self.program.has_utterance_params:
+        if params is None and self.program.has_utterance_params and any(signal):
             params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
         batch, parts = BatchInfo(sizes, self.program.seeds(keys), gain), self._parts(signal, params, len(sizes))
         if turn is None or speakers is None:

@@ -118,3 +118,8 @@ def test_the_views_of_a_dict_can_select_from_a_table():
 def test_changes_that_are_not_a_dict_are_refused():
     with pytest.raises(fp.OptionError, match="changes go by stage"):
         fp.Pipeline.load("whisper", ["cmvn"])
+
+
+def test_an_empty_matrix_needs_no_entry_in_a_table():
+    pipe = fp.Pipeline([fp.Cmvn(stats={"ann": np.ones((2, 3))})])
+    assert pipe(np.empty((0, 0), np.float32), keys="bob").shape == (0, 0)

@@ -26,8 +26,9 @@ from featpipe.jobs.batch.placement import choose_device
 from featpipe.jobs.batch.results import Results
 from featpipe.jobs.job import Job
 from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.progress import progress_bar
 from featpipe.jobs.resume.saved import SavedWork
-from featpipe.jobs.runner import Run, progress_of
+from featpipe.jobs.runner import Run
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import TableSink
 from featpipe.jobs.task import Task
@@ -63,7 +64,7 @@ def compute_on_cluster(job: Job, task: Task, address: str) -> None:
     job.afterwards(whole.remove, even_on_failure=not keep)
     device = choose_device(job.options, task, run.estimate, next((s.device for s in shards if s.device), None))
     cluster = _client(address, len(shards), device, job.options.threads)
-    with cluster as (client, threads), progress_of(task, run.estimate) as progress:
+    with cluster as (client, threads), progress_bar(task.progress, run.estimate) as advance:
         settings = {name: getattr(job.options, name) for name in declared(JobOptions)}
         settings |= {"device": device, "num_threads": job.options.num_threads or threads, "failed_keys": ""}
         # As bytes, or the scheduler would unpickle the stages, and so open their tables.
@@ -71,8 +72,7 @@ def compute_on_cluster(job: Job, task: Task, address: str) -> None:
             shards[shard].load(run.source)
             for finished in shards[shard].rounds():
                 count -= len(finished.outcomes.keys)
-                if progress:
-                    progress.advance(finished.outcomes)
+                advance(finished.outcomes)
             if count:
                 raise ClusterError(
                     f"shard {shard + 1} is done, but its files cannot be seen here; is the folder shared?"
@@ -173,7 +173,7 @@ def _do_shard(folder: str, order: bytes, shard: int) -> int:
         settings, task = pickle.loads(order)
         if settings["device"] == "cuda":
             settings["device"] = f"cuda:{_rank_on_host(worker) % gpu_count()}"
-        task = task._replace(only_shard=shard)
+        task = task._replace(only_shard=shard, progress=False)
         with contextlib.suppress(BusyError):
             with messages.speaking_as(f"run, shard {shard + 1}"), Job(JobOptions(**settings)) as job:
                 job.may_be_idle = True

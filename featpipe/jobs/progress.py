@@ -1,11 +1,11 @@
 """The progress bar, for a terminal alone."""
 
+import contextlib
 import os
-from typing import Self
-
-from tqdm import tqdm
+from collections.abc import Callable, Iterator
 
 from featpipe import messages
+from featpipe.io.corpora.source import Estimate
 from featpipe.jobs.outcomes import FRAME_SECONDS, Outcomes
 
 DELAY_SECONDS = 0.5  # A job that is over sooner shows no bar.
@@ -14,43 +14,33 @@ _KNOWN_TOTAL = "{percentage:3.0f}% |{bar}| {desc}, {remaining} left"
 _UNKNOWN_TOTAL = "{n} utterances, {desc}"
 
 
-class Progress:
-    """`total` is the number of utterances, or 0 if that is unknown. The bar is erased at the end."""
+@contextlib.contextmanager
+def progress_bar(wanted: bool, estimate: Callable[[], Estimate], done: int = 0) -> Iterator[Callable[[Outcomes], None]]:
+    """Gives the function that advances it. `done` utterances were finished earlier. The bar is erased at the end."""
+    if not wanted or not os.isatty(2):
+        yield lambda outcomes: None
+        return
+    from tqdm import tqdm
 
-    def __init__(self, total: int) -> None:
-        self._seconds = self._resumed_seconds = 0.0
-        self._bar = tqdm(
-            total=total or None,
-            bar_format=_KNOWN_TOTAL if total else _UNKNOWN_TOTAL,
-            leave=False,
-            delay=DELAY_SECONDS,
-            mininterval=REFRESH_SECONDS,
-            miniters=1,
-            smoothing=0,
-            dynamic_ncols=_has_width(),
-        )
+    total, seconds = estimate().utterances, 0.0
 
-    def __enter__(self) -> Self:
-        messages.erase_line_first = True
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._bar.close()
-        messages.erase_line_first = False
-
-    def advance(self, outcomes: Outcomes) -> None:
-        bar = self._bar
-        self._seconds += outcomes.seconds.sum() or outcomes.frames.sum() * FRAME_SECONDS
-        speed = (self._seconds - self._resumed_seconds) / max(1e-3, bar.format_dict["elapsed"])
-        bar.set_description_str(f"{self._seconds / 3600:,.1f} h done, {speed:,.0f} x real time", refresh=False)
+    def advance(outcomes: Outcomes) -> None:
+        nonlocal seconds
+        seconds += outcomes.seconds.sum() or outcomes.frames.sum() * FRAME_SECONDS
+        speed = seconds / max(1e-3, bar.format_dict["elapsed"])
+        bar.set_description_str(f"{seconds / 3600:,.1f} h done, {speed:,.0f} x real time", refresh=False)
         if bar.total:  # It may be a guess.
             bar.total = max(bar.total, bar.n + len(outcomes.keys))
         bar.update(len(outcomes.keys))
 
-    def restart_clock(self) -> None:
-        """What was counted so far was done earlier, and says nothing of the speed."""
-        self._resumed_seconds, self._bar.initial = self._seconds, self._bar.n
-        self._bar.start_t = self._bar._time()
+    look = {"bar_format": _KNOWN_TOTAL if total else _UNKNOWN_TOTAL, "leave": False, "dynamic_ncols": _has_width()}
+    pace = {"delay": DELAY_SECONDS, "mininterval": REFRESH_SECONDS, "miniters": 1, "smoothing": 0}
+    messages.erase_line_first = True
+    try:
+        with tqdm(total=total or None, initial=done, **look, **pace) as bar:
+            yield advance
+    finally:
+        messages.erase_line_first = False
 
 
 def _has_width() -> bool:

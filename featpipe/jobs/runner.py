@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from featpipe.backends import get_backend
@@ -19,13 +18,13 @@ from featpipe.jobs.batch.scheduler import Scheduler
 from featpipe.jobs.batch.worker import Shared, work
 from featpipe.jobs.job import Job
 from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.progress import progress_bar
 from featpipe.jobs.sink import Sink, TableSink
 from featpipe.jobs.task import Task
 
 if TYPE_CHECKING:
     from featpipe.backends.base import Backend
     from featpipe.engine.speakers import Speakers
-    from featpipe.jobs.progress import Progress
     from featpipe.program import Program
     from featpipe.stages.base import Stage
 
@@ -44,17 +43,10 @@ def compute(job: Job, task: Task, sink: Sink | None = None, source: Source | Non
     run = Run(job, task, source)
     sink = sink or TableSink(task, job.outputs)
     results = Results(job, task, sink)
-    with progress_of(task, run.estimate) as progress:
-
-        def record(outcomes: Outcomes) -> None:
-            results.record(outcomes)
-            if progress:
-                progress.advance(outcomes)
-
-        if task.resume and isinstance(sink, TableSink):
-            run.resume(sink, record, started=progress.restart_clock if progress else None)
-        else:
-            run.start(sink, record)
+    if task.resume and isinstance(sink, TableSink):
+        run.resume(sink, results.record)
+    else:
+        run.start(sink, results.record)
     results.close()
 
 
@@ -84,9 +76,7 @@ class Run:
             backend = get_backend(device)
         self._drive(backend, sink, self._speaker_states(backend), lambda round_: record(round_.outcomes))
 
-    def resume(
-        self, sink: TableSink, record: Callable[[Outcomes], None], started: Callable[[], None] | None = None
-    ) -> None:
+    def resume(self, sink: TableSink, record: Callable[[Outcomes], None]) -> None:
         """Do what is left of the task, and keep a journal. `record` gets the earlier work too."""
         from featpipe.jobs.resume.saved import SavedWork
 
@@ -99,8 +89,6 @@ class Run:
             saved.replay(self._batcher, speakers, record)
         sink.open(saved.ends)
         saved.extend(device, sink)
-        if started:
-            started()
 
         def record_both(round_: Round) -> None:
             record(round_.outcomes)
@@ -119,9 +107,10 @@ class Run:
 
             executor = Executor(task.program, backend, guarded=task.guarded)
         sizing = Sizing(threads, on_gpu=not backend.on_host, is_heavy=is_heavy(task))
-        scheduler = Scheduler(self._batcher.rounds(sizing, speakers), record)
-        shared = Shared(task, backend, executor, sink, sizing, scheduler, backend.lanes(sizing.capacity))
-        scheduler.run(lambda batches: work(shared, batches), threads)  # Each thread works through its share.
+        with progress_bar(task.progress, self.estimate, done=self._batcher.taken) as advance:
+            scheduler = Scheduler(self._batcher.rounds(sizing, speakers), [record, lambda done: advance(done.outcomes)])
+            shared = Shared(task, backend, executor, sink, sizing, scheduler, backend.lanes(sizing.capacity))
+            scheduler.run(lambda batches: work(shared, batches), threads)  # Each thread works through its share.
 
     def _speaker_states(self, backend: "Backend") -> "Speakers | None":
         if not (self._has_speakers and self._task.program and self._task.program.follows_speakers):
@@ -135,17 +124,6 @@ class Run:
             return self.source.estimate()
         except (OSError, FeatpipeError):  # Reading the input will report it.
             return Estimate()
-
-
-@contextlib.contextmanager
-def progress_of(task: Task, estimate: Callable[[], Estimate]) -> "Iterator[Progress | None]":
-    if not task.progress or not os.isatty(2):
-        yield None
-        return
-    from featpipe.jobs.progress import Progress
-
-    with Progress(estimate().utterances) as progress:
-        yield progress
 
 
 def _open_source(job: Job, task: Task, speaker_of: dict[str, str] | None) -> Source:

@@ -22,9 +22,9 @@ class Stopped(BaseException):
 class Scheduler:
     """Each thread calls `work` on its share of the batches, and has done a batch when it asks for the next."""
 
-    def __init__(self, rounds: Iterator[tuple[Round, list[Batch]]], record: Callable[[Round], None]) -> None:
+    def __init__(self, rounds: Iterator[tuple[Round, list[Batch]]], recorders: list[Callable[[Round], None]]) -> None:
         self.stopped = False
-        self._rounds, self._record = rounds, record
+        self._rounds, self._recorders = rounds, recorders
         self._unrecorded: deque[Round] = deque()
         self._unstarted: deque[Batch] = deque()
         self._cutting, self._recording = threading.Lock(), threading.Lock()
@@ -118,7 +118,9 @@ class Scheduler:
             try:
                 while self._has_finished():
                     self.check()
-                    self._record(self._unrecorded.popleft())
+                    round_ = self._unrecorded.popleft()
+                    for record in self._recorders:
+                        record(round_)
             except BaseException:
                 self.stopped = True  # At once, since a journal must have no gap.
                 raise
