@@ -163,9 +163,10 @@ class Turn(contextlib.AbstractContextManager["Turn"]):
         if self._closed:
             return
         self.release()
-        self._closed, self._states, self._before_call = True, self._final, {}
-        if self._final.keys() >= self._speakers.keys:  # Otherwise later turns must still look past this one.
+        # Later turns must still look past one that did nothing: the turns before it may not even have begun.
+        if self._states and self._states.keys() >= self._speakers.keys:
             self._earlier = {}
+        self._closed, self._states, self._before_call = True, self._final, {}
         with self._speakers.backend.active():
             if self._borrowed:
                 self._speakers.backend.wait()

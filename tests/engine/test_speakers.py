@@ -204,3 +204,16 @@ def test_a_speaker_state_of_something_else_is_refused():
 def test_speakers_may_be_numbers_in_a_tensor():
     torch, pipe = pytest.importorskip("torch"), build("cmvn-online")
     np.testing.assert_equal(pipe(ITEMS[:2], speakers=torch.tensor([7, 7])), pipe(ITEMS[:2], speakers=["a", "a"]))
+
+
+@pytest.mark.parametrize("idle", [1, 3])
+def test_turns_that_end_with_nothing_done_before_the_first_has_begun_lose_no_state(pipe, idle):
+    speakers = Speakers(get_backend(pipe.device))
+    first, *skipped, last = (speakers.reserve("a") for _ in range(idle + 2))
+    for turn in skipped:
+        turn.close()
+    with first:
+        computed(pipe, first, slice(0, 1))
+    with last:
+        [got] = computed(pipe, last, slice(3, 4))
+    assert_same(got, pipe([ITEMS[0], ITEMS[3]], speakers=["a", "a"])[1], pipe.device)
