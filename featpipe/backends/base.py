@@ -1,6 +1,7 @@
 """What every back end offers: memory, and one kernel for each operation."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import sys
@@ -105,10 +106,8 @@ class Backend:
         `Kernel(spec)` of the module that defines `spec`.
         """
         module = type(spec).__module__
-        package, _, operation = module.rpartition(".")
-        ours = f"featpipe.backends.{self.name}.{operation}"
-        if package == "featpipe.backends.reference" and importlib.util.find_spec(ours):
-            return importlib.import_module(ours).Kernel(spec)
+        if ours := _operation_module(self.name, module):
+            return ours.Kernel(spec)
         if not callable(spec) and not hasattr(sys.modules.get(module), "Kernel"):
             raise OptionError(f"a step cannot compute a {type(spec).__name__}; give it a function of (chunks, out)")
         kernel: Kernel = spec if callable(spec) else sys.modules[module].Kernel(spec)
@@ -187,6 +186,15 @@ def through_host(backend: Backend, kernel: Kernel) -> Kernel:
         backend.wait()
 
     return run
+
+
+@functools.cache
+def _operation_module(backend: str, module: str) -> Any:
+    """The back end's file for the operation that `module` defines, or None."""
+    package, _, operation = module.rpartition(".")
+    name = f"featpipe.backends.{backend}.{operation}"
+    is_ours = package == "featpipe.backends.reference" and importlib.util.find_spec(name)
+    return importlib.import_module(name) if is_ours else None
 
 
 def whole_chunks(backend: Backend, data: Array, sizes: NDArray[np.int64]) -> Chunks:
