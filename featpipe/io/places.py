@@ -30,6 +30,10 @@ class Places:
             files, offsets[:] = map(list, zip(*map(_file_and_offset, files), strict=True))
         return cls(files, offsets, np.full(len(files), -1, np.int64))
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(joined([getattr(part, field.name) for part in parts]) for field in dataclasses.fields(cls)))
+
     def select(self, rows: NDArray[np.int64]) -> Self:
         segments = None if self.segments is None else self.segments[rows]
         contents = None if self.contents is None else picked(self.contents, rows)
@@ -41,6 +45,13 @@ class Places:
     def __getitem__(self, part: slice) -> Self:
         columns = self.files, self.offsets, self.lengths, self.segments, self.contents
         return type(self)(*(None if column is None else column[part] for column in columns))  # type: ignore[arg-type]
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Of one column: lists, arrays, or all None."""
+    if parts[0] is None:
+        return None
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else [value for part in parts for value in part]
 
 
 def picked(column: Sequence[T], rows: NDArray[np.int64]) -> list[T]:

@@ -5,8 +5,10 @@ import importlib
 import os
 from collections.abc import Sequence
 
+import numpy as np
+
 from featpipe import messages
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, FeatpipeError, OptionError
 from featpipe.io.corpora.source import Estimate, Listing, Reading, Source
 from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, parse_rspecifier
 
@@ -86,12 +88,36 @@ class Chained(Source):
         self._parts, self._waiting = parts, iter(parts[1:])
         self._current = self.resources.enter_context(_open_files(parts[0], reading))
         self.has_fields = self._current.has_fields
+        self._held: Listing | FeatpipeError | None = None  # What ended the last listing
 
     def take(self, count: int, nbytes: int) -> Listing | None:
-        while not (listing := self._current.take(count, nbytes)) and (part := next(self._waiting, None)):
+        """It goes on into the next input, since small shards would otherwise make small batches."""
+        pieces: list[Listing] = []
+        while count > 0 and nbytes > 0:
+            try:
+                piece = self._next(count, nbytes)
+            except FeatpipeError as error:
+                if not pieces:
+                    raise
+                self._held = error
+                break
+            if not piece or (pieces and not pieces[0].is_like(piece)):
+                self._held = piece
+                break
+            pieces.append(piece)
+            count, nbytes = count - len(piece), nbytes - sum(map(len, piece.places.contents or ()))
+        return Listing.joined(pieces) if pieces else None
+
+    def _next(self, count: int, nbytes: int) -> Listing | None:
+        held, self._held = self._held, None
+        if isinstance(held, FeatpipeError):
+            raise held
+        if held and len(held) > count:
+            held, self._held = held.select(np.arange(count)), held.select(np.arange(count, len(held)))
+        while not (held := held or self._current.take(count, nbytes)) and (part := next(self._waiting, None)):
             self.resources.close()
             self._current = self.resources.enter_context(open_corpus(part, self.reading))
-        return listing
+        return held
 
     def estimate(self) -> Estimate:
         with _open_files(self._parts[0], self.reading) as first:

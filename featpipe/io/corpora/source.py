@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError, FeatpipeError, OptionError
 from featpipe.io.files.stamps import is_file
-from featpipe.io.places import Places, picked
+from featpipe.io.places import Places, joined, picked
 from featpipe.io.tables.reader import Entry
 
 if TYPE_CHECKING:
@@ -57,6 +57,23 @@ class Listing:
         if not isinstance(self.entries[row], Entry):
             self.entries[row] = self.make_entry(*self.entries[row])
         return self.entries[row]
+
+    def is_like(self, other: Self) -> bool:
+        """Whether the two have the same columns, and so can be joined."""
+        mine, theirs = (
+            [x.locations, x.details, x.speakers, x.places.segments, x.places.contents] for x in (self, other)
+        )
+        return [column is None for column in mine] == [column is None for column in theirs]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        entries = [(part, row) for part in parts for row in range(len(part))]
+        keys, *optional = (
+            joined([getattr(x, name) for x in parts]) for name in ("keys", "locations", "details", "speakers")
+        )
+        return cls(keys, Places.joined([part.places for part in parts]), entries, cls.entry, *optional)
 
     def select(self, rows: NDArray[np.int64]) -> Self:
         optional: list[Any] = [

@@ -7,7 +7,8 @@
 
 #include "../../native/kernel.h"
 
-enum { BLOCK = 512, NAME_BYTES = 512, SIZE_AT = 124, SUM_AT = 148, TYPE_AT = 156, MAGIC_AT = 257, PREFIX_AT = 345 };
+enum { BLOCK = 512, WINDOW = 8 * BLOCK, NAME_BYTES = 512 };
+enum { SIZE_AT = 124, SUM_AT = 148, TYPE_AT = 156, MAGIC_AT = 257, PREFIX_AT = 345 };
 
 /* -1 unless it is plain octal. */
 static int64_t octal(const char *field, int width) {
@@ -40,12 +41,14 @@ static bool only_times(const char *text, int64_t size) {
 KERNEL(index_tar, int64_t fd; int64_t room; int64_t *position; int64_t *spans; char *names;) {
     struct stat file;
     int64_t count = 0, used = 0;
-    char blocks[3 * BLOCK];
+    char window[WINDOW]; /* The bytes from `start` to `end`. A transcript and the headers after it often fit too. */
+    int64_t start = 0, end = 0;
     if (fstat(a->fd, &file)) return 0;
     while (count < a->room) {
         int64_t at = a->position[0];
-        const char *header = blocks;
-        if (pread(a->fd, blocks, sizeof blocks, at) != sizeof blocks || !is_sound(header)) break;
+        if (at + 3 * BLOCK > end) end = at + pread(a->fd, window, WINDOW, start = at);
+        const char *blocks = window + (at - start), *header = blocks;
+        if (at + 3 * BLOCK > end || !is_sound(header)) break;
         int64_t size = octal(header + SIZE_AT, 12);
         if (header[TYPE_AT] == 'x') {
             if (size <= 0 || size > BLOCK || !only_times(blocks + BLOCK, size) || !is_sound(header += 2 * BLOCK)) break;

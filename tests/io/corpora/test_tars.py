@@ -8,6 +8,8 @@ from recordings import ramp, wav
 
 from featpipe import native
 from featpipe.errors import DataError
+from featpipe.io.corpora.layouts import open_corpus
+from featpipe.io.corpora.source import Reading
 
 NAMES = ["./a.wav", "a.txt", "._a.wav", f"{'deep/' * 25}b.v2.wav", "c c.wav", "é.wav"]
 MEMBERS = {name: wav(ramp(300 + number)) for number, name in enumerate(NAMES)}
@@ -67,3 +69,16 @@ def test_a_link_is_named():
 def test_a_download_that_stopped_in_a_preallocated_file_is_refused(shard):
     with pytest.raises(DataError, match="unfinished download"):
         entries_of(shard(tar_of(MEMBERS)[:5000].ljust(100_000, b"\0")))
+
+
+def test_a_listing_goes_on_across_shards_up_to_a_damaged_one_or_one_of_another_kind():
+    for name in ("0.tar", "1.tar", "2.tar.gz", "3.tar"):
+        save(f"shards/{name}", tar_of(MEMBERS))
+    save("shards/4.tar", b"cut")
+    with open_corpus("shards/*", Reading()) as source:
+        listings = [source.take(count, 1 << 20) for count in (6, 9, 3, 9, 9)]
+        with pytest.raises(DataError, match=r"4\.tar"):
+            source.take(9, 1 << 20)
+    assert list(map(len, listings)) == [6, 2, 3, 1, 4]
+    entries = [listing.entry(row) for listing in listings for row in range(len(listing))]
+    assert [(entry.key, len(entry.value())) for entry in entries] == EXPECTED * 4
