@@ -49,7 +49,7 @@ class Corpus:
         self.speakers = [f"spk{index // UTTERANCES_A_SPEAKER:06d}" for index in range(len(utterances))]
         self.keys = [f"{speaker}-{index:08d}" for index, speaker in enumerate(self.speakers)]
         self.hours = sum(utterance.length for utterance in utterances) / RATE / 3600
-        self.duration = f"{self.hours:.3g} h"
+        self.duration = f"{self.hours:.3g} h" if self.hours < 999 else f"{self.hours:,.0f} h"
         folder.mkdir(exist_ok=True)
 
     def lasting(self, hours: float) -> "Corpus":

@@ -1,6 +1,7 @@
 """Memory stays bounded, however long the recording, the corpus or the stream."""
 
 import functools
+import tarfile
 from collections.abc import Iterator
 
 import featpipe as fp
@@ -12,6 +13,7 @@ from benchmarks.results import Result
 group = Group("Memory", place=60)
 
 LIMIT_MB = 400
+SHARD_TIMES = 9  # A shard holds the corpus this many times, which is 10 GB of 10 hours.
 RUN = "run --num-threads=1 scp:{wav} ark:{out}"
 ON_ONE_RECORDING = {
     "run": RUN,
@@ -34,6 +36,23 @@ def one_recording(command: str, bench: Bench) -> Iterator[Result]:
 
 
 group.rows |= {name: functools.partial(one_recording, command) for name, command in ON_ONE_RECORDING.items()}
+
+
+@group.row
+def long_flac(bench: Bench) -> Iterator[Result]:
+    peak = peak_mb(bench, RUN.replace("{out}", "/dev/null"), bench.corpus.joined.encoded("flac"))
+    yield Result(f"`run`, one FLAC file of {bench.corpus.duration}", peak, "the bound", LIMIT_MB, "MB", at_most=1)
+
+
+@group.row
+def shard(bench: Bench) -> Iterator[Result]:
+    large, path = bench.corpus.lasting(SHARD_TIMES * bench.corpus.hours), bench.outputs / "shard.tar"
+    with tarfile.open(path, "w", dereference=True) as archive:
+        for key, utterance in zip(large.keys, large.utterances, strict=True):
+            archive.add(utterance.path, f"{key}.wav")
+    peak = peak_mb(bench, f"run --num-threads=1 {path} ark:/dev/null", large)
+    work = f"`run`, one tar shard of {path.stat().st_size / 1e9:.3g} GB"
+    yield Result(work, peak, "the bound", LIMIT_MB, "MB", at_most=1)
 
 
 @group.row
