@@ -66,6 +66,10 @@ def _open_matches(pattern: str, reading: Reading, matches: list[str]) -> Source:
     parts = [] if audio else sorted(folders + (shards or list(filter(_layout, files))), key=os.fsencode)
     if passed := len(set(files) - set(parts or audio or files)):
         messages.log(f"{passed} files that match {pattern} are of other kinds, and are passed over")
+    if parts and all(part.lower().endswith(".parquet") for part in parts):
+        from featpipe.io.corpora.parquet import Parquet
+
+        return Parquet(parts[0], reading, parts[1:])
     if parts:
         return Chained(pattern, reading, parts)
     root = os.path.commonprefix(audio or files).rpartition("/")[0]  # noqa: RUF071

@@ -89,7 +89,7 @@ class RecordSource(Source):
     def _completed_records(self) -> Generator[Record, None, None]:
         """Contents come from a file, by default the source's own, whose changes a resumed job must notice."""
         for record in self.records():
-            if record.contents is not None:
+            if record.contents is not None and record.length < 0:
                 record = record._replace(file=record.file or self.name, length=len(record.contents))
             yield record
 

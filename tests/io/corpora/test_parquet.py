@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import pytest
+from corpora import entries_of, save
+from recordings import ramp, wav
+
+from featpipe.errors import DataError
+from featpipe.io.corpora import parquet
+from featpipe.io.corpora.layouts import open_corpus
+from featpipe.io.corpora.source import Reading
+
+arrow, files = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+
+
+def write(name, audio, kind=None, **columns):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    kind = arrow.struct([("bytes", kind or arrow.binary()), ("path", arrow.string())])
+    files.write_table(arrow.table({"audio": arrow.array(audio, kind), **columns}), name, row_group_size=3)
+    return name
+
+
+def rows(numbers):
+    return [{"bytes": wav(ramp(300 + number)), "path": f"u{number}.wav"} for number in numbers]
+
+
+def lengths(entries):
+    return [(entry.key, len(entry.value())) for entry in entries]
+
+
+@pytest.mark.parametrize("ahead", [1, 7000, 1 << 20])
+@pytest.mark.parametrize("kind", [arrow.binary(), arrow.large_binary()])
+def test_rows_come_in_order_across_files_however_far_they_are_read_ahead(monkeypatch, ahead, kind):
+    monkeypatch.setattr(parquet, "MOST_AHEAD", ahead), monkeypatch.setattr(parquet, "PIECE_ROWS", 2)
+    for name, numbers in enumerate([range(7), [], range(7, 12)]):
+        write(f"{name}.parquet", rows(numbers), kind)
+    entries = entries_of("*.parquet")
+    assert lengths(entries) == [(f"u{number}", 300 + number) for number in range(12)]
+    assert [entries[row].where for row in (6, 7)] == ["0.parquet row 7 u6.wav", "2.parquet row 1 u7.wav"]
+    assert [entries[row].location for row in (6, 7)] == ["0.parquet", "2.parquet"]
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: data[:4] + bytes(500) + data[504:]])
+def test_a_damaged_file_is_named_after_all_the_rows_before_it(damage):
+    save("1.parquet", damage(Path(write("0.parquet", rows(range(7)))).read_bytes()))
+    with open_corpus("*.parquet", Reading()) as source:
+        assert len(source.take(100, 1 << 20)) == 7
+        with pytest.raises(DataError, match=r"1\.parquet is damaged"):
+            source.take(100, 1 << 20)
+
+
+def test_a_row_with_only_a_path_is_looked_for_beside_its_own_file():
+    for folder, size in ("a", 300), ("b", 400):
+        write(f"{folder}/x.parquet", [{"bytes": None, "path": "x.wav"}, None], id=[folder, None])
+        save(f"{folder}/x.wav", wav(ramp(size)))
+    entries = entries_of("*/x.parquet")
+    assert lengths(entries[::2]) == [("a", 300), ("b", 400)]
+    assert str(entries[3].damage) == "b/x.parquet row 2, x-2: it has no audio"
