@@ -16,7 +16,7 @@ def draw(records: Iterable[Record], path: Path) -> None:
     bars = [(record.title, result) for record in records for result in record.results if result.headline]
     if not bars:
         raise SystemExit("none of these results has a headline, so the chart would be empty")
-    figure = Figure(figsize=(10, 1.1 + 0.36 * len(bars)), layout="constrained")
+    figure = Figure(figsize=(11.5, 1.1 + 0.36 * len(bars)), layout="constrained")
     axes = figure.subplots()
     for index, title in enumerate(dict.fromkeys(title for title, _ in bars)):
         places, results = zip(*[(place, bar[1]) for place, bar in enumerate(bars) if bar[0] == title], strict=True)
@@ -27,7 +27,8 @@ def draw(records: Iterable[Record], path: Path) -> None:
         ]
         drawn = axes.barh(places, ratios, height=0.66, color=COLOURS[index % len(COLOURS)], label=title)
         axes.bar_label(drawn, labels, padding=4, fontsize=9)
-    axes.set_yticks(range(len(bars)), [f"{result.headline}, against {result.peer}" for _, result in bars])
+    names = [f"{result.headline}, against {result.peer}".replace("`", "") for _, result in bars]
+    axes.set_yticks(range(len(bars)), names)
     axes.set(xlabel="times faster", xlim=(0, 1.75 * max(result.theirs / result.ours for _, result in bars)))
     axes.invert_yaxis()
     axes.axvline(1, color="#444444", linewidth=0.8, linestyle=":")

@@ -76,7 +76,9 @@ def flac_on_cpu(bench: Bench) -> Iterator[Result]:
     corpus = _longer(bench.corpus.encoded("flac"), 10)
     (on_cpu, _), [decoding] = Job("cpu").seconds(bench, corpus), bench.time_commands(DECODE, corpus=corpus)
     work = f"FLAC to compressed archives, {corpus.duration}, whole process, `--device="
-    yield Result(work + "cpu`", on_cpu, LIBSNDFILE, decoding, faster=1.5, difference=0, headline="a FLAC job")
+    yield Result(
+        work + "cpu`", on_cpu, LIBSNDFILE, decoding, faster=1.5, difference=0, headline="a FLAC job on all cores"
+    )
 
     require_gpu()
     on_gpu, _ = Job("cuda").seconds(bench, corpus)

@@ -54,10 +54,8 @@ def fbank(bench: Bench) -> Iterator[Result]:
     ours, noisy, theirs = time_on_gpu(
         lambda: plain(audio), lambda: dithered(audio), lambda: [len(kaldi.fbank(x, num_mel_bins=80)) for x in floats]
     )
-    work, peer = f"fbank, {bench.corpus.duration}", "torchaudio"
-    yield Result(
-        work, ours, peer, theirs, faster=15, difference=difference, caveat=note, headline="GPU: fbank in memory"
-    )
+    work, peer = f"fbank, {bench.corpus.duration}", "torchaudio's `kaldi.fbank`"
+    yield Result(work, ours, peer, theirs, faster=15, difference=difference, caveat=note)
     yield Result(f"{work}, dither 1 (the peer: none)", noisy, peer, theirs, faster=8)
     torch.cuda.empty_cache()
 

@@ -48,7 +48,8 @@ def fft_400(bench: Bench) -> Iterator[Result]:
         definition = fp.Pipeline(pipeline.stages, device="reference")
         arrays_agree([pipeline(audio)[0].get()], [definition(audio[0].get())], LOG_TOLERANCE)
         [ours] = time_on_gpu(lambda pipeline=pipeline: pipeline(audio))  # type: ignore[misc]
-        yield Result(f"{name}, {work} (the peer: as for `whisper`)", ours, PEER, theirs, faster=4)
+        headline = "GPU: fbank in memory" if pipeline is fbank else ""
+        yield Result(f"{name}, {work} (the peer: as for `whisper`)", ours, PEER, theirs, faster=4, headline=headline)
     bench.peers.module("torch").cuda.empty_cache()
 
 
