@@ -94,7 +94,11 @@ class Lines(Manifest):
                 raise DataError("expected a JSON object on each line")
             given = fields.get("key", fields.get("id"))
             key = None if given in (None, "") else as_key(str(given))
-            return self._record(where, key, fields)
+            record = self._record(where, key, fields)
+            f"{record.key}{record.file}{record.speaker}".encode(errors="surrogateescape")  # They must be writable.
+            return record
+        except UnicodeEncodeError:
+            key, problem = None, "its key, file or speaker has a \\u escape that is only half of a character"
         except DataError as error:
             problem = str(error)
         except (json.JSONDecodeError, RecursionError) as error:
@@ -194,7 +198,11 @@ class Columns(Manifest):
         """Its line's number, its delimiter and its names. A title may stand above it."""
         for number, line in enumerate(itertools.islice(lines, 16), 1):
             for delimiter in ",\t;|" if ".csv" in self.name.lower() else "\t,;|":
-                if "path" in (names := [_cell(x).lower() for x in next(csv.reader([line], delimiter=delimiter), [])]):
+                try:
+                    cells = next(csv.reader([line], delimiter=delimiter), [])
+                except csv.Error as error:
+                    raise DataError(f"{self.name} line {number}: {error}") from None
+                if "path" in (names := [_cell(cell).lower() for cell in cells]):
                     return number, delimiter, names
         raise DataError(f"{self.name} has no header with the column path")
 

@@ -147,3 +147,16 @@ def test_a_zipped_manifest_with_a_wrong_checksum_is_named():
     data[-6] ^= 1
     Path(name).write_bytes(data)
     assert "is damaged" in featpipe("run", name, "ark:out.ark", status=255).stderr
+
+
+@pytest.mark.parametrize("field", ["wav", "key", "who"])
+def test_half_a_character_costs_its_line_alone(field):
+    good = {"wav": "a.wav", "who": "ann"}
+    name = save("data/m.jsonl", json_lines([good, good | {"key": "k", field: "\ud800.wav"}]))
+    said = featpipe("run --resume=true --speaker-field=who", name, "ark:out.ark", status=1).stderr
+    assert "1 done, 1 skipped" in said and "half of a character" in said
+
+
+def test_a_huge_line_before_the_header_is_named():
+    with pytest.raises(DataError, match=r"m\.csv line 1: field larger"):
+        entries_of(save("data/m.csv", "x" * 140_000 + "\npath\na.wav\n"))
