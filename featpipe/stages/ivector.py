@@ -45,6 +45,8 @@ def _config_file(kind: type[Stage], value: Any, allow_commands: bool) -> Content
     name, values = (value, read_options(value, kind)) if isinstance(value, str) else ("the given options", value)
     if not isinstance(values, Mapping):
         raise OptionError(f"expected a config file or a dict of the options of {kind.name}, not {value!r}")
+    if files := [key for key, field in declared(kind).items() if field.read and key in values]:
+        raise OptionError(f"{name} cannot set {files[0]}, which names a file")
     return _Settings(name, kind(**values).changed())
 
 

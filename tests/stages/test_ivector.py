@@ -122,6 +122,7 @@ def test_saved_state_depends_on_the_models_contents_and_not_on_their_names(featu
         ({"splice_config": {}}, "66 columns, but the given options joins 9 frames"),
         ({"splice_config": "short_cmvn.conf"}, "short_cmvn.conf line 1: .* no flag --cmn-window"),
         ({"cmvn_config": "absent.conf"}, "absent.conf"),
+        ({"cmvn_config": {"global_stats": np.ones((2, 14))}}, "cannot set global_stats"),
     ],
 )
 def test_parts_that_do_not_fit_are_named(changes, words):
