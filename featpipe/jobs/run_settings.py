@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from featpipe.cores import allowed_cores
 from featpipe.errors import OptionError
-from featpipe.io.audio.raw import RawOptions
+from featpipe.io.audio.settings import AudioOptions
 from featpipe.jobs.settings import StrictJobOptions
 from featpipe.jobs.task import Task
 from featpipe.options import declared, option
@@ -16,14 +16,12 @@ if TYPE_CHECKING:
 MAX_SHARDS = 10_000
 
 
-class CorpusOptions(StrictJobOptions, RawOptions):
+class CorpusOptions(StrictJobOptions, AudioOptions):
     """How a corpus is read."""
 
     segments: str = option("", "Cut these segments from the recordings, as extract-segments does.")
     recursive: bool = option(False, "Search a folder's subfolders even if it has audio of its own.")
     path_keys: bool = option(False, "In a folder, make a key of a file's path rather than of its name.")
-    channel: int = option(-1, "The channel to take, from 0; -1 takes the first, and warns if there are more.", low=-1)
-    downmix: bool = option(False, "Take the mean of the channels.")
     min_duration: float = option(0.0, "Skip audio that is shorter than this many seconds.", low=0)
     utt2spk: str = option("", "Rspecifier of each utterance's speaker, whose statistics then carry over.")
     spk2utt: str = option("", "The same, as an rspecifier of each speaker's utterances.")
@@ -31,13 +29,11 @@ class CorpusOptions(StrictJobOptions, RawOptions):
     progress: bool = option(True, "Show a progress bar, if standard error is a terminal.")
 
     def check(self) -> None:
-        RawOptions.check(self)
+        AudioOptions.check(self)
         if len(given := [name for name in ("utt2spk", "spk2utt", "speaker_field") if getattr(self, name)]) > 1:
             raise OptionError(f"--{given[0]} and --{given[1].replace('_', '-')} say the same; give one of them")
         if self.speaker_field and self.segments:
             raise OptionError("--speaker-field names the speakers of recordings; for --segments, give --utt2spk")
-        if self.downmix and self.channel >= 0:
-            raise OptionError("--downmix takes all the channels, and --channel one; give one of them")
 
     def default_threads(self) -> int:
         return allowed_cores()
