@@ -10,6 +10,7 @@ import numpy as np
 from featpipe.errors import DataError, input_error
 from featpipe.io import limits
 from featpipe.io.files.buffers import CLOSED, Buffer, File, FileSpan, Held, Store, bytes_of
+from featpipe.io.files.closing import Closing
 from featpipe.io.files.commands import PIPE_BYTES, ShellCommand, standard_readers, widen_pipe
 from featpipe.io.files.spool import Spool
 
@@ -18,7 +19,7 @@ BUFFER_BYTES = 1 << 16
 _NOT_SPACE = re.compile(rb"\S")
 
 
-class Input:
+class Input(Closing):
     """A buffered reader. It never waits for more bytes than were asked for, so live pipes work."""
 
     fd: int | None = None  # Of a regular file.
@@ -130,15 +131,6 @@ class Input:
 
     def abort(self) -> None:
         """Close at once. A command is killed, and its exit status is ignored."""
-
-    def __enter__(self) -> "Input":
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure:
-            self.abort()
-        else:
-            self.close()
 
     def _fill(self, wanted: int) -> bool:
         data = self._fetch(max(wanted, self._ahead, self.read_ahead))

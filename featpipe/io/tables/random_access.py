@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from featpipe import messages
 from featpipe.errors import DataError
 from featpipe.io.files.buffers import Buffer, FileSpan, pieces_of
+from featpipe.io.files.closing import Closing
 from featpipe.io.files.spool import Spool
 from featpipe.io.rows import Rows, StoredRows, Undecoded
 from featpipe.io.tables.reader import Entry, TableReader
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 SMALL_ENTRY_BYTES = 512  # Such an entry, as a short vector, takes little more memory than remembering its place would.
 
 
-class RandomAccess:
+class RandomAccess(Closing):
     """Entries read past on the way to a key are remembered: by their place in the file, or else by copying to a spool.
 
     With `s` (the archive is sorted), a search stops at the first later key. With `cs` as well (keys are asked for in
@@ -94,14 +95,8 @@ class RandomAccess:
         if failure:
             raise failure
 
-    def __enter__(self) -> "RandomAccess":
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure:
-            self._reader.abort()
-        else:
-            self.close()
+    def abort(self) -> None:
+        self._reader.abort()
 
     def _load(self, key: str, read: Any) -> Any:
         entry = self.entry(key)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from featpipe import messages
 from featpipe.errors import DataError, input_error
 from featpipe.io import limits
+from featpipe.io.files.closing import Closing
 from featpipe.io.files.input import BytesInput, FileInput, Input, open_input
 from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom, words
 from featpipe.io.formats.matrix import AUDIO_MARKS
@@ -69,7 +70,7 @@ class Entry:
         return type(error)(place + str(error).removeprefix(place).removeprefix(f"{self.where}: "))
 
 
-class TableReader:
+class TableReader(Closing):
     """The entries of an archive, an scp or a folder of .npy files, in one pass. They stay readable after `close`.
 
     Nothing after damage in an archive can be trusted, so it raises DataError. With `p` in the rspecifier it instead
@@ -131,15 +132,6 @@ class TableReader:
 
     def abort(self) -> None:
         self.source.abort()
-
-    def __enter__(self) -> "TableReader":
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure:
-            self.abort()
-        else:
-            self.close()
 
     def _raise_pending(self) -> None:
         """What `ready` ran into is raised once: by the end of the entries, or else by `close`."""
