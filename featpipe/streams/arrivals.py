@@ -19,7 +19,7 @@ Packet: TypeAlias = bytes | bytearray | memoryview
 class LiveStream:
     def __init__(self, key: str, speaker: Hashable, encoding: str) -> None:
         self.key, self.speaker, self.encoding = key, speaker, encoding
-        self.row_bytes = raw_coding(encoding, 1).block  # Of a sample, or of a frame
+        self.row_bytes = raw_coding(encoding, 1).block  # Of a sample
         self.signal = Signal()  # For features, it is empty until some have come.
         self.output_dim = 0
         self.params: tuple[UtteranceParams, ...] = ()  # What the stages' tables hold for it
@@ -32,7 +32,6 @@ class LiveStream:
     def fix(self, graph: Graph) -> None:
         """From here on, its input is that of `graph`."""
         self.signal, self.output_dim = graph.input, graph.output.dim
-        self.row_bytes = 4 * graph.input.dim or self.row_bytes
 
     def frames_by_piece(self, rows: int, step: int) -> NDArray[np.int64]:
         """How many frames each piece would have given, if its latest `rows` of input had come `step` at a time."""

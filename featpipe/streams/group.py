@@ -104,9 +104,9 @@ class StreamGroup:
         with self.backend.active():
             return saved.pack(self.program, self.kind, self.slots, slot)
 
-    def load(self, slot: int, state: bytes) -> None:
-        (signal, variants), arrays = saved.unpack(self.program, state)
-        ours = self.kind.signal
+    def load(self, slot: int, kind: saved.Kind, arrays: dict[str, NDArray[Any]]) -> None:
+        """From what `saved.unpack` gave."""
+        (signal, variants), ours = kind, self.kind.signal
         if (any(signal) and any(ours) and signal != ours) or self.kind.variants not in (None, variants):
             raise StateError("the state is of a stream with another sample rate, dimension or warp than this pool's")
         with self.backend.active():

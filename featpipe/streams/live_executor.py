@@ -140,9 +140,9 @@ class LiveExecutor:
         if state is None:  # It has had no features yet.
             self.look_up(stream)
             return stream
-        kind, _ = saved.unpack(self.program, state.data)
+        kind, arrays = saved.unpack(self.program, state.data)
         group, [slot] = self._free_slots(kind, 1)
-        group.load(slot, state.data)
+        group.load(slot, kind, arrays)
         assert group.slots.graph
         stream.fix(group.slots.graph)
         stream.group, stream.slot = group, int(slot)

@@ -15,7 +15,7 @@ from featpipe.program import HasProgram, Program, check_one_each, keys_and_speak
 from featpipe.ragged import Ragged
 from featpipe.streams import cmvn
 from featpipe.streams.group import StreamGroup
-from featpipe.streams.saved import Kind
+from featpipe.streams.saved import Kind, unpack
 
 GPU_CAPACITY = 1024  # With device="auto", a pool this large takes the GPU if there is one.
 MAX_CAPACITY = 1 << 24
@@ -131,7 +131,7 @@ class Pool:
     def load(self, slot: int, state: bytes) -> None:
         """Go on with a saved stream in `slot`, in place of any that it holds."""
         [slot] = self._checked([slot])
-        self._group.load(slot, state)
+        self._group.load(slot, *unpack(self._program, state))
 
     def _checked(self, slots: Any) -> Indices:
         slots = np.atleast_1d(to_numpy(slots))

@@ -39,13 +39,14 @@ class Stream:
         if sum(start is not None for start in (speaker_state, speaker_stats, cmvn_state, state)) > 1:
             raise OptionError("a stream starts from just one of speaker_state, speaker_stats, cmvn_state and state")
         self._program = program = program_of(pipeline)
-        if state is not None and sample_rate is None:
-            sample_rate = saved.unpack(program, state)[0].signal.rate or None
+        stored = None if state is None else saved.unpack(program, state)
+        if stored and sample_rate is None:
+            sample_rate = stored[0].signal.rate or None
         kind = saved.Kind(program.signal_of(np.empty((0, 0)), sample_rate), None)
         self._group = StreamGroup(program, program.backend_for(NUMPY), 1, kind)
         self._origin, self._finished = NUMPY, False
-        if state is not None:
-            self._group.load(0, state)
+        if stored:
+            self._group.load(0, *stored)
         elif cmvn_state is not None:
             from featpipe.streams.kaldi_state import open_from_cmvn_state
 
