@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-import soundfile
+from recordings import encoded
 
 from featpipe.io.corpora.layouts import open_corpus
 from featpipe.io.corpora.source import Reading
@@ -20,8 +20,7 @@ def entries_of(name, count=3, **reading):
 
 
 def flac(samples):
-    soundfile.write(file := io.BytesIO(), samples, 16000, format="FLAC")
-    return file.getvalue()
+    return encoded(samples, "FLAC")
 
 
 def save(path, content):

@@ -38,10 +38,6 @@ class Loaded(NamedTuple):
     def declined(self) -> NDArray[np.bool_]:
         return self.sizes == 0
 
-    @property
-    def rates(self) -> NDArray[np.int64]:
-        return np.where(self.sizes, self.rate, 0)
-
 
 class _Totals(NamedTuple):
     """See `Totals` in audio.c."""

@@ -1,6 +1,6 @@
 """How many rows a step yields for the rows it has had. Every position in a pipeline follows from its input's length."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Counts: TypeAlias = Any  # An int for one item, or an int64 array for many. The same arithmetic serves both.
@@ -45,6 +45,13 @@ def overall(timings: Iterable[Timing]) -> Timing:
         held, late = timing.rows(max(timing.hold, timing.least), True), timing.final_bias - timing.live_bias
         lag = -(-lag * timing.scale // timing.step) + max(held, -(-late // timing.step)) + 1
     return Timing(step, scale, final_bias=lag * step, hold=hold)
+
+
+def needed_by(timings: Sequence[Timing], rows: int) -> int:
+    """`Timing.needed` of steps in a row."""
+    for timing in reversed(timings):
+        rows = timing.needed(rows)
+    return rows
 
 
 IMMEDIATE = Timing()  # Each row yields its own at once.

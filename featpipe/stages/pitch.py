@@ -8,7 +8,7 @@ from featpipe.backends.reference.first_pass import RAW, FirstPass
 from featpipe.backends.reference.pitch_schedule import Schedule
 from featpipe.backends.reference.process_pitch import ProcessPitch
 from featpipe.engine.step import Signal, Step
-from featpipe.engine.timing import NEVER, Timing
+from featpipe.engine.timing import NEVER, Timing, needed_by
 from featpipe.errors import OptionError
 from featpipe.options import option
 from featpipe.stages.base import Stage
@@ -87,9 +87,7 @@ class Pitch(Stage):
         return Timing(step, int(self.resample_frequency), final_bias=last, hold=0 if streams else NEVER)
 
     def input_needed(self, rows: int) -> int:
-        for step in reversed(self.steps(Signal(rate=self.sample_frequency), None)):
-            rows = step.timing.needed(rows)
-        return rows
+        return needed_by([step.timing for step in self.steps(Signal(rate=self.sample_frequency), None)], rows)
 
     def steps(self, signal: Signal, variant: None) -> list[Step]:
         return self.tracking_steps(signal.rate, RAW)

@@ -1,7 +1,8 @@
+import functools
 from fractions import Fraction
 
 from featpipe.engine.step import Signal, Step
-from featpipe.engine.timing import Timing, overall
+from featpipe.engine.timing import Timing, needed_by, overall
 from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.resampling import clean_resampling_steps
@@ -19,13 +20,17 @@ class Speed(Stage):
 
     @property
     def timing(self) -> Timing:
-        return overall([step.timing for step in self.steps(Signal(rate=1), None)])
+        return overall(_timings(self.factor))
 
     def input_needed(self, rows: int) -> int:
-        for step in reversed(self.steps(Signal(rate=1), None)):
-            rows = step.timing.needed(rows)
-        return rows
+        return needed_by(_timings(self.factor), rows)
 
     def steps(self, signal: Signal, variant: None) -> list[Step]:
         factor = Fraction(self.factor).limit_denominator(MAX_DENOMINATOR)
         return clean_resampling_steps(factor.numerator, factor.denominator, signal)
+
+
+@functools.lru_cache(64)
+def _timings(factor: float) -> tuple[Timing, ...]:
+    """Making the steps designs their filters, which can take many milliseconds."""
+    return tuple(step.timing for step in Speed(factor=factor).steps(Signal(rate=1), None))

@@ -7,6 +7,7 @@ from featpipe.backends import device_name, get_backend
 from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import Counted, Floats, Lookup, Unusable, first_column, floats, spans
+from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.statistics import Stats, measure
 from featpipe.errors import DataError
 from featpipe.io.files.lines import read_lines, words
@@ -57,7 +58,7 @@ def _measured(backend: Backend, rows: Rows, weights: Floats | None) -> Stats:
         part = None if weights is None else weights[start : start + count]
         stats, failed = measure(backend, floats(rows, start, count), np.array([count]), part, stats)
         if failed[0]:
-            raise Unusable("it holds a NaN or an infinity")
+            raise Unusable(NOT_FINITE_REASON)
     return stats[0]
 
 

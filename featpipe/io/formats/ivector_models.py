@@ -4,7 +4,6 @@ Nothing is allocated from a stated size: each part is taken only once its bytes 
 """
 
 import re
-import struct
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -17,7 +16,7 @@ from featpipe.io.files.input import Input, open_input
 from featpipe.io.files.lines import shown, skip_bom
 from featpipe.io.formats.matrix import is_binary, read_exactly, read_unmarked
 from featpipe.io.formats.objects import refuse_table
-from featpipe.io.formats.scalars import parse_integer, read_binary_int
+from featpipe.io.formats.scalars import parse_integer, read_binary_float, read_binary_int
 from featpipe.io.formats.text import parse_number
 
 Doubles: TypeAlias = NDArray[np.float64]
@@ -30,7 +29,6 @@ MAX_MODEL_VALUES = 1 << 28  # In an extractor's file, and also in the tables tha
 
 _SPACE, _CLOSING = re.compile(rb"\s"), re.compile(rb"\]")
 _LONGEST_WORD = 64
-_NUMBER_FORMATS = {b"\4": "<f", b"\x08": "<d"}
 _TRIANGLE_TYPES = {b"FP ": "<f4", b"DP ": "<f8"}
 
 
@@ -68,11 +66,7 @@ class _Parts:
         return read_binary_int(self.source) if self.binary else parse_integer(self.word())
 
     def number(self) -> float:
-        if not self.binary:
-            return parse_number(self.word())
-        if (size := read_exactly(self.source, 1)) not in _NUMBER_FORMATS:
-            raise DataError(f"expected a number, but the binary data starts with {shown(size)}")
-        return float(struct.unpack(_NUMBER_FORMATS[size], read_exactly(self.source, size[0]))[0])
+        return read_binary_float(self.source) if self.binary else parse_number(self.word())
 
     def array(self, *, vector: bool = False) -> Doubles:
         with read_unmarked(self.source, self.binary, vector=vector) as rows:

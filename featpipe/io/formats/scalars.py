@@ -51,11 +51,13 @@ def read_binary_int(source: Input) -> int:
     return _read_binary_number(source, {b"\4": "<i"}, "an integer")
 
 
+def read_binary_float(source: Input) -> float:
+    return _read_binary_number(source, {b"\4": "<f", b"\x08": "<d"}, "a number")
+
+
 def read_int(source: Input) -> int:
     return read_binary_int(source) if is_binary(source) else parse_integer(read_word(source))
 
 
 def read_float(source: Input) -> float:
-    if is_binary(source):
-        return _read_binary_number(source, {b"\4": "<f", b"\x08": "<d"}, "a number")
-    return parse_number(read_word(source))
+    return read_binary_float(source) if is_binary(source) else parse_number(read_word(source))

@@ -16,6 +16,7 @@ from featpipe.io.corpora.source import Listing, Unlisted
 from featpipe.io.rows import FLOAT, ArrayRows, Rows
 from featpipe.jobs.batch.batching import Sizing
 from featpipe.jobs.task import Task
+from featpipe.ragged import offsets_of
 
 
 class Packed(NamedTuple):
@@ -72,7 +73,7 @@ class Loader:
             return
         while start < len(listing):
             signal, data, sizes, declined = self._natively(places[start:] if start else places)
-            offsets = np.concatenate([[0], sizes.cumsum()]).tolist()
+            offsets = offsets_of(sizes).tolist()
             edges = [0, *(np.flatnonzero(declined[1:] != declined[:-1]) + 1).tolist(), len(sizes)]
             for first, end in itertools.pairwise(edges):
                 if declined[first]:
