@@ -36,6 +36,9 @@ INLINE void store(float *p, vfloat v) { memcpy(p, &v, sizeof v); }
 INLINE vdouble load_double(const double *p) { vdouble v; memcpy(&v, p, sizeof v); return v; }
 INLINE void store_double(double *p, vdouble v) { memcpy(p, &v, sizeof v); }
 
+/* For a loop that does little but stream through a batch. The hardware's own prefetching stops at each page. */
+INLINE void prefetch_ahead(const void *p) { __builtin_prefetch((const char *)p + 4096, 0, 2); }
+
 /* The vectors that hold `count` floats. */
 INLINE int64_t vectors_for(int64_t count) { return (count + LANES - 1) / LANES; }
 
