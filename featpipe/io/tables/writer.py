@@ -93,7 +93,7 @@ class TableWriter:
         """Copy a matrix or a recording of any length. If it cannot be read, nothing of it stays in the table."""
         length, columns = rows.shape
         if span := self._span_of(rows):
-            self._write_spans([(key, rows)], [span])
+            self._write_unchanged([(key, rows)], [span])
             return
         if length <= piece_rows(columns):
             self.write(key, (rows.read(), rows.rate) if rows.rate else rows.read())
@@ -108,11 +108,10 @@ class TableWriter:
             raise
 
     def write_group(self, entries: Sequence[tuple[str, Rows]]) -> None:
-        """`write_rows` for a few matrices, in fewer steps where they are alike."""
-        if len(spans := [span for _, rows in entries if (span := self._span_of(rows))]) == len(entries):
-            self._write_spans(entries, spans)
-        elif not spans and all(rows.shape[0] <= piece_rows(rows.shape[1]) for _, rows in entries):
-            self.write_many([key for key, _ in entries], [rows.read() for _, rows in entries])
+        """`write_rows` for a few matrices. Where it can, it makes all the headers before it touches any rows."""
+        spans = [self._span_of(rows) for _, rows in entries]
+        if all(span or self._is_piece(rows) for span, (_, rows) in zip(spans, entries, strict=True)):
+            self._write_unchanged(entries, spans)
         else:
             for key, rows in entries:
                 self.write_rows(key, rows)
@@ -167,20 +166,27 @@ class TableWriter:
         span = rows.span()
         return span if span and len(span) >= _LEAST_SPAN_BYTES and self.form.keeps(rows.dtype) else None
 
-    def _write_spans(self, entries: Sequence[tuple[str, Rows]], spans: Iterable[FileSpan]) -> None:
+    def _is_piece(self, rows: Rows) -> bool:
+        """Whether the rows can be read at once, and written as they are."""
+        return self.form.keeps(rows.dtype) and 0 < rows.shape[0] <= piece_rows(rows.shape[1])
+
+    def _write_unchanged(self, entries: Sequence[tuple[str, Rows]], spans: Iterable[FileSpan | None]) -> None:
+        """Rows that have no span are written as soon as they are read, while they are still in the cache."""
         self._check_idle()
         headers = [self.form.header(x.shape[0], Layout(key, x.shape[1], x.dtype, x.rate)) for key, x in entries]
-        keys, offsets = [key for key, _ in entries], []
-        for key, header, span in zip(keys, headers, spans, strict=True):
+        offsets = []
+        for (key, rows), header, span in zip(entries, headers, spans, strict=True):
+            body = np.empty(0) if span else rows.read()
             output = self._destination.start(key)
             offsets.append(output.tell())
-            output.write_sized([header], len(header))
+            output.write_sized([header, body], len(header) + body.nbytes)
             try:
-                output.write_span(span)
+                if span:
+                    output.write_span(span)
             except DataError as error:  # Skipping is no way out once a part has been written.
                 raise OutputError(f"cannot finish writing {key}: {error}") from None
             self._destination.finish(output, offsets[-1])
-        self._written(keys, offsets)
+        self._written([key for key, _ in entries], offsets)
 
     def _written(self, keys: Sequence[str], offsets: Sequence[int]) -> None:
         if self._archive and (self._in_place or not self._archive.output.seekable):
