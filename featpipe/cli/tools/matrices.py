@@ -64,14 +64,6 @@ def spans(rows: Rows, start: int = 0, stop: int | None = None) -> Iterator[tuple
     return ((first, min(step, stop - first)) for first in range(start, stop, step))
 
 
-def first_column(rows: Rows) -> Floats:
-    """Where MFCC and PLP keep the energy."""
-    column = np.empty(rows.shape[0], np.float32)
-    for start, count in spans(rows):
-        column[start : start + count] = floats(rows, start, count)[:, 0]
-    return column
-
-
 class Counted:
     """Counts a block as done or, if it raises `Unusable`, as skipped."""
 

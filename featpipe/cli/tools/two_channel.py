@@ -1,17 +1,19 @@
 """Statistics of telephone calls, in which each side counts while it is the louder."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from featpipe import messages
 from featpipe.backends import device_name, get_backend
 from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import Counted, Floats, Lookup, Unusable, first_column, floats, spans
+from featpipe.cli.tools.matrices import Counted, Floats, Lookup, Unusable, floats, spans
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.statistics import Stats, measure
 from featpipe.errors import DataError
 from featpipe.io.files.lines import read_lines, words
-from featpipe.io.rows import Rows
+from featpipe.io.rows import Rows, piece_rows
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option
@@ -21,6 +23,38 @@ class Quieter(Options):
     quieter_channel_weight: float = option(
         0.01, "Weight of a frame in which the other side is louder.", low=0, high=1e6
     )
+
+
+class Side:
+    """The frames of one side, and the weight of each. A short side is read only once."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self._held = floats(rows, 0, rows.shape[0]) if 0 < rows.shape[0] <= piece_rows(rows.shape[1]) else None
+        self.weights: Floats | None = None
+
+    def loudness(self) -> Floats:
+        """The first column, where MFCC and PLP keep the energy."""
+        column = np.empty(self._rows.shape[0], np.float32)
+        for start, piece in self._pieces():
+            column[start : start + len(piece)] = piece[:, 0]
+        return column
+
+    def measured(self, backend: Backend) -> Stats:
+        stats = None
+        for start, piece in self._pieces():
+            weights = None if self.weights is None else self.weights[start : start + len(piece)]
+            stats, failed = measure(backend, piece, np.array([len(piece)]), weights, stats)
+            if failed[0]:
+                raise Unusable(NOT_FINITE_REASON)
+        if stats is None:
+            raise Unusable("it has no frames")
+        return stats[0]
+
+    def _pieces(self) -> Iterable[tuple[int, Floats]]:
+        if self._held is not None:
+            return [(0, self._held)]
+        return ((start, floats(self._rows, start, count)) for start, count in spans(self._rows))
 
 
 @command(
@@ -41,25 +75,13 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
         backend = get_backend("reference" if device_name(job.options.device) == "reference" else "cpu")
         writer, feats = job.writer(sink, "matrix"), Lookup(job, source, keep=2)
         for name, keys in _calls(listing, job.options.allow_commands):
-            weights = _weights(keys, [feats.get(key) for key in keys], quiet) if len(keys) == 2 else {}
+            sides = _weighted(keys, [feats.get(key) for key in keys], quiet) if len(keys) == 2 else {}
             if len(keys) != 2:
                 messages.warn(f"the call {name} has {len(keys)} sides, not 2, so each counts in full")
             for key in keys:
                 with Counted(job, key):
-                    writer.write(key, _measured(backend, feats.find(key), weights.get(key)))
+                    writer.write(key, (sides.get(key) or Side(feats.find(key))).measured(backend))
     return job.status
-
-
-def _measured(backend: Backend, rows: Rows, weights: Floats | None) -> Stats:
-    if not rows.shape[0]:
-        raise Unusable("it has no frames")
-    stats = np.zeros((1, 2, rows.shape[1] + 1))
-    for start, count in spans(rows):
-        part = None if weights is None else weights[start : start + count]
-        stats, failed = measure(backend, floats(rows, start, count), np.array([count]), part, stats)
-        if failed[0]:
-            raise Unusable(NOT_FINITE_REASON)
-    return stats[0]
 
 
 def _calls(listing: str, allow_commands: bool) -> list[tuple[str, list[str]]]:
@@ -73,16 +95,18 @@ def _calls(listing: str, allow_commands: bool) -> list[tuple[str, list[str]]]:
     return sorted(calls.items(), key=lambda call: call[0].encode(errors="surrogateescape"))
 
 
-def _weights(keys: list[str], sides: list[Rows | None], quiet: float) -> dict[str, Floats]:
-    """Of each frame of two sides; none if they cannot be compared."""
-    first, second = sides
+def _weighted(keys: list[str], rows: list[Rows | None], quiet: float) -> dict[str, Side]:
+    """The two sides of a call with their weights, or nothing if they cannot be compared."""
+    first, second = rows
     if first is None or second is None:
         return {}
     if first.shape != second.shape:
         messages.warn(f"{keys[0]} has the shape {first.shape} and {keys[1]} {second.shape}, so each counts in full")
         return {}
-    loudness = [first_column(side) for side in (first, second)]
+    one, other = Side(first), Side(second)
+    loudness = np.array([one.loudness(), other.loudness()])
     if not np.isfinite(loudness).all():
         return {}
     louder = loudness[0] > loudness[1]
-    return {keys[0]: np.where(louder, 1, np.float32(quiet)), keys[1]: np.where(louder, np.float32(quiet), 1)}
+    one.weights, other.weights = np.where([louder, ~louder], 1, np.float32(quiet))
+    return {keys[0]: one, keys[1]: other}
