@@ -127,7 +127,7 @@ class Run:
 
 
 def _open_source(job: Job, task: Task, speaker_of: dict[str, str] | None) -> Source:
-    flags = task.raw, task.recursive, task.path_keys, task.speaker_field
+    flags = task.raw, task.recursive, task.path_keys, task.speaker_field, job.options.threads
     reading = Reading(task.kind, job.options.allow_commands, *flags)
     if task.segments:
         from featpipe.io.corpora.segments import Segments

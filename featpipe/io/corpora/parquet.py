@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featpipe.errors import DataError, FeatpipeError, OptionError, input_error
+from featpipe.io import limits
 from featpipe.io.corpora.folders import as_key, key_of
 from featpipe.io.corpora.records import Record, RecordSource
-from featpipe.io.corpora.source import Listing, Reading
+from featpipe.io.corpora.source import Reading
 
-# pyarrow reads about 1.4 GB a second on one core, so row groups are read ahead, side by side: as many bytes as the job
-# takes at once, within these bounds. Reading a group takes three times its size, so a large one is read in pieces.
-LEAST_AHEAD, MOST_AHEAD = 96 << 20, 512 << 20
-THREADS = 16
-PIECE_ROWS = 32
+# pyarrow reads about 1.4 GB a second on one core, so row groups are read ahead, side by side: this many bytes for each
+# thread of the job but the first. Reading a group takes three times its size, so a large one is read in pieces instead.
+AHEAD_BYTES, MOST_AHEAD = 64 << 20, 512 << 20
 
 
 class RowGroup(NamedTuple):
@@ -28,6 +27,7 @@ class RowGroup(NamedTuple):
     columns: list[str]
     number: int
     first_row: int
+    rows: int
     nbytes: int
 
 
@@ -44,21 +44,18 @@ class Parquet(RecordSource):
             advice = 'install featpipe with its extra: pip install ".[parquet]"'
             raise OptionError(f"reading {name} needs pyarrow; {advice}") from None
         super().__init__(name, reading)
-        self._arrow, self._files, self._ahead = pyarrow, [name, *more], LEAST_AHEAD
-
-    def take(self, count: int, nbytes: int) -> Listing | None:
-        self._ahead = min(max(LEAST_AHEAD, nbytes), MOST_AHEAD)
-        return super().take(count, nbytes)
+        self._arrow, self._files = pyarrow, [name, *more]
+        self._ahead = min(AHEAD_BYTES * (reading.threads - 1), MOST_AHEAD)
 
     def count(self, sample: Sequence[Record]) -> int:
         return len(self._files) * int(self._arrow.parquet.read_metadata(self.name).num_rows)
 
     def records(self) -> Iterator[Record]:
-        pool = ThreadPoolExecutor(THREADS, "featpipe")
+        pool = ThreadPoolExecutor(self.reading.threads, "featpipe")
         try:
             for group, whole in self._read_ahead(pool):
                 numbers = itertools.count(group.first_row + 1)
-                for table in whole.result() if whole else self._tables(group, PIECE_ROWS):
+                for table in whole.result() if whole else self._tables(group, limits.PIECE_BYTES):
                     for row in self._rows(table):
                         yield self._record(group.file, next(numbers), *row)
         finally:
@@ -85,7 +82,7 @@ class Parquet(RecordSource):
         first_row = 0
         for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
             if group.num_rows:
-                yield RowGroup(file, metadata, columns, number, first_row, group.total_byte_size)
+                yield RowGroup(file, metadata, columns, number, first_row, group.num_rows, group.total_byte_size)
             first_row += group.num_rows
 
     def _columns(self, file: str, schema: Any) -> list[str]:
@@ -98,10 +95,11 @@ class Parquet(RecordSource):
         return [name for name in dict.fromkeys(["audio", "id", field]) if name in schema.names]
 
     def _whole(self, group: RowGroup) -> list[Any]:
-        return list(self._tables(group, group.metadata.num_rows))
+        return list(self._tables(group, group.nbytes))
 
-    def _tables(self, group: RowGroup, rows: int) -> Iterator[Any]:
-        """The group, up to `rows` at a time."""
+    def _tables(self, group: RowGroup, nbytes: int) -> Iterator[Any]:
+        """The group, about `nbytes` at a time."""
+        rows = min(group.rows, 1 + group.rows * nbytes // max(1, group.nbytes))
         with self._errors_of(group.file), self._arrow.OSFile(group.file) as raw:
             file = self._arrow.parquet.ParquetFile(raw, metadata=group.metadata, buffer_size=1 << 20, pre_buffer=False)
             yield from file.iter_batches(rows, [group.number], group.columns, use_threads=False)

@@ -31,6 +31,7 @@ class Reading(NamedTuple):
     recursive: bool = False
     path_keys: bool = False
     speaker_field: str = ""
+    threads: int = 1
 
 
 class Unlisted(DataError):

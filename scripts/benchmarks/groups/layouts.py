@@ -57,9 +57,9 @@ def run(bench: Bench) -> Iterator[Result]:
     files = _linked(corpus, folder)
     layouts = {"a folder of folders": str(folder / "audio"), "a NeMo manifest": _nemo(files, folder)}
     layouts["a Common Voice TSV"] = _tsv(files, folder)
-    layouts["tar shards"] = _shards(files[: len(flac.keys)], folder, "tar", _tar)
+    layouts["tar shards"] = shards(files[: len(flac.keys)], folder, "tar", write_tar)
     bench.peers.module("pyarrow")
-    layouts["Parquet shards"] = _shards(files[: len(flac.keys)], folder, "parquet", _parquet)
+    layouts["Parquet shards"] = shards(files[: len(flac.keys)], folder, "parquet", write_parquet)
     for name, source in layouts.items():
         ours, listed = bench.time_commands(command.replace("scp:{wav}", f"'{source}'"), command, corpus=corpus)
         got, want = [f"scp:head -{min(CHECKED_KEYS, len(flac.keys))} {bench.output(index)} |" for index in (0, 1)]
@@ -87,7 +87,7 @@ def _tsv(files: Files, folder: Path) -> str:
     return str(folder / "train.tsv")
 
 
-def _shards(files: Files, folder: Path, suffix: str, write: Callable[[Files, Path], None]) -> str:
+def shards(files: Files, folder: Path, suffix: str, write: Callable[[Files, Path], None]) -> str:
     """Each shard has further names, so the pattern gives the files TIMES times."""
     parts = [files[start : start + SHARD_FILES] for start in range(0, len(files), SHARD_FILES)]
     paths = [folder / f"0-{number:04}.{suffix}" for number in range(len(parts))]
@@ -99,14 +99,14 @@ def _shards(files: Files, folder: Path, suffix: str, write: Callable[[Files, Pat
     return f"{folder}/*.{suffix}"
 
 
-def _tar(files: Files, path: Path) -> None:
+def write_tar(files: Files, path: Path) -> None:
     with tarfile.open(path, "w", dereference=True) as shard:
         for key, file in files:
             shard.addfile(tarfile.TarInfo(f"{key}.txt"))
             shard.add(file, file.name)
 
 
-def _parquet(files: Files, path: Path) -> None:
+def write_parquet(files: Files, path: Path) -> None:
     import pyarrow
     import pyarrow.parquet
 

@@ -8,6 +8,7 @@ import featpipe as fp
 from benchmarks.bench import Bench
 from benchmarks.corpus import Corpus
 from benchmarks.groups import Group
+from benchmarks.groups.layouts import PARQUET_ROWS, shards, write_parquet
 from benchmarks.results import Result
 
 group = Group("Memory", place=60)
@@ -52,6 +53,17 @@ def shard(bench: Bench) -> Iterator[Result]:
             archive.add(utterance.path, f"{key}.wav")
     peak = peak_mb(bench, f"run --num-threads=1 {path} ark:/dev/null", large)
     work = f"`run`, one tar shard of {path.stat().st_size / 1e9:.3g} GB"
+    yield Result(work, peak, "the bound", LIMIT_MB, "MB", at_most=1)
+
+
+@group.row
+def parquet(bench: Bench) -> Iterator[Result]:
+    bench.peers.module("pyarrow")
+    flac = bench.corpus.encoded("flac")
+    files = [(key, utterance.path) for key, utterance in zip(flac.keys, flac.utterances, strict=True)]
+    pattern = shards(files, bench.outputs, "parquet", write_parquet)
+    peak = peak_mb(bench, f"run --num-threads=1 '{pattern}' ark:/dev/null", flac)
+    work = f"`run`, Parquet shards of FLAC in row groups of {PARQUET_ROWS}"
     yield Result(work, peak, "the bound", LIMIT_MB, "MB", at_most=1)
 
 

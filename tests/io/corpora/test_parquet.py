@@ -4,7 +4,9 @@ import pytest
 from corpora import entries_of, save
 from recordings import ramp, wav
 
+import featpipe as fp
 from featpipe.errors import DataError
+from featpipe.io import limits
 from featpipe.io.corpora import parquet
 from featpipe.io.corpora.layouts import open_corpus
 from featpipe.io.corpora.source import Reading
@@ -30,22 +32,33 @@ def lengths(entries):
 @pytest.mark.parametrize("ahead", [1, 7000, 1 << 20])
 @pytest.mark.parametrize("kind", [arrow.binary(), arrow.large_binary()])
 def test_rows_come_in_order_across_files_however_far_they_are_read_ahead(monkeypatch, ahead, kind):
-    monkeypatch.setattr(parquet, "MOST_AHEAD", ahead), monkeypatch.setattr(parquet, "PIECE_ROWS", 2)
+    monkeypatch.setattr(parquet, "MOST_AHEAD", ahead), monkeypatch.setattr(limits, "PIECE_BYTES", 1000)
     for name, numbers in enumerate([range(7), [], range(7, 12)]):
         write(f"{name}.parquet", rows(numbers), kind)
-    entries = entries_of("*.parquet")
+    entries = entries_of("*.parquet", threads=4)
     assert lengths(entries) == [(f"u{number}", 300 + number) for number in range(12)]
     assert [entries[row].where for row in (6, 7)] == ["0.parquet row 7 u6.wav", "2.parquet row 1 u7.wav"]
     assert [entries[row].location for row in (6, 7)] == ["0.parquet", "2.parquet"]
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: data[:4] + bytes(500) + data[504:]])
-def test_a_damaged_file_is_named_after_all_the_rows_before_it(damage):
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_damaged_file_is_named_after_all_the_rows_before_it(damage, threads):
     save("1.parquet", damage(Path(write("0.parquet", rows(range(7)))).read_bytes()))
-    with open_corpus("*.parquet", Reading()) as source:
+    with open_corpus("*.parquet", Reading(threads=threads)) as source:
         assert len(source.take(100, 1 << 20)) == 7
         with pytest.raises(DataError, match=r"1\.parquet is damaged"):
             source.take(100, 1 << 20)
+
+
+@pytest.mark.parametrize(("threads", "reads_ahead"), [(1, False), (2, True)])
+def test_only_a_job_of_several_threads_holds_groups_that_it_has_read_ahead(monkeypatch, threads, reads_ahead):
+    whole, groups = parquet.Parquet._whole, []
+    monkeypatch.setattr(parquet.Parquet, "_whole", lambda self, group: groups.append(group) or whole(self, group))
+    name = write("x.parquet", rows(range(500, 507)))
+    fp.run(name, "ark:out.ark", fp.Pipeline([fp.Fbank()]), num_threads=threads)
+    assert len(list(fp.read_table("ark:out.ark"))) == 7
+    assert bool(groups) == reads_ahead
 
 
 def test_a_row_with_only_a_path_is_looked_for_beside_its_own_file():
