@@ -3,6 +3,7 @@
 import numpy as np
 
 from featpipe.cli.command import Call, command
+from featpipe.cli.tools.listings import matrix_groups
 from featpipe.cli.tools.matrices import (
     TABLE_JOB,
     Binary,
@@ -15,7 +16,7 @@ from featpipe.cli.tools.matrices import (
     write_result,
 )
 from featpipe.errors import DataError, OptionError
-from featpipe.io.rows import ArrayRows, Rows
+from featpipe.io.rows import Rows
 from featpipe.io.tables.speakers import read_utt2spk
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
@@ -27,18 +28,16 @@ class Composing(Options):
     b_is_affine: bool = option(False, "The last column of B is an offset. This matters only if A has one too.")
     utt2spk: str = option("", "Rspecifier of each utterance's speaker, where A is by utterance and B by speaker.")
 
-    def composed(self, name: str, first: Rows, second: Rows) -> Floats:
-        a, b = as_floats(first).read(), as_floats(second).read()
+    def composed(self, name: str, a: Floats, b: Floats) -> Floats:
         if not a.size or not b.size:
             raise Unusable("a transform is empty")
         if a.shape[1] - len(b) not in (0, 1):
             wanted = f"{len(b)}, or one more for an offset"
             raise DataError(f"{name}: A has {a.shape[1]} columns, but to follow B it needs {wanted}")
-        with np.errstate(all="ignore"):
-            product, offset = a[:, : len(b)] @ b, a[:, len(b) :]
-            if self.b_is_affine and offset.size:
-                product[:, -1:] += offset
-                return product
+        product, offset = a[:, : len(b)] @ b, a[:, len(b) :]
+        if self.b_is_affine and offset.size:
+            product[:, -1:] += offset
+            return product
         return np.hstack([product, offset])
 
 
@@ -59,27 +58,37 @@ def compose_transforms(call: Call) -> int:
         raise OptionError(f"--utt2spk needs two tables, but {b if is_rspecifier(a) else a} names one matrix")
     if (is_rspecifier(a) or is_rspecifier(b)) != is_wspecifier(sink):
         raise OptionError(f"{sink} must be a table, such as ark:FILE, if and only if {a} or {b} is one")
-    with Job(call[JobOptions]) as job:
+    with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
         if is_wspecifier(sink):
             _compose_tables(job, options, a, b, sink)
         else:
             with Counted(job, a):
-                write_result(call, job, options.composed(f"{a} and {b}", open_file(job, a), open_file(job, b)))
+                pair = (_read(open_file(job, name)) for name in (a, b))
+                write_result(call, job, options.composed(f"{a} and {b}", *pair))
     return job.status
 
 
 def _compose_tables(job: Job, options: Composing, a: str, b: str, sink: str) -> None:
     """The first of the two that is a table sets the order."""
     job.may_be_idle = True
-    leading, other = (a, b) if is_rspecifier(a) else (b, a)
+    a_leads = is_rspecifier(a)
+    leading, other = (a, b) if a_leads else (b, a)
     writer, table = job.writer(sink, "matrix"), Lookup(job, other) if is_rspecifier(other) else None
-    single = None if table else ArrayRows(open_file(job, other).read())
+    single = None if table else _read(open_file(job, other))
     speakers = read_utt2spk(options.utt2spk, allow_commands=job.options.allow_commands) if options.utt2spk else None
-    for key, rows in job.rows(leading, "matrix"):
-        with Counted(job, key):
-            if speakers is not None and key not in speakers:
-                raise Unusable(f"{options.utt2spk} does not name its speaker")
-            partner = table.find(speakers[key] if speakers else key) if table else single
-            assert partner
-            pair = (rows, partner) if is_rspecifier(a) else (partner, rows)
-            writer.write(key, options.composed(key, *pair))
+    for group in matrix_groups(job, leading):
+        keys, results = [], []
+        for key, rows in group:
+            with Counted(job, key):
+                if speakers is not None and key not in speakers:
+                    raise Unusable(f"{options.utt2spk} does not name its speaker")
+                partner = _read(table.find(speakers[key] if speakers else key)) if table else single
+                assert partner is not None
+                pair = (_read(rows), partner) if a_leads else (partner, _read(rows))
+                results.append(options.composed(key, *pair))
+                keys.append(key)
+        writer.write_many(keys, results)
+
+
+def _read(rows: Rows) -> Floats:
+    return as_floats(rows).read()
