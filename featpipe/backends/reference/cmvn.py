@@ -49,9 +49,9 @@ class Kernel:
         self.apply: AnyKernel = scale_shift.Kernel(spec.unchanged)
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        stats = namespace(out).zeros((len(chunks), 2, out.shape[1] + 1), np.float64)
-        self.measure(chunks, stats)
         if chunks.utterance_params is None:
+            stats = namespace(out).zeros((len(chunks), 2, out.shape[1] + 1), np.float64)
+            self.measure(chunks, stats)
             chunks.utterance_params = self.scale_and_shift(stats)
         self.apply(chunks, out)
 
