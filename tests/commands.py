@@ -7,6 +7,9 @@ import sys
 import tempfile
 from typing import NamedTuple
 
+import numpy as np
+
+from featpipe import write_table
 from featpipe.cli.app import run_command
 
 PROGRAM = [sys.executable, "-m", "featpipe"]  # For tests in which the process is the point
@@ -44,3 +47,10 @@ def featpipe(line, *more, stdin=b"", status=0):
     assert "FEATPIPE_DEBUG" not in done.stderr, done.stderr
     assert status is None or code == status, f"featpipe {shlex.join(words)}: exit {code}\n{done.stderr}"
     return done
+
+
+def save(name, **matrices):
+    """An archive of float32 matrices."""
+    with write_table(f"ark:{name}") as table:
+        for key, matrix in matrices.items():
+            table[key] = np.float32(matrix)

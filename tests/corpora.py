@@ -19,6 +19,10 @@ def entries_of(name, count=3, **reading):
     return [listing.entry(row) for listing in listings for row in range(len(listing))]
 
 
+def lengths(name, **reading):
+    return [(entry.key, len(entry.value())) for entry in entries_of(name, **reading)]
+
+
 def flac(samples):
     return encoded(samples, "FLAC")
 

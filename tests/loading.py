@@ -16,14 +16,14 @@ def files(names, segments=None):
     return Places(list(map(str, names)), unknown, unknown, None if segments is None else np.array(segments, float))
 
 
-def saved(contents, segments=None):
+def saved(contents):
     for number, data in enumerate(contents):
         Path(str(number)).write_bytes(data)
-    return files(range(len(contents)), segments)
+    return files(range(len(contents)))
 
 
-def in_memory(contents, segments=None):
-    places = files([""] * len(contents), segments)
+def in_memory(contents):
+    places = files([""] * len(contents))
     places.contents = list(contents)
     return places
 

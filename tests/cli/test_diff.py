@@ -1,17 +1,10 @@
 import numpy as np
 import pytest
-from commands import featpipe
+from commands import featpipe, save
 from signals import frames
 
-from featpipe import write_table
 from featpipe.io import limits
 from featpipe.io.formats.objects import write_matrix
-
-
-def save(name, **matrices):
-    with write_table(f"ark:{name}") as table:
-        for key, matrix in matrices.items():
-            table[key] = np.float32(matrix)
 
 
 def test_tables_in_different_orders_agree():

@@ -4,17 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import featpipe
+from commands import featpipe, save
 from signals import assert_close, frames
 
-from featpipe import read_table, write_table
+from featpipe import read_table
 from featpipe.io import limits
-
-
-def save(name, **entries):
-    with write_table(f"ark:{name}") as table:
-        for key, value in entries.items():
-            table[key] = np.float32(value)
 
 
 @pytest.mark.parametrize("shift", [-100, -30, -29, -9, -1, 0, 1, 8, 29, 30, 100])

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import featpipe
-from corpora import entries_of, json_lines, save
+from corpora import entries_of, json_lines, lengths, save
 from recordings import ramp, wav
 
 from featpipe.errors import DataError, OptionError
@@ -27,10 +27,6 @@ CUT = {"id": "c", "start": 0.25, "duration": 0.5, "channel": 0, "recording": REC
 def audio():
     save("data/a.wav", wav(ramp(16000)))
     save("data/b b.wav", wav(ramp(5)))
-
-
-def lengths(name, **reading):
-    return [(entry.key, len(entry.value())) for entry in entries_of(name, **reading)]
 
 
 @pytest.mark.parametrize("name", CLEAN)

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from corpora import entries_of, save
+from corpora import entries_of, lengths, save
 from recordings import ramp, wav
 
 import featpipe as fp
@@ -25,10 +25,6 @@ def rows(numbers):
     return [{"bytes": wav(ramp(300 + number)), "path": f"u{number}.wav"} for number in numbers]
 
 
-def lengths(entries):
-    return [(entry.key, len(entry.value())) for entry in entries]
-
-
 @pytest.mark.parametrize("ahead", [1, 7000, 1 << 20])
 @pytest.mark.parametrize("kind", [arrow.binary(), arrow.large_binary()])
 def test_rows_come_in_order_across_files_however_far_they_are_read_ahead(monkeypatch, ahead, kind):
@@ -36,7 +32,7 @@ def test_rows_come_in_order_across_files_however_far_they_are_read_ahead(monkeyp
     for name, numbers in enumerate([range(7), [], range(7, 12)]):
         write(f"{name}.parquet", rows(numbers), kind)
     entries = entries_of("*.parquet", threads=4)
-    assert lengths(entries) == [(f"u{number}", 300 + number) for number in range(12)]
+    assert lengths("*.parquet", threads=4) == [(f"u{number}", 300 + number) for number in range(12)]
     assert [entries[row].where for row in (6, 7)] == ["0.parquet row 7 u6.wav", "2.parquet row 1 u7.wav"]
     assert [entries[row].location for row in (6, 7)] == ["0.parquet", "2.parquet"]
 
@@ -66,5 +62,5 @@ def test_a_row_with_only_a_path_is_looked_for_beside_its_own_file():
         write(f"{folder}/x.parquet", [{"bytes": None, "path": "x.wav"}, None], id=[folder, None])
         save(f"{folder}/x.wav", wav(ramp(size)))
     entries = entries_of("*/x.parquet")
-    assert lengths(entries[::2]) == [("a", 300), ("b", 400)]
+    assert [(entry.key, len(entry.value())) for entry in entries[::2]] == [("a", 300), ("b", 400)]
     assert str(entries[3].damage) == "b/x.parquet row 2, x-2: it has no audio"

@@ -3,7 +3,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from corpora import entries_of, save, tar_of
+from corpora import entries_of, lengths, save, tar_of
 from recordings import ramp, wav
 
 from featpipe import native
@@ -21,10 +21,6 @@ def shard(request, monkeypatch):
     if request.param == "by tarfile":
         monkeypatch.setattr(native, "load", lambda: None)
     return lambda data: save("a.tar.gz" if request.param == "zipped" else "a.tar", data)
-
-
-def lengths(name):
-    return [(entry.key, len(entry.value())) for entry in entries_of(name)]
 
 
 @pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
