@@ -5,12 +5,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+import featpipe as fp
 from benchmarks.shell import Shell
 from benchmarks.speech import RATE, encode
 
@@ -29,6 +30,7 @@ RECIPES = {
     "stats": "compute-cmvn-stats ark:{feats} {path}",
     "speaker_stats": "compute-cmvn-stats --spk2utt=ark:{spk2utt} scp:{feats_scp} ark:{path}",
     "utterance_stats": "compute-cmvn-stats ark:{feats} ark:{path}",
+    "transforms": "copy-matrix ark:{text_transforms} ark:{path}",
     "vad": "compute-vad --vad-energy-threshold=5.5 ark:{mfcc} ark:{path}",
 }
 
@@ -95,6 +97,10 @@ class Corpus:
     def samples(self) -> Iterator[NDArray[np.int16]]:
         return (soundfile.read(utterance.path, dtype="int16")[0] for utterance in self.utterances)
 
+    def stages(self) -> list[Any]:
+        """The work that most rows time: fbank, and online CMVN with this corpus's statistics."""
+        return [fp.Fbank(num_mel_bins=80, dither=0), fp.OnlineCmvn(global_stats=self["stats"], norm_vars=True)]
+
     def filled(self, template: str, **more: object) -> str:
         return template.format_map(_Names(self, more))
 
@@ -141,6 +147,11 @@ class Corpus:
 
     def _vectors_lines(self) -> Iterator[str]:
         return (f"{key} [ {' '.join(str(index % 7 + i) for i in range(20))} ]" for index, key in enumerate(self.keys))
+
+    def _text_transforms_lines(self) -> Iterator[str]:
+        """For each utterance, an affine transform of 40 columns, such as fMLLR gives."""
+        for key, rows in zip(self.keys, np.random.default_rng(0).normal(0, 0.2, (len(self.keys), 40, 41)), strict=True):
+            yield from [f"{key} [", *(" ".join(f"{value:.4f}" for value in row) for row in rows), "]"]
 
     def _lda_lines(self) -> list[str]:
         """From `spliced` to 40 columns."""

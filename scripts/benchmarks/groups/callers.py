@@ -77,8 +77,7 @@ def pitch_on_gpu(bench: Bench) -> Iterator[Result]:
 
 
 def _pipeline(bench: Bench, device: str) -> fp.Pipeline:
-    cmvn = fp.OnlineCmvn(global_stats=bench.corpus["stats"], norm_vars=True)
-    return fp.Pipeline([fp.Fbank(num_mel_bins=80, dither=0), cmvn], device=device)
+    return fp.Pipeline(bench.corpus.stages(), device=device)
 
 
 def _audio(bench: Bench, chunks: int) -> Any:

@@ -21,15 +21,14 @@ from featpipe.ragged import offsets_of
 
 group = Group("GPU, from Python", place=10)
 
-FBANK = fp.Fbank(num_mel_bins=80, dither=0)
 WARM_STEPS, TIMED_STEPS = 70, 300  # The window is full after 60.
 
 
 @group.row
 def online_cmvn(bench: Bench) -> Iterator[Result]:
     cupy, corpus = require_gpu(), bench.corpus
-    features = fp.Pipeline([FBANK], device="cuda")(resident(corpus))
-    stages, copy = [_cmvn(corpus)], cupy.empty_like(features.data)
+    features = fp.Pipeline(corpus.stages()[:1], device="cuda")(resident(corpus))
+    stages, copy = corpus.stages()[1:], cupy.empty_like(features.data)
     ours, reference = fp.Pipeline(stages, device="cuda"), fp.Pipeline(stages, device="reference")
     one = fp.Ragged(features.data, [0, len(copy)])
     for batch, shape in (features, f"{len(features):,} utterances"), (one, "one recording"):
@@ -64,7 +63,7 @@ def fbank(bench: Bench) -> Iterator[Result]:
 def pool(bench: Bench) -> Iterator[Result]:
     require_gpu()
     samples = np.concatenate(list(bench.corpus.lasting(0.5).samples()))
-    pipeline = fp.Pipeline([FBANK, _cmvn(bench.corpus)], device="cuda")
+    pipeline = fp.Pipeline(bench.corpus.stages(), device="cuda")
     for streams in 1, 1024, 16384:
         steps, difference = _steps(pipeline, samples, streams)
         work, median = f"a pool of {streams:,}, 100 ms each, fbank and online CMVN", float(np.median(steps))
@@ -76,10 +75,6 @@ def pool(bench: Bench) -> Iterator[Result]:
         theirs = streams * CHUNK / RATE / _kaldi_speed(bench)
         peer = "Kaldi's batched CUDA tool"
         yield Result(f"{work}: median step", median, peer, theirs, headline="GPU: 16,384 live streams")
-
-
-def _cmvn(corpus: Corpus) -> fp.OnlineCmvn:
-    return fp.OnlineCmvn(global_stats=corpus["stats"], norm_vars=True)
 
 
 def resident(corpus: Corpus) -> fp.Ragged:

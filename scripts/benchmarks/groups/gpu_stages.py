@@ -10,7 +10,7 @@ from benchmarks.agreement import arrays_agree
 from benchmarks.bench import Bench
 from benchmarks.gpu import require_gpu, time_on_gpu
 from benchmarks.groups import Group
-from benchmarks.groups.gpu import FBANK, resident
+from benchmarks.groups.gpu import resident
 from benchmarks.results import Result
 
 group = Group("GPU, the stages after the features", place=11)
@@ -21,7 +21,7 @@ CHECKED_UTTERANCES = 20
 @group.row
 def stages(bench: Bench) -> Iterator[Result]:
     cupy = require_gpu()
-    features = fp.Pipeline([FBANK], device="cuda")(resident(bench.corpus))
+    features = fp.Pipeline(bench.corpus.stages()[:1], device="cuda")(resident(bench.corpus))
     narrow, copy = fp.Ragged(cupy.ascontiguousarray(features.data[:, ::2]), features.offsets), features.data.copy()
     lda = np.random.default_rng(0).normal(0, 0.02, (40, 281))
     rows: list[tuple[str, list[Any], fp.Ragged, float]] = [

@@ -33,8 +33,7 @@ Files = list[tuple[str, Path]]  # Each utterance's key and file
 def read(bench: Bench) -> Iterator[Result]:
     require_gpu()
     flac = bench.corpus.encoded("flac")
-    corpus, stages = flac.lasting(TIMES * flac.hours), [fp.Fbank(num_mel_bins=80, dither=0)]
-    pipe = fp.Pipeline([*stages, fp.OnlineCmvn(norm_vars=True, global_stats=bench.corpus["stats"])], device="cuda")
+    corpus, pipe = flac.lasting(TIMES * flac.hours), fp.Pipeline(bench.corpus.stages(), device="cuda")
     source = f"scp:{corpus['wav']}"
     keys, batch = next(pipe.read(source))
     if not np.array_equal(batch.data.get(), np.concatenate(pipe(list(flac.lasting(0.2).samples())[: len(keys)]))):

@@ -114,7 +114,7 @@ def stream(bench: Bench) -> Iterator[Result]:
     samples = np.concatenate(list(corpus.samples()))
     chunks = np.split(samples, range(CHUNK, len(samples), CHUNK))
     floats = [chunk.astype(np.float32) for chunk in chunks]
-    stages = [fp.Fbank(num_mel_bins=80, dither=0), fp.OnlineCmvn(global_stats=corpus["stats"], norm_vars=True)]
+    stages = corpus.stages()
 
     def by_featpipe(pipeline: fp.Pipeline) -> list[Any]:
         return list(map(pipeline.stream().push, chunks))
