@@ -13,8 +13,11 @@ KERNEL(statistics, CHUNKS int64_t block; int32_t *flags; double *out;) {
         load_moments(total, stats, dim, dim + 1);
         for (int64_t start = 0; start < item->size; start += a->block) {
             memset(run, 0, vectors * sizeof(Moments));
-            for (int64_t t = start; t < min64(start + a->block, item->size); t++)
-                add_row(run, input_of(&chunks, item) + t * dim, dim);
+            for (int64_t t = start; t < min64(start + a->block, item->size); t++) {
+                const float *row = input_of(&chunks, item) + t * dim;
+                for (int64_t at = 0; at < dim; at += 16) prefetch_ahead(row + at);
+                add_row(run, row, dim);
+            }
             for (int64_t i = 0; i < vectors; i++) total[i] = plus(total[i], run[i]);
         }
         if (all_finite(total, vectors)) {
