@@ -77,5 +77,7 @@ class Totals:
         if self.total is not None and self.total.shape != stats.shape[1:]:
             dim, before = stats.shape[2] - 1, self.total.shape[1] - 1
             raise DataError(f"it has dimension {dim}, but the utterances before it have {before}")
-        # NumPy sums pairwise only along the last axis; along the first it adds row after row.
-        self.total = np.add.reduce(np.concatenate([stats] if self.total is None else [self.total[None], stats]))
+        if self.total is not None and len(stats) == 1:
+            self.total = self.total + stats[0]
+        else:  # NumPy sums pairwise only along the last axis; along the first it adds row after row.
+            self.total = np.add.reduce(np.concatenate([stats] if self.total is None else [self.total[None], stats]))
