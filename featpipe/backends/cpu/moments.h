@@ -61,8 +61,10 @@ INLINE Moments plus_scaled(Moments a, Moments b, double factor) {
 
 /* Adds `dim` floats to their columns' moments. */
 INLINE void add_row(Moments *restrict moments, const float *row, int64_t dim) {
-    for (int64_t at = 0; at < dim; at += LANES, moments++)
+    for (int64_t at = 0; at < dim; at += LANES, moments++) {
+        prefetch_ahead(row + at);
         *moments = plus(*moments, moments_of(load_first(row + at, dim - at)));
+    }
 }
 
 /* Finite floats cannot overflow these sums, so this tells whether every row in them was finite. */

@@ -19,6 +19,7 @@ INLINE void step(const OnlineCmvn *a, Moments *restrict parts, const float *row,
     int64_t dim = a->dim, vectors = vectors_for(dim);
     const float *skip = a->skip, floor = a->variance_floor;
     for (int64_t at = 0; at < dim; at += LANES, parts++) {
+        prefetch_ahead(row + at), prefetch_ahead(out + at);
         vfloat x = load_first(row + at, dim - at);
         Moments entering = moments_of(x);
         Moments change = leaving ? minus(entering, moments_of(load_first(leaving + at, dim - at))) : entering;

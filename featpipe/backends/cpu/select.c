@@ -8,7 +8,7 @@ KERNEL(select_columns, const float *x; int64_t rows; int64_t dim; const int64_t 
         for (const int64_t *run = a->runs; run < runs_end; run += 2) {
             const float *from = row + run[0];
             const int64_t count = run[1];
-            if (count == 1) *out = *from;
+            if (count == 1) prefetch_ahead(from), *out = *from;
             else
                 for (int64_t i = 0; i < count; i += LANES) {
                     prefetch_ahead(from + i), prefetch_ahead(out + i);

@@ -33,6 +33,7 @@ KERNEL(sliding_cmvn, CHUNKS int64_t before; int64_t after; int64_t least; int64_
             const float *row = row_at(&chunks, item, t);
             float *out = a->out + (item->out_start + t - item->done) * dim;
             for (int64_t i = 0, at = 0; at < dim; i++, at += LANES) {
+                prefetch_ahead(out + at);
                 Moments x = moments_of(load_first(row + at, dim - at));
                 vfloat y = normalised(x, window[i], end - start, a->norm_vars, a->variance_floor);
                 store_first(out + at, end - start > 1 ? y : splat(0), dim - at);

@@ -35,10 +35,12 @@ INLINE void multiply(int vectors, const float *x, int64_t rows, int64_t pitch, i
             inputs[row] = x + min64(row, rows - 1) * pitch;
             UNROLLED for (int i = 0; i < vectors; i++) sums[row][i] = panel[i];
         }
-        for (int64_t k = 0; k < dim; k++)
+        for (int64_t k = 0; k < dim; k++) {
+            prefetch_ahead(x + k * TILE_ROWS); /* Over the loop, this covers as many values as a tile has. */
             UNROLLED for (int row = 0; row < TILE_ROWS; row++)
                 UNROLLED for (int i = 0; i < vectors; i++)
                     sums[row][i] = fmadd(splat(inputs[row][k]), panel[(k + 1) * vectors + i], sums[row][i]);
+        }
         UNROLLED for (int row = 0; row < TILE_ROWS; row++)
             UNROLLED for (int i = 0; i < vectors; i++)
                 if (row < rows) store_first(out + row * out_dim + i * LANES, sums[row][i], columns - i * LANES);
