@@ -1,5 +1,6 @@
 """Reading a table a block at a time, for the tools whose time would otherwise go into Python for each entry."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -49,7 +50,7 @@ def matrix_groups(job: Job, rspecifier: str, kind: str = "matrix") -> Iterator[G
     """The entries that `job.rows` gives, a few at a time. Each group is closed when the next is taken.
 
     Copying a matrix empties the processor's caches, and Python then runs several times slower. So a tool does its
-    Python for a whole group, and then the copying. Only plain matrices that lie in archives share a group.
+    Python for a whole group, and then the copying. Only matrices that still lie in their archives share a group.
     """
     # Reading ahead in a pipe could stall a writer that feeds two.
     if kind != "matrix" or not is_file(parse_rspecifier(rspecifier).name):
@@ -57,24 +58,34 @@ def matrix_groups(job: Job, rspecifier: str, kind: str = "matrix") -> Iterator[G
         return
     listings, archives = Listings(job, rspecifier, kind), dict[str, tuple[File, int]]()
     for listing in listings:
-        places, name = listing.places, None
-        group, nbytes = Group(), 0
+        places, name, group, nbytes = listing.places, None, Group(), 0
         facts = zip(listing.keys, places.files, places.offsets.tolist(), plain_shapes(places).tolist(), strict=True)
         for row, (key, file_name, offset, (length, columns)) in enumerate(facts):
-            is_plain, size = length and offset > 0, length * columns * FLOAT.itemsize
-            if group and (not is_plain or nbytes + size > limits.PIECE_BYTES or len(group) == GROUP_ENTRIES):
-                yield group
-                group, nbytes = [], 0
-            if is_plain:
+            rows: Rows | None = None
+            if length and offset > 0:
                 if file_name != name:
                     source = open_input(f"{file_name}:0", archives=archives)
                     assert isinstance(source, FileInput)
                     name, file = file_name, source.file
-                body = FileSpan(file, offset + MATRIX_HEADER_BYTES, size)
-                group.append((key, StoredRows(body, (length, columns), FLOAT)))
-                nbytes += size
-            elif rows := listings.read(listing.entry(row), Entry.open):
-                with rows:
-                    yield [(key, rows)]
-        if group:
-            yield group
+                body = FileSpan(file, offset + MATRIX_HEADER_BYTES, length * columns * FLOAT.itemsize)
+                rows = StoredRows(body, (length, columns), FLOAT)
+            elif offset > 0:
+                with contextlib.suppress(DataError):
+                    rows = listing.entry(row).open()
+            if not rows:  # It may fail or keep us waiting, so those before it go first.
+                yield from _closing(group)
+                rows = listings.read(listing.entry(row), Entry.open)
+            if rows:
+                nbytes = (nbytes if group else 0) + rows.shape[0] * rows.shape[1] * FLOAT.itemsize
+                group.append((key, rows))
+                if offset <= 0 or not rows.in_file or len(group) == GROUP_ENTRIES or nbytes >= limits.PIECE_BYTES:
+                    yield from _closing(group)
+        yield from _closing(group)
+
+
+def _closing(group: Group) -> Iterator[Group]:
+    """Hands on the entries, if there are any, and then closes them and empties the list."""
+    if group:
+        yield group
+    while group:
+        group.pop()[1].close()
