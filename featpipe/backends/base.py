@@ -199,11 +199,14 @@ def _operation_module(backend: str, module: str) -> Any:
 
 def whole_chunks(backend: Backend, data: Array, sizes: NDArray[np.int64]) -> Chunks:
     """Whole utterances, for a kernel that is called outside a pipeline and yields a row for each row."""
+
+    def fields(slot: Any, start: Any, size: Any) -> tuple[Any, ...]:
+        return slot, 1, 0, start, size, 0, start, size, 0
+
     if len(sizes) == 1:  # Some tools call it for each utterance, and this way is several times quicker.
-        items = np.array([(0, 1, 0, 0, sizes[0], 0, 0, sizes[0], 0)], np.int64)
+        items = np.array([fields(0, 0, sizes[0])], np.int64)
     else:
-        start, items = sizes.cumsum() - sizes, np.empty((len(sizes), len(Item._fields)), np.int64)
-        columns: tuple[Any, ...] = np.arange(len(sizes)), 1, 0, start, sizes, 0, start, sizes, 0
-        for field, column in enumerate(columns):
+        items = np.empty((len(sizes), len(Item._fields)), np.int64)
+        for field, column in enumerate(fields(np.arange(len(sizes)), sizes.cumsum() - sizes, sizes)):
             items[:, field] = column
     return Chunks(data, 1.0, items, backend.upload(items), backend.zeros(len(sizes), np.int32), {}, None)
