@@ -18,6 +18,7 @@ from benchmarks.speech import RATE, encode
 UTTERANCES_A_SPEAKER = 30
 UTTERANCES_A_RECORDING = 48  # About ten minutes
 CUT_SECONDS = 2.5
+FBANK = fp.Fbank(num_mel_bins=80, dither=0)
 # The command that makes each file, which is its {path}.
 RECIPES = {
     "feats": "compute-fbank-feats --dither=0 --num-mel-bins=80 scp:{wav} ark,scp:{path},{path}_scp",
@@ -99,7 +100,7 @@ class Corpus:
 
     def stages(self) -> list[Any]:
         """The work that most rows time: fbank, and online CMVN with this corpus's statistics."""
-        return [fp.Fbank(num_mel_bins=80, dither=0), fp.OnlineCmvn(global_stats=self["stats"], norm_vars=True)]
+        return [FBANK, fp.OnlineCmvn(global_stats=self["stats"], norm_vars=True)]
 
     def filled(self, template: str, **more: object) -> str:
         return template.format_map(_Names(self, more))

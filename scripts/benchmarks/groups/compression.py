@@ -6,6 +6,7 @@ import numpy as np
 
 import featpipe as fp
 from benchmarks.bench import Bench
+from benchmarks.corpus import FBANK
 from benchmarks.gpu import require_gpu, time_on_gpu
 from benchmarks.groups import Group
 from benchmarks.groups.gpu import resident
@@ -20,7 +21,7 @@ group = Group("GPU, compression", place=11)
 @group.row
 def compress(bench: Bench) -> Iterator[Result]:
     require_gpu()
-    features, keys = fp.Pipeline(bench.corpus.stages()[:1], device="cuda")(resident(bench.corpus)), bench.corpus.keys
+    features, keys = fp.Pipeline([FBANK], device="cuda")(resident(bench.corpus)), bench.corpus.keys
     backend, sizes = get_backend("cuda"), features.lengths
     encoder = ArchiveEncoder(backend, 1)
     archive = encoder.encode(keys, features.data, sizes).data

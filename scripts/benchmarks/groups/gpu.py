@@ -10,7 +10,7 @@ import numpy as np
 import featpipe as fp
 from benchmarks.agreement import arrays_agree, caveat
 from benchmarks.bench import Bench
-from benchmarks.corpus import Corpus
+from benchmarks.corpus import FBANK, Corpus
 from benchmarks.gpu import require_gpu, time_on_gpu
 from benchmarks.groups import Group
 from benchmarks.groups.one_core import CHUNK, LOG_OUTLIERS, LOG_TOLERANCE
@@ -27,7 +27,7 @@ WARM_STEPS, TIMED_STEPS = 70, 300  # The window is full after 60.
 @group.row
 def online_cmvn(bench: Bench) -> Iterator[Result]:
     cupy, corpus = require_gpu(), bench.corpus
-    features = fp.Pipeline(corpus.stages()[:1], device="cuda")(resident(corpus))
+    features = fp.Pipeline([FBANK], device="cuda")(resident(corpus))
     stages, copy = corpus.stages()[1:], cupy.empty_like(features.data)
     ours, reference = fp.Pipeline(stages, device="cuda"), fp.Pipeline(stages, device="reference")
     one = fp.Ragged(features.data, [0, len(copy)])

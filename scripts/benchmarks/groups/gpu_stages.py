@@ -8,6 +8,7 @@ import numpy as np
 import featpipe as fp
 from benchmarks.agreement import arrays_agree
 from benchmarks.bench import Bench
+from benchmarks.corpus import FBANK
 from benchmarks.gpu import require_gpu, time_on_gpu
 from benchmarks.groups import Group
 from benchmarks.groups.gpu import resident
@@ -21,7 +22,7 @@ CHECKED_UTTERANCES = 20
 @group.row
 def stages(bench: Bench) -> Iterator[Result]:
     cupy = require_gpu()
-    features = fp.Pipeline(bench.corpus.stages()[:1], device="cuda")(resident(bench.corpus))
+    features = fp.Pipeline([FBANK], device="cuda")(resident(bench.corpus))
     narrow, copy = fp.Ragged(cupy.ascontiguousarray(features.data[:, ::2]), features.offsets), features.data.copy()
     lda = np.random.default_rng(0).normal(0, 0.02, (40, 281))
     rows: list[tuple[str, list[Any], fp.Ragged, float]] = [
