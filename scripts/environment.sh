@@ -1,5 +1,7 @@
-# Sourced by the scripts that set themselves up. They share one environment, .venv, and touch nothing outside it.
+# Sourced by the scripts that set themselves up. They share one environment, and touch nothing outside it.
+# It is .venv, unless FEATPIPE_VENV names another folder.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${FEATPIPE_VENV:-$root/.venv}
 
 # The extra for this machine's GPU driver, or nothing.
 gpu_extra() {
@@ -11,7 +13,7 @@ gpu_extra() {
 
 # Install the checkout with the given extras, unless it is unchanged since the last time, and put it on the PATH.
 use_environment() {
-    local python=${PYTHON:-python3} venv=$root/.venv extras stamp sources
+    local python=${PYTHON:-python3} extras stamp sources
     extras=$(IFS=,; echo "$*")
     stamp=$venv/installed-$extras
     if [ ! -x "$venv/bin/pip" ]; then
