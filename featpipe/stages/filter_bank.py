@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from featpipe.backends.reference.spectral import Bank
 from featpipe.errors import DataError, OptionError
 from featpipe.options import option
+from featpipe.ragged import offsets_of
 from featpipe.stages.base import UtteranceParams
 from featpipe.stages.framing import FramedStage
 from featpipe.stages.sources import number_table
@@ -25,7 +26,7 @@ def triangles(corners: NDArray[np.float64], bins: NDArray[np.float64], heights: 
     """Filter `i` rises from `corners[i]` to `corners[i + 1]` and falls to `corners[i + 2]`, on the scale of `bins`."""
     first = np.searchsorted(bins, corners[:-2], "right")
     widths = np.maximum(np.searchsorted(bins, corners[2:]) - first, 0)
-    offsets = np.concatenate([[0], widths.cumsum()])
+    offsets = offsets_of(widths)
     owner = np.repeat(np.arange(len(first)), widths)
     at = bins[first[owner] + np.arange(offsets[-1]) - offsets[owner]]
     left, centre, right = corners[owner], corners[owner + 1], corners[owner + 2]

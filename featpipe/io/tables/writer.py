@@ -180,11 +180,11 @@ class TableWriter:
             output = self._destination.start(key)
             offsets.append(output.tell())
             output.write_sized([header, body], len(header) + body.nbytes)
-            try:
-                if span:
+            if span:
+                try:
                     output.write_span(span)
-            except DataError as error:  # Skipping is no way out once a part has been written.
-                raise OutputError(f"cannot finish writing {key}: {error}") from None
+                except DataError as error:  # Skipping is no way out once a part has been written.
+                    raise OutputError(f"cannot finish writing {key}: {error}") from None
             self._destination.finish(output, offsets[-1])
         self._written([key for key, _ in entries], offsets)
 

@@ -11,6 +11,7 @@ import numpy as np
 import featpipe as fp
 from benchmarks.agreement import arrays_agree, caveat
 from benchmarks.bench import Bench
+from benchmarks.corpus import FBANK
 from benchmarks.gpu import require_gpu, time_on_gpu
 from benchmarks.groups import Group
 from benchmarks.groups.one_core import LOG_OUTLIERS, LOG_TOLERANCE
@@ -41,7 +42,7 @@ def fft_400(bench: Bench) -> Iterator[Result]:
     yield Result(f"`whisper`, {work}", ours, PEER, theirs, faster=4, difference=difference, headline="GPU: Whisper")
     yield Result(f"`whisper`, {work} of float samples", from_floats, PEER, theirs)
 
-    fbank = fp.Pipeline([fp.Fbank(num_mel_bins=80, dither=0)], device="cuda")
+    fbank = fp.Pipeline([FBANK], device="cuda")
     presets = {f"`{name}`": fp.Pipeline.load(name, device="cuda") for name in ("parakeet", "w2v-bert")}
     for name, pipeline in (presets | {"fbank": fbank}).items():
         # The peer does less than these do, so their results are checked against the definition.
