@@ -21,6 +21,14 @@ INLINE int64_t thread_index() { return (int64_t)blockIdx.x * blockDim.x + thread
 INLINE int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 
+/* Every lane gets the combination of all 32, taken in a fixed order. */
+template <class Value, class Combine> INLINE Value across_warp(Value x, Combine combine) {
+    for (int step = 16; step; step /= 2) x = combine(x, __shfl_xor_sync(ALL_LANES, x, step));
+    return x;
+}
+template <class Value> INLINE Value warp_sum(Value x) { return across_warp(x, [](Value a, Value b) { return a + b; }); }
+INLINE float warp_max(float x) { return across_warp(x, [](float a, float b) { return fmaxf(a, b); }); }
+
 /* The last index below `count` that passes `test`. Index 0 passes, and none does after the first that fails. */
 template <class Test> INLINE int last_where(int count, Test test) {
     int low = 0;

@@ -65,9 +65,7 @@ INLINE int cheapest(const Search &search, const float *costs, int target, float 
 #if __CUDA_ARCH__ >= 800
     return __reduce_min_sync(ALL_LANES, best == __reduce_min_sync(ALL_LANES, best) ? where : ~0u);
 #else
-    uint64_t both = (uint64_t)best << 32 | where;
-    for (int lanes = 16; lanes; lanes /= 2) both = min(both, __shfl_xor_sync(ALL_LANES, both, lanes));
-    return (uint32_t)both;
+    return (uint32_t)across_warp((uint64_t)best << 32 | where, [](uint64_t a, uint64_t b) { return min(a, b); });
 #endif
 }
 
@@ -87,7 +85,7 @@ INLINE void add_samples(Worker *w, int64_t first, int64_t end, double sums[2]) {
         double x = w->audio.at(at);
         sum += x, squares = fma(x, x, squares);
     }
-    sums[0] += warp_total(sum), sums[1] += warp_total(squares);
+    sums[0] += warp_sum(sum), sums[1] += warp_sum(squares);
 }
 
 /* Fills `centred` with the frame at `start`, with zeros outside the audio, less the mean of its first window. */
@@ -104,7 +102,7 @@ INLINE void cut(Worker *w, int64_t start) {
     __syncthreads();
     float sum = 0;
     for (int i = lane_index(); i < search.window; i += 32) sum += w->samples[i];
-    float mean = warp_total(sum) / search.window;
+    float mean = warp_sum(sum) / search.window;
     for (int i = threadIdx.x; i < span; i += THREADS) w->centred[i] = w->samples[i] - mean;
     __syncthreads();
 }
@@ -136,7 +134,7 @@ INLINE float correction_of(Worker *w, const double ballasts[2]) {
     const int lags = w->search.last_lag + 1 - w->search.first_lag;
     float sum = 0;
     for (int lag = lane_index(); lag < lags; lag += 32) sum += w->norms[lag];
-    double mean = warp_total(sum) / lags;
+    double mean = warp_sum(sum) / lags;
     return mean + ballasts[1] > 0 ? sqrtf((mean + ballasts[0]) / (mean + ballasts[1])) : 0;
 }
 
@@ -169,7 +167,7 @@ INLINE void fill_row(Worker *w, int64_t start, const double ballasts[2], const f
         w->next_costs[state] = cost += fmaf(search.damping[state], nccf, 1 - nccf);
         least = fminf(least, cost);
     }
-    for (int lanes = 16; lanes; lanes /= 2) least = fminf(least, __shfl_xor_sync(ALL_LANES, least, lanes));
+    least = across_warp(least, [](float a, float b) { return fminf(a, b); });
     w->least[warp] = least;
     __syncthreads();
     for (int other = 0; other < WARPS; other++) least = fminf(least, w->least[other]);

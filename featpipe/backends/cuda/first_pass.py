@@ -3,12 +3,11 @@ import numpy as np
 from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda import process_pitch
-from featpipe.backends.cuda.runtime import constant, input_of, launcher, record
+from featpipe.backends.cuda.runtime import PLAIN_SHARED_BYTES, constant, input_of, launcher, record
 from featpipe.backends.reference.first_pass import FirstPass
 from featpipe.cupy_loader import load_cupy
 
 WARPS = 4  # As in first_pass.cu
-MAX_SHARED_BYTES = 48 << 10
 SCRATCH_BYTES = 256 << 20  # For the blocks' own memory. Past this, each block takes several utterances in turn.
 
 
@@ -24,7 +23,7 @@ class Kernel:
         self.processing = process_pitch.Kernel(spec.processing)
         floats = 2 * (search.padded + search.span + len(search.interpolation)) + WARPS + search.padded // 32 + 1
         self.work_floats = -(-floats // 4) * 4
-        self.in_shared = 4 * self.work_floats <= MAX_SHARED_BYTES
+        self.in_shared = 4 * self.work_floats <= PLAIN_SHARED_BYTES
         self.lattice_floats = int(np.prod(spec.fields["lattice"][0]))
 
     def __call__(self, chunks: Chunks, out: Array) -> None:

@@ -16,11 +16,6 @@ constexpr bool ON_CHIP = DIM <= 100; /* A larger matrix is read from global memo
 /* The dimension that a thread looks after. It may be past the end, and then the thread's values are zero. */
 INLINE int own_dimension() { return threadIdx.x / 8 + threadIdx.x % 8 * GROUPS; }
 
-INLINE double warp_sum(double x) {
-    for (int step = 16; step; step /= 2) x += __shfl_xor_sync(ALL_LANES, x, step);
-    return x;
-}
-
 INLINE double team_sum(double x) {
     __shared__ double warp_sums[WARPS];
     x = warp_sum(x);

@@ -23,18 +23,13 @@ struct IvectorTerms {
     float posterior_scale;
 };
 
-template <class Combine> INLINE float across_warp(float x, Combine combine) {
-    for (int step = 16; step; step /= 2) x = combine(x, __shfl_xor_sync(ALL_LANES, x, step));
-    return x;
-}
-
 /* Takes those of a lane's four likelihoods that belong among the best into the list, the lowest Gaussian on a tie. */
 INLINE void select_best(float4 four, int first, float range, int selected, float &best, int &gaussian, float &bar) {
     int lane = threadIdx.x % 32;
     for (;;) {
         float mine = fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w));
         if (!__any_sync(ALL_LANES, mine > bar)) return;
-        float top = across_warp(mine, [](float a, float b) { return fmaxf(a, b); });
+        float top = warp_max(mine);
         int owner = __ffs(__ballot_sync(ALL_LANES, mine == top)) - 1;
         int which = four.x == top ? 0 : four.y == top ? 1 : four.z == top ? 2 : 3;
         if (lane == owner) {
@@ -56,12 +51,11 @@ INLINE float least_share(const IvectorTerms &p, float weight) {
 /* Writes one frame's row from its list, and returns whether it is finite. */
 INLINE bool write_terms(const IvectorTerms &p, const float *row, float weight, float best, int gaussian, float *out) {
     int lane = threadIdx.x % 32;
-    auto add = [](float a, float b) { return a + b; };
     float top = __shfl_sync(ALL_LANES, best, 0), least = least_share(p, weight), share = expf(best - top);
     share = lane < p.selected && share > least ? share : 0;
-    float bar = least * across_warp(share, add);
+    float bar = least * warp_sum(share);
     share = lane == 0 || share >= bar ? share : 0;
-    share = share / across_warp(share, add) * p.posterior_scale * weight;
+    share = share / warp_sum(share) * p.posterior_scale * weight;
     bool finite = isfinite(top);
     int count = finite ? __popc(__ballot_sync(ALL_LANES, share != 0)) : 0;
     if (lane < p.selected) out[IVECTOR_DIM + lane] = share, out[IVECTOR_DIM + p.selected + lane] = share ? gaussian : 0;

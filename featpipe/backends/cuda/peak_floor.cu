@@ -37,7 +37,7 @@ extern "C" __global__ void find_peaks(const Item *items, int count, int width, i
     const Run run(items, count, width, tile_rows);
     float peak = -3.4e38f;
     run.each(data, [&](int64_t, float x) { peak = fmaxf(peak, x); });
-    for (int distance = 16; distance; distance /= 2) peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, distance));
+    peak = warp_max(peak);
     if (threadIdx.x % 32 == 0) atomicMax(ranks + run.item, rank_of(peak));
 }
 

@@ -16,11 +16,6 @@ struct Processing {
     int dim;
 };
 
-template <class Value> INLINE Value warp_total(Value x) {
-    for (int distance = 16; distance; distance /= 2) x += __shfl_xor_sync(ALL_LANES, x, distance);
-    return x;
-}
-
 INLINE float voicing_probability(float nccf) {
     float n = fminf(fabsf(nccf), 1);
     float log_odds = 5.4f * __expf(7.5f * (n - 1)) + 4.8f * n - 2 * __expf(-10 * n) + 4.2f * __expf(20 * (n - 1)) - 5.2f;
@@ -38,8 +33,8 @@ INLINE void process_row(const Processing &spec, const Rows<float> &raw, int64_t 
     for (int step = 1 + lane; step <= spec.delta_window; step += 32)
         rise += step * (logf(raw.clamped(t + step, 1)) - logf(raw.clamped(t - step, 1)));
     int squares = spec.delta_window * (spec.delta_window + 1) * (2 * spec.delta_window + 1) / 3;
-    float slope = Noise(seed, t).added_to({warp_total(rise) / squares, 0}, 0, spec.noise).x;
-    float normalised = warp_total(total) / warp_total(mass);
+    float slope = Noise(seed, t).added_to({warp_sum(rise) / squares, 0}, 0, spec.noise).x;
+    float normalised = warp_sum(total) / warp_sum(mass);
     float voicing = expf(0.15f * logf(1 - fminf(fmaxf(raw.at(t, 0), -1), 1) + 1e-4f)) - 1;
     float all[] = {fmaf(voicing, spec.pov_scale, spec.pov_offset), spec.pitch_scale * normalised,
                    spec.delta_scale * slope, log_pitch};

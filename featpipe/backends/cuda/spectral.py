@@ -18,7 +18,6 @@ THREADS = 128
 MAX_TURNS = 16  # Frames that a group of threads takes in a row, to repay its search for their item
 MAX_POINTS = 64  # The complex numbers that a thread's registers can hold
 MAX_SPACING = 4  # A transform is padded to at most this many times its size, or to 128 points.
-MAX_SHARED_BYTES = 48 << 10
 MAX_WORKSPACE_BYTES = 128 << 20
 
 
@@ -114,7 +113,7 @@ class Kernel:
             return
         warps, workspace = THREADS // WARP, None
         blocks, block_bytes = min(blocks_for(rows, warps), 16 * multiprocessors()), warps * 8 * self.room
-        if block_bytes > MAX_SHARED_BYTES:
+        if block_bytes > runtime.PLAIN_SHARED_BYTES:
             blocks = min(blocks, MAX_WORKSPACE_BYTES // block_bytes)
             block_bytes, workspace = 0, load_cupy().empty(blocks * block_bytes // 4, np.float32)
         launch(blocks, THREADS, *shared, self.radices, workspace, self.room, out, shared_bytes=block_bytes)
