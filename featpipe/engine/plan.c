@@ -17,23 +17,24 @@ KERNEL(plan_items, const int64_t *rules; int64_t num_rules; const int64_t *colum
     const int64_t count = a->count, *slots = a->columns, *last = slots + count, *seeds = last + count;
     const int64_t *sizes = seeds + count, *seen = sizes + count;
     const Rule *rules = (const Rule *)a->rules;
-    Item *items = (Item *)a->items, *item = items;
+    Item *items = (Item *)a->items;
     int64_t overrun = 0;
 /* Of item i: the rows that passed an edge earlier, and those that its chunk brings there. */
 #define SEEN(edge) ((edge) ? items[((edge) - 1) * count + i].done : seen[i])
 #define SIZE(edge) ((edge) ? items[((edge) - 1) * count + i].out_size : sizes[i])
-    for (int64_t index = 0; index < a->num_rules; index++) {
-        const Rule rule = rules[index];
-        for (int64_t i = 0, start = 0, out_start = 0; i < count; i++) {
-            int64_t before = SEEN(rule.source), size = SIZE(rule.source);
-            int64_t done = rows(rule.timing, before, 0), end = rows(rule.timing, before + size, last[i]);
-            for (const Rule *peer = rules + rule.first_peer; peer < rules + rule.end_peer; peer++) {
+    for (int64_t i = 0; i < count; i++) { /* An item goes through all the rules while its rows are in the cache. */
+        for (const Rule *rule = rules; rule < rules + a->num_rules; rule++) {
+            Item *item = items + (rule - rules) * count + i;
+            int64_t before = SEEN(rule->source), size = SIZE(rule->source);
+            int64_t done = rows(rule->timing, before, 0), end = rows(rule->timing, before + size, last[i]);
+            for (const Rule *peer = rules + rule->first_peer; peer < rules + rule->end_peer; peer++) {
                 int64_t peer_done = SEEN(peer->source), peer_end = peer_done + SIZE(peer->source);
                 done = peer_done < done ? peer_done : done, end = peer_end < end ? peer_end : end;
-                overrun |= before + size - end > (last[i] ? rule.tolerance : rule.history);
+                overrun |= before + size - end > (last[i] ? rule->tolerance : rule->history);
             }
-            *item++ = (Item){slots[i], last[i], seeds[i], start, size, before, out_start, end - done, done};
-            start += size, out_start += end - done;
+            int64_t start = i ? item[-1].start + item[-1].size : 0;
+            int64_t out_start = i ? item[-1].out_start + item[-1].out_size : 0;
+            *item = (Item){slots[i], last[i], seeds[i], start, size, before, out_start, end - done, done};
         }
     }
     return overrun;
