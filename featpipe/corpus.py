@@ -1,5 +1,6 @@
 """Whole corpora from Python: `fp.run` and `pipe.read`."""
 
+import itertools
 import os
 import queue
 import threading
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array, namespace
+from featpipe.arrays import namespace
 from featpipe.backends import get_backend
 from featpipe.backends.base import Backend
 from featpipe.errors import DataError, FeatpipeError, OptionError, OutputError
@@ -130,41 +131,51 @@ class _Handover(Sink):
 
 def _regrouped(parts: Iterator[Features], backend: Backend, limit: float) -> Iterator[tuple[list[str], Ragged]]:
     """A job's batches depend on its threads' timing. These depend only on the utterances' lengths."""
-    keys: list[str] = []
-    rows: list[Array] = []
-    sizes: list[int] = []
-    held = 0.0
-
-    def joined() -> tuple[list[str], Ragged]:
-        filled = [part for part in rows if len(part)] or rows[:1]
-        if len({part.shape[1] for part in filled}) > 1:
-            raise DataError(
-                f"the utterances from {keys[0]} to {keys[-1]} differ in dimension, and cannot share a batch"
-            )
-        with backend.active():
-            data = namespace(filled[0]).concatenate(filled)
-            backend.wait()  # The parts go back to the memory of other streams.
-        return keys, Ragged(data, offsets_of(sizes))
-
+    waiting: list[Features] = []
+    held = 0.0  # Seconds of the batch that is not yet full
     try:
         for part in parts:
-            seconds = part.seconds if part.seconds.any() else part.sizes * FRAME_SECONDS
-            offsets, first = offsets_of(part.sizes), 0
-            while first < len(part.keys):
-                totals = np.cumsum(np.concatenate([[held], seconds[first:]]))[1:]
-                end = first + max(int(totals.searchsorted(limit, "right")), not keys)
-                keys, sizes = keys + part.keys[first:end], sizes + part.sizes[first:end].tolist()
-                rows.append(part.rows[offsets[first] : offsets[end]])
-                held, first = totals[end - first - 1], end
-                if first < len(part.keys):
-                    yield joined()
-                    keys, rows, sizes, held = [], [], [], 0.0
+            seconds = (part.seconds if part.seconds.any() else part.sizes * FRAME_SECONDS).tolist()
+            if waiting and held + seconds[0] > limit:
+                yield from _batches(waiting, [], backend)
+                waiting, held = [], 0.0
+            before, starts = sum(len(x.keys) for x in waiting), []
+            for row, length in enumerate(seconds):
+                if row and held + length > limit:
+                    starts.append(row)
+                    held = 0.0
+                held += length
+            if starts:
+                waiting.append(_between(part, 0, starts[-1]))
+                yield from _batches(waiting, [before + start for start in starts[:-1]], backend)
+                waiting, part = [], _between(part, starts[-1], len(seconds))
+            waiting.append(part)
     except FeatpipeError:
-        if keys:  # The reader gets all that came before the error.
-            yield joined()
+        if waiting:  # The reader gets all that came before the error.
+            yield from _batches(waiting, [], backend)
         raise
-    if keys:
-        yield joined()
+    if waiting:
+        yield from _batches(waiting, [], backend)
+
+
+def _between(part: Features, first: int, end: int) -> Features:
+    offsets, span = offsets_of(part.sizes), slice(first, end)
+    return Features(part.keys[span], part.rows[offsets[first] : offsets[end]], part.sizes[span], part.seconds[span], {})
+
+
+def _batches(parts: list[Features], cuts: list[int], backend: Backend) -> Iterator[tuple[list[str], Ragged]]:
+    """The parts, cut before these utterances. They are copied once, as every call to a GPU must win the GIL back."""
+    keys = [key for part in parts for key in part.keys]
+    offsets = offsets_of(np.concatenate([part.sizes for part in parts]))
+    filled = [part.rows for part in parts if len(part.rows)] or [parts[0].rows]
+    if len({rows.shape[1] for rows in filled}) > 1:
+        last = keys[cuts[0] - 1 if cuts else -1]
+        raise DataError(f"the utterances from {keys[0]} to {last} differ in dimension, and cannot share a batch")
+    with backend.active():
+        data = namespace(filled[0]).concatenate(filled)
+        backend.wait()  # The parts go back to the memory of other streams.
+    for first, end in itertools.pairwise([0, *cuts, len(keys)]):
+        yield keys[first:end], Ragged(data[offsets[first] : offsets[end]], offsets[first : end + 1] - offsets[first])
 
 
 def _with_settings(program: Program, flags: dict[str, Any]) -> dict[str, Any]:

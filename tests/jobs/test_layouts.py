@@ -97,6 +97,33 @@ def test_read_gives_batches_by_duration_in_input_order(corpus, device, small_bat
         assert_same(got, expected, device)
 
 
+@pytest.mark.parametrize("limit", [0.01, 0.5, 3, 1000])
+def test_a_batch_ends_only_where_the_next_utterance_would_not_fit(device, limit):
+    rng = np.random.default_rng(0)
+    matrices = {f"u{n}": rng.random((rng.integers(1, 30), 2), np.float32) for n in range(3000)}
+    with fp.write_table("ark:feats.ark") as table:
+        for key, matrix in matrices.items():
+            table[key] = matrix
+    batches = read(fp.Pipeline([fp.Select(columns="0-1")], device=device), "ark:feats.ark", batch_seconds=limit + 0.001)
+    assert [key for keys, _ in batches for key in keys] == list(matrices)
+    assert all(map(np.array_equal, (rows for _, batch in batches for rows in batch), matrices.values()))
+    frames = [sum(map(len, batch)) for _, batch in batches]
+    assert all(count <= 100 * limit or len(keys) == 1 for count, (keys, _) in zip(frames, batches, strict=True))
+    assert all(count + len(after[0]) > 100 * limit for count, (_, after) in zip(frames, batches[1:], strict=False))
+
+
+def test_utterances_of_different_dimensions_cannot_share_a_batch(device):
+    with fp.write_table("ark:feats.ark") as table:
+        for number, dim in enumerate([2, 2, 2, 2, 3, 3, 3, 3]):
+            table[f"u{number}"] = np.ones((100, dim), np.float32)
+    pipe = fp.Pipeline([fp.Deltas()], device=device)
+    assert [batch[0].shape[1] for _, batch in read(pipe, "ark:feats.ark", batch_seconds=2)] == [6, 6, 9, 9]
+    batches = pipe.read("ark:feats.ark", batch_seconds=3)
+    assert next(batches)[0] == ["u0", "u1", "u2"]
+    with pytest.raises(DataError, match=r"from u3 to u[45] differ in dimension"):
+        next(batches)
+
+
 def test_each_utterance_is_read_by_one_rank(corpus):
     ranks = [read(fp.Pipeline([fp.Fbank()]), shard=(rank, 3)) for rank in range(3)]
     assert [keys for [(keys, _)] in ranks] == [corpus.keys[rank::3] for rank in range(3)]
