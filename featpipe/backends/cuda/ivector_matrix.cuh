@@ -2,7 +2,8 @@
  *
  * The matrix is held in registers, which leaves room for two such blocks on a multiprocessor. A step is a chain of
  * waits for shuffles and barriers, and that chain bounds the speed. Rounding the elements to 32 bits makes room for
- * three or four blocks, but widening them again lengthens the chain nearly as much. */
+ * three or four blocks, but widening them again lengthens the chain nearly as much. Sums through shared
+ * memory are slower than shuffles. */
 #include "common.cuh"
 
 #ifndef DIM
@@ -102,36 +103,40 @@ struct Matrix {
     }
 };
 
+/* 1 / x to the last bit or so, for a normal x. A division would put a branch in the chain. */
+INLINE double reciprocal(double x) {
+    double rough;
+    asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(rough) : "d"(x));
+    double error = fma(-x, rough, 1.0);
+    return fma(fma(error, error, error), rough, rough);
+}
+
 /* Takes the steps from `start`. Returns false if they did harm, and then `change` is the first residual instead.
  *
  * Each step takes its four sums at once, and the next residual's square follows from those. That square is used once
- * and never carried on, as the steps would magnify its error. A residual is refreshed in a round of its own, so that
- * the product's code stands only once. */
+ * and never carried on, as the steps would magnify its error. */
 INLINE bool conjugate_gradients(Matrix matrix, double linear, double start, double &change) {
+    /* A square cannot fall from here to nothing without a refresh, so the usual step needs no test for that. */
+    constexpr double CONVERGED = SMALLEST_DOUBLE / (REFRESH * REFRESH);
     __shared__ double first_residuals[THREADS];
     double residual = first_residuals[threadIdx.x] = linear - matrix.first_product(start), direction = residual;
-    double first = 0, refreshed = 0, square = 0;
-    bool refreshing = false;
+    double first = team_sum(residual * residual), refreshed = first, square = first;
     change = 0;
-    __syncthreads();
-    for (int step = 0; step < STEPS && step < DIM + SPARE_STEPS; step += !refreshing) {
-        double image = matrix.times(refreshing ? change : direction);
-        if (refreshing) residual = first_residuals[threadIdx.x] - image;
+    if (!(first > CONVERGED)) return true;
+#pragma unroll 1
+    for (int step = 0; step < STEPS && step < DIM + SPARE_STEPS; step++) {
+        double image = matrix.times(direction);
         double sums[4] = {residual * residual, direction * image, residual * image, image * image};
         sum_four(sums);
-        if (!(sums[0] > SMALLEST_DOUBLE)) return true;
-        double inverse = __drcp_rn(refreshing ? square : sums[1]), growth;
-        if (refreshing) {
-            growth = sums[0] * inverse, square = refreshed = sums[0], refreshing = false;
-        } else {
-            if (step == 0) first = refreshed = sums[0];
-            double length = sums[0] * inverse;
-            change = fma(length, direction, change), residual = fma(-length, image, residual);
-            growth = fma(fma(length, sums[3], -2 * sums[2]), inverse, 1.0), square = growth * sums[0];
-            refreshing = square < REFRESH * refreshed || square > refreshed * (1 / REFRESH);
-            if (refreshing) square = sums[0];
+        double inverse = reciprocal(sums[1]), length = sums[0] * inverse;
+        double growth = fma(fma(length, sums[3], -2 * sums[2]), inverse, 1.0);
+        change = fma(length, direction, change), residual = fma(-length, image, residual), square = growth * sums[0];
+        if (square < REFRESH * refreshed || square > refreshed * (1 / REFRESH)) {
+            residual = first_residuals[threadIdx.x] - matrix.times(change);
+            square = refreshed = team_sum(residual * residual), growth = square * reciprocal(sums[0]);
+            if (!(square > CONVERGED)) return true;
         }
-        if (!refreshing) direction = fma(growth, direction, residual);
+        direction = fma(growth, direction, residual);
     }
     if (square <= first || square <= first + NEGLIGIBLE * team_sum(linear * linear)) return true;
     change = first_residuals[threadIdx.x];
