@@ -21,6 +21,6 @@ class Kernel:
         columns = blocks_for(out_dim, LANES_ACROSS * panels)
         vector = 4 if dim % 4 == 0 and chunks.data.data.ptr % 16 == 0 else 1
         matrices = self.matrix if params is None else params
-        arguments = *input_of(chunks), dim, *self.splice, matrices, matrices.shape[-2], out_dim, params is not None, out
-        launch = launcher("transform.cu", "transform", ROWS=rows, COLUMNS=columns, VECTOR=vector)
+        arguments = *input_of(chunks), dim, *self.splice, matrices, matrices.shape[-2], params is not None, out
+        launch = launcher("transform.cu", "transform", ROWS=rows, COLUMNS=columns, OUT_DIM=out_dim, VECTOR=vector)
         launch(blocks_for(tiles * panels * 32, THREADS), THREADS, chunks.table, count, tiles, *arguments)
