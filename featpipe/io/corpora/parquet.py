@@ -18,7 +18,8 @@ from featpipe.io.corpora.source import Reading
 
 # pyarrow reads about 1.4 GB a second on one core, so row groups are read ahead, side by side: this many bytes for each
 # thread of the job but the first. Reading a group takes three times its size, so a large one is read in pieces instead.
-AHEAD_BYTES, MOST_AHEAD = 64 << 20, 512 << 20
+AHEAD_BYTES = 64 << 20
+MOST_READERS = 8  # pyarrow copies every byte several times, and more readers than this are no faster.
 
 
 class RowGroup(NamedTuple):
@@ -45,13 +46,13 @@ class Parquet(RecordSource):
             raise OptionError(f"reading {name} needs pyarrow; {advice}") from None
         super().__init__(name, reading)
         self._arrow, self._files = pyarrow, [name, *more]
-        self._ahead = min(AHEAD_BYTES * (reading.threads - 1), MOST_AHEAD)
+        self._ahead = AHEAD_BYTES * min(reading.threads - 1, MOST_READERS)
 
     def count(self, sample: Sequence[Record]) -> int:
         return len(self._files) * int(self._arrow.parquet.read_metadata(self.name).num_rows)
 
     def records(self) -> Iterator[Record]:
-        pool = ThreadPoolExecutor(self.reading.threads, "featpipe")
+        pool = ThreadPoolExecutor(min(self.reading.threads, MOST_READERS), "featpipe")
         try:
             for group, whole in self._read_ahead(pool):
                 numbers = itertools.count(group.first_row + 1)

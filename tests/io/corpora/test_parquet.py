@@ -28,7 +28,7 @@ def rows(numbers):
 @pytest.mark.parametrize("ahead", [1, 7000, 1 << 20])
 @pytest.mark.parametrize("kind", [arrow.binary(), arrow.large_binary()])
 def test_rows_come_in_order_across_files_however_far_they_are_read_ahead(monkeypatch, ahead, kind):
-    monkeypatch.setattr(parquet, "MOST_AHEAD", ahead), monkeypatch.setattr(limits, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(parquet, "AHEAD_BYTES", ahead // 3), monkeypatch.setattr(limits, "PIECE_BYTES", 1000)
     for name, numbers in enumerate([range(7), [], range(7, 12)]):
         write(f"{name}.parquet", rows(numbers), kind)
     entries = entries_of("*.parquet", threads=4)
