@@ -115,6 +115,7 @@ def auto(bench: Bench) -> Iterator[Result]:
         "FLAC": (_longer(bench.corpus.encoded("flac"), 10), False),
         "segments of FLAC": (_longer(bench.corpus.recordings.encoded("flac"), 9), True),
         "48 kHz MP3": (_longer(_longer(bench.corpus, 0.02).encoded("mp3"), 50), False),
+        "Opus": (_longer(_longer(bench.corpus, 0.02).encoded("opus"), 20), False),
     }
     for name, (corpus, is_cut) in cases.items():
         commands = [Job(device, segments=is_cut).command(bench) for device in ("auto", "cpu", "cuda")]
