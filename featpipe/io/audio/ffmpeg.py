@@ -22,6 +22,8 @@ _CONTAINERS = (
 )
 _BARE_STREAMS = ("aac", "ac3", "dts", "eac3", "loas", "mlp", "mp3", "mpeg", "mpegts", "truehd")  # With no stated length
 _OPTIONS = {"format_whitelist": ",".join([*_CONTAINERS.split(), *_BARE_STREAMS]), "protocol_whitelist": "none"}
+# Tags need not be UTF-8. PyAV takes any bytes from version 19 on, which has dropped the option for that.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 _KINDS = {"u": "unsigned", "s": "int", "f": "float", "d": "float"}  # By the first letter of a sample format
 _BLOCK_SAMPLES = 1 << 15
 _SPARE_BYTES = 256 << 20
@@ -31,7 +33,7 @@ _SLACK_SECONDS = 0.25  # A stated duration may include the codec's padding.
 def decode(file: File, name: str) -> Rows | None:
     """The first audio track, decoded into a spool. None if FFmpeg finds no audio."""
     try:
-        with av.open(_Reader(file), "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
+        with av.open(_Reader(file), "r", container_options=_OPTIONS, **_ANY_TAGS) as container:
             if not container.streams.audio or (container.format.name == "mp3" and not extents.is_mpeg(file)):
                 return None
             rows = _Track(container, name, is_damaged=_has_hidden_damage(file, container.format.name)).rows()

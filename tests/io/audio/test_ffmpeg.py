@@ -49,6 +49,13 @@ def test_lossless_codecs_give_the_very_samples(place, container, codec, channels
     np.testing.assert_array_equal(rows.read(), ramp(5000, channels))
 
 
+def test_tags_need_not_be_utf8():
+    content = muxed(ramp(5000, 1), "matroska", "flac", write_crc32="0")
+    assert b"Lavf" in content
+    samples, _ = fp.read_audio(content.replace(b"Lavf", "café".encode("latin-1")))
+    np.testing.assert_array_equal(samples, ramp(5000, 1)[:, 0])
+
+
 @pytest.mark.parametrize(
     ("container", "codec"),
     [("ipod", "aac"), ("adts", "aac"), ("webm", "libopus"), ("asf", "wmav2"), ("mpegts", "mp2"), ("ac3", "ac3")],
