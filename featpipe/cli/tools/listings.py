@@ -2,7 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from featpipe.codecs.headers import plain_shapes
 from featpipe.errors import DataError
@@ -10,9 +13,10 @@ from featpipe.io import limits
 from featpipe.io.corpora.layouts import open_table
 from featpipe.io.corpora.source import Listing, Reading
 from featpipe.io.files.buffers import File, FileSpan
-from featpipe.io.files.input import FileInput, open_input
+from featpipe.io.files.input import FileInput, Input, open_input
 from featpipe.io.files.stamps import is_file
-from featpipe.io.formats.encoding import MATRIX_HEADER_BYTES
+from featpipe.io.formats.archive_index import index_block
+from featpipe.io.formats.encoding import MATRIX_HEADER_BYTES, matrix_header
 from featpipe.io.rows import FLOAT, Rows, StoredRows
 from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.specifiers import parse_rspecifier
@@ -22,6 +26,7 @@ BLOCK_ENTRIES, BLOCK_BYTES = 1024, 1 << 20
 GROUP_ENTRIES = 16  # Each may keep a file of every other input open.
 
 Group = list[tuple[str, Rows]]
+Stack = tuple[list[str], NDArray[Any]]  # Keys, and their matrices in an array of shape (keys, rows, columns)
 T = TypeVar("T")
 
 
@@ -89,3 +94,32 @@ def _closing(group: Group) -> Iterator[Group]:
         yield group
     while group:
         group.pop()[1].close()
+
+
+def matrix_stacks(job: Job, rspecifier: str) -> Iterator[Stack]:
+    """For small matrices, such as statistics or transforms, of which a whole table usually has one shape.
+
+    The reader takes any entry. In an archive, those like it that follow are then taken together.
+    """
+    reader = job.reader(rspecifier, "matrix")
+    reader.source.read_ahead = BLOCK_BYTES
+    for key, matrix in job.readable(reader, Entry.value):
+        yield [key], matrix[None]
+        if reader.spec.kind == "ark" and (stack := _buffered_like(matrix, reader.source)):
+            yield stack
+
+
+def _buffered_like(matrix: NDArray[Any], source: Input) -> Stack | None:
+    """Take the binary matrices of that shape and type with which the input's buffer starts."""
+    block, header = source.buffered(), matrix_header(len(matrix), matrix.shape[1], matrix.dtype)
+    if not matrix.size or header not in bytes(block[:512]):  # Other entries would be indexed in vain, again and again.
+        return None
+    index = index_block(block, "matrix")
+    is_alike = [block[at : at + len(header)] == header for at in index.offsets.tolist()]
+    count = [*is_alike, False].index(False)
+    if not count:
+        return None
+    starts = index.offsets[:count] + len(header)
+    bodies = np.lib.stride_tricks.sliding_window_view(np.frombuffer(block, np.uint8), matrix.nbytes)[starts]
+    source.skip(int(starts[-1]) + matrix.nbytes)
+    return index.keys[:count], bodies.view(matrix.dtype).reshape(count, *matrix.shape)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.listings import matrix_groups
+from featpipe.cli.tools.listings import matrix_stacks
 from featpipe.cli.tools.matrices import (
     TABLE_JOB,
     Binary,
@@ -29,16 +29,20 @@ class Composing(Options):
     utt2spk: str = option("", "Rspecifier of each utterance's speaker, where A is by utterance and B by speaker.")
 
     def composed(self, name: str, a: Floats, b: Floats) -> Floats:
+        """Either may be a stack of matrices."""
         if not a.size or not b.size:
             raise Unusable("a transform is empty")
-        if a.shape[1] - len(b) not in (0, 1):
-            wanted = f"{len(b)}, or one more for an offset"
-            raise DataError(f"{name}: A has {a.shape[1]} columns, but to follow B it needs {wanted}")
-        product, offset = a[:, : len(b)] @ b, a[:, len(b) :]
-        if self.b_is_affine and offset.size:
-            product[:, -1:] += offset
+        dim = b.shape[-2]
+        if a.shape[-1] - dim not in (0, 1):
+            wanted = f"{dim}, or one more for an offset"
+            raise DataError(f"{name}: A has {a.shape[-1]} columns, but to follow B it needs {wanted}")
+        product, offset = a[..., :dim] @ b, a[..., dim:]
+        if not offset.size:
             return product
-        return np.hstack([product, offset])
+        if self.b_is_affine:
+            product[..., -1:] += offset
+            return product
+        return np.concatenate([product, np.broadcast_to(offset, (*product.shape[:-1], 1))], -1)
 
 
 @command(
@@ -76,18 +80,27 @@ def _compose_tables(job: Job, options: Composing, a: str, b: str, sink: str) -> 
     writer, table = job.writer(sink, "matrix"), Lookup(job, other) if is_rspecifier(other) else None
     single = None if table else _read(open_file(job, other))
     speakers = read_utt2spk(options.utt2spk, allow_commands=job.options.allow_commands) if options.utt2spk else None
-    for group in matrix_groups(job, leading):
-        keys, results = [], []
-        for key, rows in group:
+
+    def composed(key: str, own: Floats, partner: Floats) -> Floats:
+        own = own.astype(np.float32, copy=False)
+        return options.composed(key, own, partner) if a_leads else options.composed(key, partner, own)
+
+    for keys, stack in matrix_stacks(job, leading):
+        if single is not None and single.size and stack.size:
+            products = composed(keys[0], stack, single)
+            writer.write_batch(keys, products.reshape(-1, products.shape[2]), [products.shape[1]] * len(keys))
+            job.done(len(keys))
+            continue
+        kept, results = [], []
+        for key, own in zip(keys, stack, strict=True):
             with Counted(job, key):
                 if speakers is not None and key not in speakers:
                     raise Unusable(f"{options.utt2spk} does not name its speaker")
                 partner = _read(table.find(speakers[key] if speakers else key)) if table else single
                 assert partner is not None
-                pair = (_read(rows), partner) if a_leads else (partner, _read(rows))
-                results.append(options.composed(key, *pair))
-                keys.append(key)
-        writer.write_many(keys, results)
+                results.append(composed(key, own, partner))
+                kept.append(key)
+        writer.write_many(kept, results)
 
 
 def _read(rows: Rows) -> Floats:

@@ -7,8 +7,9 @@ import pytest
 from commands import featpipe, save
 from signals import assert_close, frames
 
-from featpipe import read_table
+from featpipe import read_table, write_table
 from featpipe.io import limits
+from featpipe.io.formats.objects import write_matrix
 
 
 @pytest.mark.parametrize("shift", [-100, -30, -29, -9, -1, 0, 1, 8, 29, 30, 100])
@@ -32,6 +33,24 @@ def test_a_composed_transform_does_what_its_two_parts_do(rng, a_columns, b_colum
     featpipe("transform-feats --utt2spk=ark:utt2spk ark:b ark:feats ark:half")
     featpipe("transform-feats ark:a ark:half ark:twice")
     assert_close(dict(read_table("ark:once"))["u"], dict(read_table("ark:twice"))["u"], atol=1e-5)
+
+
+@pytest.mark.parametrize("source", ["ark:in", "'ark:cat in |'", "scp:list"])
+@pytest.mark.parametrize("table_is_a", [False, True])
+def test_transforms_of_mixed_shapes_and_types_are_each_composed_with_a_single_one(rng, source, table_is_a):
+    table = {f"u{'x' * (n % 3)}{n}": np.float32(rng.normal(size=(3 + n // 12, 4))) for n in range(20)}
+    table["ux7"], table["u9"] = np.float64(table["ux7"]), np.zeros((0, 0), np.float32)
+    with write_table("ark,scp:in,list") as writer:
+        for key, matrix in table.items():
+            writer[key] = matrix
+    write_matrix("single", single := np.float32(rng.normal(size=(3, 4))))
+    done = featpipe(f"compose-transforms {f'{source} single' if table_is_a else f'single {source}'} ark:out")
+    written = dict(read_table("ark:out"))
+    assert list(written) == [key for key in table if key != "u9"]
+    assert "skipped u9" in done.stderr
+    for key, got in written.items():
+        a, b = (table[key], single) if table_is_a else (single, table[key])
+        assert_close(got, np.hstack([a[:, : len(b)] @ b, a[:, len(b) :]]), atol=1e-5)
 
 
 def test_the_similarity_counts_every_frame_and_takes_zeros_for_alike():
