@@ -1,10 +1,12 @@
 """Reading a table a block at a time, for the tools whose time would otherwise go into Python for each entry."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from featpipe.codecs.headers import plain_shapes
@@ -99,13 +101,19 @@ def _closing(group: Group) -> Iterator[Group]:
 def matrix_stacks(job: Job, rspecifier: str) -> Iterator[Stack]:
     """For small matrices, such as statistics or transforms, of which a whole table usually has one shape.
 
-    The reader takes any entry. In an archive, those like it that follow are then taken together.
+    In an archive the reader takes any entry, and those like it that follow are then taken together.
     """
+    if parse_rspecifier(rspecifier).kind != "ark":
+        for group in matrix_groups(job, rspecifier):
+            for _, alike in itertools.groupby(group, lambda entry: (entry[1].shape, entry[1].dtype)):
+                keys, matrices = zip(*alike, strict=True)
+                yield list(keys), np.array([rows.read() for rows in matrices])
+        return
     reader = job.reader(rspecifier, "matrix")
     reader.source.read_ahead = BLOCK_BYTES
     for key, matrix in job.readable(reader, Entry.value):
         yield [key], matrix[None]
-        if reader.spec.kind == "ark" and (stack := _buffered_like(matrix, reader.source)):
+        if stack := _buffered_like(matrix, reader.source):
             yield stack
 
 
@@ -114,12 +122,12 @@ def _buffered_like(matrix: NDArray[Any], source: Input) -> Stack | None:
     block, header = source.buffered(), matrix_header(len(matrix), matrix.shape[1], matrix.dtype)
     if not matrix.size or header not in bytes(block[:512]):  # Other entries would be indexed in vain, again and again.
         return None
-    index = index_block(block, "matrix")
-    is_alike = [block[at : at + len(header)] == header for at in index.offsets.tolist()]
-    count = [*is_alike, False].index(False)
+    index, raw = index_block(block, "matrix"), np.frombuffer(block, np.uint8)
+    is_alike = (sliding_window_view(raw, len(header))[index.offsets] == np.frombuffer(header, np.uint8)).all(1)
+    count = len(is_alike) if is_alike.all() else int(is_alike.argmin())
     if not count:
         return None
     starts = index.offsets[:count] + len(header)
-    bodies = np.lib.stride_tricks.sliding_window_view(np.frombuffer(block, np.uint8), matrix.nbytes)[starts]
+    bodies = sliding_window_view(raw, matrix.nbytes)[starts]
     source.skip(int(starts[-1]) + matrix.nbytes)
     return index.keys[:count], bodies.view(matrix.dtype).reshape(count, *matrix.shape)

@@ -82,10 +82,10 @@ def _compose_tables(job: Job, options: Composing, a: str, b: str, sink: str) -> 
     speakers = read_utt2spk(options.utt2spk, allow_commands=job.options.allow_commands) if options.utt2spk else None
 
     def composed(key: str, own: Floats, partner: Floats) -> Floats:
-        own = own.astype(np.float32, copy=False)
         return options.composed(key, own, partner) if a_leads else options.composed(key, partner, own)
 
-    for keys, stack in matrix_stacks(job, leading):
+    for keys, stored in matrix_stacks(job, leading):
+        stack = stored.astype(np.float32, copy=False)
         if single is not None and single.size and stack.size:
             products = composed(keys[0], stack, single)
             writer.write_batch(keys, products.reshape(-1, products.shape[2]), [products.shape[1]] * len(keys))
