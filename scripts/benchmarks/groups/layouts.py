@@ -105,9 +105,9 @@ def write_tar(files: Files, path: Path) -> None:
             shard.add(file, file.name)
 
 
-def write_parquet(files: Files, path: Path) -> None:
+def write_parquet(files: Files, path: Path, rows: int = PARQUET_ROWS) -> None:
     import pyarrow
     import pyarrow.parquet
 
     audio = [{"bytes": file.read_bytes(), "path": file.name} for _, file in files]
-    pyarrow.parquet.write_table(pyarrow.table({"audio": audio}), path, row_group_size=PARQUET_ROWS)
+    pyarrow.parquet.write_table(pyarrow.table({"audio": audio}), path, row_group_size=rows)

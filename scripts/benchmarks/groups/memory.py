@@ -8,7 +8,7 @@ import featpipe as fp
 from benchmarks.bench import Bench
 from benchmarks.corpus import Corpus
 from benchmarks.groups import Group
-from benchmarks.groups.layouts import PARQUET_ROWS, shards, write_parquet
+from benchmarks.groups.layouts import PARQUET_ROWS, write_parquet
 from benchmarks.results import Result
 
 group = Group("Memory", place=60)
@@ -61,10 +61,16 @@ def parquet(bench: Bench) -> Iterator[Result]:
     bench.peers.module("pyarrow")
     flac = bench.corpus.encoded("flac")
     files = [(key, utterance.path) for key, utterance in zip(flac.keys, flac.utterances, strict=True)]
-    pattern = shards(files, bench.outputs, "parquet", write_parquet)
-    peak = peak_mb(bench, f"run --num-threads=1 '{pattern}' ark:/dev/null", flac)
-    work = f"`run`, Parquet shards of FLAC in row groups of {PARQUET_ROWS}"
-    yield Result(work, peak, "the bound", LIMIT_MB, "MB", at_most=1)
+    joined = [("joined", bench.corpus.joined.encoded("flac").utterances[0].path)]
+    path, duration = bench.outputs / "shard.parquet", bench.corpus.duration
+    for contents, rows, work in [
+        (files, PARQUET_ROWS, f"FLAC in row groups of {PARQUET_ROWS}"),
+        (files, len(files), f"{duration} of FLAC in one row group"),
+        (joined, 1, f"one FLAC file of {duration}"),
+    ]:
+        write_parquet(contents, path, rows)
+        peak = peak_mb(bench, f"run --num-threads=1 {path} ark:/dev/null", flac)
+        yield Result(f"`run`, Parquet with {work}", peak, "the bound", LIMIT_MB, "MB", at_most=1)
 
 
 @group.row

@@ -57,6 +57,26 @@ def test_only_a_job_of_several_threads_holds_groups_that_it_has_read_ahead(monke
     assert bool(groups) == reads_ahead
 
 
+@pytest.mark.parametrize("threads", [1, 4])
+def test_recordings_too_large_for_memory_and_repeated_ones_give_the_same_features(monkeypatch, threads):
+    name, pipe = write("x.parquet", rows([900, 100, 900, 2000, 2000]), id=list("abcde")), fp.Pipeline([fp.Fbank()])
+    fp.run(name, "ark:want.ark", pipe, num_threads=threads)
+    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 1024), monkeypatch.setattr(limits, "PIECE_BYTES", 256)
+    assert fp.run(name, "ark:got.ark", pipe, num_threads=threads).done == 5
+    assert Path("got.ark").read_bytes() == Path("want.ark").read_bytes()
+
+
+def test_audio_whose_bytes_are_all_null_may_have_no_type():
+    save("a.wav", wav(ramp(300)))
+    assert lengths(write("x.parquet", [{"bytes": None, "path": "a.wav"}], arrow.null())) == [("a", 300)]
+
+
+@pytest.mark.parametrize(("kind", "value"), [(arrow.int32(), 1), (arrow.list_(arrow.binary()), [b"a"])])
+def test_bytes_of_another_type_are_refused(kind, value):
+    with pytest.raises(DataError, match=r"x\.parquet has audio\.bytes of another type"):
+        entries_of(write("x.parquet", [{"bytes": value, "path": "a.wav"}], kind))
+
+
 def test_a_row_with_only_a_path_is_looked_for_beside_its_own_file():
     for folder, size in ("a", 300), ("b", 400):
         write(f"{folder}/x.parquet", [{"bytes": None, "path": "x.wav"}, None], id=[folder, None])

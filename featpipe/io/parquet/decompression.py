@@ -1,0 +1,94 @@
+"""Decompresses a page a piece at a time."""
+
+import os
+from collections.abc import Sequence
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow
+
+from featpipe import native
+from featpipe.io import limits
+from featpipe.io.parquet.integers import Malformed
+
+_HISTORY_BYTES = 1 << 16  # How far back LZ4 refers, and Snappy as nearly all programs write it
+_TOO_FAR_BACK = -(1 << 20)  # As in decompression.c
+
+
+class Block(NamedTuple):
+    """Bytes that were compressed together. A page is one block, unless it has Hadoop's LZ4."""
+
+    codec: str | None  # As pyarrow names it
+    offset: int
+    stored_bytes: int
+    nbytes: int
+
+
+class PageReader:
+    """A page's bytes in order. What it returns is a view of a piece, which is never written again."""
+
+    def __init__(self, file: IO[bytes], blocks: Sequence[Block]) -> None:
+        self.left = sum(block.nbytes for block in blocks)  # What has not been read
+        self._decompressors = (_Decompressor(file, block) for block in blocks)
+        self._current = next(self._decompressors)
+        self._piece, self._position = memoryview(b""), 0
+
+    def read(self, count: int) -> memoryview:
+        if count > self.left:
+            raise Malformed(f"a value runs past the end of the page at byte {self._current.block.offset}")
+        if count > (ready := len(self._piece) - self._position):
+            self._next_piece(min(max(count - ready, limits.PIECE_BYTES), self.left - ready))
+        self._position, self.left = self._position + count, self.left - count
+        return self._piece[self._position - count : self._position]
+
+    def _next_piece(self, size: int) -> None:
+        """It starts with the end of the last piece: what is not yet read, and what the codec may refer back to."""
+        dropped = max(0, min(self._position, len(self._piece) - _HISTORY_BYTES))
+        filled = len(self._piece) - dropped
+        piece = memoryview(pyarrow.allocate_buffer(filled + size + 1)).cast("B")
+        piece[:filled] = self._piece[dropped:]
+        while filled < len(piece) - 1:
+            self._current = self._current if self._current.left else next(self._decompressors)
+            filled += self._current.fill(piece, filled)
+        self._piece, self._position = piece[:filled], self._position - dropped
+
+
+class _Decompressor:
+    """Uses C for Snappy and LZ4, and pyarrow for the other codecs, which it can stream."""
+
+    def __init__(self, file: IO[bytes], block: Block) -> None:
+        self._file, self.block, self.left = file, block, block.nbytes
+        self._state = np.array([block.offset, block.offset + block.stored_bytes, 0, 0, 0, 0])  # The C code's State
+        self._stream: Any = None
+        if block.codec not in ("snappy", "lz4_raw"):
+            self._stream = pyarrow.input_stream(self._stored(), block.codec)
+        elif not native.load():
+            self._stream = self._whole()
+
+    def fill(self, piece: memoryview, start: int) -> int:
+        """Writes from `start` until the block ends or one byte of `piece` is left, and returns the count."""
+        count = min(len(piece) - 1 - start, self.left)
+        # Asking for a byte past the block makes the codec check its end and its checksum.
+        if self._decompress(piece, start, start + count + (count == self.left)) != count:
+            raise Malformed(f"the page at byte {self.block.offset} does not have the size that its header says")
+        self.left -= count
+        return count
+
+    def _decompress(self, piece: memoryview, start: int, end: int) -> int:
+        if self._stream is None:
+            is_snappy = self.block.codec == "snappy"
+            count = native.load().decompress_block(self._file.fileno(), is_snappy, self._state, piece, start, end)
+            if count >= 0:
+                return count
+            if count != _TOO_FAR_BACK:
+                raise OSError(-count, os.strerror(-count))
+            self._stream = self._whole()
+        return self._stream.readinto(piece[start:end])
+
+    def _stored(self) -> pyarrow.NativeFile:
+        return pyarrow.OSFile(self._file.name).get_stream(self.block.offset, self.block.stored_bytes)
+
+    def _whole(self) -> pyarrow.NativeFile:
+        codec, _, stored_bytes, nbytes = self.block
+        whole = pyarrow.decompress(self._stored().read_buffer(stored_bytes), nbytes, codec)
+        return pyarrow.BufferReader(whole[nbytes - self.left :])
