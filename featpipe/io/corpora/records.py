@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featpipe.errors import DataError, FeatpipeError
+from featpipe.io import limits
 from featpipe.io.audio.segments import Recording, SegmentRules, cut, is_seekable
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source
 from featpipe.io.files.buffers import Held, Store
@@ -76,7 +77,7 @@ class RecordSource(Source):
     def estimate(self) -> Estimate:
         if not is_file(self.name):
             return Estimate()
-        sample = [record for record in itertools.islice(self._completed_records(), SAMPLE) if not record.problem]
+        sample = list(self._sample())
         sizes = file_stamps(self.found([record.file for record in sample]))[:, 0].tolist()
         known = [
             (x.where, x.length) if x.length >= 0 else (x.file, max(0, n)) for x, n in zip(sample, sizes, strict=True)
@@ -85,6 +86,15 @@ class RecordSource(Source):
         if spans := [x.segment[1] - x.segment[0] for x in sample if x.segment and x.segment[1] > 0]:
             return estimate._replace(hours=estimate.utterances * sum(spans) / len(spans) / 3600)
         return estimate
+
+    def _sample(self) -> Iterator[Record]:
+        """The first records without their contents, and fewer if those are large."""
+        room = limits.SPOOL_MEMORY_BYTES
+        for record in itertools.islice(self._completed_records(), SAMPLE):
+            if not record.problem:
+                yield record._replace(contents=None)
+            if record.contents is not None and (room := room - record.length) <= 0:
+                break
 
     def _completed_records(self) -> Generator[Record, None, None]:
         """Contents come from a file, by default the source's own, whose changes a resumed job must notice."""

@@ -51,6 +51,7 @@ class Sizing:
         self.target = on_card * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
         self.capacity = max(BUFFER_BYTES, self.target * 5 // 4)
         self.count, self.most = 1, MAX_UTTERANCES  # The utterances of a batch, and how many the loader advises
+        self.most_held = 4 * threads  # How many batches' bytes a round may hold in memory, however many shards it has
         self._nbytes = self._utterances = 0.0  # Fading sums over recent batches
 
     @property
@@ -105,16 +106,15 @@ class Batcher:
 
     def rounds(self, sizing: Sizing, speakers: "Speakers | None") -> Iterator[tuple[Round, list[Batch]]]:
         width = min(self._shards, MAX_BATCHES_IN_ROUND)
-        while taken := self.take(sizing.count * width, sizing.target * width):
+        while taken := self.take(sizing.count * width, sizing.target * min(width, sizing.most_held)):
             if len(taken[1]):
                 yield taken[0], self._cut(*taken, sizing.count, speakers)
 
     def take(self, count: int, nbytes: int) -> tuple[Round, Listing] | None:
         """Up to `count` utterances of the source, less those of shards that are done elsewhere."""
-        task, listing = self._task, self._source.take(count, nbytes)
-        if listing is None:
+        if (listing := self._source.take(count, nbytes)) is None:
             return None
-        indexes = np.arange(self.taken, self.taken + len(listing))
+        task, indexes = self._task, np.arange(self.taken, self.taken + len(listing))
         self.taken += len(listing)
         if self._speaker_of is not None:
             listing.speakers = list(map(self._speaker_of.get, listing.keys))
