@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from featpipe.errors import DataError, FeatpipeError, OptionError, input_error
+from featpipe.io import limits
 from featpipe.io.corpora.folders import as_key, key_of
 from featpipe.io.corpora.records import Record, RecordSource
 from featpipe.io.corpora.source import Reading
@@ -18,6 +19,7 @@ from featpipe.io.corpora.source import Reading
 AHEAD_BYTES = 64 << 20
 MOST_READERS = 8
 _ROWS_AT_ONCE = 1024
+_RECORD_BYTES = 500  # What one takes in memory, besides its audio
 
 
 class RowGroup(NamedTuple):
@@ -52,19 +54,19 @@ class Parquet(RecordSource):
     def records(self) -> Iterator[Record]:
         pool = ThreadPoolExecutor(min(self.reading.threads, MOST_READERS), "featpipe")
         try:
-            for group, whole in self._read_ahead(pool):
-                yield from whole.result() if whole else self._records_of(group)
+            for group, begun in self._read_ahead(pool):
+                yield from begun.result() if begun else self._records_of(group)
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[tuple[RowGroup, Future[list[Record]] | None]]:
+    def _read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[tuple[RowGroup, Future[Iterator[Record]] | None]]:
         """Each row group with its records, or with None if it is too large. An error comes in its turn."""
-        waiting: deque[tuple[RowGroup, Future[list[Record]] | None]] = deque()
+        waiting: deque[tuple[RowGroup, Future[Iterator[Record]] | None]] = deque()
         try:
             for group in itertools.chain.from_iterable(map(self._groups, self._files)):
                 while waiting and group.nbytes + sum(held.nbytes for held, _ in waiting) > self._ahead:
                     yield waiting.popleft()
-                waiting.append((group, pool.submit(self._whole, group) if 2 * group.nbytes < self._ahead else None))
+                waiting.append((group, pool.submit(self._begin, group) if 2 * group.nbytes < self._ahead else None))
         except FeatpipeError:
             yield from waiting
             raise
@@ -74,43 +76,53 @@ class Parquet(RecordSource):
     def _groups(self, file: str) -> Iterator[RowGroup]:
         with self._errors_of(file), open(file, "rb") as raw:
             metadata = self._arrow.parquet.read_metadata(raw)
-            columns = self._small_columns(file, metadata.schema.to_arrow_schema()), _bytes_column(file, metadata.schema)
-        first_row = 0
-        for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
+            columns, audio = self._columns(file, metadata.schema)
+        groups, first_row = list(map(metadata.row_group, range(metadata.num_row_groups))), 0
+        if sum(group.num_rows for group in groups) != metadata.num_rows:
+            raise DataError(f"{file} is damaged: its row groups do not add up to its {metadata.num_rows} rows")
+        for number, group in enumerate(groups):
             if group.num_rows:
-                yield RowGroup(file, metadata, *columns, number, first_row, group.total_byte_size)
+                yield RowGroup(file, metadata, columns, audio, number, first_row, group.total_byte_size)
             first_row += group.num_rows
 
-    def _small_columns(self, file: str, schema: Any) -> list[str]:
+    def _columns(self, file: str, stored: Any) -> tuple[list[str], int]:
+        """The names of those that pyarrow reads, and the number of the audio's bytes."""
+        schema, leaves = stored.to_arrow_schema(), list(map(stored.column, range(len(stored))))
         field, names = self.reading.speaker_field, ", ".join(schema.names)
-        audio = schema.field("audio").type if "audio" in schema.names else None
-        if not (audio and self._arrow.types.is_struct(audio) and {"bytes", "path"} <= {part.name for part in audio}):
+        usable = {leaf.path: number for number, leaf in enumerate(leaves) if _is_part_of_audio(leaf)}
+        if len(usable) < 2 or "audio" not in schema.names:
             raise DataError(f"{file} has no column audio with bytes and a path; it has {names}")
         if field and field not in schema.names:
             raise OptionError(f"--speaker-field={field}: {file} has only the columns {names}")
-        return ["audio.path", *(name for name in dict.fromkeys(["id", field]) if name in schema.names)]
+        if field and self._arrow.types.is_nested(schema.field(field).type):
+            raise OptionError(f"--speaker-field={field}: in {file} that column holds lists or structs, not names")
+        small = [name for name in dict.fromkeys(["id", field]) if name in schema.names]
+        return ["audio.path", *small], usable["audio.bytes"]
 
-    def _whole(self, group: RowGroup) -> list[Record]:
-        return list(self._records_of(group))
+    def _begin(self, group: RowGroup) -> Iterator[Record]:
+        """Reads the whole group now, unless it is larger in memory than in the file, as when recordings repeat."""
+        records, ready, room = self._records_of(group), [], group.nbytes + limits.PIECE_BYTES
+        while room > 0 and (record := next(records, None)):
+            ready.append(record)
+            room -= _RECORD_BYTES + record.length
+        return itertools.chain(ready, records)
 
     def _records_of(self, group: RowGroup) -> Iterator[Record]:
         from featpipe.io.parquet.column import read_values
 
-        with self._errors_of(group.file):
+        with self._errors_of(group.file), self._arrow.OSFile(group.file) as raw:
+            file = self._arrow.parquet.ParquetFile(raw, metadata=group.metadata, buffer_size=1 << 16, pre_buffer=False)
+            # pyarrow aborts the process when asked about a column whose metadata is damaged. Reading no rows raises.
+            next(file.reader.iter_batches(0, [group.number], [group.bytes_column], use_threads=False), None)
             values = read_values(group.file, group.metadata, group.number, group.bytes_column)
-            for number, (value, row) in enumerate(zip(values, self._rows(group), strict=True), group.first_row + 1):
-                yield self._record(group.file, number, value, *row)
+            tables = file.iter_batches(_ROWS_AT_ONCE, [group.number], group.small_columns, use_threads=False)
+            rows = (row for table in tables for row in table.to_pylist())
+            for number, (row, value) in enumerate(zip(rows, values, strict=True), group.first_row + 1):
+                yield self._record(group.file, number, row, value)
 
-    def _rows(self, group: RowGroup) -> Iterator[tuple[Any, ...]]:
-        """Each row's path, id and speaker."""
-        with self._arrow.OSFile(group.file) as raw:
-            file = self._arrow.parquet.ParquetFile(raw, metadata=group.metadata, buffer_size=1 << 20, pre_buffer=False)
-            for table in file.iter_batches(_ROWS_AT_ONCE, [group.number], group.small_columns, use_threads=False):
-                for row in table.to_pylist():
-                    yield (row["audio"] or {}).get("path"), row.get("id"), row.get(self.reading.speaker_field)
-
-    def _record(self, file: str, number: int, value: Any, path: str | None, id_: Any, speaker: Any) -> Record:
-        path = path or ""
+    def _record(self, file: str, number: int, row: dict[str, Any], value: Any) -> Record:
+        path, id_ = (row["audio"] or {}).get("path") or "", row.get("id")
+        speaker = row.get(self.reading.speaker_field)
         key = key_of(path, whole_path=self.reading.path_keys) if id_ in (None, "") else as_key(str(id_))
         where, speaker = f"{file} row {number} {path}".rstrip(), None if speaker is None else str(speaker)
         key = key or f"{key_of(file)}-{number}"
@@ -133,9 +145,8 @@ class Parquet(RecordSource):
             raise DataError(f"{file} is damaged, cut off or not Parquet: {error}") from None
 
 
-def _bytes_column(file: str, schema: Any) -> int:
-    for number, column in enumerate(map(schema.column, range(len(schema)))):
-        is_bytes = column.physical_type == "BYTE_ARRAY" or str(column.logical_type) == "Null"
-        if column.path == "audio.bytes" and is_bytes and not column.max_repetition_level:
-            return number
-    raise DataError(f"{file} has audio.bytes of another type than binary")
+def _is_part_of_audio(leaf: Any) -> bool:
+    """A part that is null in every row may have no type."""
+    kind = {"audio.bytes": "NONE", "audio.path": "STRING"}.get(leaf.path)
+    has_type = (leaf.physical_type, leaf.logical_type.type) == ("BYTE_ARRAY", kind) or str(leaf.logical_type) == "Null"
+    return bool(kind) and has_type and not leaf.max_repetition_level

@@ -13,7 +13,7 @@ from featpipe.io.parquet.decompression import PageReader
 from featpipe.io.parquet.integers import Malformed, deltas, runs
 from featpipe.io.parquet.pages import Page, find_pages
 
-Value = memoryview | Spool  # A spool if it is too large for memory
+Value = memoryview | Spool  # A large value is in a spool's temporary file.
 _PLAIN, _LENGTHS_FIRST, _SHARED_PREFIXES, _INDICES = 0, 6, 7, (2, 8)  # The encodings
 
 
@@ -30,13 +30,18 @@ def read_values(name: str, footer: Any, row_group: int, column: int) -> Iterator
             are_present = _presence(reader, page, max_level)
             values = _values(reader, page.encoding, sum(are_present), dictionary)
             yield from (next(values) if is_present else None for is_present in are_present)
+            if page.encoding == _PLAIN and any(map(any, _pieces(reader, reader.left))):  # Some writers pad with zeros.
+                raise Malformed("a page holds more values than it has rows")
 
 
 def _presence(reader: PageReader, page: Page, max_level: int) -> bytes:
     if not max_level:
         return b"\1" * page.rows
     levels = reader.read(_length(reader)) if page.levels is None else page.levels
-    return bytes(level == max_level for level in runs(io.BytesIO(levels).read, max_level.bit_length(), page.rows))
+    levels = bytes(runs(io.BytesIO(levels).read, max_level.bit_length(), page.rows))
+    if max(levels, default=0) > max_level:
+        raise Malformed("a row has a level that the schema lacks")
+    return bytes(level == max_level for level in levels)
 
 
 def _values(reader: PageReader, encoding: int, count: int, dictionary: "_Dictionary") -> Iterator[Value]:
@@ -50,6 +55,8 @@ def _values(reader: PageReader, encoding: int, count: int, dictionary: "_Diction
         prefixes, lengths = deltas(reader.read, count), deltas(reader.read, count)
         value: Value = memoryview(b"")
         for prefix, length in zip(prefixes, lengths, strict=True):
+            if prefix > len(value):
+                raise Malformed("a value shares more bytes with the one before it than that has")
             value = _joined(itertools.chain(_pieces_at(value, 0, prefix), _pieces(reader, length)), prefix + length)
             # Whoever reads a spool closes it, and the next value may need this one.
             yield _joined(_pieces_at(value, 0, len(value)), len(value)) if isinstance(value, Spool) else value
@@ -102,8 +109,14 @@ def _length(reader: PageReader) -> int:
 
 
 def _value(reader: PageReader, length: int) -> Value:
-    is_large = limits.SPOOL_MEMORY_BYTES < length <= reader.left
-    return _joined(_pieces(reader, length), length) if is_large else reader.read(length)
+    return (
+        _joined(_pieces(reader, length), length) if _is_large(length) and length <= reader.left else reader.read(length)
+    )
+
+
+def _is_large(length: int) -> bool:
+    """The limit is half the usual one, since a job holds several values at once, and the dictionary's spool too."""
+    return length > limits.SPOOL_MEMORY_BYTES // 2
 
 
 def _pieces(reader: PageReader, length: int) -> Iterator[Buffer]:
@@ -112,17 +125,16 @@ def _pieces(reader: PageReader, length: int) -> Iterator[Buffer]:
 
 def _pieces_at(value: Value, offset: int, length: int) -> Iterator[Buffer]:
     store: Store = value if isinstance(value, Spool) else Held(value)
-    if offset + length > len(store):
-        raise Malformed("a value shares more bytes with the one before it than that has")
     for done in range(0, length, limits.PIECE_BYTES):
         store.read_into(piece := bytearray(min(limits.PIECE_BYTES, length - done)), offset + done)
         yield piece
 
 
 def _joined(pieces: Iterable[Buffer], length: int) -> Value:
-    if length <= limits.SPOOL_MEMORY_BYTES:
+    if not _is_large(length):
         return memoryview(b"".join(pieces))
     spool = Spool()
+    spool.as_file()
     for piece in pieces:
         spool.write(piece)
     return spool

@@ -15,7 +15,8 @@ enum { WINDOW = 4096, TOO_FAR_BACK = -(1 << 20) };
 typedef struct {
     int64_t position, end; /* In the file */
     int64_t literal, match, distance; /* The bytes that are still to be written, and how far back the match lies */
-    int64_t tag; /* LZ4: 1 + the half of the last tag that awaits its match. Snappy: 1 once the stated size is passed. */
+    int64_t has_begun; /* Snappy: whether the size in front has been passed */
+    int64_t next_match; /* LZ4: the size that the last tag gave the match after its literal, or 0 */
 } State;
 
 typedef struct {
@@ -59,7 +60,7 @@ INLINE int64_t little_endian(Input *in, int bytes) {
 }
 
 static void next_of_snappy(Input *in, State *state) {
-    while (!state->tag) state->tag = next_byte(in) < 128;
+    while (!state->has_begun) state->has_begun = next_byte(in) < 128;
     int64_t tag = next_byte(in), kind = tag & 3, size = tag >> 2;
     if (kind == 0) {
         state->literal = 1 + (size < 60 ? size : little_endian(in, size - 59));
@@ -76,12 +77,12 @@ static int64_t lz4_length(Input *in, int64_t length) {
 }
 
 static void next_of_lz4(Input *in, State *state) {
-    if (state->tag) {
+    if (state->next_match) {
         state->distance = little_endian(in, 2);
-        state->match = 4 + lz4_length(in, state->tag - 1), state->tag = 0;
+        state->match = 4 + lz4_length(in, state->next_match - 4), state->next_match = 0;
     } else {
         int64_t tag = next_byte(in);
-        state->literal = lz4_length(in, tag >> 4), state->tag = 1 + (tag & 15);
+        state->literal = lz4_length(in, tag >> 4), state->next_match = 4 + (tag & 15);
     }
 }
 

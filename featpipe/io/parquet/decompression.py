@@ -12,7 +12,8 @@ from featpipe.io import limits
 from featpipe.io.parquet.integers import Malformed
 
 _HISTORY_BYTES = 1 << 16  # How far back LZ4 refers, and Snappy as nearly all programs write it
-_TOO_FAR_BACK = -(1 << 20)  # As in decompression.c
+_MOST_WHOLE_BYTES = 32 << 20  # A block that refers further back is decompressed whole, up to this size.
+_STATE_WORDS, _TOO_FAR_BACK = 7, -(1 << 20)  # As in decompression.c
 
 
 class Block(NamedTuple):
@@ -58,7 +59,8 @@ class _Decompressor:
 
     def __init__(self, file: IO[bytes], block: Block) -> None:
         self._file, self.block, self.left = file, block, block.nbytes
-        self._state = np.array([block.offset, block.offset + block.stored_bytes, 0, 0, 0, 0])  # The C code's State
+        self._state = np.zeros(_STATE_WORDS, np.int64)
+        self._state[:2] = block.offset, block.offset + block.stored_bytes
         self._stream: Any = None
         if block.codec not in ("snappy", "lz4_raw"):
             self._stream = pyarrow.input_stream(self._stored(), block.codec)
@@ -82,6 +84,11 @@ class _Decompressor:
                 return count
             if count != _TOO_FAR_BACK:
                 raise OSError(-count, os.strerror(-count))
+            if self.block.nbytes > _MOST_WHOLE_BYTES:
+                raise Malformed(
+                    f"the page at byte {self.block.offset} refers back more than 64 kB, which only one of up to "
+                    f"{_MOST_WHOLE_BYTES >> 20} MB may; if the file is sound, write it again with zstd"
+                )
             self._stream = self._whole()
         return self._stream.readinto(piece[start:end])
 

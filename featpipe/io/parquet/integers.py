@@ -30,7 +30,8 @@ def runs(read: Read, width: int, count: int) -> Iterator[int]:
     """Levels or dictionary indices of `width` bits, in runs that are either bit-packed or one value repeated."""
     while count:
         length, is_packed = divmod(varint(read), 2)
-        length = min(count, 8 * length if is_packed else length)
+        if not (length := min(count, 8 * length if is_packed else length)):
+            raise Malformed("a list of numbers has an empty run")
         if is_packed:
             yield from _unpacked(read, width, length)
         else:

@@ -2,23 +2,33 @@
 
 import os
 import struct
+import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+from featpipe.io import limits
 from featpipe.io.parquet.decompression import Block
 from featpipe.io.parquet.integers import Malformed, signed_varint, varint
 
-_DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3  # The kinds of page
 # From pyarrow's names in a footer, where it has none for Hadoop's LZ4, to those that it takes as arguments
 _CODECS = {"UNCOMPRESSED": None, "GZIP": "gzip", "BROTLI": "brotli", "ZSTD": "zstd", "SNAPPY": "snappy"}
 _CODECS |= dict.fromkeys(["LZ4", "LZ4_RAW", "UNKNOWN"], "lz4_raw")
 
+# The fields of PageHeader in parquet.thrift, by their numbers. Each kind of page has a struct of its own in it.
+_KIND, _NBYTES, _STORED_BYTES, _CRC = (1,), (2,), (3,), (4,)
+_DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
+_ROWS = {_DATA: (5, 1), _DICTIONARY: (7, 1), _DATA_V2: (8, 1)}
+_ENCODING = {_DATA: (5, 2), _DICTIONARY: (7, 2), _DATA_V2: (8, 4)}
+_LEVELS_BYTES, _IS_COMPRESSED = (8, 5), (8, 7)
+
 
 class Page(NamedTuple):
+    """Before its values, a page of data has a level for each row, which says whether the row is null."""
+
     is_dictionary: bool
     rows: int  # Or a dictionary's values
     encoding: int
-    levels: bytes | None  # They say which rows are null. None if they are compressed with the values, in front.
+    levels: bytes | None  # Only version 2 keeps them out of the compressed blocks.
     blocks: list[Block]
 
 
@@ -38,22 +48,28 @@ def find_pages(file: IO[bytes], chunk: Any) -> Iterator[Page]:
 
 
 def _page(file: IO[bytes], codec: str | None, header: dict[tuple[int, ...], int]) -> Page:
-    """The numbers are those of the fields of PageHeader in parquet.thrift."""
-
-    def field(*numbers: int) -> int:
-        if not 0 <= (value := header.get(numbers, -1)) < 2**31:
+    def field(numbers: tuple[int, ...], most: int = 2**31 - 1) -> int:
+        if not 0 <= (value := header.get(numbers, -1)) <= most:
             raise Malformed(f"the page header before byte {file.tell()} is wrong")
         return value
 
-    kind, nbytes, stored = field(1), field(2), field(3)
-    if kind == _DICTIONARY:
-        return Page(True, field(7, 1), field(7, 2), None, _blocks(file, codec, stored, nbytes))
-    if kind == _DATA:
-        return Page(False, field(5, 1), field(5, 2), None, _blocks(file, codec, stored, nbytes))
-    if kind != _DATA_V2 or field(8, 6) or (size := field(8, 5)) > min(stored, nbytes):
+    kind, nbytes, stored, levels = field(_KIND), field(_NBYTES), field(_STORED_BYTES), None
+    if kind not in _ROWS:
         raise Malformed(f"the page at byte {file.tell()} is of no known kind")
-    levels, codec = file.read(size), codec if header.get((8, 7), True) else None
-    return Page(False, field(8, 1), field(8, 4), levels, _blocks(file, codec, stored - size, nbytes - size))
+    if _CRC in header and _crc(file, stored) != header[_CRC] % 2**32:
+        raise Malformed(f"the page at byte {file.tell()} fails its checksum")
+    if kind == _DATA_V2:
+        levels = file.read(size := field(_LEVELS_BYTES, min(stored, nbytes)))
+        codec, stored, nbytes = codec if header.get(_IS_COMPRESSED, True) else None, stored - size, nbytes - size
+    blocks = _blocks(file, codec, stored, nbytes)
+    return Page(kind == _DICTIONARY, field(_ROWS[kind]), field(_ENCODING[kind]), levels, blocks)
+
+
+def _crc(file: IO[bytes], nbytes: int) -> int:
+    crc, start = 0, file.tell()
+    for done in range(0, nbytes, limits.PIECE_BYTES):
+        crc = zlib.crc32(os.pread(file.fileno(), min(limits.PIECE_BYTES, nbytes - done), start + done), crc)
+    return crc
 
 
 def _blocks(file: IO[bytes], codec: str | None, stored_bytes: int, nbytes: int) -> list[Block]:

@@ -5,7 +5,7 @@ from corpora import entries_of, lengths, save
 from recordings import ramp, wav
 
 import featpipe as fp
-from featpipe.errors import DataError
+from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
 from featpipe.io.corpora import parquet
 from featpipe.io.corpora.layouts import open_corpus
@@ -49,8 +49,8 @@ def test_a_damaged_file_is_named_after_all_the_rows_before_it(damage, threads):
 
 @pytest.mark.parametrize(("threads", "reads_ahead"), [(1, False), (2, True)])
 def test_only_a_job_of_several_threads_holds_groups_that_it_has_read_ahead(monkeypatch, threads, reads_ahead):
-    whole, groups = parquet.Parquet._whole, []
-    monkeypatch.setattr(parquet.Parquet, "_whole", lambda self, group: groups.append(group) or whole(self, group))
+    begin, groups = parquet.Parquet._begin, []
+    monkeypatch.setattr(parquet.Parquet, "_begin", lambda self, group: groups.append(group) or begin(self, group))
     name = write("x.parquet", rows(range(500, 507)))
     fp.run(name, "ark:out.ark", fp.Pipeline([fp.Fbank()]), num_threads=threads)
     assert len(list(fp.read_table("ark:out.ark"))) == 7
@@ -73,8 +73,42 @@ def test_audio_whose_bytes_are_all_null_may_have_no_type():
 
 @pytest.mark.parametrize(("kind", "value"), [(arrow.int32(), 1), (arrow.list_(arrow.binary()), [b"a"])])
 def test_bytes_of_another_type_are_refused(kind, value):
-    with pytest.raises(DataError, match=r"x\.parquet has audio\.bytes of another type"):
+    with pytest.raises(DataError, match=r"x\.parquet has no column audio with bytes"):
         entries_of(write("x.parquet", [{"bytes": value, "path": "a.wav"}], kind))
+
+
+def test_a_path_that_is_not_text_and_a_speaker_that_is_a_struct_are_refused():
+    files.write_table(arrow.table({"audio": [{"bytes": b"a", "path": b"a.wav"}]}), "x.parquet")
+    with pytest.raises(DataError, match="has no column audio with bytes and a path"):
+        entries_of("x.parquet")
+    with pytest.raises(OptionError, match="holds lists or structs"):
+        entries_of(write("x.parquet", rows(range(2))), speaker_field="audio")
+
+
+def test_no_change_to_a_byte_of_the_footer_loses_rows_or_ends_the_process():
+    """Without checks of our own, a group's count of 0 drops its rows, and pyarrow aborts on a wrong histogram."""
+    table = arrow.table({"audio": rows(range(4))})
+    files.write_table(table, "x.parquet", row_group_size=2, store_schema=False, write_statistics=["audio.path"])
+    sound, errors = Path("x.parquet").read_bytes(), 0
+    for place in range(len(sound) - 8 - int.from_bytes(sound[-8:-4], "little"), len(sound)):
+        for byte in 0, 3:
+            save("x.parquet", sound[:place] + bytes([byte]) + sound[place + 1 :])
+            try:
+                assert len(entries_of("x.parquet")) == 4
+            except DataError as error:
+                errors += "x.parquet" in str(error)
+    assert errors > 200
+
+
+def test_repeated_recordings_are_read_ahead_only_as_far_as_the_size_of_their_group(monkeypatch):
+    record, made = parquet.Parquet._record, []
+    monkeypatch.setattr(parquet.Parquet, "_record", lambda *given: made.append(1) or record(*given))
+    monkeypatch.setattr(limits, "PIECE_BYTES", 1000)
+    files.write_table(arrow.table({"audio": rows([5000]) * 200}), "x.parquet")
+    with open_corpus("x.parquet", Reading(threads=4)) as source:
+        assert len(source.take(1, 1 << 20)) == 1
+        assert len(made) < 10
+        assert len(source.take(500, 1 << 30)) == 199
 
 
 def test_a_row_with_only_a_path_is_looked_for_beside_its_own_file():

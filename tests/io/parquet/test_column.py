@@ -1,6 +1,7 @@
 import functools
 import random
 import tracemalloc
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -77,8 +78,8 @@ def test_a_dictionary_may_be_in_any_order_and_list_values_that_no_row_uses():
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
-def test_only_a_value_too_large_for_memory_is_spooled(monkeypatch, encoding):
-    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 5000), monkeypatch.setattr(limits, "PIECE_BYTES", 2000)
+def test_only_a_large_value_is_spooled(monkeypatch, encoding):
+    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 10_000), monkeypatch.setattr(limits, "PIECE_BYTES", 2000)
     write(values := mixed(200), **ENCODINGS[encoding])
     got = [(isinstance(value, Spool), as_bytes(value)) for value in values_of()]
     assert got == [(len(value or b"") > 5000, value) for value in values]
@@ -127,7 +128,7 @@ def test_hadoop_s_lz4_is_read_with_and_without_its_sizes(monkeypatch, block_byte
         assert b"".join(reader.read(min(100, reader.left)) for _ in range(0, len(data), 100)) == data
 
 
-def test_a_snappy_match_may_lie_further_back_than_usual(monkeypatch):
+def test_a_snappy_match_may_lie_further_back_than_usual_unless_the_page_is_large(monkeypatch):
     from featpipe.io.parquet.decompression import Block, PageReader
 
     monkeypatch.setattr(limits, "PIECE_BYTES", 1000)
@@ -137,6 +138,36 @@ def test_a_snappy_match_may_lie_further_back_than_usual(monkeypatch):
     with open("page", "rb") as file:
         reader = PageReader(file, [Block("snappy", 0, stored, 100_064)])
         assert b"".join(reader.read(32) for _ in range(100_064 // 32)) == noise + noise[:64]
+        monkeypatch.setattr("featpipe.io.parquet.decompression._MOST_WHOLE_BYTES", 100_000)
+        reader = PageReader(file, [Block("snappy", 0, stored, 100_064)])
+        reader.read(99_000), reader.read(1000)
+        with pytest.raises(ValueError, match="refers back more than 64 kB") if native.load() else nullcontext():
+            reader.read(64)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_a_page_s_checksum_is_verified(monkeypatch, version):
+    monkeypatch.setattr(limits, "PIECE_BYTES", 700)
+    write(values := mixed(30), compression="none", data_page_version=version, write_page_checksum=True)
+    assert list(map(as_bytes, values_of())) == values
+    Path("x.parquet").write_bytes(Path("x.parquet").read_bytes().replace(b"first", b"fixed", 1))
+    with pytest.raises(ValueError, match="fails its checksum"):
+        list(values_of())
+
+
+@pytest.mark.parametrize(
+    ("options", "sound", "damaged", "message"),
+    [
+        ({}, b"\x06\x0b\x40", b"\x06\x01\x40", "an empty run"),
+        ({}, b"\x02\0\0\0\x50\x01", b"\x02\0\0\0\x50\x03", "a level that the schema lacks"),
+        (ENCODINGS["plain"], b"\x02\0\0\0\x50\x01", b"\x02\0\0\0\x50\x00", "more values than it has rows"),
+    ],
+)
+def test_damaged_indices_and_levels_are_noticed(options, sound, damaged, message):
+    write([b"%d" % number for number in range(40)], compression="none", **options)
+    Path("x.parquet").write_bytes(Path("x.parquet").read_bytes().replace(sound, damaged, 1))
+    with pytest.raises(ValueError, match=message):
+        list(values_of())
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
