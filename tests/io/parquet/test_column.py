@@ -164,7 +164,7 @@ def test_a_page_s_checksum_is_verified(monkeypatch, version):
     ],
 )
 def test_damaged_indices_and_levels_are_noticed(options, sound, damaged, message):
-    write([b"%d" % number for number in range(40)], compression="none", **options)
+    write([b"%d" % number for number in range(40)], compression="none", data_page_version="1.0", **options)
     Path("x.parquet").write_bytes(Path("x.parquet").read_bytes().replace(sound, damaged, 1))
     with pytest.raises(ValueError, match=message):
         list(values_of())
