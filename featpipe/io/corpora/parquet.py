@@ -116,16 +116,23 @@ class Parquet(RecordSource):
             next(file.reader.iter_batches(0, [group.number], [group.bytes_column], use_threads=False), None)
             values = read_values(group.file, group.metadata, group.number, group.bytes_column)
             tables = file.iter_batches(_ROWS_AT_ONCE, [group.number], group.small_columns, use_threads=False)
-            rows = (row for table in tables for row in table.to_pylist())
+            rows = itertools.chain.from_iterable(map(self._rows, tables))
             for number, (row, value) in enumerate(zip(rows, values, strict=True), group.first_row + 1):
-                yield self._record(group.file, number, row, value)
+                yield self._record(group.file, number, value, *row)
 
-    def _record(self, file: str, number: int, row: dict[str, Any], value: Any) -> Record:
-        path, id_ = (row["audio"] or {}).get("path") or "", row.get("id")
-        speaker = row.get(self.reading.speaker_field)
-        key = key_of(path, whole_path=self.reading.path_keys) if id_ in (None, "") else as_key(str(id_))
-        where, speaker = f"{file} row {number} {path}".rstrip(), None if speaker is None else str(speaker)
-        key = key or f"{key_of(file)}-{number}"
+    def _rows(self, table: Any) -> Iterator[tuple[str, str | None, str | None]]:
+        """Each row's path, id and speaker."""
+
+        def texts(name: str) -> list[str | None]:
+            values = table[name].to_pylist() if name in table.schema.names else [None] * len(table)
+            return [value if value is None else str(value) for value in values]
+
+        paths = [path or "" for path in table["audio"].flatten()[0].to_pylist()]
+        return zip(paths, texts("id"), texts(self.reading.speaker_field), strict=True)
+
+    def _record(self, file: str, number: int, value: Any, path: str, id_: str | None, speaker: str | None) -> Record:
+        key = (as_key(id_) if id_ else key_of(path, whole_path=self.reading.path_keys)) or f"{key_of(file)}-{number}"
+        where = f"{file} row {number} {path}".rstrip()
         if value:
             return Record(key, where, file, None, speaker, -1, len(value), value)
         if not path:

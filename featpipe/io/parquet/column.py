@@ -24,31 +24,32 @@ def read_values(name: str, footer: Any, row_group: int, column: int) -> Iterator
         raise Malformed("its columns differ in length")
     with open(name, "rb") as file:
         pages = list(find_pages(file, chunk))
-        dictionary = _Dictionary(file, pages, max_level)
+        indexed = _indexed(file, pages, max_level)
         for page in itertools.filterfalse(lambda page: page.is_dictionary, pages):
             reader = PageReader(file, page.blocks)
-            are_present = _presence(reader, page, max_level)
-            values = _values(reader, page.encoding, sum(are_present), dictionary)
-            yield from (next(values) if is_present else None for is_present in are_present)
+            levels = _levels(reader, page, max_level)
+            values = _values(reader, page.encoding, count := levels.count(max_level), indexed)
+            yield from values if count == page.rows else (next(values) if x == max_level else None for x in levels)
             if page.encoding == _PLAIN and any(map(any, _pieces(reader, reader.left))):  # Some writers pad with zeros.
                 raise Malformed("a page holds more values than it has rows")
 
 
-def _presence(reader: PageReader, page: Page, max_level: int) -> bytes:
+def _levels(reader: PageReader, page: Page, max_level: int) -> bytes:
+    """A row whose level is not the highest is null."""
     if not max_level:
-        return b"\1" * page.rows
-    levels = reader.read(_length(reader)) if page.levels is None else page.levels
-    levels = bytes(runs(io.BytesIO(levels).read, max_level.bit_length(), page.rows))
+        return bytes(page.rows)
+    packed = reader.read(_length(reader)) if page.levels is None else page.levels
+    levels = bytes(runs(io.BytesIO(packed).read, max_level.bit_length(), page.rows))
     if max(levels, default=0) > max_level:
         raise Malformed("a row has a level that the schema lacks")
-    return bytes(level == max_level for level in levels)
+    return levels
 
 
-def _values(reader: PageReader, encoding: int, count: int, dictionary: "_Dictionary") -> Iterator[Value]:
+def _values(reader: PageReader, encoding: int, count: int, indexed: Iterator[Value]) -> Iterator[Value]:
     if encoding == _PLAIN:
         yield from _plain(reader, count)
     elif encoding in _INDICES:
-        yield from map(dictionary.take, _indices(reader, count))
+        yield from itertools.islice(indexed, count)
     elif encoding == _LENGTHS_FIRST:
         yield from (_value(reader, length) for length in deltas(reader.read, count))
     elif encoding == _SHARED_PREFIXES:
@@ -65,43 +66,47 @@ def _values(reader: PageReader, encoding: int, count: int, dictionary: "_Diction
 
 
 def _plain(reader: PageReader, count: int) -> Iterator[Value]:
-    return (_value(reader, _length(reader)) for _ in range(count))
+    while count:
+        yield _value(reader, _length(reader))
+        yield from (ready := reader.read_ready(count - 1))
+        count -= 1 + len(ready)
 
 
-def _indices(reader: PageReader, count: int) -> Iterator[int]:
-    width = reader.read(1)[0] if count else 0
-    return runs(io.BytesIO(reader.read(reader.left)).read, width, count)
+def _indexed(file: IO[bytes], pages: list[Page], max_level: int) -> Iterator[Value]:
+    """The values of all the rows that give an index into the dictionary, which is the first page.
 
-
-class _Dictionary:
-    """Writers list each value once, as a rule in the order of first use, and the rows then give indices.
-
-    So the list is read in step with the rows, and only a value that a later row needs is kept.
+    Writers list each value once, as a rule in the order of first use. So the dictionary is read in step with the rows,
+    and only a value that a later row needs is kept.
     """
-
-    def __init__(self, file: IO[bytes], pages: list[Page], max_level: int) -> None:
-        first = pages[0]
-        self._listed = enumerate(_plain(PageReader(file, first.blocks), first.rows) if first.is_dictionary else ())
-        self._spool = Spool()
-        self._kept: dict[int, tuple[int, int]] = {}  # Offsets and lengths in the spool
-        self._uses: Counter[int] = Counter()
-        for page in pages:
-            if page.encoding in _INDICES and not page.is_dictionary:
-                reader = PageReader(file, page.blocks)
-                self._uses.update(_indices(reader, sum(_presence(reader, page, max_level))))
-
-    def take(self, index: int) -> Value:
-        self._uses[index] -= 1
-        if kept := self._kept.get(index):
-            return _joined(_pieces_at(self._spool, *kept), kept[1])
-        for number, value in self._listed:
-            if self._uses[number]:
-                self._kept[number] = len(self._spool), len(value)
-                for piece in _pieces_at(value, 0, len(value)):
-                    self._spool.write(piece)
-            if number == index:
-                return value
+    indices: list[int] = []
+    for page in pages:
+        if page.encoding in _INDICES and not page.is_dictionary:
+            reader = PageReader(file, page.blocks)
+            if count := _levels(reader, page, max_level).count(max_level):
+                width = reader.read(1)[0]
+                indices += runs(io.BytesIO(reader.read(reader.left)).read, width, count)
+    if not pages[0].is_dictionary or max(indices, default=-1) >= pages[0].rows:
         raise Malformed("a row refers to a value that the dictionary lacks")
+    listed = _plain(PageReader(file, pages[0].blocks), pages[0].rows)
+    yield from listed if indices == list(range(len(indices))) else _looked_up(listed, indices)
+
+
+def _looked_up(listed: Iterator[Value], indices: list[int]) -> Iterator[Value]:
+    numbered, uses, spool = enumerate(listed), Counter(indices), Spool()
+    kept: dict[int, tuple[int, int]] = {}  # Offsets and lengths in the spool
+    for index in indices:
+        uses[index] -= 1
+        if index in kept:
+            yield _joined(_pieces_at(spool, *kept[index]), kept[index][1])
+            continue
+        for number, value in numbered:
+            if uses[number]:
+                kept[number] = len(spool), len(value)
+                for piece in _pieces_at(value, 0, len(value)):
+                    spool.write(piece)
+            if number == index:
+                yield value
+                break
 
 
 def _length(reader: PageReader) -> int:
@@ -109,9 +114,9 @@ def _length(reader: PageReader) -> int:
 
 
 def _value(reader: PageReader, length: int) -> Value:
-    return (
-        _joined(_pieces(reader, length), length) if _is_large(length) and length <= reader.left else reader.read(length)
-    )
+    if _is_large(length) and length <= reader.left:
+        return _joined(_pieces(reader, length), length)
+    return reader.read(length)
 
 
 def _is_large(length: int) -> bool:

@@ -1,6 +1,7 @@
 """Decompresses a page a piece at a time."""
 
 import os
+import struct
 from collections.abc import Sequence
 from typing import IO, Any, NamedTuple
 
@@ -14,6 +15,7 @@ from featpipe.io.parquet.integers import Malformed
 _HISTORY_BYTES = 1 << 16  # How far back LZ4 refers, and Snappy as nearly all programs write it
 _MOST_WHOLE_BYTES = 32 << 20  # A block that refers further back is decompressed whole, up to this size.
 _STATE_WORDS, _TOO_FAR_BACK = 7, -(1 << 20)  # As in decompression.c
+_LENGTH = struct.Struct("<I")
 
 
 class Block(NamedTuple):
@@ -41,6 +43,17 @@ class PageReader:
             self._next_piece(min(max(count - ready, limits.PIECE_BYTES), self.left - ready))
         self._position, self.left = self._position + count, self.left - count
         return self._piece[self._position - count : self._position]
+
+    def read_ready(self, most: int) -> list[memoryview]:
+        """Those of the next values, each after its length in four bytes, that lie whole in the present piece."""
+        piece, position, size, values = self._piece, self._position, len(self._piece), []
+        for _ in range(most):
+            if position + 4 > size or (end := position + 4 + _LENGTH.unpack_from(piece, position)[0]) > size:
+                break
+            values.append(piece[position + 4 : end])
+            position = end
+        self._position, self.left = position, self.left - (position - self._position)
+        return values
 
     def _next_piece(self, size: int) -> None:
         """It starts with the end of the last piece: what is not yet read, and what the codec may refer back to."""

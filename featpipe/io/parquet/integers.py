@@ -1,9 +1,12 @@
 """The ways in which Parquet packs integers."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+
+import numpy as np
 
 Read = Callable[[int], bytes | memoryview]  # Gives that many bytes, or fewer at the end
+_POWERS_OF_TWO = 2 ** np.arange(64, dtype=np.uint64)
 
 
 class Malformed(ValueError):
@@ -26,17 +29,18 @@ def signed_varint(read: Read) -> int:
     return value >> 1 ^ -(value & 1)
 
 
-def runs(read: Read, width: int, count: int) -> Iterator[int]:
+def runs(read: Read, width: int, count: int) -> list[int]:
     """Levels or dictionary indices of `width` bits, in runs that are either bit-packed or one value repeated."""
-    while count:
+    numbers: list[int] = []
+    while len(numbers) < count:
         length, is_packed = divmod(varint(read), 2)
-        if not (length := min(count, 8 * length if is_packed else length)):
+        if not (length := min(count - len(numbers), 8 * length if is_packed else length)):
             raise Malformed("a list of numbers has an empty run")
         if is_packed:
-            yield from _unpacked(read, width, length)
+            numbers += _unpacked(read, width, length)
         else:
-            yield from itertools.repeat(next(_unpacked(read, (width + 7) // 8 * 8, 1)), length)
-        count -= length
+            numbers += [int.from_bytes(_bits(read, width), "little")] * length
+    return numbers
 
 
 def deltas(read: Read, count: int) -> list[int]:
@@ -53,10 +57,14 @@ def deltas(read: Read, count: int) -> list[int]:
     return [length % 2**32 for length in itertools.accumulate(steps[:count])]
 
 
-def _unpacked(read: Read, width: int, count: int) -> Iterator[int]:
-    for done in range(0, count, 8):
-        group = min(8, count - done)
-        if 8 * len(packed := read((group * width + 7) // 8)) < group * width:
-            raise Malformed("a list of numbers ends early")
-        bits = int.from_bytes(packed, "little")
-        yield from ((bits >> place * width) % (1 << width) for place in range(group))
+def _unpacked(read: Read, width: int, count: int) -> list[int]:
+    if width > 64:
+        raise Malformed(f"a list has numbers of {width} bits")
+    bits = np.unpackbits(np.frombuffer(_bits(read, count * width), np.uint8), count=count * width, bitorder="little")
+    return (bits.reshape(count, width) @ _POWERS_OF_TWO[:width]).tolist()
+
+
+def _bits(read: Read, count: int) -> bytes | memoryview:
+    if 8 * len(packed := read((count + 7) // 8)) < count:
+        raise Malformed("a list of numbers ends early")
+    return packed
