@@ -19,13 +19,13 @@ def place_columns(places: Places) -> tuple[bytes | None, NDArray[np.int64], NDAr
     if set(map(type, places.contents)) == {bytes}:
         addresses = np.frombuffer(bytes((ctypes.c_char_p * len(places))(*places.contents)), np.int64)
     else:
-        addresses = np.fromiter(map(_address, map(memoryview, places.contents)), np.int64)
+        addresses = np.fromiter(map(_address, places.contents), np.int64)
     return None, addresses, np.fromiter(map(len, places.contents), np.int64)
 
 
-def _address(view: memoryview) -> int:
+def _address(contents: bytes | memoryview) -> int:
     """ctypes is ten times as quick as NumPy at this, but takes only what can be written."""
-    if view.readonly or not view:
+    if not (view := memoryview(contents)) or view.readonly:
         return np.frombuffer(view, np.uint8).ctypes.data
     return ctypes.addressof(ctypes.c_char.from_buffer(view))
 

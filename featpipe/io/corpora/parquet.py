@@ -19,16 +19,14 @@ from featpipe.io.corpora.source import Reading
 AHEAD_BYTES = 64 << 20
 MOST_READERS = 8
 _ROWS_AT_ONCE = 1024
-_RECORD_BYTES = 500  # What one takes in memory, besides its audio
+_VALUE_BYTES = 200  # What one takes in memory, besides its audio
+Row = tuple[int, str, str | None, str | None]  # Its number, path, id and speaker
 
 
 class RowGroup(NamedTuple):
     file: str
-    metadata: Any
-    small_columns: list[str]
-    bytes_column: int
-    number: int
-    first_row: int
+    rows: Iterator[Row]
+    audio: Iterator[Any]  # Each row's bytes, which are read as they are asked for
     nbytes: int
 
 
@@ -55,18 +53,20 @@ class Parquet(RecordSource):
         pool = ThreadPoolExecutor(min(self.reading.threads, MOST_READERS), "featpipe")
         try:
             for group, begun in self._read_ahead(pool):
-                yield from begun.result() if begun else self._records_of(group)
+                with self._errors_of(group.file):
+                    for row, value in zip(group.rows, begun.result() if begun else group.audio, strict=True):
+                        yield self._record(group.file, value, *row)
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[tuple[RowGroup, Future[Iterator[Record]] | None]]:
-        """Each row group with its records, or with None if it is too large. An error comes in its turn."""
-        waiting: deque[tuple[RowGroup, Future[Iterator[Record]] | None]] = deque()
+    def _read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[tuple[RowGroup, Future[Iterator[Any]] | None]]:
+        """Each row group with its audio, or with None if it is too large. An error comes in its turn."""
+        waiting: deque[tuple[RowGroup, Future[Iterator[Any]] | None]] = deque()
         try:
             for group in itertools.chain.from_iterable(map(self._groups, self._files)):
                 while waiting and group.nbytes + sum(held.nbytes for held, _ in waiting) > self._ahead:
                     yield waiting.popleft()
-                waiting.append((group, pool.submit(self._begin, group) if 2 * group.nbytes < self._ahead else None))
+                waiting.append((group, pool.submit(_begun, group) if 2 * group.nbytes < self._ahead else None))
         except FeatpipeError:
             yield from waiting
             raise
@@ -74,16 +74,25 @@ class Parquet(RecordSource):
             yield waiting.popleft()
 
     def _groups(self, file: str) -> Iterator[RowGroup]:
-        with self._errors_of(file), open(file, "rb") as raw:
-            metadata = self._arrow.parquet.read_metadata(raw)
-            columns, audio = self._columns(file, metadata.schema)
-        groups, first_row = list(map(metadata.row_group, range(metadata.num_row_groups))), 0
-        if sum(group.num_rows for group in groups) != metadata.num_rows:
-            raise DataError(f"{file} is damaged: its row groups do not add up to its {metadata.num_rows} rows")
-        for number, group in enumerate(groups):
-            if group.num_rows:
-                yield RowGroup(file, metadata, columns, audio, number, first_row, group.total_byte_size)
-            first_row += group.num_rows
+        from featpipe.io.parquet.column import read_values
+
+        with self._errors_of(file), self._opened(file) as opened:
+            footer = opened.metadata
+            small_columns, column = self._columns(file, footer.schema)
+            groups, rows = list(map(footer.row_group, range(footer.num_row_groups))), self._rows(file, small_columns)
+            if sum(group.num_rows for group in groups) != footer.num_rows:
+                raise DataError(f"{file} is damaged: its row groups do not add up to its {footer.num_rows} rows")
+            for number, group in enumerate(groups):
+                if group.num_rows:
+                    # pyarrow aborts the process when asked about a column with damaged metadata, but this raises.
+                    next(opened.reader.iter_batches(0, [number], [column], use_threads=False), None)
+                    audio = read_values(file, footer, number, column)
+                    yield RowGroup(file, itertools.islice(rows, group.num_rows), audio, group.total_byte_size)
+
+    @contextlib.contextmanager
+    def _opened(self, file: str) -> Iterator[Any]:
+        with self._arrow.OSFile(file) as raw:
+            yield self._arrow.parquet.ParquetFile(raw, buffer_size=1 << 16, pre_buffer=False)
 
     def _columns(self, file: str, stored: Any) -> tuple[list[str], int]:
         """The names of those that pyarrow reads, and the number of the audio's bytes."""
@@ -99,38 +108,15 @@ class Parquet(RecordSource):
         small = [name for name in dict.fromkeys(["id", field]) if name in schema.names]
         return ["audio.path", *small], usable["audio.bytes"]
 
-    def _begin(self, group: RowGroup) -> Iterator[Record]:
-        """Reads the whole group now, unless it is larger in memory than in the file, as when recordings repeat."""
-        records, ready, room = self._records_of(group), [], group.nbytes + limits.PIECE_BYTES
-        while room > 0 and (record := next(records, None)):
-            ready.append(record)
-            room -= _RECORD_BYTES + record.length
-        return itertools.chain(ready, records)
+    def _rows(self, file: str, columns: list[str]) -> Iterator[Row]:
+        numbers = itertools.count(1)
+        with self._opened(file) as opened:
+            for table in opened.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False):
+                paths = [path or "" for path in table["audio"].flatten()[0].to_pylist()]
+                ids, speakers = _texts(table, "id"), _texts(table, self.reading.speaker_field)
+                yield from zip(itertools.islice(numbers, len(table)), paths, ids, speakers, strict=True)
 
-    def _records_of(self, group: RowGroup) -> Iterator[Record]:
-        from featpipe.io.parquet.column import read_values
-
-        with self._errors_of(group.file), self._arrow.OSFile(group.file) as raw:
-            file = self._arrow.parquet.ParquetFile(raw, metadata=group.metadata, buffer_size=1 << 16, pre_buffer=False)
-            # pyarrow aborts the process when asked about a column whose metadata is damaged. Reading no rows raises.
-            next(file.reader.iter_batches(0, [group.number], [group.bytes_column], use_threads=False), None)
-            values = read_values(group.file, group.metadata, group.number, group.bytes_column)
-            tables = file.iter_batches(_ROWS_AT_ONCE, [group.number], group.small_columns, use_threads=False)
-            rows = itertools.chain.from_iterable(map(self._rows, tables))
-            for number, (row, value) in enumerate(zip(rows, values, strict=True), group.first_row + 1):
-                yield self._record(group.file, number, value, *row)
-
-    def _rows(self, table: Any) -> Iterator[tuple[str, str | None, str | None]]:
-        """Each row's path, id and speaker."""
-
-        def texts(name: str) -> list[str | None]:
-            values = table[name].to_pylist() if name in table.schema.names else [None] * len(table)
-            return [value if value is None else str(value) for value in values]
-
-        paths = [path or "" for path in table["audio"].flatten()[0].to_pylist()]
-        return zip(paths, texts("id"), texts(self.reading.speaker_field), strict=True)
-
-    def _record(self, file: str, number: int, value: Any, path: str, id_: str | None, speaker: str | None) -> Record:
+    def _record(self, file: str, value: Any, number: int, path: str, id_: str | None, speaker: str | None) -> Record:
         key = (as_key(id_) if id_ else key_of(path, whole_path=self.reading.path_keys)) or f"{key_of(file)}-{number}"
         where = f"{file} row {number} {path}".rstrip()
         if value:
@@ -148,8 +134,23 @@ class Parquet(RecordSource):
             raise
         except (self._arrow.ArrowException, OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno:
-                raise input_error(f"cannot read {file}", error) from None
+                raise input_error(f"cannot read {file}", OSError(error.errno, os.strerror(error.errno))) from None
             raise DataError(f"{file} is damaged, cut off or not Parquet: {error}") from None
+
+
+def _begun(group: RowGroup) -> Iterator[Any]:
+    """Reads all the audio now, unless it is larger in memory than in the file, as when recordings repeat."""
+    ready, room = [], group.nbytes + limits.PIECE_BYTES
+    for value in group.audio:
+        ready.append(value)
+        if (room := room - _VALUE_BYTES - len(value or b"")) < 0:
+            break
+    return itertools.chain(ready, group.audio)
+
+
+def _texts(table: Any, column: str) -> list[str | None]:
+    values = table[column].to_pylist() if column in table.schema.names else [None] * len(table)
+    return [value if value is None else str(value) for value in values]
 
 
 def _is_part_of_audio(leaf: Any) -> bool:

@@ -40,7 +40,8 @@ class PageReader:
         if count > self.left:
             raise Malformed(f"a value runs past the end of the page at byte {self._current.block.offset}")
         if count > (ready := len(self._piece) - self._position):
-            self._next_piece(min(max(count - ready, limits.PIECE_BYTES), self.left - ready))
+            # Pieces are large because a thread has to wait for the GIL again after each.
+            self._next_piece(min(max(count - ready, 4 * limits.PIECE_BYTES), self.left - ready))
         self._position, self.left = self._position + count, self.left - count
         return self._piece[self._position - count : self._position]
 

@@ -49,8 +49,8 @@ def test_a_damaged_file_is_named_after_all_the_rows_before_it(damage, threads):
 
 @pytest.mark.parametrize(("threads", "reads_ahead"), [(1, False), (2, True)])
 def test_only_a_job_of_several_threads_holds_groups_that_it_has_read_ahead(monkeypatch, threads, reads_ahead):
-    begin, groups = parquet.Parquet._begin, []
-    monkeypatch.setattr(parquet.Parquet, "_begin", lambda self, group: groups.append(group) or begin(self, group))
+    begun, groups = parquet._begun, []
+    monkeypatch.setattr(parquet, "_begun", lambda group: groups.append(group) or begun(group))
     name = write("x.parquet", rows(range(500, 507)))
     fp.run(name, "ark:out.ark", fp.Pipeline([fp.Fbank()]), num_threads=threads)
     assert len(list(fp.read_table("ark:out.ark"))) == 7
@@ -101,13 +101,15 @@ def test_no_change_to_a_byte_of_the_footer_loses_rows_or_ends_the_process():
 
 
 def test_repeated_recordings_are_read_ahead_only_as_far_as_the_size_of_their_group(monkeypatch):
-    record, made = parquet.Parquet._record, []
-    monkeypatch.setattr(parquet.Parquet, "_record", lambda *given: made.append(1) or record(*given))
+    from featpipe.io.parquet import column
+
+    joined, made = column._joined, []
+    monkeypatch.setattr(column, "_joined", lambda *given: made.append(1) or joined(*given))
     monkeypatch.setattr(limits, "PIECE_BYTES", 1000)
     files.write_table(arrow.table({"audio": rows([5000]) * 200}), "x.parquet")
     with open_corpus("x.parquet", Reading(threads=4)) as source:
         assert len(source.take(1, 1 << 20)) == 1
-        assert len(made) < 10
+        assert 0 < len(made) < 10
         assert len(source.take(500, 1 << 30)) == 199
 
 

@@ -57,7 +57,7 @@ def as_bytes(value):
 @pytest.mark.parametrize("codec", CODECS)
 def test_every_codec_and_encoding_gives_back_what_was_written(monkeypatch, codec, encoding, version):
     write(values := mixed(300), compression=codec, data_page_version=version, **ENCODINGS[encoding])
-    for piece in 1 << 22, 5000, 61:
+    for piece in 1 << 22, 1250, 15:
         monkeypatch.setattr(limits, "PIECE_BYTES", piece)
         assert list(map(as_bytes, list(values_of()))) == values
 
@@ -79,7 +79,7 @@ def test_a_dictionary_may_be_in_any_order_and_list_values_that_no_row_uses():
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_only_a_large_value_is_spooled(monkeypatch, encoding):
-    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 10_000), monkeypatch.setattr(limits, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 10_000), monkeypatch.setattr(limits, "PIECE_BYTES", 500)
     write(values := mixed(200), **ENCODINGS[encoding])
     got = [(isinstance(value, Spool), as_bytes(value)) for value in values_of()]
     assert got == [(len(value or b"") > 5000, value) for value in values]
@@ -90,7 +90,7 @@ def test_only_a_large_value_is_spooled(monkeypatch, encoding):
 def test_a_large_page_is_never_held_whole(monkeypatch, codec, encoding):
     if codec in ("snappy", "lz4") and not native.load():
         pytest.skip("needs the C kernels")
-    monkeypatch.setattr(limits, "PIECE_BYTES", 1 << 16)
+    monkeypatch.setattr(limits, "PIECE_BYTES", 1 << 14)
     values = [random.Random(number).randbytes(1 << 16) for number in range(128)]
     write(values, compression=codec, data_page_size=1 << 30, **ENCODINGS[encoding])
     before, held = arrow.total_allocated_bytes(), []
@@ -131,7 +131,7 @@ def test_hadoop_s_lz4_is_read_with_and_without_its_sizes(monkeypatch, block_byte
 def test_a_snappy_match_may_lie_further_back_than_usual_unless_the_page_is_large(monkeypatch):
     from featpipe.io.parquet.decompression import Block, PageReader
 
-    monkeypatch.setattr(limits, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(limits, "PIECE_BYTES", 250)
     noise, number = random.Random(0).randbytes(100_000), functools.partial(int.to_bytes, byteorder="little")
     size, literal, match = b"\xe0\x8d\x06", b"\xf8" + number(len(noise) - 1, 3), b"\xff" + number(len(noise), 4)
     stored = Path("page").write_bytes(size + literal + noise + match)
