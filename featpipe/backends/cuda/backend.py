@@ -16,6 +16,7 @@ from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Kernel, Lanes
 from featpipe.backends.cuda.lanes import CudaLanes
 from featpipe.backends.cuda.pinned import HUGE_PAGE, pinned_huge_pages
+from featpipe.backends.cuda.runtime import download
 from featpipe.cupy_loader import INSTALL_CUPY, load_cupy
 from featpipe.errors import DeviceError
 
@@ -65,7 +66,7 @@ class CudaBackend(Backend):
     def download(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if isinstance(array, np.ndarray):
             return super().download(array, out)
-        return array.get(out=out)
+        return download(array, out)
 
     def wait(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()

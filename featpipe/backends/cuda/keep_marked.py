@@ -2,7 +2,7 @@ import numpy as np
 
 from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
-from featpipe.backends.cuda.runtime import THREADS, constant, launcher
+from featpipe.backends.cuda.runtime import THREADS, constant, download, launcher
 from featpipe.backends.cuda.strips import launch_strips
 from featpipe.backends.reference.keep_marked import KeepMarked, set_output_sizes
 from featpipe.cupy_loader import load_cupy
@@ -16,5 +16,5 @@ class Kernel:
         data, count = chunks.data, len(chunks)
         places, sizes = load_cupy().empty(len(data), np.int64), load_cupy().empty(count, np.int64)
         launcher("keep_marked.cu", "place_rows")(count, THREADS, chunks.table, data, data.shape[1], places, sizes)
-        starts = constant(set_output_sizes(chunks, sizes.get()))
+        starts = constant(set_output_sizes(chunks, download(sizes)))
         launch_strips("keep_marked", chunks, *out.shape, data, places, starts, out)

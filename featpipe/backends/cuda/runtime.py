@@ -125,6 +125,14 @@ def _fields(file: str, name: str) -> list[tuple[str, str]]:
     return [(kind.strip(), field) for kind, field in re.findall(r"([^;]+?)(\w+);", body[1])]
 
 
+def download(array: Any, out: Any = None) -> Any:
+    """Waits for the stream first. A copy to pageable memory that waits in the driver holds up other threads' copies,
+    and so keeps their streams from running beside this one."""
+    with array.device:
+        load_cupy().cuda.get_current_stream().synchronize()
+        return array.get(out=out)
+
+
 def input_of(chunks: Chunks) -> tuple[Any, Any, int]:
     """The arguments of `Rows` in common.cuh: the data, the history and the rows that it keeps."""
     return chunks.data, chunks.history, 0 if chunks.history is None else chunks.history.shape[1]
