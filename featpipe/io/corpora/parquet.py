@@ -76,23 +76,16 @@ class Parquet(RecordSource):
     def _groups(self, file: str) -> Iterator[RowGroup]:
         from featpipe.io.parquet.column import read_values
 
-        with self._errors_of(file), self._opened(file) as opened:
-            footer = opened.metadata
-            small_columns, column = self._columns(file, footer.schema)
-            groups, rows = list(map(footer.row_group, range(footer.num_row_groups))), self._rows(file, small_columns)
-            if sum(group.num_rows for group in groups) != footer.num_rows:
-                raise DataError(f"{file} is damaged: its row groups do not add up to its {footer.num_rows} rows")
-            for number, group in enumerate(groups):
-                if group.num_rows:
-                    # pyarrow aborts the process when asked about a column with damaged metadata, but this raises.
-                    next(opened.reader.iter_batches(0, [number], [column], use_threads=False), None)
-                    audio = read_values(file, footer, number, column)
-                    yield RowGroup(file, itertools.islice(rows, group.num_rows), audio, group.total_byte_size)
-
-    @contextlib.contextmanager
-    def _opened(self, file: str) -> Iterator[Any]:
-        with self._arrow.OSFile(file) as raw:
-            yield self._arrow.parquet.ParquetFile(raw, buffer_size=1 << 16, pre_buffer=False)
+        with self._errors_of(file), open(file, "rb") as raw:
+            footer = self._arrow.parquet.read_metadata(raw)
+            names, column = self._columns(file, footer.schema)
+        groups, rows = list(map(footer.row_group, range(footer.num_row_groups))), self._rows(file, footer, names)
+        if sum(max(0, group.num_rows) for group in groups) != footer.num_rows:
+            raise DataError(f"{file} is damaged: its row groups do not add up to its {footer.num_rows} rows")
+        for number, group in enumerate(groups):
+            if group.num_rows > 0:
+                audio = read_values(file, footer, number, column)
+                yield RowGroup(file, itertools.islice(rows, group.num_rows), audio, group.total_byte_size)
 
     def _columns(self, file: str, stored: Any) -> tuple[list[str], int]:
         """The names of those that pyarrow reads, and the number of the audio's bytes."""
@@ -108,9 +101,10 @@ class Parquet(RecordSource):
         small = [name for name in dict.fromkeys(["id", field]) if name in schema.names]
         return ["audio.path", *small], usable["audio.bytes"]
 
-    def _rows(self, file: str, columns: list[str]) -> Iterator[Row]:
+    def _rows(self, file: str, footer: Any, columns: list[str]) -> Iterator[Row]:
         numbers = itertools.count(1)
-        with self._opened(file) as opened:
+        with self._arrow.OSFile(file) as raw:
+            opened = self._arrow.parquet.ParquetFile(raw, metadata=footer, buffer_size=1 << 16, pre_buffer=False)
             for table in opened.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False):
                 paths = [path or "" for path in table["audio"].flatten()[0].to_pylist()]
                 ids, speakers = _texts(table, "id"), _texts(table, self.reading.speaker_field)
@@ -134,7 +128,7 @@ class Parquet(RecordSource):
             raise
         except (self._arrow.ArrowException, OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno:
-                raise input_error(f"cannot read {file}", OSError(error.errno, os.strerror(error.errno))) from None
+                raise input_error(f"cannot read {file}", error) from None
             raise DataError(f"{file} is damaged, cut off or not Parquet: {error}") from None
 
 

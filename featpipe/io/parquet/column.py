@@ -11,7 +11,7 @@ from featpipe.io.files.buffers import Buffer, Held, Store
 from featpipe.io.files.spool import Spool
 from featpipe.io.parquet.decompression import PageReader
 from featpipe.io.parquet.integers import Malformed, deltas, runs
-from featpipe.io.parquet.pages import Page, find_pages
+from featpipe.io.parquet.pages import Page, describe_chunk, find_pages
 
 Value = memoryview | Spool  # A large value is in a spool's temporary file.
 _PLAIN, _LENGTHS_FIRST, _SHARED_PREFIXES, _INDICES = 0, 6, 7, (2, 8)  # The encodings
@@ -19,9 +19,8 @@ _PLAIN, _LENGTHS_FIRST, _SHARED_PREFIXES, _INDICES = 0, 6, 7, (2, 8)  # The enco
 
 def read_values(name: str, footer: Any, row_group: int, column: int) -> Iterator[Value | None]:
     """One value for each row. `footer` is the file's metadata, as pyarrow reads it."""
-    chunk, max_level = footer.row_group(row_group).column(column), footer.schema.column(column).max_definition_level
-    if chunk.num_values != footer.row_group(row_group).num_rows:
-        raise Malformed("its columns differ in length")
+    chunk = describe_chunk(name, footer, row_group, column)
+    max_level = footer.schema.column(column).max_definition_level
     with open(name, "rb") as file:
         pages = list(find_pages(file, chunk))
         indexed = _indexed(file, pages, max_level)

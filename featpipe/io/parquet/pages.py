@@ -6,6 +6,9 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+import pyarrow
+import pyarrow.parquet
+
 from featpipe.io import limits
 from featpipe.io.parquet.decompression import Block
 from featpipe.io.parquet.integers import Malformed, signed_varint, varint
@@ -32,10 +35,22 @@ class Page(NamedTuple):
     blocks: list[Block]
 
 
-def find_pages(file: IO[bytes], chunk: Any) -> Iterator[Page]:
-    """`chunk` is what the footer says of one column in one row group."""
+def describe_chunk(name: str, footer: Any, row_group: int, column: int) -> Any:
+    """What the footer says of one column in one row group."""
+    # If that is damaged, asking pyarrow for it aborts the process. Having it read no rows raises an error instead.
+    with pyarrow.OSFile(name) as file:
+        reader = pyarrow.parquet.ParquetReader()
+        reader.open(file, metadata=footer, buffer_size=1 << 12, pre_buffer=False)
+        next(reader.iter_batches(0, [row_group], [column], use_threads=False), None)
+    chunk = (group := footer.row_group(row_group)).column(column)
+    if chunk.num_values != group.num_rows:
+        raise Malformed("its columns differ in length")
     if chunk.compression not in _CODECS:
         raise Malformed(f"the codec {chunk.compression} is not supported")
+    return chunk
+
+
+def find_pages(file: IO[bytes], chunk: Any) -> Iterator[Page]:
     file.seek(max(0, min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)))
     left = chunk.num_values
     while left > 0:
