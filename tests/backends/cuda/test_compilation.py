@@ -6,6 +6,7 @@ import pytest
 
 from featpipe.backends.cuda.runtime import COMPILER_OPTIONS, FOLDER, source_of
 
+ADDED_BY_CUPY = "--device-as-default-execution-space"  # NVRTC 13.0 refuses some lambdas without it.
 REQUIRED = {"plp.cu": {"BANDS": 23, "ORDER": 12, "CEPS": 13, "USE_ENERGY": True, "C0_LAST": False}}
 FILES = sorted(os.path.relpath(path, FOLDER) for path in FOLDER.parents[1].rglob("*.cu"))
 VARIANTS = [(file, REQUIRED.get(file, {})) for file in FILES] + [
@@ -35,7 +36,7 @@ def nvrtc():
 def test_every_kernel_compiles(nvrtc, file, macros, architecture):
     program = nvrtc.createProgram(source_of(file, **macros), file, [], [])
     try:
-        nvrtc.compileProgram(program, [*COMPILER_OPTIONS, f"-arch={architecture}"])
+        nvrtc.compileProgram(program, [*COMPILER_OPTIONS, ADDED_BY_CUPY, f"-arch={architecture}"])
         assert b".entry" in nvrtc.getPTX(program)
     except nvrtc.NVRTCError:
         pytest.fail(nvrtc.getProgramLog(program))
