@@ -34,9 +34,10 @@ def bytes_of(buffer: Buffer) -> memoryview:
         return np.frombuffer(buffer, np.uint8).data
 
 
-def pieces_of(store: Store, start: int = 0) -> Iterator[bytearray]:
-    for offset in range(start, len(store), limits.PIECE_BYTES):
-        store.read_into(piece := bytearray(min(limits.PIECE_BYTES, len(store) - offset)), offset)
+def pieces_of(store: Store, start: int = 0, end: int | None = None) -> Iterator[bytearray]:
+    end = len(store) if end is None else end
+    for offset in range(start, end, limits.PIECE_BYTES):
+        store.read_into(piece := bytearray(min(limits.PIECE_BYTES, end - offset)), offset)
         yield piece
 
 

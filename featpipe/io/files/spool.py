@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterable
 
 from featpipe.errors import OutputError, ResourceError, input_error
 from featpipe.io import limits
@@ -73,6 +74,25 @@ class Spool:
             raise OutputError(
                 f"cannot keep a long entry in a temporary file: {error.strerror}; set TMPDIR to a folder with room"
             ) from None
+
+
+class SpoolSpan:
+    """A `Store` of `pieces`, which it appends to a spool that it shares with others."""
+
+    def __init__(self, spool: Spool, pieces: Iterable[Buffer]) -> None:
+        self._spool, self._start = spool, len(spool)
+        for piece in pieces:
+            spool.write(piece)
+        self._size = len(spool) - self._start
+
+    def __len__(self) -> int:
+        return self._size
+
+    def read_into(self, array: Buffer, offset: int) -> None:
+        self._spool.read_into(array, self._start + offset)
+
+    def close(self) -> None:
+        """The others still need the spool."""
 
 
 def _temporary_copy(store: Store) -> File:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from featpipe.io import limits
-from featpipe.io.files.buffers import Buffer, Held, Store
-from featpipe.io.files.spool import Spool
+from featpipe.io.files.buffers import Buffer, Held, Store, pieces_of
+from featpipe.io.files.spool import Spool, SpoolSpan
 from featpipe.io.parquet.decompression import PageReader
 from featpipe.io.parquet.integers import Malformed, deltas, runs
 from featpipe.io.parquet.pages import Page, describe_chunk, find_pages
@@ -57,9 +57,10 @@ def _values(reader: PageReader, encoding: int, count: int, indexed: Iterator[Val
         for prefix, length in zip(prefixes, lengths, strict=True):
             if prefix > len(value):
                 raise Malformed("a value shares more bytes with the one before it than that has")
-            value = _joined(itertools.chain(_pieces_at(value, 0, prefix), _pieces(reader, length)), prefix + length)
+            shared = pieces_of(_store(value), 0, prefix)
+            value = _joined(itertools.chain(shared, _pieces(reader, length)), prefix + length)
             # Whoever reads a spool closes it, and the next value may need this one.
-            yield _joined(_pieces_at(value, 0, len(value)), len(value)) if isinstance(value, Spool) else value
+            yield _joined(pieces_of(value), len(value)) if isinstance(value, Spool) else value
     else:
         raise Malformed(f"a page has the unknown encoding {encoding}")
 
@@ -92,17 +93,15 @@ def _indexed(file: IO[bytes], pages: list[Page], max_level: int) -> Iterator[Val
 
 def _looked_up(listed: Iterator[Value], indices: list[int]) -> Iterator[Value]:
     numbered, uses, spool = enumerate(listed), Counter(indices), Spool()
-    kept: dict[int, tuple[int, int]] = {}  # Offsets and lengths in the spool
+    kept: dict[int, SpoolSpan] = {}
     for index in indices:
         uses[index] -= 1
         if index in kept:
-            yield _joined(_pieces_at(spool, *kept[index]), kept[index][1])
+            yield _joined(pieces_of(kept[index]), len(kept[index]))
             continue
         for number, value in numbered:
             if uses[number]:
-                kept[number] = len(spool), len(value)
-                for piece in _pieces_at(value, 0, len(value)):
-                    spool.write(piece)
+                kept[number] = SpoolSpan(spool, pieces_of(_store(value)))
             if number == index:
                 yield value
                 break
@@ -127,11 +126,8 @@ def _pieces(reader: PageReader, length: int) -> Iterator[Buffer]:
     return (reader.read(min(limits.PIECE_BYTES, left)) for left in range(length, 0, -limits.PIECE_BYTES))
 
 
-def _pieces_at(value: Value, offset: int, length: int) -> Iterator[Buffer]:
-    store: Store = value if isinstance(value, Spool) else Held(value)
-    for done in range(0, length, limits.PIECE_BYTES):
-        store.read_into(piece := bytearray(min(limits.PIECE_BYTES, length - done)), offset + done)
-        yield piece
+def _store(value: Value) -> Store:
+    return value if isinstance(value, Spool) else Held(value)
 
 
 def _joined(pieces: Iterable[Buffer], length: int) -> Value:

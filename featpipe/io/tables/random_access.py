@@ -4,14 +4,13 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
 from featpipe.errors import DataError
-from featpipe.io.files.buffers import Buffer, FileSpan, pieces_of
+from featpipe.io.files.buffers import FileSpan, pieces_of
 from featpipe.io.files.closing import Closing
-from featpipe.io.files.spool import Spool
+from featpipe.io.files.spool import Spool, SpoolSpan
 from featpipe.io.rows import Rows, StoredRows, Undecoded
 from featpipe.io.tables.reader import Entry, TableReader
 from featpipe.io.tables.specifiers import parse_rspecifier
@@ -171,9 +170,9 @@ class RandomAccess(Closing):
         if entry.nbytes <= SMALL_ENTRY_BYTES:
             return entry
         if isinstance(value, Rows) and not value.in_file:
-            entry.content = StoredRows(_Spooled(self._spool, value.pieces()), value.shape, value.dtype, value.rate)
+            entry.content = StoredRows(SpoolSpan(self._spool, value.pieces()), value.shape, value.dtype, value.rate)
         elif isinstance(value, Undecoded) and not isinstance(value.store, FileSpan):
-            entry.content = value._replace(store=_Spooled(self._spool, pieces_of(value.store)))
+            entry.content = value._replace(store=SpoolSpan(self._spool, pieces_of(value.store)))
         return entry
 
 
@@ -186,25 +185,6 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-
-
-class _Spooled:
-    """A `Store` of `pieces`, which it appends to a spool that it shares with others."""
-
-    def __init__(self, spool: Spool, pieces: Iterable[Buffer]) -> None:
-        self._spool, self._start = spool, len(spool)
-        for piece in pieces:
-            spool.write(piece)
-        self._size = len(spool) - self._start
-
-    def __len__(self) -> int:
-        return self._size
-
-    def read_into(self, array: Buffer, offset: int) -> None:
-        self._spool.read_into(array, self._start + offset)
-
-    def close(self) -> None:
-        """The spool belongs to the table."""
 
 
 def _bytes(key: str) -> bytes:
