@@ -12,7 +12,7 @@ from featpipe.errors import DataError, FeatpipeError, OptionError, input_error
 from featpipe.io import limits
 from featpipe.io.corpora.folders import as_key, key_of
 from featpipe.io.corpora.records import Record, RecordSource
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.source import Estimate, Reading
 
 # One thread cannot feed a GPU, so row groups are read ahead, side by side: this many bytes for each thread of the job
 # but the first. A group of more than half of that is read in pieces when its turn comes.
@@ -48,6 +48,11 @@ class Parquet(RecordSource):
 
     def count(self, sample: Sequence[Record]) -> int:
         return len(self._files) * int(self._arrow.parquet.read_metadata(self.name).num_rows)
+
+    def estimate(self) -> Estimate:
+        """It needs only the first few rows, so it reads nothing ahead."""
+        with Parquet(self.name, self.reading._replace(threads=1), self._files[1:]) as alone:
+            return RecordSource.estimate(alone)
 
     def records(self) -> Iterator[Record]:
         pool = ThreadPoolExecutor(min(self.reading.threads, MOST_READERS), "featpipe")

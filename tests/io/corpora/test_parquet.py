@@ -57,6 +57,16 @@ def test_only_a_job_of_several_threads_holds_groups_that_it_has_read_ahead(monke
     assert bool(groups) == reads_ahead
 
 
+def test_an_estimate_reads_nothing_ahead_and_leaves_the_rows_to_be_taken(monkeypatch):
+    begun, groups = parquet._begun, []
+    monkeypatch.setattr(parquet, "_begun", lambda group: groups.append(group) or begun(group))
+    write("0.parquet", rows(range(20))), write("1.parquet", rows(range(20, 40)))
+    with open_corpus("*.parquet", Reading(threads=4)) as source:
+        assert (source.estimate().utterances, groups) == (40, [])
+        assert len(source.take(100, 1 << 20)) == 40
+        assert groups
+
+
 @pytest.mark.parametrize("threads", [1, 4])
 def test_recordings_too_large_for_memory_and_repeated_ones_give_the_same_features(monkeypatch, threads):
     name, pipe = write("x.parquet", rows([900, 100, 900, 2000, 2000]), id=list("abcde")), fp.Pipeline([fp.Fbank()])
