@@ -1,4 +1,5 @@
 import functools
+import importlib
 import random
 import tracemalloc
 from contextlib import nullcontext
@@ -12,7 +13,7 @@ from featpipe.io.files.buffers import pieces_of
 from featpipe.io.files.spool import Spool
 
 arrow, files = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-column = pytest.importorskip("featpipe.io.parquet.column")
+column = importlib.import_module("featpipe.io.parquet.column")  # It imports pyarrow.
 
 CODECS = ["none", "snappy", "lz4", "zstd", "gzip", "brotli"]
 ENCODINGS = {
