@@ -1,20 +1,20 @@
 """Decompresses a page a piece at a time."""
 
-import os
+import contextlib
+import io
 import struct
 from collections.abc import Sequence
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
-import numpy as np
 import pyarrow
 
 from featpipe import native
 from featpipe.io import limits
 from featpipe.io.parquet.integers import Malformed
+from featpipe.io.parquet.snappy_lz4 import InC, InPython, TooFarBack
 
 _HISTORY_BYTES = 1 << 16  # How far back LZ4 refers, and Snappy as nearly all programs write it
-_MOST_WHOLE_BYTES = 32 << 20  # A block that refers further back is decompressed whole, up to this size.
-_STATE_WORDS, _TOO_FAR_BACK = 7, -(1 << 20)  # As in decompression.c
+_MOST_WHOLE_BYTES = 32 << 20  # Up to this size a block may be decompressed whole, as when it refers further back.
 _LENGTH = struct.Struct("<I")
 
 
@@ -69,17 +69,19 @@ class PageReader:
 
 
 class _Decompressor:
-    """Uses C for Snappy and LZ4, and pyarrow for the other codecs, which it can stream."""
+    """pyarrow can stream every codec but Snappy and LZ4. Those it takes whole, which is far faster than Python."""
 
     def __init__(self, file: IO[bytes], block: Block) -> None:
         self._file, self.block, self.left = file, block, block.nbytes
-        self._state = np.zeros(_STATE_WORDS, np.int64)
-        self._state[:2] = block.offset, block.offset + block.stored_bytes
-        self._stream: Any = None
+        self._source: InC | InPython | pyarrow.NativeFile
         if block.codec not in ("snappy", "lz4_raw"):
-            self._stream = pyarrow.input_stream(self._stored(), block.codec)
-        elif not native.load():
-            self._stream = self._whole()
+            self._source = pyarrow.input_stream(self._stored(), block.codec)
+        elif native.load():
+            self._source = InC(file, block.offset, block.stored_bytes, block.codec == "snappy")
+        elif block.nbytes > _MOST_WHOLE_BYTES:
+            self._source = InPython(io.BufferedReader(self._stored()), block.codec == "snappy")
+        else:
+            self._source = self._whole()
 
     def fill(self, piece: memoryview, start: int) -> int:
         """Writes from `start` until the block ends or one byte of `piece` is left, and returns the count."""
@@ -91,20 +93,16 @@ class _Decompressor:
         return count
 
     def _decompress(self, piece: memoryview, start: int, end: int) -> int:
-        if self._stream is None:
-            is_snappy = self.block.codec == "snappy"
-            count = native.load().decompress_block(self._file.fileno(), is_snappy, self._state, piece, start, end)
-            if count >= 0:
-                return count
-            if count != _TOO_FAR_BACK:
-                raise OSError(-count, os.strerror(-count))
+        if isinstance(self._source, InC | InPython):
+            with contextlib.suppress(TooFarBack):
+                return self._source.fill(piece, start, end)
             if self.block.nbytes > _MOST_WHOLE_BYTES:
                 raise Malformed(
                     f"the page at byte {self.block.offset} refers back more than 64 kB, which only one of up to "
                     f"{_MOST_WHOLE_BYTES >> 20} MB may; if the file is sound, write it again with zstd"
                 )
-            self._stream = self._whole()
-        return self._stream.readinto(piece[start:end])
+            self._source = self._whole()
+        return self._source.readinto(piece[start:end])
 
     def _stored(self) -> pyarrow.NativeFile:
         return pyarrow.OSFile(self._file.name).get_stream(self.block.offset, self.block.stored_bytes)

@@ -2,7 +2,6 @@ import functools
 import importlib
 import random
 import tracemalloc
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -23,6 +22,15 @@ ENCODINGS = {
     "lengths first": {"use_dictionary": False, "column_encoding": "DELTA_LENGTH_BYTE_ARRAY"},
     "shared prefixes": {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
 }
+
+
+@pytest.fixture(params=["as built", "Python"])
+def decompressor(request, monkeypatch):
+    """Without the C kernels, Python takes the pages of Snappy and LZ4 that are too large to hold whole."""
+    if request.param == "Python":
+        monkeypatch.setattr(native, "load", lambda: None)
+    if not native.load():
+        monkeypatch.setattr("featpipe.io.parquet.decompression._MOST_WHOLE_BYTES", 0)
 
 
 def mixed(count, seed=0):
@@ -56,7 +64,7 @@ def as_bytes(value):
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("codec", CODECS)
-def test_every_codec_and_encoding_gives_back_what_was_written(monkeypatch, codec, encoding, version):
+def test_every_codec_and_encoding_gives_back_what_was_written(monkeypatch, decompressor, codec, encoding, version):
     write(values := mixed(300), compression=codec, data_page_version=version, **ENCODINGS[encoding])
     for piece in 1 << 22, 1250, 15:
         monkeypatch.setattr(limits, "PIECE_BYTES", piece)
@@ -88,9 +96,7 @@ def test_only_a_large_value_is_spooled(monkeypatch, encoding):
 
 @pytest.mark.parametrize("encoding", ["dictionary", "plain", "lengths first", "shared prefixes"])
 @pytest.mark.parametrize("codec", CODECS)
-def test_a_large_page_is_never_held_whole(monkeypatch, codec, encoding):
-    if codec in ("snappy", "lz4") and not native.load():
-        pytest.skip("needs the C kernels")
+def test_a_large_page_is_never_held_whole(monkeypatch, decompressor, codec, encoding):
     monkeypatch.setattr(limits, "PIECE_BYTES", 1 << 14)
     values = [random.Random(number).randbytes(1 << 16) for number in range(128)]
     write(values, compression=codec, data_page_size=1 << 30, **ENCODINGS[encoding])
@@ -106,14 +112,14 @@ def test_a_large_page_is_never_held_whole(monkeypatch, codec, encoding):
 
 
 @pytest.mark.parametrize("codec", ["snappy", "lz4"])
-def test_pyarrow_decompresses_where_there_are_no_c_kernels(monkeypatch, codec):
+def test_pyarrow_decompresses_a_small_page_where_there_are_no_c_kernels(monkeypatch, codec):
     monkeypatch.setattr(native, "load", lambda: None), monkeypatch.setattr(limits, "PIECE_BYTES", 5000)
     write(values := mixed(100), compression=codec)
     assert list(map(as_bytes, values_of())) == values
 
 
 @pytest.mark.parametrize("block_bytes", [None, 1000, 1 << 20])
-def test_hadoop_s_lz4_is_read_with_and_without_its_sizes(monkeypatch, block_bytes):
+def test_hadoop_s_lz4_is_read_with_and_without_its_sizes(monkeypatch, decompressor, block_bytes):
     from featpipe.io.parquet import decompression, pages
 
     monkeypatch.setattr(limits, "PIECE_BYTES", 777)
@@ -129,9 +135,10 @@ def test_hadoop_s_lz4_is_read_with_and_without_its_sizes(monkeypatch, block_byte
         assert b"".join(reader.read(min(100, reader.left)) for _ in range(0, len(data), 100)) == data
 
 
-def test_a_snappy_match_may_lie_further_back_than_usual_unless_the_page_is_large(monkeypatch):
+def test_a_snappy_match_may_lie_further_back_than_usual_unless_the_page_is_large(monkeypatch, decompressor):
     from featpipe.io.parquet.decompression import Block, PageReader
 
+    monkeypatch.setattr("featpipe.io.parquet.decompression._MOST_WHOLE_BYTES", 100_064)
     monkeypatch.setattr(limits, "PIECE_BYTES", 250)
     noise, number = random.Random(0).randbytes(100_000), functools.partial(int.to_bytes, byteorder="little")
     size, literal, match = b"\xe0\x8d\x06", b"\xf8" + number(len(noise) - 1, 3), b"\xff" + number(len(noise), 4)
@@ -142,7 +149,7 @@ def test_a_snappy_match_may_lie_further_back_than_usual_unless_the_page_is_large
         monkeypatch.setattr("featpipe.io.parquet.decompression._MOST_WHOLE_BYTES", 100_000)
         reader = PageReader(file, [Block("snappy", 0, stored, 100_064)])
         reader.read(99_000), reader.read(1000)
-        with pytest.raises(ValueError, match="refers back more than 64 kB") if native.load() else nullcontext():
+        with pytest.raises(ValueError, match="refers back more than 64 kB"):
             reader.read(64)
 
 
@@ -174,7 +181,7 @@ def test_damaged_indices_and_levels_are_noticed(options, sound, damaged, message
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("codec", ["none", "snappy", "lz4", "gzip"])
-def test_damage_gives_an_error_or_else_every_row(monkeypatch, codec, encoding, version):
+def test_damage_gives_an_error_or_else_every_row(monkeypatch, decompressor, codec, encoding, version):
     """Only gzip has a checksum, so with the other codecs a changed byte may just change a value."""
     monkeypatch.setattr(limits, "PIECE_BYTES", 700)
     values = [value and value[:40] for value in mixed(60)]
