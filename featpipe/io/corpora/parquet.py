@@ -45,9 +45,10 @@ class Parquet(RecordSource):
         super().__init__(name, reading)
         self._arrow, self._files = pyarrow, [name, *more]
         self._ahead = AHEAD_BYTES * min(reading.threads - 1, MOST_READERS)
+        self._file_rows = 0  # Those of the last file that was opened
 
     def count(self, sample: Sequence[Record]) -> int:
-        return len(self._files) * int(self._arrow.parquet.read_metadata(self.name).num_rows)
+        return len(self._files) * self._file_rows
 
     def estimate(self) -> Estimate:
         """It needs only the first few rows, so it reads nothing ahead."""
@@ -80,17 +81,20 @@ class Parquet(RecordSource):
 
     def _groups(self, file: str) -> Iterator[RowGroup]:
         from featpipe.io.parquet.column import read_values
+        from featpipe.io.parquet.footer import read_footer
 
+        done = 0
         with self._errors_of(file), open(file, "rb") as raw:
-            footer = self._arrow.parquet.read_metadata(raw)
-            names, column = self._columns(file, footer.schema)
-        groups, rows = list(map(footer.row_group, range(footer.num_row_groups))), self._rows(file, footer, names)
-        if sum(max(0, group.num_rows) for group in groups) != footer.num_rows:
+            for footer in read_footer(raw):
+                self._file_rows = footer.num_rows
+                names, column = self._columns(file, footer.schema)
+                rows = self._rows(file, footer, names, done + 1)
+                for number, group in enumerate(map(footer.row_group, range(footer.num_row_groups))):
+                    if group.num_rows > 0:
+                        audio, done = read_values(file, footer, number, column), done + group.num_rows
+                        yield RowGroup(file, itertools.islice(rows, group.num_rows), audio, group.total_byte_size)
+        if done != footer.num_rows:
             raise DataError(f"{file} is damaged: its row groups do not add up to its {footer.num_rows} rows")
-        for number, group in enumerate(groups):
-            if group.num_rows > 0:
-                audio = read_values(file, footer, number, column)
-                yield RowGroup(file, itertools.islice(rows, group.num_rows), audio, group.total_byte_size)
 
     def _columns(self, file: str, stored: Any) -> tuple[list[str], int]:
         """The names of those that pyarrow reads, and the number of the audio's bytes."""
@@ -106,8 +110,8 @@ class Parquet(RecordSource):
         small = [name for name in dict.fromkeys(["id", field]) if name in schema.names]
         return ["audio.path", *small], usable["audio.bytes"]
 
-    def _rows(self, file: str, footer: Any, columns: list[str]) -> Iterator[Row]:
-        numbers = itertools.count(1)
+    def _rows(self, file: str, footer: Any, columns: list[str], first: int) -> Iterator[Row]:
+        numbers = itertools.count(first)
         with self._arrow.OSFile(file) as raw:
             opened = self._arrow.parquet.ParquetFile(raw, metadata=footer, buffer_size=1 << 16, pre_buffer=False)
             for table in opened.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False):

@@ -10,8 +10,9 @@ import pyarrow
 import pyarrow.parquet
 
 from featpipe.io import limits
+from featpipe.io.parquet import thrift
 from featpipe.io.parquet.decompression import Block
-from featpipe.io.parquet.integers import Malformed, signed_varint, varint
+from featpipe.io.parquet.integers import Malformed
 
 # From pyarrow's names in a footer, where it has none for Hadoop's LZ4, to those that it takes as arguments
 _CODECS = {"UNCOMPRESSED": None, "GZIP": "gzip", "BROTLI": "brotli", "ZSTD": "zstd", "SNAPPY": "snappy"}
@@ -54,7 +55,7 @@ def find_pages(file: IO[bytes], chunk: Any) -> Iterator[Page]:
     file.seek(max(0, min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)))
     left = chunk.num_values
     while left > 0:
-        page = _page(file, _CODECS[chunk.compression], dict(_thrift_numbers(file)))
+        page = _page(file, _CODECS[chunk.compression], dict(thrift.numbers(file)))
         left -= 0 if page.is_dictionary else page.rows
         file.seek(page.blocks[-1].offset + page.blocks[-1].stored_bytes)
         yield page
@@ -96,21 +97,3 @@ def _blocks(file: IO[bytes], codec: str | None, stored_bytes: int, nbytes: int) 
         blocks.append(Block(codec, position + 8, stored, size))
         position += 8 + stored if stored else stored_bytes
     return blocks if blocks and position == end and sum(block.nbytes for block in blocks) == nbytes else [whole]
-
-
-def _thrift_numbers(file: IO[bytes], *within: int) -> Iterator[tuple[tuple[int, ...], int]]:
-    """The integers and flags of a compact Thrift struct, each with the numbers of the fields that lead to it."""
-    number = 0
-    while tag := int.from_bytes(file.read(1)):
-        step, kind = divmod(tag, 16)
-        number = number + step if step else signed_varint(file.read)
-        if kind in (1, 2):  # True, false
-            yield (*within, number), kind == 1
-        elif kind in (4, 5, 6):  # Integers
-            yield (*within, number), signed_varint(file.read)
-        elif kind == 8:  # Bytes, such as the least and the greatest value, which may be whole recordings
-            file.seek(varint(file.read) % 2**32, os.SEEK_CUR)
-        elif kind == 12 and len(within) < 4:  # A struct
-            yield from _thrift_numbers(file, *within, number)
-        else:
-            raise Malformed(f"the page header before byte {file.tell()} is wrong")

@@ -14,6 +14,11 @@ from featpipe.io.corpora.source import Reading
 arrow, files = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 
 
+@pytest.fixture(params=[1 << 20, 1], ids=["whole footer", "footer in parts"])
+def footer(request, monkeypatch):
+    monkeypatch.setattr("featpipe.io.parquet.footer.PART_BYTES", request.param)
+
+
 def write(name, audio, kind=None, **columns):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     kind = arrow.struct([("bytes", kind or arrow.binary()), ("path", arrow.string())])
@@ -27,7 +32,7 @@ def rows(numbers):
 
 @pytest.mark.parametrize("ahead", [1, 7000, 1 << 20])
 @pytest.mark.parametrize("kind", [arrow.binary(), arrow.large_binary()])
-def test_rows_come_in_order_across_files_however_far_they_are_read_ahead(monkeypatch, ahead, kind):
+def test_rows_come_in_order_across_files_however_far_they_are_read_ahead(monkeypatch, footer, ahead, kind):
     monkeypatch.setattr(parquet, "AHEAD_BYTES", ahead // 3), monkeypatch.setattr(limits, "PIECE_BYTES", 1000)
     for name, numbers in enumerate([range(7), [], range(7, 12)]):
         write(f"{name}.parquet", rows(numbers), kind)
@@ -39,7 +44,7 @@ def test_rows_come_in_order_across_files_however_far_they_are_read_ahead(monkeyp
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: data[:4] + bytes(500) + data[504:]])
 @pytest.mark.parametrize("threads", [1, 4])
-def test_a_damaged_file_is_named_after_all_the_rows_before_it(damage, threads):
+def test_a_damaged_file_is_named_after_all_the_rows_before_it(footer, damage, threads):
     save("1.parquet", damage(Path(write("0.parquet", rows(range(7)))).read_bytes()))
     with open_corpus("*.parquet", Reading(threads=threads)) as source:
         assert len(source.take(100, 1 << 20)) == 7
@@ -57,7 +62,7 @@ def test_only_a_job_of_several_threads_holds_groups_that_it_has_read_ahead(monke
     assert bool(groups) == reads_ahead
 
 
-def test_an_estimate_reads_nothing_ahead_and_leaves_the_rows_to_be_taken(monkeypatch):
+def test_an_estimate_reads_nothing_ahead_and_leaves_the_rows_to_be_taken(monkeypatch, footer):
     begun, groups = parquet._begun, []
     monkeypatch.setattr(parquet, "_begun", lambda group: groups.append(group) or begun(group))
     write("0.parquet", rows(range(20))), write("1.parquet", rows(range(20, 40)))
@@ -95,7 +100,7 @@ def test_a_path_that_is_not_text_and_a_speaker_that_is_a_struct_are_refused():
         entries_of(write("x.parquet", rows(range(2))), speaker_field="audio")
 
 
-def test_no_change_to_a_byte_of_the_footer_loses_rows_or_ends_the_process():
+def test_no_change_to_a_byte_of_the_footer_loses_rows_or_ends_the_process(footer):
     """Without checks of our own, a group's count of 0 drops its rows, and pyarrow aborts on a wrong histogram."""
     table = arrow.table({"audio": rows(range(4))})
     files.write_table(table, "x.parquet", row_group_size=2, store_schema=False, write_statistics=["audio.path"])
