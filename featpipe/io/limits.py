@@ -9,6 +9,7 @@ MAX_COLUMNS = 1 << 20
 MAX_VALUES = 1 << 34  # In one matrix: 24 days of 80-bin features.
 MAX_STATS_FILE_BYTES = 64 << 20
 MAX_WEIGHTS_BYTES = 1 << 30  # A weights file, also once it is unpacked.
+MAX_PARQUET_COLUMNS = 20_000
 MAX_PARQUET_SCHEMA_BYTES = 8 << 20  # With the metadata, and what the footer says of one row group
 MAX_CHANNELS = 1024
 MAX_SAMPLE_RATE = 10**7

@@ -18,6 +18,7 @@ from featpipe.io.corpora.source import Estimate, Reading
 # but the first. A group of more than half of that is read in pieces when its turn comes.
 AHEAD_BYTES = 64 << 20
 MOST_READERS = 8
+MOST_GROUPS_AHEAD = 128  # However small they are
 _ROWS_AT_ONCE = 1024
 _VALUE_BYTES = 200  # What one takes in memory, besides its audio
 Row = tuple[int, str, str | None, str | None]  # Its number, path, id and speaker
@@ -70,6 +71,8 @@ class Parquet(RecordSource):
         waiting: deque[tuple[RowGroup, Future[Iterator[Any]] | None]] = deque()
         try:
             for group in itertools.chain.from_iterable(map(self._groups, self._files)):
+                if len(waiting) == MOST_GROUPS_AHEAD:
+                    yield waiting.popleft()
                 while waiting and group.nbytes + sum(held.nbytes for held, _ in waiting) > self._ahead:
                     yield waiting.popleft()
                 waiting.append((group, pool.submit(_begun, group) if 2 * group.nbytes < self._ahead else None))
@@ -81,13 +84,13 @@ class Parquet(RecordSource):
 
     def _groups(self, file: str) -> Iterator[RowGroup]:
         from featpipe.io.parquet.column import read_values
-        from featpipe.io.parquet.footer import read_footer
+        from featpipe.io.parquet.footer import read_footer, schema_of
 
         done = 0
         with self._errors_of(file), open(file, "rb") as raw:
             for footer in read_footer(raw):
                 self._file_rows = footer.num_rows
-                names, column = self._columns(file, footer.schema)
+                names, column = self._columns(file, schema_of(footer))
                 rows = self._rows(file, footer, names, done + 1)
                 for number, group in enumerate(map(footer.row_group, range(footer.num_row_groups))):
                     if group.num_rows > 0:

@@ -10,6 +10,7 @@ from featpipe.io import limits
 from featpipe.io.files.buffers import Buffer, Held, Store, pieces_of
 from featpipe.io.files.spool import Spool, SpoolSpan
 from featpipe.io.parquet.decompression import PageReader
+from featpipe.io.parquet.footer import schema_of
 from featpipe.io.parquet.integers import Malformed, deltas, runs
 from featpipe.io.parquet.pages import Page, describe_chunk, find_pages
 
@@ -20,7 +21,7 @@ _PLAIN, _LENGTHS_FIRST, _SHARED_PREFIXES, _INDICES = 0, 6, 7, (2, 8)  # The enco
 def read_values(name: str, footer: Any, row_group: int, column: int) -> Iterator[Value | None]:
     """One value for each row. `footer` is the file's metadata, as pyarrow reads it."""
     chunk = describe_chunk(name, footer, row_group, column)
-    max_level = footer.schema.column(column).max_definition_level
+    max_level = schema_of(footer).column(column).max_definition_level
     with open(name, "rb") as file:
         pages = list(find_pages(file, chunk))
         indexed = _indexed(file, pages, max_level)

@@ -18,7 +18,8 @@ from featpipe.io.parquet.integers import Malformed
 
 PART_BYTES = 2 << 20
 _MAGIC = b"PAR1"
-_ROW_GROUPS = 4  # The number of that field of FileMetaData, in parquet.thrift
+_ADVICE = "write it again with only the columns that are needed"
+_SCHEMA, _ROW_GROUPS = 2, 4  # The numbers of those fields of FileMetaData, in parquet.thrift
 
 
 def read_footer(file: IO[bytes]) -> Iterator[Any]:
@@ -26,7 +27,9 @@ def read_footer(file: IO[bytes]) -> Iterator[Any]:
     end = file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
     nbytes, magic = int.from_bytes(file.read(4), "little"), file.read(4)
     if magic != _MAGIC or not PART_BYTES < nbytes <= end:  # If it is no footer, pyarrow says why.
-        yield pyarrow.parquet.read_metadata(file)
+        whole = pyarrow.parquet.read_metadata(file)
+        _check_columns(file, whole.num_columns)
+        yield whole
         return
     file.seek(end - nbytes)
     groups, parts = _find_row_groups(file)
@@ -37,12 +40,22 @@ def read_footer(file: IO[bytes]) -> Iterator[Any]:
         yield pyarrow.parquet.read_metadata(pyarrow.BufferReader(footer + len(footer).to_bytes(4, "little") + _MAGIC))
 
 
+def schema_of(footer: Any) -> Any:
+    """`footer.schema` would tie the two in a circle, and old parts would pile up until the garbage is collected."""
+    return pyarrow.parquet.ParquetSchema(footer)
+
+
 def _find_row_groups(file: IO[bytes]) -> tuple[range, list[tuple[int, list[range]]]]:
     """Where their list lies, and its parts. Each has a number of groups, and their bytes between the long strings."""
     for number, kind in thrift.fields(file):
         if (number, kind) == (_ROW_GROUPS, thrift.LIST):
             break
-        thrift.skip(file, kind)
+        if (number, kind) == (_SCHEMA, thrift.LIST):
+            _check_columns(file, (count := thrift.read_list_header(file)[0]) - 1)  # One is the root.
+            for _ in range(count):
+                thrift.skip(file, thrift.STRUCT)
+        else:
+            thrift.skip(file, kind)
     else:
         raise Malformed("its footer lists no row groups")
     start, (left, _), parts = file.tell(), thrift.read_list_header(file), []
@@ -53,14 +66,24 @@ def _find_row_groups(file: IO[bytes]) -> tuple[range, list[tuple[int, list[range
                 spans.append(range(position, string.start))
                 kept, position = kept + string.start - position, string.stop
             count, left = count + 1, left - 1
+        _check_size(file, kept + file.tell() - position)
         parts.append((count, [*spans, range(position, file.tell())]))
     return range(start, file.tell()), parts or [(0, [])]
 
 
 def _read(file: IO[bytes], spans: list[range]) -> list[bytes]:
-    if sum(map(len, spans)) > PART_BYTES + limits.MAX_PARQUET_SCHEMA_BYTES:
+    _check_size(file, sum(map(len, spans)))
+    return [os.pread(file.fileno(), len(span), span.start) for span in spans]
+
+
+def _check_columns(file: IO[bytes], count: int) -> None:
+    if count > limits.MAX_PARQUET_COLUMNS:
+        raise DataError(f"{file.name} has {count} columns, past the limit of {limits.MAX_PARQUET_COLUMNS}; {_ADVICE}")
+
+
+def _check_size(file: IO[bytes], part_bytes: int) -> None:
+    if part_bytes > PART_BYTES + limits.MAX_PARQUET_SCHEMA_BYTES:
         raise DataError(
             f"{file.name} is damaged, or its schema, its metadata and the description of one row group are past the "
-            f"limit of {limits.MAX_PARQUET_SCHEMA_BYTES >> 20} MB; write it again with only the columns that are needed"
+            f"limit of {limits.MAX_PARQUET_SCHEMA_BYTES >> 20} MB; {_ADVICE}"
         )
-    return [os.pread(file.fileno(), len(span), span.start) for span in spans]

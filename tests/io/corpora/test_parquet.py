@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,26 @@ def test_only_a_job_of_several_threads_holds_groups_that_it_has_read_ahead(monke
     fp.run(name, "ark:out.ark", fp.Pipeline([fp.Fbank()]), num_threads=threads)
     assert len(list(fp.read_table("ark:out.ark"))) == 7
     assert bool(groups) == reads_ahead
+
+
+def test_only_so_many_groups_are_read_ahead_however_small_they_are(monkeypatch):
+    group, made = parquet.RowGroup, []
+    monkeypatch.setattr(parquet, "RowGroup", lambda *fields: made.append(fields) or group(*fields))
+    monkeypatch.setattr(parquet, "MOST_GROUPS_AHEAD", 2)
+    with open_corpus(write("x.parquet", rows(range(30))), Reading(threads=4)) as source:
+        assert (len(source.take(1, 1 << 20)), len(made)) == (1, 3)
+        assert (len(source.take(100, 1 << 20)), len(made)) == (29, 10)
+
+
+def test_a_footer_is_freed_without_the_garbage_collector(footer):
+    """It is small to Python, so the collector would come too seldom."""
+    name = write("x.parquet", rows(range(30)))
+    gc.collect(), gc.disable()
+    try:
+        assert len(entries_of(name)) == 30
+        assert not [x for x in gc.get_objects() if type(x) is files.FileMetaData]
+    finally:
+        gc.enable()
 
 
 def test_an_estimate_reads_nothing_ahead_and_leaves_the_rows_to_be_taken(monkeypatch, footer):

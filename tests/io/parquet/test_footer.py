@@ -71,6 +71,16 @@ def test_metadata_past_the_limit_is_refused(monkeypatch):
         next(parts())
 
 
+@pytest.mark.parametrize("part_bytes", [1, 1 << 20])
+def test_columns_past_the_limit_are_refused(monkeypatch, part_bytes):
+    monkeypatch.setattr(footer, "PART_BYTES", part_bytes), monkeypatch.setattr(limits, "MAX_PARQUET_COLUMNS", 3)
+    files.write_table(arrow.table(dict.fromkeys("abc", (1,))), "x.parquet")
+    assert [part.num_columns for part in parts()] == [3]
+    files.write_table(arrow.table(dict.fromkeys("abcd", (1,))), "x.parquet")
+    with pytest.raises(DataError, match=r"x\.parquet has 4 columns, past the limit of 3; write it again"):
+        next(parts())
+
+
 @pytest.mark.parametrize("count", [0, 14, 15, 127, 128, 1 << 14, 2**31 - 1])
 def test_a_list_s_header_is_read_as_it_was_written(count):
     assert thrift.read_list_header(io.BytesIO(thrift.list_header(count, thrift.STRUCT))) == (count, thrift.STRUCT)
