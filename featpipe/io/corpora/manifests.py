@@ -17,6 +17,7 @@ from featpipe.io import limits
 from featpipe.io.corpora.folders import as_key, key_of
 from featpipe.io.corpora.records import Record, RecordSource
 from featpipe.io.corpora.source import Reading
+from featpipe.io.formats.json_array import array_items
 
 _SAME_SECONDS = 1e-3
 _SAMPLED_BYTES = 1 << 18
@@ -69,7 +70,7 @@ class Lines(Manifest):
         for number, line in filter(lambda pair: pair[1], numbered):
             where = f"{self.name} line {number}"
             if is_json and line[0] == "[":
-                yield from self._array(where, "\n".join([line, *(rest for _, rest in numbered)]))
+                yield from self._array(where, line, (rest for _, rest in numbered))
             elif is_json or line[0] == "{":
                 yield self._described(where, line)
             elif line.endswith((".tar", ".tar.gz", ".tgz")):  # WeNet's list of shards
@@ -79,12 +80,15 @@ class Lines(Manifest):
             else:
                 yield self.file_record(where, line, {})
 
-    def _array(self, where: str, text: str) -> Iterator[Record]:
+    def _array(self, where: str, first: str, lines: Iterator[str]) -> Iterator[Record]:
         try:
-            items = json.loads(text)
+            for number, item in enumerate(array_items(itertools.chain([first], lines)), 1):
+                yield self._described(f"{self.name} item {number}", item)
+        except DataError:
+            raise
         except (ValueError, RecursionError) as error:
-            raise DataError(f"{where}: the JSON array that starts here is not valid ({error})") from None
-        return (self._described(f"{self.name} item {n}", item) for n, item in enumerate(items, 1))
+            reason = getattr(error, "msg", error)
+            raise DataError(f"{where}: the JSON array that starts here is not valid ({reason})") from None
 
     def _described(self, where: str, item: Any) -> Record:
         key = None
