@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from featpipe.errors import FeatpipeWarning
 
 MAX_REPEATS = 5
+MAX_TOPICS = 10_000  # Each of millions of missing files may make one.
 MAX_LINE = 2000
 
 erase_line_first = False  # While a progress bar is showing
@@ -42,7 +43,7 @@ def warn(text: str, *, topic: str | None = None) -> None:
     if not _programs:
         warnings.warn(text, FeatpipeWarning, stacklevel=3)
         return
-    if topic:
+    if topic and (topic in _repeats or len(_repeats) < MAX_TOPICS):
         _repeats[topic] += 1
         if _repeats[topic] > MAX_REPEATS:
             return

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from featpipe import native
 from featpipe.backends import NO_KERNELS, gpu_problem
 from featpipe.cupy_loader import load_cupy
+from featpipe.io import limits
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -34,6 +35,19 @@ def device(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def small_maps(monkeypatch):
+    """Call it, and a few keys take the paths that millions do."""
+
+    def shrink():
+        monkeypatch.setattr(limits, "MAP_MEMORY_BYTES", 1)
+        monkeypatch.setattr(limits, "PAGE_ITEMS", 2)
+        monkeypatch.setattr(limits, "SORTED_ITEMS", 3)
+        monkeypatch.setattr("featpipe.engine.speakers.RECENT_SPEAKERS", 0)
+
+    return shrink
 
 
 @pytest.fixture(autouse=True)

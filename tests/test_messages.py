@@ -19,6 +19,15 @@ def test_a_command_counts_a_repeated_warning(capfd):
     assert "100 times in all" in lines[-1]
 
 
+def test_only_so_many_topics_are_counted_and_the_others_are_all_shown(capfd, monkeypatch):
+    monkeypatch.setattr(messages, "MAX_TOPICS", 1)
+    with messages.speaking_as("tool"):
+        for topic in "ab" * 20:
+            messages.warn(topic, topic=topic)
+    lines = capfd.readouterr().err.splitlines()
+    assert [lines.count(f"WARNING (tool): {topic}") for topic in "ab"] == [messages.MAX_REPEATS, 20]
+
+
 def test_a_key_comes_out_as_its_bytes_and_a_huge_message_is_shortened(capfdbinary):
     messages.error(b"caf\xe9".decode(errors="surrogateescape") + "x" * 10**6 + "end")
     line = capfdbinary.readouterr().err

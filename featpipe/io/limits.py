@@ -16,6 +16,9 @@ MAX_SAMPLE_RATE = 10**7
 
 # These refuse nothing; they bound what is held at once.
 SPOOL_MEMORY_BYTES = 32 << 20  # What a spool holds before it moves to a temporary file.
+MAP_MEMORY_BYTES = 32 << 20  # The same for a map of keys, for each thread of the job.
+PAGE_ITEMS = 64  # How many items of a spooled list or map are read at a time, which costs little more than one.
+SORTED_ITEMS = 1 << 17  # How many items of a list are sorted in memory.
 PIECE_BYTES = 4 << 20  # How much of a long entry is converted at a time.
 OPEN_ARCHIVES = 64  # How many of the archives that an scp points into stay open.
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from featpipe.backends import get_backend
@@ -55,7 +55,7 @@ class Run:
 
     def __init__(self, job: Job, task: Task, source: Source | None = None) -> None:
         self._job, self._task = job, task
-        speaker_of = speaker_map(task.utt2spk, task.spk2utt, allow_commands=job.options.allow_commands)
+        speaker_of = speaker_map(task.utt2spk, task.spk2utt, job.options.allow_commands, job.options.threads)
         self._has_speakers = speaker_of is not None or bool(task.speaker_field)
         self.source = job.hold(source or _open_source(job, task, speaker_of))
         self._batcher = Batcher(task, self.source, speaker_of)
@@ -115,9 +115,9 @@ class Run:
     def _speaker_states(self, backend: "Backend") -> "Speakers | None":
         if not (self._has_speakers and self._task.program and self._task.program.follows_speakers):
             return None
-        from featpipe.engine.speakers import Speakers
+        from featpipe.engine.speakers import ManySpeakers
 
-        return Speakers(backend)
+        return ManySpeakers(backend, self._job.options.threads)
 
     def _estimate(self) -> Estimate:
         try:
@@ -126,7 +126,7 @@ class Run:
             return Estimate()
 
 
-def _open_source(job: Job, task: Task, speaker_of: dict[str, str] | None) -> Source:
+def _open_source(job: Job, task: Task, speaker_of: Iterable[str] | None) -> Source:
     flags = task.raw, task.recursive, task.path_keys, task.speaker_field, job.options.threads
     reading = Reading(task.kind, job.options.allow_commands, *flags)
     if task.segments:

@@ -212,9 +212,10 @@ def test_a_pipes_consumer_does_not_wait_for_a_batch_to_fill(threads):
     assert process.returncode == 0
 
 
-@pytest.mark.parametrize("remembered", [2, 1000])
-def test_a_repeated_key_is_named(corpus, small_batches, monkeypatch, remembered):
-    small_batches()
+@pytest.mark.parametrize(("remembered", "hashed"), [(2, 1000), (1000, 1000), (2, 0)])
+def test_a_repeated_key_is_named(corpus, small_batches, small_maps, monkeypatch, remembered, hashed):
+    small_batches(), small_maps()
+    monkeypatch.setattr(repeats, "MOST_HASHES", hashed)
     monkeypatch.setattr(repeats, "RECENT_KEYS", remembered)
     Path("wav.scp").write_text(Path("wav.scp").read_text() + "u01 audio/u02.wav\nx audio/u02.wav\nx audio/u02.wav\n")
     assert re.findall(r"the key (\w+) stands", featpipe("run scp:wav.scp ark:out.ark").stderr) == ["u01", "x"]

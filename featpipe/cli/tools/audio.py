@@ -76,18 +76,17 @@ def wav_to_duration(call: Call) -> int:
     with Job(call[JobOptions]) as job:
         listings, writer = Listings(job, source, "audio"), job.writer(sink, "float")
         measure = functools.partial(_duration, entire=entire, allow_commands=job.options.allow_commands)
-        durations = []
+        total, least, most = 0.0, np.inf, 0.0
         for listing in listings:
             seconds = np.zeros(len(listing)) if entire else wav_seconds(listing.places)
             for row in np.flatnonzero(seconds == 0).tolist():
                 seconds[row] = listings.read(listing.entry(row), measure)  # One that is skipped becomes a NaN.
             usable = np.flatnonzero(seconds >= 0)
             writer.write_many(picked(listing.keys, usable), known := seconds[usable].tolist())
-            durations += known
-        job.done(len(durations))
-        if durations:
-            total, least, most = sum(durations), min(durations), max(durations)
-            messages.log(f"{total / 3600:.4g} hours; mean {total / len(durations):g} s, from {least:g} to {most:g} s")
+            job.done(len(known))
+            total, least, most = total + sum(known), min([least, *known]), max([most, *known])
+        if job.num_done:
+            messages.log(f"{total / 3600:.4g} hours; mean {total / job.num_done:g} s, from {least:g} to {most:g} s")
     return job.status
 
 

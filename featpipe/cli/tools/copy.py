@@ -6,6 +6,7 @@ from featpipe.cli.command import Call, command
 from featpipe.cli.tools.listings import matrix_groups
 from featpipe.cli.tools.matrices import TABLE_JOB, Binary, ComputedRows, Floats, Unusable, as_floats, combine
 from featpipe.errors import OptionError
+from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.rows import Rows
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
@@ -91,7 +92,9 @@ def subset_feats(call: Call) -> int:
         job.may_be_idle = not listing
         writer = job.writer(sink, "matrix")
         lines = read_lines(listing, allow_commands=job.options.allow_commands) if listing else ()
-        listed = {words(line, 1)[0] for _, line in lines}
+        listed = KeyMap[None]()
+        for _, line in lines:
+            listed.add(words(line, 1)[0], None)
         for group in matrix_groups(job, source):
             wanted = [(key, as_floats(rows)) for key, rows in group if (key in listed) == bool(options.include)]
             wanted = wanted if listing else wanted[: options.n - job.num_done]

@@ -63,12 +63,11 @@ class _WeightedBySpeaker(Weighted):
 
     def __init__(self, job: Job, rspecifier: str, spk2utt: str, options: FrameWeights) -> None:
         allowed = job.options.allow_commands
-        speakers = read_spk2utt(spk2utt, allow_commands=allowed)
-        self._speaker_of = {key: name for name, keys in speakers.items() for key in keys}
+        self._speaker_of = read_spk2utt(spk2utt, allow_commands=allowed, threads=job.options.threads)
         table = job.lookup(options.frame_weights_rspecifier, "vector")
         super().__init__(Reordered(rspecifier, Reading("matrix", allowed), self._speaker_of), table, options.fit)
 
     def take(self, count: int, nbytes: int) -> Listing | None:
         if listing := super().take(count, nbytes):
-            listing.speakers = [self._speaker_of[key] for key in listing.keys]
+            listing.speakers = self._speaker_of.get_many(listing.keys)
         return listing

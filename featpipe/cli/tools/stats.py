@@ -17,6 +17,9 @@ from featpipe.io.corpora.kaldi import Reordered
 from featpipe.io.corpora.layouts import open_table
 from featpipe.io.corpora.source import Reading, Unlisted
 from featpipe.io.corpora.weighted import Weighted
+from featpipe.io.files.spooled_list import SpooledList
+from featpipe.io.tables.reader import Entry
+from featpipe.io.tables.speakers import open_spk2utt
 from featpipe.io.tables.specifiers import is_wspecifier
 from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.job import Job
@@ -26,6 +29,8 @@ from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import Features, Sink
 from featpipe.jobs.task import Task
 from featpipe.options import Options, option
+
+Speaker = tuple[str, int]  # A name, and a number of utterances
 
 
 class Grouping(Options):
@@ -50,8 +55,9 @@ def compute_cmvn_stats(call: Call) -> int:
         raise OptionError(f"--spk2utt gives a table, but {sink} names one matrix; did you mean ark:{sink}?")
     with Job(call[JobOptions]) as job:
         task = Task(None, source, sink, skip_empty=True)
-        speakers = list(job.values(options.spk2utt, "tokens")) if options.spk2utt else None
-        reading, keys = Reading("matrix", job.options.allow_commands), (key for _, own in speakers or () for key in own)
+        reading, speakers = Reading("matrix", job.options.allow_commands), None
+        if options.spk2utt:
+            speakers, keys = _speakers_and_keys(job, options.spk2utt)
         features = open_table(source, reading) if speakers is None else Reordered(source, reading, keys)
         if options.weights:
             features = Weighted(features, job.lookup(options.weights, "vector"), _one_for_each_frame)
@@ -64,6 +70,16 @@ def compute_cmvn_stats(call: Call) -> int:
     return job.status
 
 
+def _speakers_and_keys(job: Job, spk2utt: str) -> tuple[Iterator[Speaker], Iterator[str]]:
+    speakers, keys = SpooledList[Speaker](), SpooledList[str]()
+    reader = job.hold(open_spk2utt(spk2utt, allow_commands=job.options.allow_commands))
+    for name, own in job.readable(reader, Entry.value):
+        before = len(keys)
+        keys.extend(own)
+        speakers.append((name, len(keys) - before))
+    return iter(speakers), iter(keys)
+
+
 def _one_for_each_frame(weights: Floats, frames: int) -> Floats:
     if len(weights) != frames:
         raise Unlisted(f"it has {frames} frames but {len(weights)} weights")
@@ -73,12 +89,10 @@ def _one_for_each_frame(weights: Floats, frames: int) -> Floats:
 class _Sums(Sink):
     """Measures utterances, and writes their statistics one by one or by speaker. With no `writer`, it adds them up."""
 
-    def __init__(
-        self, writer: TableWriter | None, speakers: list[tuple[str, list[str]]] | None, *, weighted: bool
-    ) -> None:
+    def __init__(self, writer: TableWriter | None, speakers: Iterator[Speaker] | None, *, weighted: bool) -> None:
         self._writer, self._weighted, self.totals = writer, weighted, Totals()
-        self._speakers = None if speakers is None else deque((name, len(keys)) for name, keys in speakers)
-        self._seen = 0  # Of the utterances of the first of those speakers
+        self._speakers, self._speaker = speakers, next(speakers, None) if speakers else None
+        self._seen = 0  # Of that speaker's utterances
         self._measured: deque[Stats] = deque()  # Of the utterances that are not recorded yet
 
     def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> Iterable[Stats]:
@@ -115,8 +129,8 @@ class _Sums(Sink):
 
     def finish_speakers(self) -> None:
         """Write the statistics of those whose utterances have all been recorded."""
-        while self._writer and self._speakers and self._seen == self._speakers[0][1]:
-            name, _ = self._speakers.popleft()
+        while self._writer and self._speakers and self._speaker and self._seen == self._speaker[1]:
+            name, self._speaker = self._speaker[0], next(self._speakers, None)
             if self.totals.total is None:
                 messages.warn(f"the speaker {name} has no usable utterance, and so no statistics")
             else:

@@ -1,6 +1,7 @@
 """Statistics of telephone calls, in which each side counts while it is the louder."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.statistics import Stats, measure
 from featpipe.errors import DataError
 from featpipe.io.files.lines import read_lines, words
+from featpipe.io.files.spooled_list import in_order
 from featpipe.io.rows import Rows, piece_rows
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
@@ -84,15 +86,18 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
     return job.status
 
 
-def _calls(listing: str, allow_commands: bool) -> list[tuple[str, list[str]]]:
+def _calls(listing: str, allow_commands: bool) -> Iterator[tuple[str, list[str]]]:
     """Each call and its utterances, in the byte order of the calls' names."""
-    calls: dict[str, list[str]] = {}
+    sides = in_order(_sides(listing, allow_commands), lambda side: side[1].encode(errors="surrogateescape"))
+    return ((name, [key for key, _ in own]) for name, own in itertools.groupby(sides, lambda side: side[1]))
+
+
+def _sides(listing: str, allow_commands: bool) -> Iterator[tuple[str, str]]:
     for number, line in read_lines(listing, allow_commands=allow_commands):
         fields = words(line)
         if len(fields) != 3:
             raise DataError(f"{listing} line {number}: expected an utterance, a call and a side, not {line!r}")
-        calls.setdefault(fields[1], []).append(fields[0])
-    return sorted(calls.items(), key=lambda call: call[0].encode(errors="surrogateescape"))
+        yield fields[0], fields[1]
 
 
 def _weighted(keys: list[str], rows: list[Rows | None], quiet: float) -> dict[str, Side]:

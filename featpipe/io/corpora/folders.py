@@ -1,14 +1,18 @@
 """Audio files that no list names: one file, those of a folder and its subfolders, or those that a pattern matches."""
 
 import functools
+import itertools
 import os
 import re
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from featpipe import messages
-from featpipe.errors import DataError, input_error
+from featpipe.errors import DataError, FeatpipeError, input_error
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source
+from featpipe.io.files.key_map import KeyMap
+from featpipe.io.files.spooled_list import SpooledList, groups_of, in_order
 from featpipe.io.files.stamps import file_stamps
 from featpipe.io.formats.values import Opener
 from featpipe.io.places import Places
@@ -16,39 +20,41 @@ from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.specifiers import named_as_audio, named_as_raw
 
 _NOT_IN_KEY = re.compile(r"[\x00-\x20\x7f]")
+_FILES_AT_ONCE = 1 << 14
+Folder = tuple[str, tuple[tuple[int, int], ...]]  # Its path, and the device and inode of each that it lies in
 
 
 class Files(Source):
     """`files` all lie below `root`."""
 
-    def __init__(self, name: str, reading: Reading, files: list[str], root: str = "") -> None:
+    def __init__(self, name: str, reading: Reading, files: Iterable[str], root: str = "") -> None:
         super().__init__(name, reading)
-        self._files, self._taken = files, 0
         self._opener = Opener("audio", allow_commands=False, raw=reading.raw)
-        below = [file[len(root) :].lstrip("/") for file in files] if reading.path_keys else files
-        self._keys = [key_of(file, whole_path=reading.path_keys) for file in below] if files != ["-"] else ["stdin"]
-        if len(set(self._keys)) < len(files):
-            self._refuse_shared_key()
+        self._files = KeyMap[str](reading.threads)
+        for group in groups_of(files, _FILES_AT_ONCE):
+            below = [file[len(root) :].lstrip("/") for file in group] if reading.path_keys else group
+            keys = [key_of(file, whole_path=reading.path_keys) for file in below] if group != ["-"] else ["stdin"]
+            if self._files.add_many(keys, group) is not None:
+                self._refuse_shared_key(keys, group)
+        self._untaken = self._files.pairs()
 
     def take(self, count: int, nbytes: int) -> Listing | None:
-        part = slice(self._taken, self._taken + count)
-        self._taken, keys, files = part.stop, self._keys[part], self._files[part]
-        if not keys:
+        if not (pairs := list(itertools.islice(self._untaken, count))):
             return None
-        return Listing(keys, Places.of(files), list(zip(keys, files, strict=True)), self._entry, files)
+        keys, files = map(list, zip(*pairs, strict=True))
+        return Listing(keys, Places.of(files), pairs, self._entry, files)
 
     def estimate(self) -> Estimate:
-        sample = self._files[:: len(self._files) // SAMPLE + 1]
+        sample = [file for _, file in itertools.islice(self._files.pairs(), 0, None, len(self._files) // SAMPLE + 1)]
         sizes = np.maximum(file_stamps(sample)[:, 0], 0).tolist()
         return Estimate.from_sample(len(self._files), list(zip(sample, sizes, strict=True)))
 
     def _entry(self, key: str, file: str) -> Entry:
         return Entry(key, self.name, functools.partial(self._opener, file), file)
 
-    def _refuse_shared_key(self) -> None:
-        first: dict[str, str] = {}
-        for key, file in zip(self._keys, self._files, strict=True):
-            if (other := first.setdefault(key, file)) != file:
+    def _refuse_shared_key(self, keys: list[str], files: list[str]) -> None:
+        for key, file in zip(keys, files, strict=True):
+            if (other := self._files.setdefault(key, file)) != file:
                 apart = os.path.dirname(other) != os.path.dirname(file) and not self.reading.path_keys
                 advice = "pass --path-keys=true to make keys of the paths" if apart else "list them in a wav.scp"
                 raise DataError(f"{other} and {file} would share the key {key}; {advice}")
@@ -56,29 +62,24 @@ class Files(Source):
 
 def folder(name: str, reading: Reading) -> Files:
     """Subfolders are searched if that is asked for, or if the folder has no audio of its own."""
-    is_wanted = functools.cache(named_as_raw if reading.raw else named_as_audio)
-    found, subfolders = _contents(name)
-    if reading.recursive or not any(is_wanted(suffix_of(file)) for file in found):
-        found += _below(name, subfolders)
-    elif subfolders:
-        example = os.path.basename(min(subfolders))
+    is_wanted = functools.lru_cache(named_as_raw if reading.raw else named_as_audio)
+    files, others, subfolders = SpooledList[str](), SpooledList[str](), SpooledList[Folder]()
+
+    def add(found: Iterable[str]) -> None:
+        for file in found:
+            (files if is_wanted(suffix_of(file)) else others).append(file)
+
+    add(_contents((name, ()), subfolders))
+    if files and subfolders and not reading.recursive:
+        example = os.path.basename(min(subfolders)[0])
         messages.warn(f"the subfolders of {name}, such as {example}, are not searched; --recursive=true would")
-    files = sorted((file for file in found if is_wanted(suffix_of(file))), key=os.fsencode)
+    else:
+        add(_below(subfolders))
     if not files:
-        if reading.raw:
-            raise DataError(f"the folder {name} holds no .raw or .pcm files; list other names in a wav.scp")
-        if any(map(named_as_raw, found)):
-            raise DataError(f"the folder {name} seems to hold bare samples; describe them with --raw and --raw-rate")
-        shards = next((suffix_of(file) for file in found if file.endswith((".tar", ".parquet"))), None)
-        hint = (
-            f"; for its shards, give a pattern in quotes, such as '{os.path.join(name, '*' + shards)}'"
-            if shards
-            else ""
-        )
-        raise DataError(f"the folder {name} holds no audio files{hint}")
-    if others := len(found) - len(files):
-        messages.log(f"{others} files in {name} are not named as audio is, and are passed over")
-    return Files(name, reading, files, name)
+        raise DataError(f"the folder {name} {_why_no_audio(name, reading, others)}")
+    if others:
+        messages.log(f"{len(others)} files in {name} are not named as audio is, and are passed over")
+    return Files(name, reading, in_order(files, os.fsencode), name)
 
 
 def key_of(path: str, *, whole_path: bool = False) -> str:
@@ -97,26 +98,41 @@ def suffix_of(path: str) -> str:
     return path[path.rfind(".") :]
 
 
-def _contents(path: str) -> tuple[list[str], list[str]]:
-    """Its files and its subfolders. Hidden ones, such as the ._ twins that macOS leaves, are left out."""
+def _why_no_audio(name: str, reading: Reading, found: Iterable[str]) -> str:
+    if reading.raw:
+        return "holds no .raw or .pcm files; list other names in a wav.scp"
+    if any(map(named_as_raw, found)):
+        return "seems to hold bare samples; describe them with --raw and --raw-rate"
+    if shards := next((suffix_of(file) for file in found if file.endswith((".tar", ".parquet"))), None):
+        pattern = os.path.join(name, "*" + shards)
+        return f"holds no audio files; for its shards, give a pattern in quotes, such as '{pattern}'"
+    return "holds no audio files"
+
+
+def _contents(folder: Folder, subfolders: SpooledList[Folder]) -> Iterator[str]:
+    """Gives its files, and adds to `subfolders`. Hidden ones, such as the ._ twins that macOS leaves, are left out.
+
+    Links to folders are followed, but never back into a folder that they lie in.
+    """
+    path, parents = folder
     try:
+        status = os.stat(path)
+        if (identity := (status.st_dev, status.st_ino)) in parents:
+            return
         with os.scandir(path) as items:
-            shown = [item for item in items if item.name[0] != "."]
+            for item in items:
+                if item.name[0] != "." and item.is_dir():
+                    subfolders.append((item.path, (*parents, identity)))
+                elif item.name[0] != ".":
+                    yield item.path
+    except FeatpipeError:  # Of the temporary file
+        raise
     except OSError as error:
         raise input_error(f"cannot read the folder {path}", error) from None
-    subfolders = [item.path for item in shown if item.is_dir()]
-    return [item.path for item in shown if not (subfolders and item.is_dir())], subfolders
 
 
-def _below(root: str, subfolders: list[str]) -> list[str]:
-    """Links to folders are followed, but never back into a folder that they lie in."""
-    files: list[str] = []
-    waiting: list[tuple[str, tuple[os.stat_result, ...]]] = [(path, (os.stat(root),)) for path in subfolders]
-    while waiting:
-        path, parents = waiting.pop()
-        status = os.stat(path)
-        if not any(os.path.samestat(status, parent) for parent in parents):
-            found, deeper = _contents(path)
-            files += found
-            waiting += [(child, (*parents, status)) for child in deeper]
-    return files
+def _below(folders: SpooledList[Folder]) -> Iterator[str]:
+    while folders:
+        level, folders = folders, SpooledList()
+        for each in level:
+            yield from _contents(each, folders)

@@ -3,13 +3,15 @@
 import glob
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from featpipe import messages
 from featpipe.errors import DataError, FeatpipeError, OptionError
 from featpipe.io.corpora.source import Estimate, Listing, Reading, Source
+from featpipe.io.files.key_map import KeyMap
+from featpipe.io.files.spooled_list import SpooledList, in_order
 from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, parse_rspecifier
 
 # By the end of the name: a module of this package, and its class that takes the name and a Reading.
@@ -47,24 +49,28 @@ def _open_files(name: str, reading: Reading) -> Source:
     if name == "-" or os.path.exists(name):
         layout = _layout(name)
         return layout(name, reading) if layout else Files(name, reading, [name], os.path.dirname(name))
-    if not (matches := sorted(glob.glob(name, recursive=True), key=os.fsencode)):
+    if not (matches := SpooledList(in_order(glob.iglob(name, recursive=True), os.fsencode))):
         missing = "nothing matches the pattern" if glob.has_magic(name) else "there is no file or folder"
         raise DataError(f"{missing} {name}; a table starts with ark: or scp:")
     return _open_matches(name, reading, matches)
 
 
-def _open_matches(pattern: str, reading: Reading, matches: list[str]) -> Source:
+def _open_matches(pattern: str, reading: Reading, matches: Iterable[str]) -> Source:
     """Transcripts may match too, and with ** the folders that hold the other matches."""
     from featpipe.io.corpora.folders import Files
 
-    all_folders, parents = set(filter(os.path.isdir, matches)), {os.path.dirname(x.rstrip("/")) for x in matches}
+    all_folders, files, parents = SpooledList[str](), SpooledList[str](), KeyMap[None]()
+    for match in matches:
+        (all_folders if os.path.isdir(match) else files).append(match)
+    for match in matches if all_folders else ():
+        parents.add(os.path.dirname(match.rstrip("/")), None)
     folders = [path for path in all_folders if path.rstrip("/") not in parents and os.listdir(path)]
-    files = [match for match in matches if match not in all_folders]
-    audio, shards = list(filter(named_as_audio, files)), [file for file in files if file.lower().endswith(SHARDS)]
+    audio, shards = SpooledList(filter(named_as_audio, files)), [x for x in files if x.lower().endswith(SHARDS)]
     if audio and (others := folders + shards):
-        raise OptionError(f"{pattern} matches both audio, such as {audio[0]}, and {min(others)}; narrow it to one kind")
+        first = next(iter(audio))
+        raise OptionError(f"{pattern} matches both audio, such as {first}, and {min(others)}; narrow it to one kind")
     parts = [] if audio else sorted(folders + (shards or list(filter(_layout, files))), key=os.fsencode)
-    if passed := len(set(files) - set(parts or audio or files)):
+    if passed := len(files) - (len(parts) - len(folders) if parts else len(audio or files)):
         messages.log(f"{passed} files that match {pattern} are of other kinds, and are passed over")
     if parts and all(part.lower().endswith(".parquet") for part in parts):
         from featpipe.io.corpora.parquet import Parquet
@@ -72,8 +78,9 @@ def _open_matches(pattern: str, reading: Reading, matches: list[str]) -> Source:
         return Parquet(parts[0], reading, parts[1:])
     if parts:
         return Chained(pattern, reading, parts)
-    root = os.path.commonprefix(audio or files).rpartition("/")[0]  # noqa: RUF071
-    return Files(pattern, reading, audio or files, root)
+    files = audio or files
+    root = os.path.commonprefix([min(files, default=""), max(files, default="")]).rpartition("/")[0]  # noqa: RUF071
+    return Files(pattern, reading, files, root)
 
 
 def _layout(name: str) -> type[Source] | None:

@@ -147,17 +147,19 @@ class RecordSource(Source):
             recording = recording or self._new_recording(file)
             return cut(recording, Segment(record.key, file, *record.segment), SegmentRules(min_segment_length=0), True)
         if record.contents is None and record.offset < 0:
-            return self._open_file(file)
+            return open_listed(self._opener, file)
         store: Store = Held(record.contents) if isinstance(record.contents, bytes | memoryview) else record.contents
         if record.contents is None:
             with open_input(f"{file}:{record.offset}", allow_commands=False) as container:
                 store = container.take(record.length)
         return reader_of("audio", in_archive=False, raw=self.reading.raw)(StoreInput(store, record.where))
 
-    def _open_file(self, file: str) -> Rows:
-        if file.endswith("|"):
-            raise DataError(f"'{file}' is a command, and only an scp may run one")
-        return self._opener(os.path.join(os.curdir, file) if file == "-" or file[0] == "|" else file)
-
     def _new_recording(self, file: str) -> Recording:
-        return Recording(Entry(file, self.name, functools.partial(self._open_file, file)))
+        return Recording(Entry(file, self.name, functools.partial(open_listed, self._opener, file)))
+
+
+def open_listed(opener: Opener, file: str) -> Rows:
+    """A file that something other than an scp names."""
+    if file.endswith("|"):
+        raise DataError(f"'{file}' is a command, and only an scp may run one")
+    return opener(os.path.join(os.curdir, file) if file == "-" or file[0] == "|" else file)

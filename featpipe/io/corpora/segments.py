@@ -1,6 +1,7 @@
 """The segments that a Kaldi segments file cuts from the recordings of another source."""
 
 import contextlib
+import functools
 import itertools
 import re
 from collections.abc import Callable
@@ -11,11 +12,14 @@ from numpy.typing import NDArray
 from featpipe.errors import DataError, OptionError
 from featpipe.io.audio.segments import Recording, SegmentRules, is_seekable, segment_entry
 from featpipe.io.corpora.kaldi import table_estimate, table_fingerprint
+from featpipe.io.corpora.records import open_listed
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source, count_lines
 from featpipe.io.files.input import open_input
+from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.lines import Lines, read_lines, words
 from featpipe.io.files.stamps import is_file
 from featpipe.io.formats.segments import TO_THE_END, BadSegment, parse_segment
+from featpipe.io.formats.values import Opener
 from featpipe.io.places import Places
 from featpipe.io.tables.random_access import RandomAccess
 from featpipe.io.tables.reader import Entry
@@ -36,7 +40,7 @@ class Segments(Source):
             table = RandomAccess(recordings, "audio", allow_commands=reading.allow_commands, raw=reading.raw)
             self._find = self.resources.enter_context(table).entry
         else:
-            self._find = _by_key(self.resources.enter_context(recordings)).get
+            self._find = _WholeFiles(self.resources.enter_context(recordings)).entry
         self._lines = Lines(self.resources.enter_context(open_input(rxfilename, allow_commands=reading.allow_commands)))
         self._latest: tuple[str | None, Recording | Entry | None, str] = None, None, ""
 
@@ -105,13 +109,23 @@ def _columns(lines: list[str]) -> tuple[list[str], list[str], NDArray[np.float64
     return [start[0] for start in starts], [start[1] for start in starts], times
 
 
-def _by_key(source: Source) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
-    while listing := source.take(1 << 16, 1):
-        places = listing.places
-        if places.contents is not None or places.segments is not None or places.offsets.max() >= 0:
-            raise OptionError(f"--segments cuts whole files, and {source.name} holds other utterances")
-        for row, key in enumerate(listing.keys):
-            if (earlier := entries.setdefault(key, entry := listing.entry(row))) is not entry:
-                raise DataError(f"{earlier.where} and {entry.where} share the key {key}, so segments cannot name one")
-    return entries
+class _WholeFiles:
+    """The recordings of a folder or a manifest, by key."""
+
+    def __init__(self, source: Source) -> None:
+        self._opener = Opener("audio", allow_commands=False, raw=source.reading.raw)
+        self._known = KeyMap[tuple[str, str, DataError | None]](source.reading.threads)  # Where, the file, its damage
+        while listing := source.take(1 << 14, 1):
+            places = listing.places
+            if places.contents is not None or places.segments is not None or places.offsets.max() >= 0:
+                raise OptionError(f"--segments cuts whole files, and {source.name} holds other utterances")
+            for entry in map(listing.entry, range(len(listing))):
+                if not self._known.add(key := entry.key, (entry.where, entry.location or "", entry.damage)):
+                    earlier = self._known[key][0]
+                    raise DataError(f"{earlier} and {entry.where} share the key {key}, so segments cannot name one")
+
+    def entry(self, key: str) -> Entry | None:
+        if not (known := self._known.get(key)):
+            return None
+        where, file, damage = known
+        return Entry(key, where, damage or functools.partial(open_listed, self._opener, file), file)

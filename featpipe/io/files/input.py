@@ -161,8 +161,8 @@ class BytesInput(Input):
 class StoreInput(Input):
     """Bytes that were taken from another input, such as an entry of an archive."""
 
-    def __init__(self, store: Store, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, store: Store, name: str, position: int = 0) -> None:
+        super().__init__(name, position)
         self._store = store
 
     def _fetch(self, count: int) -> bytes:
@@ -209,6 +209,8 @@ class FileInput(Input):
 
 class PipeInput(Input):
     """A pipe, terminal or device. If a command fails, the read that reaches its end raises DataError."""
+
+    copy: Spool | None = None  # If set, it gets all that is read.
 
     def __init__(self, origin: File | ShellCommand, name: str) -> None:
         super().__init__(name)
@@ -264,13 +266,16 @@ class PipeInput(Input):
             if os.getpid() != self._process:  # Parent and child would each get only some of the bytes.
                 raise DataError(f"{self.name} is a pipe that was opened before this process was forked; use a file")
             try:
-                if count := os.readv(origin.fd, [view]):
-                    return count
+                count = os.readv(origin.fd, [view])
             except BlockingIOError:  # Whoever shares standard input has made it non-blocking.
                 _readable(origin.fd, None)
                 continue
             except OSError as error:
                 raise input_error(f"cannot read {self.name}", error) from None
+            if count:
+                if self.copy is not None:
+                    self.copy.write(view[:count])
+                return count
             failure = origin.finish() if isinstance(origin, ShellCommand) else None
             self._origin = None
             if failure:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from featpipe.errors import OutputError
 from featpipe.io.files.buffers import Buffer, FileSpan, bytes_of, pieces_of
 from featpipe.io.files.commands import ShellCommand
+from featpipe.io.files.spool import Spool
 
 _GATHER_BYTES = 1 << 16  # Writes smaller than this are gathered in memory.
 _SMALL_BYTES = 1 << 10  # Buffers that are smaller on average are quicker to join than to list for the system.
@@ -34,17 +35,21 @@ def write_error(name: str, error: OSError) -> OutputError:
 class Output:
     """Owns the descriptor `fd`. One thread at a time may use it.
 
-    A `held` output keeps everything in memory until it is closed.
+    A `held` output keeps everything in a spool until it is closed.
     """
 
     seekable = False
 
     def __init__(self, name: str, fd: int, *, position: int = 0, held: bool = False) -> None:
         self.name = name
-        self.held = held
+        self._held = Spool() if held else None
         self._fd = fd
         self._position = position
         self._gathered = bytearray()
+
+    @property
+    def held(self) -> bool:
+        return self._held is not None
 
     def write(self, *buffers: Buffer) -> None:
         self.write_sized(buffers, sum(map(size_of, buffers)))
@@ -52,7 +57,9 @@ class Output:
     def write_sized(self, buffers: Sequence[Buffer], size: int) -> None:
         """As `write`, for a caller who knows that the buffers hold `size` bytes."""
         self._position += size
-        if self.held or len(self._gathered) + size < _GATHER_BYTES:
+        if self._held is not None:
+            self._held.write(b"".join(buffers))
+        elif len(self._gathered) + size < _GATHER_BYTES:
             self._gathered += b"".join(buffers)
         else:
             self._send(buffers, size)
@@ -76,7 +83,7 @@ class Output:
         return self._position
 
     def flush(self) -> None:
-        if self._gathered and not self.held:
+        if self._gathered:
             self._send((), 0)
 
     def patch(self, offset: int, data: bytes) -> None:
@@ -100,7 +107,9 @@ class Output:
         """With `durable`, a seekable output is on the disk when this returns."""
         if self._fd < 0:
             return
-        self.held = False
+        held, self._held = self._held, None
+        for piece in pieces_of(held) if held else ():
+            self._send([piece], len(piece))
         self.flush()
         try:
             if durable and self.seekable:

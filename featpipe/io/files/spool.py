@@ -15,8 +15,8 @@ class Spool:
     After a fork both processes go on by themselves: the child copies the file before it first appends.
     """
 
-    def __init__(self) -> None:
-        self._memory = bytearray()
+    def __init__(self, memory_bytes: int | None = None) -> None:
+        self._memory, self._most = bytearray(), memory_bytes or limits.SPOOL_MEMORY_BYTES
         self._file: File | None = None
         self._size = 0
         self._process = 0  # The one that made the file
@@ -28,7 +28,7 @@ class Spool:
     def write(self, buffer: Buffer) -> None:
         view = bytes_of(buffer)
         with self._lock:
-            if self._file is None and self._size + len(view) <= limits.SPOOL_MEMORY_BYTES:
+            if self._file is None and self._size + len(view) <= self._most:
                 self._memory += view
             else:
                 self._write_to_file(view)
@@ -71,9 +71,7 @@ class Spool:
         except OSError as error:
             if isinstance(shortage := input_error("cannot make a temporary file", error), ResourceError):
                 raise shortage from None
-            raise OutputError(
-                f"cannot keep a long entry in a temporary file: {error.strerror}; set TMPDIR to a folder with room"
-            ) from None
+            raise no_room(error.strerror) from None
 
 
 class SpoolSpan:
@@ -93,6 +91,10 @@ class SpoolSpan:
 
     def close(self) -> None:
         """The others still need the spool."""
+
+
+def no_room(reason: str | None) -> OutputError:
+    return OutputError(f"cannot write a temporary file: {reason}; set TMPDIR to a folder with room")
 
 
 def _temporary_copy(store: Store) -> File:

@@ -2,14 +2,17 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import re
 import stat
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from featpipe.errors import OptionError
 from featpipe.io.files.atomic import PartialFile
 from featpipe.io.files.commands import ShellCommand, widen_pipe
+from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.output import CommandOutput, Output, write_error
 
 _STANDARD = {"": 1, "-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
@@ -27,6 +30,7 @@ class Outputs:
         self._data: list[Output] = []
         self._indexes: list[Output] = []
         self._targets: set[str] = set()
+        self._finished = KeyMap[PartialFile]()  # By their targets
         self._folders: list[str] = []
 
     def __enter__(self) -> Self:
@@ -65,6 +69,13 @@ class Outputs:
                 raise write_error(name, error) from None
             self._folders.append(name)
 
+    def set_aside(self, output: Output) -> None:
+        """For a closed output that will not be touched again. A table with a file for each key may have millions."""
+        if isinstance(output, PartialFile):
+            self._finished[output.target] = output
+            self._targets.remove(output.target)
+        self._data.remove(output)
+
     def publish(self) -> None:
         everything = self._data + self._indexes
         # Whatever can fail comes before the first rename. Files close last, as that ends their locks.
@@ -73,21 +84,20 @@ class Outputs:
         for output in everything:
             if not output.seekable and not output.held:
                 output.close()
-        files = [output for output in everything if isinstance(output, PartialFile)]
-        for file in files:
+        for file in self._files():
             file.settle(durable=self.durable)
         try:
-            self._rename(files)
+            self._rename(lambda _: True)
         except BaseException as error:
             if not isinstance(error, OSError):  # After a signal, a whole new set is better than half of one.
-                self._rename([file for file in files if file.is_waiting()])
+                self._rename(PartialFile.is_waiting)
             raise
         for output in everything:
             output.close()
         self._forget()
 
     def discard(self) -> None:
-        for output in self._data + self._indexes:
+        for output in self._everything():
             output.abandon()
         for folder in self._folders:
             with contextlib.suppress(OSError):
@@ -95,13 +105,19 @@ class Outputs:
         self._forget()
 
     def _forget(self) -> None:
-        self._data, self._indexes, self._targets, self._folders = [], [], set(), []
+        self._data, self._indexes, self._targets, self._finished, self._folders = [], [], set(), KeyMap(), []
 
-    def _rename(self, files: list[PartialFile]) -> None:
-        for file in files:
-            if file in self._indexes:  # An earlier scp must not be seen pointing into a new archive.
-                file.remove_earlier()
-        for file in files:
+    def _everything(self) -> Iterator[Output]:
+        return itertools.chain((file for _, file in self._finished.pairs()), self._data, self._indexes)
+
+    def _files(self) -> Iterator[PartialFile]:
+        return (output for output in self._everything() if isinstance(output, PartialFile))
+
+    def _rename(self, wanted: Callable[[PartialFile], bool]) -> None:
+        for index in self._indexes:  # An earlier scp must not be seen pointing into a new archive.
+            if isinstance(index, PartialFile) and wanted(index):
+                index.remove_earlier()
+        for file in filter(wanted, self._files()):
             file.publish()
 
     def _open(self, name: str, in_place: bool, held: bool, resume_at: int | None) -> Output:
@@ -120,7 +136,7 @@ class Outputs:
         if name.endswith("/"):
             raise OSError(errno.EISDIR, "it names a folder")
         target = os.path.realpath(name)
-        if target in self._targets:
+        if target in self._targets or target in self._finished:
             raise OptionError(f"{name} would be written twice; give each output a name of its own")
         self._targets.add(target)
         return PartialFile(name, target, in_place=in_place, resume_at=resume_at)

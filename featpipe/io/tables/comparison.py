@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from featpipe.io.files.key_map import KeyMap
 from featpipe.io.formats.objects import open_object
 from featpipe.io.rows import DOUBLE, Rows
 from featpipe.io.tables.random_access import RandomAccess
@@ -55,9 +56,9 @@ def pairs(
         TableReader(first, kind, allow_commands=allow_commands) as reader,
         RandomAccess(second, kind, allow_commands=allow_commands, keep_all=True) as table,
     ):
-        seen = set()
+        seen = KeyMap[None]()
         for entry, rows in reader.values(Entry.open):
-            seen.add(entry.key)
+            seen.add(entry.key, None)
             with rows, table.open(entry.key) or contextlib.nullcontext() as other:
                 yield entry.key, rows, other
         for key in table.all_keys():

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from featpipe.errors import DataError, OutputError
 from featpipe.io.files.atomic import PartialFile, partial_name
+from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.files.output import Output
 from featpipe.io.files.stamps import file_stamps
@@ -70,11 +71,10 @@ class Files:
 
     def finish(self, output: Output, offset: int) -> int:
         output.close()
-        if not isinstance(output, PartialFile):
-            return -1
-        if self._in_place:
+        if self._in_place and isinstance(output, PartialFile):
             output.publish()
-        return output.stamp
+        self._outputs.set_aside(output)
+        return output.stamp if isinstance(output, PartialFile) else -1
 
     def holds(self, keys: Sequence[str], stamps: Sequence[int]) -> bool:
         """Whether an earlier attempt's files are all there, hidden or published. Released journals have stamps of 0."""
@@ -90,7 +90,8 @@ class Files:
         names = list(map(self._name, keys))
         for name, size in zip(names, file_stamps(list(map(_hidden, names)))[:, 0].tolist(), strict=True):
             if size >= 0:
-                self._outputs.open(name, resume_at=size).close()
+                (output := self._outputs.open(name, resume_at=size)).close()
+                self._outputs.set_aside(output)
 
 
 def _hidden(name: str) -> str:
@@ -105,20 +106,15 @@ def _npy_names(folder: str) -> Callable[[str], str]:
 
 def _listed_names(spec: Wspecifier, allow_commands: bool) -> Callable[[str], str]:
     """For the wspecifier `scp:LIST`, where each line gives a key and the place for its value."""
-    listing, names = spec.scp or "", dict[str, str]()
-    try:
-        lines = list(read_lines(listing, allow_commands=allow_commands))
-    except DataError as error:
-        raise DataError(f"{error}; {_LISTING_HINT}") from None
-    for number, line in lines:
+    listing, names = spec.scp or "", KeyMap[str]()
+    for number, line in _listing_lines(listing, allow_commands):
         fields = words(line, 1)
         if len(fields) != 2:
             raise DataError(f"{listing} line {number}: expected a key and the place to write it")
         if _OFFSET.search(fields[1]):
             raise DataError(f"{listing} line {number}: cannot write into an archive; {_LISTING_HINT}")
-        if fields[0] in names:
+        if not names.add(*fields):
             raise DataError(f"{listing} line {number}: {fields[0]} is listed twice")
-        names[fields[0]] = fields[1]
 
     def name_of(key: str) -> str:
         if key not in names and not spec.permissive:
@@ -126,6 +122,13 @@ def _listed_names(spec: Wspecifier, allow_commands: bool) -> Callable[[str], str
         return names.get(key, os.devnull)
 
     return name_of
+
+
+def _listing_lines(listing: str, allow_commands: bool) -> Iterator[tuple[int, str]]:
+    try:
+        yield from read_lines(listing, allow_commands=allow_commands)
+    except DataError as error:
+        raise DataError(f"{error}; {_LISTING_HINT}") from None
 
 
 class Index:

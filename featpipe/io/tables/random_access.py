@@ -1,31 +1,30 @@
 """Looking values up by key, reading no more of the table than that takes."""
 
 import functools
+import itertools
 import os
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
 from featpipe.errors import DataError
-from featpipe.io.files.buffers import FileSpan, pieces_of
 from featpipe.io.files.closing import Closing
-from featpipe.io.files.spool import Spool, SpoolSpan
-from featpipe.io.rows import Rows, StoredRows, Undecoded
-from featpipe.io.tables.reader import Entry, TableReader
+from featpipe.io.files.key_map import KeyMap
+from featpipe.io.rows import Rows
+from featpipe.io.tables.reader import Entry, Place, TableReader
 from featpipe.io.tables.specifiers import parse_rspecifier
 
 if TYPE_CHECKING:
     from featpipe.io.audio.samples import Coding
 
-SMALL_ENTRY_BYTES = 512  # Such an entry, as a short vector, takes little more memory than remembering its place would.
-
 
 class RandomAccess(Closing):
-    """Entries read past on the way to a key are remembered: by their place in the file, or else by copying to a spool.
+    """Entries read past on the way to a key are remembered by their place: in the file, or in a copy of the pipe.
 
     With `s` (the archive is sorted), a search stops at the first later key. With `cs` as well (keys are asked for in
-    order), nothing is remembered. With `o`, an entry is forgotten once it has been asked for.
+    order), nothing is remembered. With `o`, an entry may be asked for only once.
 
     A forked process may go on using the table. If a command gives it, the process runs that command again.
     """
@@ -40,10 +39,12 @@ class RandomAccess(Closing):
         raw: "Coding | None" = None,
     ) -> None:
         self.name = rspecifier
-        self._open = functools.partial(TableReader, rspecifier, kind, allow_commands=allow_commands, raw=raw)
         self.spec = spec = parse_rspecifier(rspecifier)
         self._sorted = spec.sorted and spec.kind == "ark"
         self._in_step = self._sorted and spec.called_sorted and not keep_all
+        self._open = functools.partial(
+            TableReader, rspecifier, kind, allow_commands=allow_commands, raw=raw, keep=not self._in_step
+        )
         self._lock = threading.Lock()
         self._start()
         if spec.kind == "ark":
@@ -52,11 +53,11 @@ class RandomAccess(Closing):
     def _start(self) -> None:
         self._reader = self._open()
         self._must_restart = False
-        self._known: dict[str, Entry | None] = {}  # None for one that has been forgotten.
+        self._places, self._asked = KeyMap[Place](), KeyMap[None]()
+        self._latest: Entry | None = None  # The last that was read from an archive
         self._last_read = self._last_asked = b""
-        self._spool = Spool()
         self._failure: DataError | None = None
-        if self.spec.kind != "ark":  # A list is small, and reading it all finds its faults before work starts.
+        if self.spec.kind != "ark":  # Reading all of a list finds its faults before work starts.
             with self._reader:
                 for entry in self._reader:
                     self._remember(entry)
@@ -74,11 +75,11 @@ class RandomAccess(Closing):
         with self._lock:
             return self._find(key)
 
-    def all_keys(self) -> list[str]:
+    def all_keys(self) -> Iterator[str]:
         """The last use of a table that was opened with `keep_all`: this reads it to the end."""
         with self._lock:
             self._restart_if_forked()
-            return [*self._known, *(entry.key for entry in self._reader)]
+            return itertools.chain(self._places, (entry.key for entry in self._reader))
 
     def ready(self) -> bool:
         """Whether the table has more to give without a wait."""
@@ -88,8 +89,7 @@ class RandomAccess(Closing):
         """Raises DataError if the table was found damaged or its command has failed."""
         failure, self._failure, self._must_restart = self._failure, None, False
         _archives.discard(self)
-        self._known.clear()
-        self._spool.close()
+        self._places, self._latest = KeyMap(), None
         self._reader.close()
         if failure:
             raise failure
@@ -123,57 +123,46 @@ class RandomAccess(Closing):
         if self._failure:
             raise self._failure
         try:
-            self._search(key)
+            entry = self._search(key)
+            if entry and self.spec.once and self.spec.kind == "ark" and not self._asked.add(key, None):
+                raise DataError(f"{self.name}: {key} is asked for twice; drop the option o")
         except DataError as error:
             self._failure = error
             self._reader.abort()
             raise
-        entry = self._known.get(key)
-        if entry and self.spec.once and self.spec.kind == "ark":
-            self._known[key] = None
         return entry
 
-    def _search(self, key: str) -> None:
+    def _search(self, key: str) -> Entry | None:
         wanted = _bytes(key)
         if self._in_step:
             if wanted < self._last_asked:
                 raise DataError(f"{self.name}: {key} is asked for after a later key; sort the input, or drop cs")
             self._last_asked = wanted
-            self._known = {name: entry for name, entry in self._known.items() if _bytes(name) >= wanted}
-        if key in self._known and self._known[key] is None:
-            raise DataError(f"{self.name}: {key} is asked for twice; drop the option o")
-        if key in self._known or (self._sorted and wanted < self._last_read):
-            return
+        if self._latest and self._latest.key == key:
+            return self._latest
+        if place := self._places.get(key):
+            return self._reader.entry_at(key, place)
+        if self._sorted and wanted < self._last_read:
+            return None
         for entry in self._reader:
             if entry.damage:
                 messages.warn(str(entry.damage))
-                return
+                break
             found = _bytes(entry.key)
             if self._sorted and found <= self._last_read:
                 raise DataError(f"{entry.where}: {entry.key} is out of order; sort with LC_ALL=C, or drop the option s")
-            self._last_read = found
+            self._latest, self._last_read = entry, found
             if not self._in_step:
-                self._remember(self._set_aside(entry))
-            elif found >= wanted:
                 self._remember(entry)
-            if found == wanted or (self._sorted and found > wanted):
-                return
+            if found == wanted:
+                return entry
+            if self._sorted and found > wanted:
+                break
+        return None
 
     def _remember(self, entry: Entry) -> None:
-        if entry.key in self._known:
+        if not self._places.add(entry.key, entry.place):
             raise DataError(f"{entry.where}: the key {entry.key} stands twice, so looking it up has two answers")
-        self._known[entry.key] = entry
-
-    def _set_aside(self, entry: Entry) -> Entry:
-        """Move a value that is held in memory to the spool."""
-        value = entry.content
-        if entry.nbytes <= SMALL_ENTRY_BYTES:
-            return entry
-        if isinstance(value, Rows) and not value.in_file:
-            entry.content = StoredRows(SpoolSpan(self._spool, value.pieces()), value.shape, value.dtype, value.rate)
-        elif isinstance(value, Undecoded) and not isinstance(value.store, FileSpan):
-            entry.content = value._replace(store=SpoolSpan(self._spool, pieces_of(value.store)))
-        return entry
 
 
 _archives: weakref.WeakSet[RandomAccess] = weakref.WeakSet()  # Those that are open

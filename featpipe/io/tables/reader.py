@@ -1,20 +1,23 @@
 """Reading a table in order. Entries are found here. A value is read later, by the thread that asks for it."""
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
-from featpipe.errors import DataError, input_error
+from featpipe.errors import DataError, FeatpipeError, input_error
 from featpipe.io import limits
 from featpipe.io.files.closing import Closing
-from featpipe.io.files.input import BytesInput, FileInput, Input, open_input
+from featpipe.io.files.input import BytesInput, FileInput, Input, PipeInput, StoreInput, open_input
 from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom, words
+from featpipe.io.files.spool import Spool
+from featpipe.io.files.spooled_list import in_order
 from featpipe.io.formats.matrix import AUDIO_MARKS
 from featpipe.io.formats.values import Opener, list_hint, reader_of
-from featpipe.io.rows import PartRows, Rows
+from featpipe.io.rows import PartRows, Rows, Undecoded
 from featpipe.io.tables.specifiers import parse_rspecifier
 
 if TYPE_CHECKING:
@@ -22,19 +25,27 @@ if TYPE_CHECKING:
 
 _USUAL_KEY = re.compile(rb"([!-~]{1,%d}) " % limits.MAX_KEY_BYTES)
 _ONE_LINE_KINDS = ("token", "tokens")  # These have no binary form.
+Place = tuple[str, str | None, int, int]  # What it takes to find an entry again
 
 
 class Entry:
     """`content` is the value (Rows or a scalar), a function that reads it, or the DataError of a damaged entry.
 
-    `where` is the file with the line or byte. `location` is what an scp says of the entry. `nbytes` is its size in an
-    archive, else 0.
+    `where` is the file with the line or byte. `location` is what an scp says of the entry. In an archive,
+    `nbytes` is its size and `offset` the byte at which its value starts; elsewhere both are 0.
     """
 
-    __slots__ = ("content", "key", "location", "nbytes", "where")
+    __slots__ = ("content", "key", "location", "nbytes", "offset", "where")
 
-    def __init__(self, key: str, where: str, content: Any, location: str | None = None, nbytes: int = 0) -> None:
-        self.key, self.where, self.content, self.location, self.nbytes = key, where, content, location, nbytes
+    def __init__(
+        self, key: str, where: str, content: Any, location: str | None = None, nbytes: int = 0, offset: int = 0
+    ) -> None:
+        self.key, self.where, self.content, self.location = key, where, content, location
+        self.nbytes, self.offset = nbytes, offset
+
+    @property
+    def place(self) -> Place:
+        return self.where, self.location, self.nbytes, self.offset
 
     @property
     def damage(self) -> DataError | None:
@@ -75,21 +86,34 @@ class TableReader(Closing):
 
     Nothing after damage in an archive can be trusted, so it raises DataError. With `p` in the rspecifier it instead
     makes one last entry that cannot be read, and is skipped like any other.
+
+    With `keep`, what a pipe gives is copied to a spool for `entry_at`. `read` replaces the kind's way of reading a
+    value in an archive.
     """
 
-    def __init__(self, rspecifier: str, kind: str, *, allow_commands: bool = True, raw: "Coding | None" = None) -> None:
+    def __init__(
+        self,
+        rspecifier: str,
+        kind: str,
+        *,
+        allow_commands: bool = True,
+        raw: "Coding | None" = None,
+        keep: bool = False,
+        read: Callable[[Input], Any] | None = None,
+    ) -> None:
         self.spec, self.kind = parse_rspecifier(rspecifier), kind
-        read = reader_of(kind, in_archive=self.spec.kind == "ark", raw=raw)
-        is_folder = self.spec.kind == "npy"
-        name = self.spec.name
+        self._read = read or reader_of(kind, in_archive=self.spec.kind == "ark", raw=raw)
+        is_folder, name = self.spec.kind == "npy", self.spec.name
         self.source = BytesInput(b"", name) if is_folder else open_input(name, allow_commands=allow_commands)
         self._lines = Lines(self.source) if self.spec.kind == "scp" else None
+        self._opener = Opener(kind, allow_commands and not is_folder, None if is_folder else raw)
         if is_folder:
-            self._entries = _npy_entries(name, Opener(kind, allow_commands=False))
+            self._entries = _npy_entries(name, self._opener)
         elif self._lines is None:
-            self._entries = self._archive_entries(read)
+            self._entries = self._archive_entries(self._read)
+            self._input_at = _way_back(self.source) if keep else None
         else:
-            self._entries = self._script_entries(self._lines, Opener(kind, allow_commands, raw))
+            self._entries = self._script_entries(self._lines, self._opener)
         self._line = 1
         self._pending_error: DataError | None = None
 
@@ -112,6 +136,15 @@ class TableReader(Closing):
                     messages.warn(str(error))
             else:
                 yield entry, value
+
+    def entry_at(self, key: str, place: Place) -> Entry:
+        """An earlier entry again, unread."""
+        where, location, nbytes, offset = place
+        if self.spec.kind == "ark":
+            return Entry(key, where, functools.partial(self._read_again, offset), None, nbytes, offset)
+        if location is None:
+            return script_entry(where, key, self._opener)
+        return Entry(key, where, functools.partial(self._opener, location), location)
 
     def ready(self) -> bool:
         """Whether the next entry has begun to arrive, or the table has ended."""
@@ -139,6 +172,11 @@ class TableReader(Closing):
         if error:
             raise error
 
+    def _read_again(self, offset: int) -> Any:
+        assert self._input_at
+        value = self._read(self._input_at(offset))
+        return value() if isinstance(value, Undecoded) else value
+
     def _script_entries(self, lines: Lines, opener: Opener) -> Iterator[Entry]:
         for number, line in lines:
             yield script_entry(f"{self.source.name} line {number}", line, opener)
@@ -152,10 +190,10 @@ class TableReader(Closing):
             while self._skip_blank_lines() if by_line else source.skip_space():
                 start = source.tell()
                 key = self._read_key()
-                value = read(source)
+                offset, value = source.tell(), read(source)
                 where = f"{source.name} line {self._line}" if by_line else f"{source.name} byte {start}"
                 self._line += 1
-                yield Entry(key, where, value, None, source.tell() - start)
+                yield Entry(key, where, value, None, source.tell() - start, offset)
                 key, start, value = "", source.tell(), None
             self._raise_pending()
         except DataError as error:
@@ -212,18 +250,34 @@ def script_entry(where: str, line: str, opener: Opener) -> Entry:
     return Entry(key, where, functools.partial(opener, rest[0]), rest[0])
 
 
+def _way_back(source: Input) -> Callable[[int], Input]:
+    """A function that opens the input again, at a byte that has been read."""
+    if isinstance(source, FileInput):
+        return functools.partial(FileInput, source.file, source.size, source.name)
+    assert isinstance(source, PipeInput)
+    source.copy = Spool()
+    return functools.partial(StoreInput, source.copy, source.name)
+
+
 def _npy_entries(folder: str, opener: Opener) -> Iterator[Entry]:
     """In the order of their keys, which are the files' stems, with the "/" that writing turned into %2F."""
     try:
-        # macOS leaves a hidden ._ twin of each file on other systems' disks.
-        names = [name for name in os.listdir(folder) if name.endswith(".npy") and not name.startswith("._")]
+        with os.scandir(folder) as items:
+            # macOS leaves a hidden ._ twin of each file on other systems' disks.
+            names = (item.name for item in items if item.name.endswith(".npy") and not item.name.startswith("._"))
+            named = in_order((_npy_key(name), name) for name in names)
+    except FeatpipeError:  # Of the temporary file
+        raise
     except OSError as error:
         raise input_error(f"cannot read the folder {folder}", error) from None
-    if not names:
+    if not (first := next(named, None)):
         raise DataError(f"the folder {folder} holds no .npy files")
-    keys = (NOT_IN_KEY.sub(b"_", os.fsencode(name)[:-4].replace(b"%2F", b"/")) or b"_" for name in names)
-    paths = ((decode(key), os.path.join(folder, name)) for key, name in sorted(zip(keys, names, strict=True)))
+    paths = ((decode(key), os.path.join(folder, name)) for key, name in itertools.chain([first], named))
     return (Entry(key, folder, functools.partial(opener, path), path) for key, path in paths)
+
+
+def _npy_key(name: str) -> bytes:
+    return NOT_IN_KEY.sub(b"_", os.fsencode(name)[:-4].replace(b"%2F", b"/")) or b"_"
 
 
 def _check_key(key: bytes, where: str) -> None:

@@ -7,7 +7,7 @@ for one shard and one thread. A batch waits only for batches that were cut befor
 import dataclasses
 import itertools
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from featpipe.errors import DeviceError
 from featpipe.io import limits
 from featpipe.io.corpora.source import Listing, Source
+from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.stamps import location_stamps
 from featpipe.io.places import picked
 from featpipe.jobs.outcomes import Outcomes
@@ -97,10 +98,10 @@ class Batch:
 class Batcher:
     """Gives each utterance its speaker and its shard. Without `speaker_of`, the source may name speakers."""
 
-    def __init__(self, task: Task, source: Source, speaker_of: Mapping[str, str] | None) -> None:
+    def __init__(self, task: Task, source: Source, speaker_of: KeyMap[str] | None) -> None:
         self._task, self._source, self._speaker_of = task, source, speaker_of
         self._shards = task.shards or 1
-        self._homes: dict[str | None, int] = {}  # Each speaker's shard
+        self._homes = KeyMap[int]()  # Each speaker's shard
         self._written: dict[int, threading.Event] = {}
         self.taken, self._numbers = 0, itertools.count()
 
@@ -117,7 +118,7 @@ class Batcher:
         task, indexes = self._task, np.arange(self.taken, self.taken + len(listing))
         self.taken += len(listing)
         if self._speaker_of is not None:
-            listing.speakers = list(map(self._speaker_of.get, listing.keys))
+            listing.speakers = self._speaker_of.get_many(listing.keys)
         shards = indexes % self._shards if listing.speakers is None else self._shards_of(listing.speakers)
         if task.only_shard is not None:
             rows = np.flatnonzero(shards == task.only_shard)
@@ -131,10 +132,10 @@ class Batcher:
 
     def _shards_of(self, speakers: list[str | None]) -> NDArray[np.int64]:
         """Speakers go to the shards in turn, as they first appear."""
-        if self._shards > 1:
-            for name in filter(None, dict.fromkeys(speakers)):
-                self._homes.setdefault(name, len(self._homes) % self._shards)
-        return np.fromiter(map(self._homes.get, speakers, itertools.repeat(0)), np.int64, len(speakers))
+        homes: dict[str | None, int] = {}
+        for name in filter(None, dict.fromkeys(speakers)) if self._shards > 1 else ():
+            homes[name] = self._homes.setdefault(name, len(self._homes) % self._shards)
+        return np.fromiter(map(homes.get, speakers, itertools.repeat(0)), np.int64, len(speakers))
 
     def _cut(self, round_: Round, listing: Listing, count: int, speakers: "Speakers | None") -> list[Batch]:
         program, outcomes, batches = self._task.program, round_.outcomes, []

@@ -19,7 +19,7 @@ class Results:
         self._job, self._task, self._sink = job, task, sink
         self._num_frames = job.writer(task.num_frames, "int") if task.num_frames else None
         self._durations = job.writer(task.utt2dur, "float") if task.utt2dur else None
-        self._repeats = RepeatedKeys()
+        self._repeats = RepeatedKeys(job.options.threads)
         if task.stats:
             from featpipe.engine.statistics import Totals
 

@@ -23,13 +23,34 @@ def save(keys, rows=30):
 
 
 @pytest.mark.parametrize("rspecifier", ["scp:a.scp", "ark:a.ark", "ark:cat a.ark |"])
-def test_keys_are_found_in_any_order_and_again(small_pieces, rspecifier):
+def test_keys_are_found_in_any_order_and_again(small_pieces, small_maps, rspecifier):
+    small_maps()
     save("dbeac")
     with RandomAccess(rspecifier, "matrix") as table:
         for key in "ebbd":
             assert_close(table.get(key), value(key), atol=0)
         assert table.get("x") is None
         assert_close(table.open("c").read(), value("c"), atol=0)
+
+
+@pytest.mark.parametrize("form", ["ark", "ark,t"])
+@pytest.mark.parametrize(
+    ("kind", "make"),
+    [("matrix", lambda n: [[n, 1]]), ("vector", lambda n: [n] * n), ("int", int), ("tokens", lambda n: ["w"] * n)],
+)
+def test_an_entry_of_any_kind_that_was_passed_is_read_again(archive, form, kind, make):
+    with write_table(f"{form}:a.ark", kind) as table:
+        for number in range(4):
+            table[f"k{number}"] = np.float32(make(number)) if kind in ("matrix", "vector") else make(number)
+    with RandomAccess(archive("a.ark"), kind) as table:
+        for number in 2, 0, 3, 1, 2:
+            np.testing.assert_array_equal(table.get(f"k{number}"), make(number))
+
+
+def test_a_line_with_no_location_is_named_when_it_is_asked_for():
+    Path("a.scp").write_text("a x.mat\nb\n")
+    with pytest.raises(DataError, match=r"a\.scp line 2, b: nothing follows the key"):
+        RandomAccess("scp:a.scp", "matrix").get("b")
 
 
 @pytest.mark.parametrize("options", ["s", "s,cs"])

@@ -215,7 +215,7 @@ def test_commands_inside_an_scp_can_be_refused():
 def test_speaker_maps_are_read_in_any_style():
     Path("map").write_bytes("\ufeffa\ts \r\n\r\nb t".encode())
     assert read_utt2spk("ark:map") == {"a": "s", "b": "t"}
-    assert read_spk2utt("ark:map") == {"a": ["s"], "b": ["t"]}
+    assert read_spk2utt("ark:map") == {"s": "a", "t": "b"}
 
 
 @pytest.mark.parametrize(
