@@ -79,6 +79,12 @@ class Corpus:
             joined = list(threads.map(_join, parts, [self.folder / f"recording-{start}.wav" for start in starts]))
         return self.derived("recordings", joined)
 
+    def seconds(self, count: int) -> "Corpus":
+        """Its first second, listed `count` times."""
+        second = Utterance(self.folder / "second.wav", RATE)
+        soundfile.write(second.path, next(self.samples())[:RATE], RATE)
+        return self.derived(f"{count}-seconds", [second] * count)
+
     def encoded(self, kind: str) -> "Corpus":
         """The same utterances as "wav", "flac", "mp3" or "opus" files. Each file is made once."""
         folder = self.folder / f"as-{kind}"
@@ -121,6 +127,12 @@ class Corpus:
 
     def _utt2spk_lines(self) -> Iterator[str]:
         return (f"{key} {speaker}" for key, speaker in zip(self.keys, self.speakers, strict=True))
+
+    def _own_speakers_lines(self) -> Iterator[str]:
+        return (f"{key} {key}" for key in self.keys)
+
+    def _whole_segments_lines(self) -> Iterator[str]:
+        return (f"{key} {key} 0 {x.length / RATE}" for key, x in zip(self.keys, self.utterances, strict=True))
 
     def _spk2utt_lines(self) -> Iterator[str]:
         for start in range(0, len(self.keys), UTTERANCES_A_SPEAKER):

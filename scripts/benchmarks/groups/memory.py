@@ -9,6 +9,7 @@ from benchmarks.bench import Bench
 from benchmarks.corpus import Corpus
 from benchmarks.groups import Group
 from benchmarks.groups.layouts import PARQUET_ROWS, write_parquet
+from benchmarks.groups.scaling import UTTERANCES_AN_HOUR
 from benchmarks.results import Result
 
 group = Group("Memory", place=60)
@@ -78,6 +79,15 @@ def corpus(bench: Bench) -> Iterator[Result]:
     large = bench.corpus.lasting(10 * bench.corpus.hours)
     ours, small = (peak_mb(bench, RUN.replace("{out}", "/dev/null"), each) for each in (large, bench.corpus))
     yield Result(f"`run`, a corpus of {large.duration}", ours, bench.corpus.duration, small, "MB", at_most=1.1)
+
+
+@group.row
+def many_keys(bench: Bench) -> Iterator[Result]:
+    many = bench.corpus.seconds(count := max(1, round(bench.corpus.hours * UTTERANCES_AN_HOUR)))
+    lists = "--segments={whole_segments} --utt2spk=ark:{own_speakers}"
+    peak = peak_mb(bench, f"run --num-threads=1 {lists} scp:{{wav}} ark:/dev/null fbank cmvn-online", many)
+    work = f"`run`, {count:,} segments, each of its own recording and speaker"
+    yield Result(work, peak, "the bound", LIMIT_MB, "MB", at_most=1)
 
 
 @group.row

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 
-import soundfile
-
 from benchmarks.bench import Bench
-from benchmarks.corpus import Corpus, Utterance
+from benchmarks.corpus import Corpus
 from benchmarks.groups import Group
 from benchmarks.results import Result
-from benchmarks.speech import RATE
 
 group = Group("Ten times the input, on one core", place=70, one_core=True)
 
@@ -35,8 +32,6 @@ def recording(bench: Bench) -> Iterator[Result]:
 
 @group.row
 def short_utterances(bench: Bench) -> Iterator[Result]:
-    second = Utterance(bench.outputs / "second.wav", RATE)
-    soundfile.write(second.path, next(bench.corpus.samples())[:RATE], RATE)
     count = max(1, round(bench.corpus.hours * UTTERANCES_AN_HOUR / 10 / 1000)) * 1000
-    small, large = (bench.corpus.derived(f"{n}-seconds", [second] * n) for n in (count, 10 * count))
+    small, large = map(bench.corpus.seconds, (count, 10 * count))
     yield tenfold(bench, f"{10 * count:,} utterances of one second", large, small)
