@@ -13,6 +13,7 @@ from signals import assert_close, assert_same, speech, stats_of
 import featpipe as fp
 from featpipe.arrays import to_numpy
 from featpipe.errors import DataError, FeatpipeWarning, OptionError
+from featpipe.io.corpora import records
 from featpipe.io.corpora.records import Record, RecordSource
 from featpipe.io.corpora.source import Reading
 
@@ -186,8 +187,8 @@ def test_a_reader_that_stops_early_ends_the_job(corpus, small_batches):
 def test_a_manifests_cuts_of_a_lossy_recording_share_one_decoding(corpus, monkeypatch):
     soundfile.write("a.ogg", corpus.waves["u09"], 16000)
     cuts = [{"audio_filepath": f"{n // 6 * './'}a.ogg", "offset": n / 20, "duration": 1} for n in range(36)]
-    opened, open_file = [], RecordSource._open_file
-    monkeypatch.setattr(RecordSource, "_open_file", lambda self, file: opened.append(file) or open_file(self, file))
+    opened, open_file = [], records.open_listed
+    monkeypatch.setattr(records, "open_listed", lambda self, file: opened.append(file) or open_file(self, file))
     assert "36 done" in featpipe("run --shards=3", save("m.jsonl", json_lines(cuts)), "ark:JOB.ark").stderr
     assert len(opened) == 6
 

@@ -1,10 +1,14 @@
 """What a job keeps in temporary files, once it has millions of keys, changes none of its output."""
 
 import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from commands import featpipe
+
+from featpipe.io.files.transaction import Outputs
 
 CMVN = "ark,scp:out/JOB.ark,out/scp fbank cmvn-online"
 COMMANDS = [
@@ -55,6 +59,23 @@ def test_the_files_are_the_same(corpus, lists, device, small_batches, small_maps
         small_maps()
     assert corpus.files("spooled") == corpus.files("in_memory")
     assert all(corpus.files("spooled").values()) and corpus.files("spooled")
+
+
+def test_tables_of_files_may_be_written_by_several_threads(small_maps):
+    small_maps()
+    interval, names = sys.getswitchinterval(), [f"{number * 37 % 1000:03}" for number in range(1000)]
+
+    def write(name):
+        (output := outputs.open(name)).close()
+        outputs.set_aside(output)
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with Outputs() as outputs, ThreadPoolExecutor(4) as threads:
+            list(threads.map(write, names))
+    finally:
+        sys.setswitchinterval(interval)
+    assert sorted(os.listdir()) == sorted(names)
 
 
 def test_a_job_that_fails_leaves_none_of_its_files(corpus, small_maps):

@@ -70,7 +70,7 @@ class Lines(Manifest):
         for number, line in filter(lambda pair: pair[1], numbered):
             where = f"{self.name} line {number}"
             if is_json and line[0] == "[":
-                yield from self._array(where, line, (rest for _, rest in numbered))
+                yield from self._array(where, line, (rest for _, rest in numbered if rest))
             elif is_json or line[0] == "{":
                 yield self._described(where, line)
             elif line.endswith((".tar", ".tar.gz", ".tgz")):  # WeNet's list of shards
@@ -81,13 +81,14 @@ class Lines(Manifest):
                 yield self.file_record(where, line, {})
 
     def _array(self, where: str, first: str, lines: Iterator[str]) -> Iterator[Record]:
+        number = 0
         try:
             for number, item in enumerate(array_items(itertools.chain([first], lines)), 1):
                 yield self._described(f"{self.name} item {number}", item)
         except DataError:
             raise
         except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", error)
+            reason = f"{getattr(error, 'msg', error)}, after {number} items"
             raise DataError(f"{where}: the JSON array that starts here is not valid ({reason})") from None
 
     def _described(self, where: str, item: Any) -> Record:

@@ -43,6 +43,7 @@ class Segments(Source):
             self._find = _WholeFiles(self.resources.enter_context(recordings)).entry
         self._lines = Lines(self.resources.enter_context(open_input(rxfilename, allow_commands=reading.allow_commands)))
         self._latest: tuple[str | None, Recording | Entry | None, str] = None, None, ""
+        self._is_piped = isinstance(recordings, str) and not is_file(table.spec.name)
 
     def take(self, count: int, nbytes: int) -> Listing | None:
         numbers, lines = self._lines.take(count)
@@ -53,7 +54,13 @@ class Segments(Source):
         locations: list[str] = []
         for name, run in itertools.groupby(names):
             if name != self._latest[0]:
-                self._latest = name, *self._recording(name)
+                if nbytes <= 0 and recordings:
+                    self._lines.give_back(len(lines) - (end := len(recordings)))
+                    numbers, lines, keys, times = numbers[:end], lines[:end], keys[:end], times[:end]
+                    break
+                entry = self._find(name) if name else None
+                self._latest = name, *_recording(entry)
+                nbytes -= entry.nbytes if entry and self._is_piped else 0  # What a pipe gave is in memory.
             recordings += [self._latest[1]] * (length := len(list(run)))
             locations += [self._latest[2]] * length
         places = Places.of(locations)
@@ -80,17 +87,17 @@ class Segments(Source):
         whole = self._recordings
         return table_fingerprint(whole) if isinstance(whole, str) else whole.fingerprint()
 
-    def _recording(self, name: str) -> tuple[Recording | Entry | None, str]:
-        """What its segments are cut from, and its location."""
-        entry = self._find(name) if name else None
-        if entry is None:
-            return None, ""
-        location = entry.location or ""
-        return entry if is_seekable(location) else Recording(entry), location
-
     def _entry(self, number: int, line: str, recording: Recording | Entry | None) -> Entry:
         recording = Recording(recording) if isinstance(recording, Entry) else recording
         return segment_entry(f"{self.name} line {number}", line, recording, self._rules, self._any_channels)
+
+
+def _recording(entry: Entry | None) -> tuple[Recording | Entry | None, str]:
+    """What its segments are cut from, and its location."""
+    if entry is None:
+        return None, ""
+    location = entry.location or ""
+    return entry if is_seekable(location) else Recording(entry), location
 
 
 def _columns(lines: list[str]) -> tuple[list[str], list[str], NDArray[np.float64]]:
@@ -113,7 +120,8 @@ class _WholeFiles:
     """The recordings of a folder or a manifest, by key."""
 
     def __init__(self, source: Source) -> None:
-        self._opener = Opener("audio", allow_commands=False, raw=source.reading.raw)
+        opener = Opener("audio", allow_commands=False, raw=source.reading.raw)
+        self._open = opener if source.name == "-" else functools.partial(open_listed, opener)
         self._known = KeyMap[tuple[str, str, DataError | None]](source.reading.threads)  # Where, the file, its damage
         while listing := source.take(1 << 14, 1):
             places = listing.places
@@ -128,4 +136,4 @@ class _WholeFiles:
         if not (known := self._known.get(key)):
             return None
         where, file, damage = known
-        return Entry(key, where, damage or functools.partial(open_listed, self._opener, file), file)
+        return Entry(key, where, damage or functools.partial(self._open, file), file)

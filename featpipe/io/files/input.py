@@ -12,7 +12,7 @@ from featpipe.io import limits
 from featpipe.io.files.buffers import CLOSED, Buffer, File, FileSpan, Held, Store, bytes_of
 from featpipe.io.files.closing import Closing
 from featpipe.io.files.commands import PIPE_BYTES, ShellCommand, standard_readers, widen_pipe
-from featpipe.io.files.spool import Spool
+from featpipe.io.files.spool import Spool, SpoolSpan
 
 HEADER_BYTES = 512  # The first read after a seek is small, as often only a header is wanted. Later reads grow.
 BUFFER_BYTES = 1 << 16
@@ -174,6 +174,18 @@ class StoreInput(Input):
         view = view[: len(self._store) - self._next]
         self._store.read_into(view, self._next)
         return len(view)
+
+
+class SpoolInput(StoreInput):
+    """The copy of a pipe. As in a file, `take` only moves the position."""
+
+    _store: Spool
+
+    def take(self, count: int | None = None) -> Store:
+        start, size = self.tell(), len(self._store) - self.tell()
+        size = size if count is None else min(size, count)
+        self._buffer, self._at, self._next = b"", 0, start + size
+        return SpoolSpan(self._store, start, size)
 
 
 class FileInput(Input):

@@ -112,9 +112,10 @@ class KeyMap(Mapping[str, V]):
             return None
         if self._index is None and self._number + 1 < len(self._pages) and key in self._turn_to(self._number + 1):
             return self._page
-        if self._index is None or self._index.process != os.getpid():
-            self._index = _Index(self._pages)
-        number = self._index.page_of(key)
+        index, self._index = self._index, None  # One whose making is interrupted must not be used again.
+        if index is None or index.process != os.getpid():
+            index = _Index(self._pages)
+        number, self._index = index.page_of(key), index
         return None if number is None else self._turn_to(number)
 
     def _turn_to(self, number: int) -> dict[str, V]:

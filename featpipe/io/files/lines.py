@@ -75,6 +75,10 @@ class Lines:
         self._at = part.stop
         return self._numbers[part], self._texts[part]
 
+    def give_back(self, count: int) -> None:
+        """The last lines that `take` has just given."""
+        self._at -= count
+
     def __iter__(self) -> Iterator[tuple[int, str]]:
         while (block := self.take(1))[0]:
             yield block[0][0], block[1][0]

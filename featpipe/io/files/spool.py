@@ -75,13 +75,17 @@ class Spool:
 
 
 class SpoolSpan:
-    """A `Store` of `pieces`, which it appends to a spool that it shares with others."""
+    """A `Store` of `size` bytes, from `start` on, of a spool that it shares with others."""
 
-    def __init__(self, spool: Spool, pieces: Iterable[Buffer]) -> None:
-        self._spool, self._start = spool, len(spool)
+    def __init__(self, spool: Spool, start: int, size: int) -> None:
+        self._spool, self._start, self._size = spool, start, size
+
+    @classmethod
+    def appended(cls, spool: Spool, pieces: Iterable[Buffer]) -> "SpoolSpan":
+        start = len(spool)
         for piece in pieces:
             spool.write(piece)
-        self._size = len(spool) - self._start
+        return cls(spool, start, len(spool) - start)
 
     def __len__(self) -> int:
         return self._size

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import stat
+import threading
 from collections.abc import Callable, Iterator
 from typing import Self
 
@@ -31,6 +32,7 @@ class Outputs:
         self._indexes: list[Output] = []
         self._targets: set[str] = set()
         self._finished = KeyMap[PartialFile]()  # By their targets
+        self._lock = threading.Lock()  # For those two. The tables of a job may be written by different threads.
         self._folders: list[str] = []
 
     def __enter__(self) -> Self:
@@ -72,8 +74,9 @@ class Outputs:
     def set_aside(self, output: Output) -> None:
         """For a closed output that will not be touched again. A table with a file for each key may have millions."""
         if isinstance(output, PartialFile):
-            self._finished[output.target] = output
-            self._targets.remove(output.target)
+            with self._lock:
+                self._finished[output.target] = output
+                self._targets.remove(output.target)
         self._data.remove(output)
 
     def publish(self) -> None:
@@ -136,9 +139,10 @@ class Outputs:
         if name.endswith("/"):
             raise OSError(errno.EISDIR, "it names a folder")
         target = os.path.realpath(name)
-        if target in self._targets or target in self._finished:
-            raise OptionError(f"{name} would be written twice; give each output a name of its own")
-        self._targets.add(target)
+        with self._lock:
+            if target in self._targets or target in self._finished:
+                raise OptionError(f"{name} would be written twice; give each output a name of its own")
+            self._targets.add(target)
         return PartialFile(name, target, in_place=in_place, resume_at=resume_at)
 
 

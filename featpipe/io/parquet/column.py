@@ -102,7 +102,7 @@ def _looked_up(listed: Iterator[Value], indices: list[int]) -> Iterator[Value]:
             continue
         for number, value in numbered:
             if uses[number]:
-                kept[number] = SpoolSpan(spool, pieces_of(_store(value)))
+                kept[number] = SpoolSpan.appended(spool, pieces_of(_store(value)))
             if number == index:
                 yield value
                 break

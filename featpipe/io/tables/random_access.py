@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from featpipe import messages
-from featpipe.errors import DataError
+from featpipe.errors import DataError, FeatpipeError
 from featpipe.io.files.closing import Closing
 from featpipe.io.files.key_map import KeyMap
 from featpipe.io.rows import Rows
@@ -24,7 +24,7 @@ class RandomAccess(Closing):
     """Entries read past on the way to a key are remembered by their place: in the file, or in a copy of the pipe.
 
     With `s` (the archive is sorted), a search stops at the first later key. With `cs` as well (keys are asked for in
-    order), nothing is remembered. With `o`, an entry may be asked for only once.
+    order), no entry is remembered. With `o`, an entry may be asked for only once.
 
     A forked process may go on using the table. If a command gives it, the process runs that command again.
     """
@@ -47,16 +47,15 @@ class RandomAccess(Closing):
         )
         self._lock = threading.Lock()
         self._start()
-        if spec.kind == "ark":
-            _archives.add(self)
+        _tables.add(self)
 
     def _start(self) -> None:
         self._reader = self._open()
         self._must_restart = False
         self._places, self._asked = KeyMap[Place](), KeyMap[None]()
-        self._latest: Entry | None = None  # The last that was read from an archive
+        self._latest: Entry | None = None  # With `s` and `cs`, the last that was read
         self._last_read = self._last_asked = b""
-        self._failure: DataError | None = None
+        self._failure: FeatpipeError | None = None
         if self.spec.kind != "ark":  # Reading all of a list finds its faults before work starts.
             with self._reader:
                 for entry in self._reader:
@@ -88,7 +87,7 @@ class RandomAccess(Closing):
     def close(self) -> None:
         """Raises DataError if the table was found damaged or its command has failed."""
         failure, self._failure, self._must_restart = self._failure, None, False
-        _archives.discard(self)
+        _tables.discard(self)
         self._places, self._latest = KeyMap(), None
         self._reader.close()
         if failure:
@@ -108,9 +107,10 @@ class RandomAccess(Closing):
             return None
 
     def _after_fork(self) -> None:
-        """Plan to reopen the table if the parent owns its command, or if another thread was searching it."""
+        """Plan to reopen the table if the parent still owns its command, or if another thread was searching it."""
         is_command = self.spec.name.endswith("|")
-        self._must_restart |= is_command or (self._lock.locked() and os.path.isfile(self.spec.name))
+        is_torn = self._lock.locked() and (is_command or os.path.isfile(self.spec.name) or self.spec.kind == "npy")
+        self._must_restart |= is_torn or (is_command and self.spec.kind == "ark")
         self._lock = threading.Lock()
 
     def _restart_if_forked(self) -> None:
@@ -126,7 +126,7 @@ class RandomAccess(Closing):
             entry = self._search(key)
             if entry and self.spec.once and self.spec.kind == "ark" and not self._asked.add(key, None):
                 raise DataError(f"{self.name}: {key} is asked for twice; drop the option o")
-        except DataError as error:
+        except FeatpipeError as error:
             self._failure = error
             self._reader.abort()
             raise
@@ -151,8 +151,10 @@ class RandomAccess(Closing):
             found = _bytes(entry.key)
             if self._sorted and found <= self._last_read:
                 raise DataError(f"{entry.where}: {entry.key} is out of order; sort with LC_ALL=C, or drop the option s")
-            self._latest, self._last_read = entry, found
-            if not self._in_step:
+            self._last_read = found
+            if self._in_step:
+                self._latest = entry
+            else:
                 self._remember(entry)
             if found == wanted:
                 return entry
@@ -165,11 +167,11 @@ class RandomAccess(Closing):
             raise DataError(f"{entry.where}: the key {entry.key} stands twice, so looking it up has two answers")
 
 
-_archives: weakref.WeakSet[RandomAccess] = weakref.WeakSet()  # Those that are open
+_tables: weakref.WeakSet[RandomAccess] = weakref.WeakSet()  # Those that are open
 
 
 def _after_fork() -> None:
-    for table in _archives:
+    for table in _tables:
         table._after_fork()
 
 

@@ -11,7 +11,7 @@ from featpipe import messages
 from featpipe.errors import DataError, FeatpipeError, input_error
 from featpipe.io import limits
 from featpipe.io.files.closing import Closing
-from featpipe.io.files.input import BytesInput, FileInput, Input, PipeInput, StoreInput, open_input
+from featpipe.io.files.input import BytesInput, FileInput, Input, PipeInput, SpoolInput, open_input
 from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom, words
 from featpipe.io.files.spool import Spool
 from featpipe.io.files.spooled_list import in_order
@@ -256,7 +256,7 @@ def _way_back(source: Input) -> Callable[[int], Input]:
         return functools.partial(FileInput, source.file, source.size, source.name)
     assert isinstance(source, PipeInput)
     source.copy = Spool()
-    return functools.partial(StoreInput, source.copy, source.name)
+    return functools.partial(SpoolInput, source.copy, source.name)
 
 
 def _npy_entries(folder: str, opener: Opener) -> Iterator[Entry]:

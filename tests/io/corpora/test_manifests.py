@@ -49,6 +49,7 @@ def test_a_manifest_as_people_save_it_reads_like_a_clean_one(name, saved):
     ("name", "text"),
     [
         ("m.json", json.dumps(RECORDS, indent=2)),
+        ("m.json", json.dumps(RECORDS, indent=2).replace("\n", "\n\n\n")),
         ("m.csv", "Clips of May\n\nWho; Path \nann;a.wav\n;\n7; b b.wav\n"),
         ("m.tsv", '"path"\t"who"\n"a.wav"\t"ann"\n"path"\t"who"\n"b b.wav"\t"7"\n'),
         ("m.jsonl.gz", CLEAN["m.jsonl"]),
@@ -156,3 +157,9 @@ def test_half_a_character_costs_its_line_alone(field):
 def test_a_huge_line_before_the_header_is_named():
     with pytest.raises(DataError, match=r"m\.csv line 1: field larger"):
         entries_of(save("data/m.csv", "x" * 140_000 + "\npath\na.wav\n"))
+
+
+@pytest.mark.parametrize("end", [', {"a" 1}]', "]\n\n\n[]", ""])
+def test_a_broken_array_is_refused_with_the_place(end):
+    with pytest.raises(DataError, match=r"m\.json line 1: the JSON array .* not valid .*after 2 items"):
+        entries_of(save("data/m.json", json.dumps(RECORDS)[:-1] + end))

@@ -80,6 +80,16 @@ def test_a_forked_process_and_its_parent_go_on_by_themselves(small_maps, monkeyp
     assert is_sound and os.waitpid(child, 0)[1] == 0
 
 
+def test_an_interrupted_search_loses_no_key(small_maps, monkeypatch):
+    small_maps()
+    keyed, countdown = filled(values := numbered(100)), iter(range(50))
+    with monkeypatch.context() as patch:
+        patch.setattr("featpipe.io.files.key_map._bytes", lambda key: 1 // (49 - next(countdown)) * b"" + key.encode())
+        with pytest.raises(ZeroDivisionError):
+            keyed.get("speaker-0000090")
+    assert [keyed.get(key) for key in reversed(values)] == list(reversed(values.values()))
+
+
 def test_a_full_disk_says_what_to_set(small_maps, monkeypatch):
     connect = sqlite3.connect
 

@@ -59,9 +59,10 @@ def test_each_process_gets_each_keys_own_value(small_pieces, archive, form):
         assert numbers(table, range(COUNT)) == list(range(COUNT))
 
 
-def test_a_fork_in_the_middle_of_another_threads_search_does_not_hang(archive):
-    write_numbered("ark:a.ark")
-    with RandomAccess(archive("a.ark"), "matrix") as table, table._lock:
+@pytest.mark.parametrize("rspecifier", ["ark:a.ark", "ark:cat a.ark |", "scp:a.scp", "scp:cat a.scp |"])
+def test_a_fork_in_the_middle_of_another_threads_search_does_not_hang(rspecifier):
+    write_numbered("ark,scp:a.ark,a.scp")
+    with RandomAccess(rspecifier, "matrix") as table, table._lock:
         assert in_child(lambda: numbers(table, [7, 3])) == [7, 3]
 
 

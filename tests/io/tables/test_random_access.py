@@ -7,7 +7,7 @@ from recordings import encoded
 from signals import assert_close
 
 from featpipe import write_table
-from featpipe.errors import DataError, FeatpipeWarning
+from featpipe.errors import DataError, FeatpipeWarning, OutputError
 from featpipe.io import limits
 from featpipe.io.tables.random_access import RandomAccess
 
@@ -129,3 +129,23 @@ def test_command_that_fails_after_the_last_key_asked_for_is_an_error():
     save("ab")
     with pytest.raises(DataError, match="status 3"), RandomAccess("ark:cat a.ark; exit 3 |", "matrix") as table:
         assert table.get("b") is not None
+
+
+def test_an_entry_that_a_pipe_gave_earlier_is_not_copied_to_be_opened():
+    save("ab", rows=50_000)
+    with RandomAccess("ark:cat a.ark |", "matrix") as table:
+        assert table.entry("b")
+        tracemalloc.start()
+        rows, peak = table.open("a"), tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert_close(rows.read(), value("a", 50_000), atol=0)
+    assert peak < 100_000
+
+
+def test_with_no_room_for_a_pipe_s_copy_no_key_is_called_missing(small_pieces, monkeypatch):
+    save("abc")
+    monkeypatch.setattr("tempfile.tempdir", "absent")
+    table = RandomAccess("ark:cat a.ark |", "matrix")
+    for _ in range(2):
+        with pytest.raises(OutputError, match="set TMPDIR"):
+            table.get("c")
