@@ -11,10 +11,13 @@ from commands import PROGRAM, featpipe
 from signals import assert_close, assert_same, frames, speech, stats_of
 
 import featpipe as fp
+from featpipe.cupy_loader import load_cupy
 from featpipe.engine.graph import Graph
 from featpipe.errors import DataError
 from featpipe.io.formats.objects import read_matrix
 from featpipe.io.tables import repeats
+from featpipe.jobs.batch import batching
+from featpipe.jobs.sink import TableSink
 
 SIDE = "--write-num-frames=ark,t:{0}/frames --write-utt2dur=ark,t:{0}/durations --write-stats={0}/stats"
 
@@ -48,6 +51,19 @@ def test_threads_shards_batches_and_pieces_change_no_bit(corpus, device, small_b
     with_speakers(f"--device={device} --num-threads={threads} --shards={shards} --write-stats=stats")
     assert_tables(table("scp:out.scp"), by_python(corpus, device), device)
     assert_close(read_matrix("stats"), read_matrix("whole.stats"), atol=1e-2 if device == "reference" else 0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("commands", [[], ["u01", "u07"]])
+def test_a_thread_holds_none_of_its_batch_on_the_card_while_it_writes(corpus, small_batches, monkeypatch, commands):
+    """Otherwise the card's memory would grow with the threads. Here batches are too large, and come in parts."""
+    small_batches()
+    monkeypatch.setattr(batching.Sizing, "observe", lambda self, *_: setattr(self, "count", 100))
+    corpus.list(**{key: f"cat audio/{key}.wav |" for key in commands})
+    pool, write, used = load_cupy().get_default_memory_pool(), TableSink.write, []
+    monkeypatch.setattr(TableSink, "write", lambda *arguments: used.append(pool.used_bytes()) or write(*arguments))
+    featpipe("run --device=cuda --num-threads=1 scp:wav.scp ark:out.ark")
+    assert len(used) > 4 and max(used) - min(used) < 4000
 
 
 def test_speakers_or_else_utterances_are_dealt_to_shards_in_turn(corpus):

@@ -1,7 +1,7 @@
 """Reads a batch: natively, many utterances in a call, or else by the slow path, one at a time."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,15 +72,28 @@ class Loader:
             yield from self._slowly(listing, range(len(listing)))
             return
         while start < len(listing):
-            signal, data, sizes, declined = self._natively(places[start:] if start else places)
-            offsets = offsets_of(sizes).tolist()
-            edges = [0, *(np.flatnonzero(declined[1:] != declined[:-1]) + 1).tolist(), len(sizes)]
-            for first, end in itertools.pairwise(edges):
-                if declined[first]:
-                    yield from self._slowly(listing, range(start + first, start + end))
-                else:
-                    yield Packed(start + first, signal, data[offsets[first] : offsets[end]], sizes[first:end])
-            start, data = start + len(sizes), None
+            start += yield from self._next_parts(listing, start)
+
+    def _next_parts(self, listing: Listing, start: int) -> Generator[Packed | Long | Unusable, None, int]:
+        """Those of one native call, and then their count of utterances.
+
+        The device's memory is bounded by its lanes, so this keeps none of it while the thread may be out of its lane.
+        """
+        signal, data, sizes, declined = self._natively(listing.places[start:] if start else listing.places)
+        if not declined.any():
+            held, data = [Packed(start, signal, data, sizes)], None
+            yield held.pop()
+            return len(sizes)
+        data, offsets = self._backend.download(data), offsets_of(sizes).tolist()
+        edges = [0, *(np.flatnonzero(declined[1:] != declined[:-1]) + 1).tolist(), len(sizes)]
+        for first, end in itertools.pairwise(edges):
+            if declined[first]:
+                yield from self._slowly(listing, range(start + first, start + end))
+            else:
+                self._lanes.take()
+                rows = data[offsets[first] : offsets[end]]
+                yield Packed(start + first, signal, self._backend.upload(rows), sizes[first:end])
+        return len(sizes)
 
     def _natively(self, places: Any) -> tuple[Signal, Array, NDArray[np.int64], NDArray[np.bool_]]:
         task = self._task

@@ -67,12 +67,15 @@ class BatchWork:
         self._batch, self._outcomes = batch, batch.round.outcomes
         self._waiting: list[tuple[slice, Any]] = []
         self._waiting_bytes = 0
+        self._is_due = False  # Whether what waits must be written before the next part
 
     def run(self, loader: Loader) -> None:
         batch = self._batch
         for part in loader.parts(batch.listing):
             self._do(part)
             del part  # Its memory is the lane's.
+            if self._is_due:
+                self._write()
         if batch.speaker_turn:
             batch.speaker_turn.close()
         self._write()
@@ -90,6 +93,8 @@ class BatchWork:
             elif not self._try_packed(part):
                 for half in part.divided(self._backend):
                     self._do(half)
+                    if self._is_due:
+                        self._write(keeps_lane=True)  # The whole is still on the device.
         except OptionError as error:
             raise OptionError(self._located(part.first, error)) from None
 
@@ -115,8 +120,7 @@ class BatchWork:
         self._waiting_bytes += features.rows.nbytes
         for row, reason in features.problems.items():
             self._fail(part.first + row, reason)
-        if writes_now and not is_last:
-            self._write()
+        self._is_due = writes_now and not is_last
         return True
 
     def _computed(self, part: Packed, features: Features, is_last: bool) -> Features:
@@ -241,9 +245,12 @@ class BatchWork:
     def _may_write(self) -> bool:
         return self._batch.write_after is None or self._batch.write_after.is_set()
 
-    def _write(self) -> None:
-        batch = self._batch
-        self._lanes.leave()
+    def _write(self, *, keeps_lane: bool = False) -> None:
+        batch, self._is_due = self._batch, False
+        if keeps_lane:
+            self._backend.wait()
+        else:
+            self._lanes.leave()
         if batch.write_after:
             batch.write_after.wait()
         self._scheduler.check()
