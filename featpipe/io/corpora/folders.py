@@ -1,6 +1,9 @@
 """Audio files that no list names: one file, those of a folder and its subfolders, or those that a pattern matches."""
 
+import contextlib
+import fnmatch
 import functools
+import glob
 import itertools
 import os
 import re
@@ -80,6 +83,21 @@ def folder(name: str, reading: Reading) -> Files:
     if others:
         messages.log(f"{len(others)} files in {name} are not named as audio is, and are passed over")
     return Files(name, reading, in_order(files, os.fsencode), name)
+
+
+def matching(pattern: str) -> Iterator[str]:
+    """What `glob.iglob` gives. That would hold all the names of a folder, so it only finds the folders."""
+    folders, name = os.path.split(pattern)
+    if not glob.has_magic(name):
+        yield from glob.iglob(pattern, recursive=True)
+        return
+    if name == "**":
+        folders, name = pattern, "*"
+    here = [""] if set(folders.split("/")) <= {"", "**"} and not os.path.isabs(folders) else []  # glob leaves it out.
+    fits = re.compile(("" if name[0] == "." else r"(?!\.)") + fnmatch.translate(name)).match
+    for path in itertools.chain(here, glob.iglob(os.path.join(folders, ""), recursive=True)):
+        with contextlib.suppress(OSError), os.scandir(path or os.curdir) as items:
+            yield from (path + item.name for item in items if fits(item.name))
 
 
 def key_of(path: str, *, whole_path: bool = False) -> str:

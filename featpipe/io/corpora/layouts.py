@@ -40,7 +40,7 @@ def open_corpus(name: str, reading: Reading) -> Source:
 
 
 def _open_files(name: str, reading: Reading) -> Source:
-    from featpipe.io.corpora.folders import Files, folder
+    from featpipe.io.corpora.folders import Files, folder, matching
 
     if os.path.isdir(name):
         return folder(name, reading)
@@ -49,7 +49,7 @@ def _open_files(name: str, reading: Reading) -> Source:
     if name == "-" or os.path.exists(name):
         layout = _layout(name)
         return layout(name, reading) if layout else Files(name, reading, [name], os.path.dirname(name))
-    if not (matches := SpooledList(in_order(glob.iglob(name, recursive=True), os.fsencode))):
+    if not (matches := SpooledList(in_order(matching(name), os.fsencode))):
         missing = "nothing matches the pattern" if glob.has_magic(name) else "there is no file or folder"
         raise DataError(f"{missing} {name}; a table starts with ark: or scp:")
     return _open_matches(name, reading, matches)

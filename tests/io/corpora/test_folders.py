@@ -1,11 +1,13 @@
+import glob
 import os
 from pathlib import Path
 
 import pytest
-from corpora import entries_of
+from corpora import entries_of, save
 from recordings import ramp, wav
 
 from featpipe.errors import FeatpipeError, FeatpipeWarning
+from featpipe.io.corpora.folders import matching
 
 
 def folder_of(*names):
@@ -64,3 +66,14 @@ def test_what_cannot_be_listed_is_explained(names, path, cause):
     folder_of(*names)
     with pytest.raises(FeatpipeError, match=cause):
         entries_of(path)
+
+
+@pytest.mark.parametrize("start", ["", "./", "d/", "*/", "**/", "d/**/", "**/e/", "**/**/", "{}/", "{}/**/", "absent/"])
+@pytest.mark.parametrize("end", ["*", "*.wav", "?.wav", "[ab]*", ".*", "a.wav", "**", "*/", "none*"])
+def test_a_pattern_matches_what_glob_does(start, end):
+    for folder in "", "d/", "d/e/", ".hidden/", "d/.hidden/":
+        for name in "a.wav", "B.WAV", ".c.wav", "b\n.wav":
+            save(folder + name, "")
+    pattern = start.format(glob.escape(os.getcwd())) + end
+    wanted = {path for path in glob.glob(pattern, recursive=True) if end != "**" or not path.endswith("/")}
+    assert set(matching(pattern)) == wanted
