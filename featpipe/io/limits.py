@@ -4,6 +4,7 @@ from featpipe.errors import DataError
 
 MAX_KEY_BYTES = 4096
 MAX_LINE_BYTES = 64 << 20  # A line of spk2utt may list a million utterances.
+MAX_JSON_CHARACTERS = 10**7  # Of one utterance in a manifest. Parsed, it can take 25 times as many bytes.
 MAX_ROWS = 2**31 - 1  # The most that Kaldi's header can state.
 MAX_COLUMNS = 1 << 20
 MAX_VALUES = 1 << 34  # In one matrix: 24 days of 80-bin features.

@@ -70,7 +70,7 @@ class Lines(Manifest):
         for number, line in filter(lambda pair: pair[1], numbered):
             where = f"{self.name} line {number}"
             if is_json and line[0] == "[":
-                yield from self._array(where, line, (rest for _, rest in numbered if rest))
+                yield from self._array(where, line, (rest for _, rest in numbered))
             elif is_json or line[0] == "{":
                 yield self._described(where, line)
             elif line.endswith((".tar", ".tar.gz", ".tgz")):  # WeNet's list of shards
@@ -94,6 +94,8 @@ class Lines(Manifest):
     def _described(self, where: str, item: Any) -> Record:
         key = None
         try:
+            if isinstance(item, str) and len(item) > (limit := limits.MAX_JSON_CHARACTERS):
+                raise DataError(f"it is longer than the limit of {limit} characters; keep only the fields of its audio")
             fields = json.loads(item) if isinstance(item, str) else item
             if not isinstance(fields, dict):
                 raise DataError("expected a JSON object on each line")

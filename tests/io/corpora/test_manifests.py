@@ -163,3 +163,9 @@ def test_a_huge_line_before_the_header_is_named():
 def test_a_broken_array_is_refused_with_the_place(end):
     with pytest.raises(DataError, match=r"m\.json line 1: the JSON array .* not valid .*after 2 items"):
         entries_of(save("data/m.json", json.dumps(RECORDS)[:-1] + end))
+
+
+def test_a_line_of_json_past_the_limit_is_skipped_by_name(monkeypatch):
+    monkeypatch.setattr("featpipe.io.limits.MAX_JSON_CHARACTERS", 100)
+    long, short = entries_of(save("data/m.jsonl", json_lines([RECORDS[0] | {"text": "x" * 100}, RECORDS[1]])))
+    assert "line 1" in str(long.damage) and "limit of 100 characters" in str(long.damage) and not short.damage
