@@ -83,7 +83,7 @@ def corpus(bench: Bench) -> Iterator[Result]:
 
 @group.row
 def many_keys(bench: Bench) -> Iterator[Result]:
-    many = bench.corpus.seconds(count := max(1, round(bench.corpus.hours * UTTERANCES_AN_HOUR)))
+    many = bench.corpus.seconds(count := max(1, round(bench.corpus.hours * UTTERANCES_AN_HOUR / 1000)) * 1000)
     lists = "--segments={whole_segments} --utt2spk=ark:{own_speakers}"
     peak = peak_mb(bench, f"run --num-threads=1 {lists} scp:{{wav}} ark:/dev/null fbank cmvn-online", many)
     work = f"`run`, {count:,} segments, each of its own recording and speaker"
