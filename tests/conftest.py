@@ -1,4 +1,5 @@
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As after & in a script. Commands would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     if os.environ.get("FEATPIPE_TEST_UNPOOLED"):  # For scripts/sanitize_cuda
         load_cupy().cuda.set_allocator(None)
 
