@@ -3,6 +3,7 @@
 `quantise.c` gives the same results, and is used if it was compiled.
 """
 
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,12 @@ from numpy.typing import NDArray
 from featpipe import native
 
 Floats = NDArray[np.float32]
+Marks = NDArray[np.uint16]
+Codes = NDArray[np.uint8]
 # The code at each of a column's four marks.
 KNOTS = np.array([0, 64, 192, 255])
+_MARK = np.dtype(np.uint16)
+_VALUES_AT_ONCE = 1 << 16  # NumPy takes some fifty bytes for each.
 
 
 def to_even(values: Floats, least: float, span: float, code_type: np.dtype[Any]) -> NDArray[Any]:
@@ -30,7 +35,7 @@ def from_even(codes: NDArray[Any], least: float, span: float, out: Floats) -> No
         out += np.float32(least)
 
 
-def to_columns(values: Floats, least: float, span: float) -> tuple[NDArray[np.uint16], NDArray[np.uint8]]:
+def to_columns(values: Floats, least: float, span: float) -> tuple[Marks, Codes]:
     """The marks (columns, 4) and the codes (columns, rows)."""
     rows, columns = values.shape
     marks, codes = np.empty((columns, 4), np.uint16), np.empty((columns, rows), np.uint8)
@@ -38,23 +43,46 @@ def to_columns(values: Floats, least: float, span: float) -> tuple[NDArray[np.ui
         kernels.quantise_columns(values, marks, codes, rows, columns, least, span)
         return marks, codes
     values = np.ascontiguousarray(values.T)
-    ranks = [0, rows // 4, 3 * (rows // 4), rows - 1] if rows > 4 else list(range(rows))
-    found = to_even(np.sort(values)[:, ranks], least, span, np.dtype(np.uint16))
-    for index in range(4):  # Marks rise strictly, and leave room for those above.
-        above = marks[:, index - 1] + 1 if index else 0
-        marks[:, index] = np.minimum(np.maximum(found[:, index] if index < len(ranks) else 0, above), 65532 + index)
+    marks = _marks(to_even(np.sort(values)[:, _ranks(rows)], least, span, _MARK))
+    levels, step = _levels(marks, least, span), max(1, _VALUES_AT_ONCE // columns)
+    for start in range(0, rows, step):
+        codes[:, start : start + step] = _codes(values[:, start : start + step], levels)
+    return marks, codes
+
+
+def to_long_column(pieces: Callable[[], Iterable[Floats]], least: float, span: float) -> tuple[Marks, Iterator[Codes]]:
+    """The same for one column that is too long to hold. Marks rise with the values, so counting them finds a rank's."""
+    counts = sum(np.bincount(to_even(piece, least, span, _MARK), minlength=1 << 16) for piece in pieces())
+    reached = np.cumsum(counts)
+    marks = _marks(reached.searchsorted([_ranks(int(reached[-1]))], "right"))
     levels = _levels(marks, least, span)
+    return marks, (_codes(piece[None], levels).astype(np.uint8) for piece in pieces())
+
+
+def _ranks(rows: int) -> list[int]:
+    return [0, rows // 4, 3 * (rows // 4), rows - 1] if rows > 4 else list(range(rows))
+
+
+def _marks(found: NDArray[Any]) -> Marks:
+    """They rise strictly, and leave room for those above."""
+    marks = np.empty((len(found), 4), _MARK)
+    for index in range(4):
+        above = marks[:, index - 1] + 1 if index else 0
+        marks[:, index] = np.minimum(np.maximum(found[:, index] if index < found.shape[1] else 0, above), 65532 + index)
+    return marks
+
+
+def _codes(values: Floats, levels: Floats) -> NDArray[np.intp]:
     interval = (values >= levels[:, 1:2]).astype(np.intp) + (values >= levels[:, 2:3])
     low, high = np.take_along_axis(levels, interval, 1), np.take_along_axis(levels, interval + 1, 1)
     steps = np.diff(KNOTS).astype(np.float32)[interval]
     with np.errstate(all="ignore"):
         place = ((values - low) / (high - low) * steps).astype(np.float64)
     place[~(place < 2**31)] = 0  # Two marks can round to one float.
-    codes[:] = KNOTS[interval] + (place.clip(0, steps) + 0.5).astype(np.intp)
-    return marks, codes
+    return KNOTS[interval] + (place.clip(0, steps) + 0.5).astype(np.intp)
 
 
-def from_columns(marks: NDArray[np.uint16], codes: NDArray[np.uint8], least: float, span: float, out: Floats) -> None:
+def from_columns(marks: Marks, codes: Codes, least: float, span: float, out: Floats) -> None:
     if kernels := native.load():
         kernels.restore_columns(marks, codes, out, *out.shape, least, span)
         return
@@ -67,5 +95,5 @@ def from_columns(marks: NDArray[np.uint16], codes: NDArray[np.uint8], least: flo
     out[:] = np.take_along_axis(table, codes, 1).T
 
 
-def _levels(marks: NDArray[np.uint16], least: float, span: float) -> Floats:
+def _levels(marks: Marks, least: float, span: float) -> Floats:
     return np.float32(least) + np.float32(span) * np.float32(1 / 65535) * marks.astype(np.float32)

@@ -11,6 +11,7 @@ from featpipe.io import limits
 from featpipe.io.files.input import BytesInput
 from featpipe.io.files.spool import Spool
 from featpipe.io.formats.alignments import kaldi_io
+from featpipe.io.formats.compressed import compress
 from featpipe.io.formats.encoding import compressed, encode
 from featpipe.io.formats.matrix import read_matrix_rows
 from featpipe.io.formats.objects import open_object, read_matrix, write_matrix
@@ -69,6 +70,27 @@ def test_c_and_numpy_compress_and_expand_alike_at_awkward_sizes(codec, shape, mo
     monkeypatch.setattr(native, "load", lambda: None)
     assert ours == joined(compressed(matrix, 2))
     assert_close(values, decoded(ours).read(), atol=0)
+
+
+@pytest.mark.parametrize("rows", [257, 1000, 1003])
+def test_columns_too_long_to_hold_have_the_bytes_of_the_whole(codec, small_pieces, monkeypatch, rng, rows):
+    noise = rng.normal(size=rows)
+    matrix = np.float32(
+        [noise, noise.round(), noise * 1e-6, np.full(rows, 9), np.full(rows, -9), np.sort(noise)]
+    ).T.copy()
+    want = b"".join(map(bytes, compress(matrix, 2)))
+    monkeypatch.delattr("featpipe.io.formats.quantise.to_columns")
+    assert b"".join(map(bytes, compress(ArrayRows(matrix), 2))) == want
+
+
+def test_numpy_compresses_a_long_matrix_alike_in_a_few_times_its_size(monkeypatch):
+    matrix = frames(300_000, 7)
+    want = b"".join(map(bytes, compress(matrix, 2)))
+    monkeypatch.setattr(native, "load", lambda: None)
+    tracemalloc.start()
+    got, peak = compress(matrix, 2), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert b"".join(map(bytes, got)) == want and peak < 3 * matrix.nbytes
 
 
 def test_every_size_of_float_prints_and_parses_as_in_python(codec, rng):
