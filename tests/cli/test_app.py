@@ -122,7 +122,8 @@ def test_the_completion_script_calls_back(shell):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_blas_starts_no_threads_and_our_commands_are_not_told(monkeypatch):
-    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    for name in [name for name, value in os.environ.items() if "OPENBLAS" in name + value]:
+        monkeypatch.delenv(name)
     report = "ark:(env; grep Threads /proc/$PPID/status) > seen |"
     subprocess.run([*PROGRAM, "feat-to-len", report], check=True, capture_output=True)
     seen = Path("seen").read_text()
