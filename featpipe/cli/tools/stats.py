@@ -55,10 +55,9 @@ def compute_cmvn_stats(call: Call) -> int:
         raise OptionError(f"--spk2utt gives a table, but {sink} names one matrix; did you mean ark:{sink}?")
     with Job(call[JobOptions]) as job:
         task = Task(None, source, sink, skip_empty=True)
-        reading, speakers = Reading("matrix", job.options.allow_commands), None
-        if options.spk2utt:
-            speakers, keys = _speakers_and_keys(job, options.spk2utt)
-        features = open_table(source, reading) if speakers is None else Reordered(source, reading, keys)
+        speakers, keys = _speakers_and_keys(job, options.spk2utt) if options.spk2utt else (None, None)
+        reading = Reading("matrix", job.options.allow_commands)
+        features = open_table(source, reading) if keys is None else Reordered(source, reading, keys)
         if options.weights:
             features = Weighted(features, job.lookup(options.weights, "vector"), _one_for_each_frame)
         writer = job.writer(sink, "matrix") if is_wspecifier(sink) else None

@@ -110,10 +110,10 @@ class TableReader(Closing):
         if is_folder:
             self._entries = _npy_entries(name, self._opener)
         elif self._lines is None:
-            self._entries = self._archive_entries(self._read)
+            self._entries = self._archive_entries()
             self._input_at = _way_back(self.source) if keep else None
         else:
-            self._entries = self._script_entries(self._lines, self._opener)
+            self._entries = self._script_entries(self._lines)
         self._line = 1
         self._pending_error: DataError | None = None
 
@@ -177,12 +177,12 @@ class TableReader(Closing):
         value = self._read(self._input_at(offset))
         return value() if isinstance(value, Undecoded) else value
 
-    def _script_entries(self, lines: Lines, opener: Opener) -> Iterator[Entry]:
+    def _script_entries(self, lines: Lines) -> Iterator[Entry]:
         for number, line in lines:
-            yield script_entry(f"{self.source.name} line {number}", line, opener)
+            yield script_entry(f"{self.source.name} line {number}", line, self._opener)
         self._raise_pending()
 
-    def _archive_entries(self, read: Callable[[Input], Any]) -> Iterator[Entry]:
+    def _archive_entries(self) -> Iterator[Entry]:
         source, key, start = self.source, "", self.source.tell()
         by_line = self.kind in _ONE_LINE_KINDS
         try:
@@ -190,7 +190,7 @@ class TableReader(Closing):
             while self._skip_blank_lines() if by_line else source.skip_space():
                 start = source.tell()
                 key = self._read_key()
-                offset, value = source.tell(), read(source)
+                offset, value = source.tell(), self._read(source)
                 where = f"{source.name} line {self._line}" if by_line else f"{source.name} byte {start}"
                 self._line += 1
                 yield Entry(key, where, value, None, source.tell() - start, offset)

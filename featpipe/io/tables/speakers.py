@@ -64,7 +64,8 @@ def _plain_map(rspecifier: str, threads: int) -> KeyMap[str] | None:
             if not _PLAIN_PAIRS.fullmatch(text := "\n".join(texts) + "\n"):
                 return None
             fields = text.split()
-            names = list(map(dict[str, str]().setdefault, fields[1::2], fields[1::2]))  # One string for each speaker
+            # One string for each speaker. Some Pythons would never free those of `sys.intern`.
+            names = list(map(dict[str, str]().setdefault, fields[1::2], fields[1::2]))
             if speakers.add_many(fields[::2], names):
                 return None
         return speakers
