@@ -15,7 +15,7 @@ from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option
 
-MAX_FRAMES = 4000  # More than a picture has pixels across; a longer utterance is thinned.
+MAX_FRAMES, MAX_COLUMNS = 4000, 520  # More than a panel has pixels across and up; a larger matrix is thinned.
 FORMATS = ("png", "svg", "pdf")
 
 
@@ -31,6 +31,7 @@ class Panel(NamedTuple):
     title: str
     frames: NDArray[Any]
     seconds: tuple[float, float]
+    dim: int
 
 
 @command(
@@ -79,9 +80,9 @@ def _panel(rows: Rows, title: str, options: PlotOptions, name: str) -> Panel:
         raise DataError(f"{name} has {rows.shape[0]} frames, so there is nothing to draw from {options.start:g} s on")
     step, start, kept = math.ceil(count / MAX_FRAMES), 0, []
     for piece in PartRows(rows, first, count).pieces():
-        kept.append(piece[-start % step :: step].copy())
+        kept.append(piece[-start % step :: step, :: math.ceil(rows.shape[1] / MAX_COLUMNS)].copy())
         start += len(piece)
-    return Panel(title, np.concatenate(kept), (first * shift, (first + count) * shift))
+    return Panel(title, np.concatenate(kept), (first * shift, (first + count) * shift), rows.shape[1])
 
 
 def _draw(key: str, panels: list[Panel], format: str) -> bytes:
@@ -95,7 +96,7 @@ def _draw(key: str, panels: list[Panel], format: str) -> bytes:
     for axes, panel in zip(figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0], panels, strict=True):
         finite = panel.frames[np.isfinite(panel.frames)]
         low, high = np.percentile(finite, [0.5, 99.5]) if finite.size else (0, 1)
-        extent = (*panel.seconds, -0.5, panel.frames.shape[1] - 0.5)
+        extent = (*panel.seconds, -0.5, panel.dim - 0.5)
         image = axes.imshow(panel.frames.T, colours, aspect="auto", origin="lower", extent=extent, vmin=low, vmax=high)
         axes.set_title(_printable(panel.title), loc="left", fontsize="medium", parse_math=False)
         axes.set_ylabel("column")

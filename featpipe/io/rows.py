@@ -156,10 +156,10 @@ class Undecoded(NamedTuple):
         return self.decode(self.store)
 
 
-def spooled(pieces: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:
-    """The same rows, all taken now and kept in a spool until they are asked for."""
-    spool, length, columns = Spool(), 0, 0
+def spooled(pieces: Iterable[NDArray[Any]]) -> Rows:
+    """The rows of all the pieces, taken now and kept in a spool."""
+    spool, length, columns, dtype = Spool(), 0, 0, FLOAT
     for piece in pieces:
         spool.write(piece)
-        length, columns = length + len(piece), piece.shape[1]
-    return StoredRows(spool, (length, columns), FLOAT).pieces()
+        length, columns, dtype = length + len(piece), piece.shape[1], piece.dtype
+    return StoredRows(spool, (length, columns), dtype)

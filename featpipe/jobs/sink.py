@@ -130,15 +130,7 @@ class TableSink(Sink):
         writer = self.writers[shard]
         if (first := next(pieces, None)) is None:
             return writer.write_prepared(Prepared.of([key], [writer.encode(key, np.empty((0, 0), np.float32))]))[0]
-        try:
-            writer.begin(key, first.shape[1], np.float32)
-            writer.append(first)
-            for piece in pieces:
-                writer.append(piece)
-            return writer.commit()
-        except (DataError, MemoryError):
-            writer.abort()
-            raise
+        return writer.write_pieces(key, itertools.chain([first], pieces))
 
     def flush(self, shard: int) -> int:
         self.writers[shard].flush()

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from featpipe.arrays import to_numpy
 from featpipe.errors import DataError, OptionError
+from featpipe.io import limits
+from featpipe.io.rows import Rows
 
 GIVEN = "the given array"
 
@@ -54,25 +56,31 @@ Source = Contents  # The name in pickles of version 0.1
 
 
 class Table(Contents):
-    """A value for each speaker or utterance, from an rspecifier or a mapping. `check` takes a value and its name."""
+    """A value for each speaker or utterance, from an rspecifier or a mapping.
+
+    `check` takes a value and its name. It gets a stored matrix unread, to refuse features by their shape alone.
+    """
 
     is_table = True
 
     def __init__(self, source: Any, kind: str, check: Callable[[Any, str], Any], allow_commands: bool) -> None:
         self._arguments = source, kind, check, allow_commands
         self._check = check
+        self._get: Callable[[str], Any]
         self._latest: tuple[str | None, Any] = None, None  # A speaker's utterances tend to come together.
         if isinstance(source, str):
             from featpipe.io.tables.random_access import RandomAccess
 
             super().__init__(source, RandomAccess(source, kind, allow_commands=allow_commands))
+            self._get = self.value.open if kind == "matrix" else self.value.get
         else:
             super().__init__("the given table", source)
+            self._get = source.get
 
     def find(self, key: str, speaker: str | None) -> Any:
         wanted, latest = key if speaker is None else speaker, self._latest
         if latest[0] != wanted:
-            value = self.value.get(wanted)
+            value = self._get(wanted)
             if value is None:
                 raise DataError(f"{self.name} has no entry for {wanted}")
             self._latest = latest = wanted, self._check(value, f"{self.name}, entry {wanted}")
@@ -98,13 +106,21 @@ def _is_table(value: Any) -> bool:
 
 
 def _checked_stats(value: Any, name: str) -> NDArray[np.float64]:
-    from featpipe.io.formats.stats import check_stats
+    from featpipe.io.formats.stats import check_stats, check_stats_shape
 
+    if isinstance(value, Rows):
+        check_stats_shape(value.shape, name)
+        return check_stats(value.read(), name)
     return check_stats(np.array(to_numpy(value)), name)
 
 
 def _checked_matrix(value: Any, name: str) -> NDArray[np.float32]:
-    matrix = to_numpy(value).astype(np.float32)
+    if not isinstance(value, Rows):
+        matrix = to_numpy(value).astype(np.float32)
+    elif (rows := value.shape[0]) > limits.MAX_COLUMNS:
+        raise DataError(f"{name}: a transform of {rows} rows is past the limit of {limits.MAX_COLUMNS} output columns")
+    else:
+        value.read_into(matrix := np.empty(value.shape, np.float32))
     if matrix.ndim != 2 or not matrix.size:
         raise DataError(f"{name}: expected a matrix with rows and columns, not the shape {matrix.shape}")
     if not np.isfinite(matrix).all():
@@ -127,9 +143,10 @@ def stats_file(value: Any, allow_commands: bool) -> Contents:
 def matrix_file(value: Any, allow_commands: bool) -> Contents:
     if not isinstance(value, str):
         return Contents(GIVEN, _checked_matrix(value, GIVEN))
-    from featpipe.io.formats.objects import read_matrix
+    from featpipe.io.formats.objects import open_object
 
-    return Contents(value, _checked_matrix(read_matrix(value, allow_commands=allow_commands), value))
+    with open_object(value, "matrix", allow_commands=allow_commands) as rows:
+        return Contents(value, _checked_matrix(rows, value))
 
 
 def number_table(value: Any, allow_commands: bool) -> Contents:

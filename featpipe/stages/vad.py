@@ -1,7 +1,15 @@
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.arrays import Array
+from featpipe.backends.base import Backend
 from featpipe.backends.reference import vad as operation
-from featpipe.engine.step import Signal, Step
+from featpipe.engine.graph import NOT_FINITE_REASON
+from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import WHOLE, Timing
-from featpipe.errors import OptionError
+from featpipe.errors import DataError, OptionError
 from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.select import Select
@@ -34,6 +42,34 @@ class Vad(Stage):
             self.vad_frames_context,
             self.vad_proportion_threshold,
         )
-        decide = Step(spec, Signal(1), timing=WHOLE)
-        decide.needs_finite = True
-        return [*Select(columns="0").steps(signal, None), decide]  # One column of any recording fits in memory.
+        return [*Select(columns="0").steps(signal, None), _Vote(spec, Signal(1), timing=WHOLE)]
+
+
+class _Vote(Step):
+    needs_finite = True
+    spec: operation.Vad
+
+    def outputs(self, tape: Tape, backend: Backend, seed: int) -> Iterator[Array]:
+        """The count of loud voters runs on from piece to piece, so the context may be longer than a piece."""
+        spec, context, length, total = self.spec, self.spec.context, len(tape), 0.0
+        with np.errstate(invalid="ignore", over="ignore"):
+            for piece in tape.pieces():
+                total = np.append(total, backend.download(piece)).cumsum()[-1]  # In order, as the CPU's kernel adds.
+            least = spec.least(total, length)
+        if not np.isfinite(total):
+            raise DataError(NOT_FINITE_REASON)
+
+        def is_loud(start: int, count: int) -> NDArray[np.int8]:
+            """No frame outside the utterance is."""
+            flags, first = np.zeros(count, np.int8), max(start, 0)
+            energy = backend.download(tape[first : max(start + count, 0)])[:, 0]
+            flags[first - start :][: len(energy)] = energy > least
+            return flags
+
+        ahead = range(0, min(context, length), tape.piece)
+        loud = sum(int(is_loud(start, min(tape.piece, context - start)).sum()) for start in ahead)
+        for start in range(0, length, tape.piece):
+            t = np.arange(start, min(start + tape.piece, length))
+            counts = loud + np.cumsum(is_loud(start + context, len(t)) - is_loud(start - context - 1, len(t)))
+            loud = int(counts[-1])
+            yield backend.upload(spec.decided(counts, t, length).astype(np.float32)[:, None])

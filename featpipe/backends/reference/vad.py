@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
@@ -17,6 +18,15 @@ class Vad(NamedTuple):
     context: int
     proportion: float
 
+    def least(self, total: float, length: int) -> np.float32:
+        """The energy that a loud frame exceeds, given the sum of an utterance's."""
+        return np.float32(self.threshold + self.mean_scale * (total / max(length, 1)))
+
+    def decided(self, loud: NDArray[np.int64], t: NDArray[np.int64], length: int) -> NDArray[np.bool_]:
+        """Whether the frames `t` are voiced, given how many of each one's voters are loud."""
+        voters = np.minimum(t + self.context + 1, length) - np.maximum(t - self.context, 0)
+        return loud.astype(np.float32) >= voters.astype(np.float32) * np.float32(self.proportion)
+
 
 class Kernel:
     def __init__(self, spec: Vad) -> None:
@@ -27,8 +37,6 @@ class Kernel:
         with np.errstate(invalid="ignore", over="ignore"):  # The guard has flagged such input.
             for item in chunks:
                 energy, t = input_of(item, chunks)[:, 0], np.arange(item.size)
-                mean = energy.sum(dtype=np.float64) / max(item.size, 1)
-                loud_before = np.append(0, np.cumsum(energy > np.float32(spec.threshold + spec.mean_scale * mean)))
+                loud_before = np.append(0, np.cumsum(energy > spec.least(energy.sum(dtype=np.float64), item.size)))
                 start, end = np.maximum(t - spec.context, 0), np.minimum(t + spec.context + 1, item.size)
-                needed = (end - start).astype(np.float32) * np.float32(spec.proportion)
-                output_of(item, out)[:, 0] = loud_before[end] - loud_before[start] >= needed
+                output_of(item, out)[:, 0] = spec.decided(loud_before[end] - loud_before[start], t, item.size)

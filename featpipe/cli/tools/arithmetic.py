@@ -1,8 +1,10 @@
 """Sums of matrices, and functions of their values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featpipe import messages
 from featpipe.cli.command import Call, command
@@ -14,12 +16,13 @@ from featpipe.cli.tools.matrices import (
     Counted,
     Floats,
     Unusable,
+    as_floats,
     combine,
     floats,
     write_result,
 )
 from featpipe.errors import DataError, OptionError
-from featpipe.io.rows import Rows
+from featpipe.io.rows import ArrayRows, Rows, piece_rows, spooled
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
@@ -134,6 +137,29 @@ def _weighted_sum(terms: Sequence[tuple[Rows, float]]) -> Rows:
     return ComputedRows(terms[0][0].shape, compute)
 
 
+class _Total:
+    """A sum of matrices, in doubles. One that is longer than a piece lies in a spool."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._short = np.zeros(shape) if shape[0] <= piece_rows(shape[1]) else None
+        self.rows: Rows = ArrayRows(np.broadcast_to(0.0, shape) if self._short is None else self._short)
+
+    def add(self, rows: Rows) -> None:
+        """A matrix that is refused leaves the sum as it was."""
+        if rows.shape != self.rows.shape:
+            raise Unusable(f"it has the shape {rows.shape}, but those before it have {self.rows.shape}")
+        if self._short is not None:
+            self._short += _finite(rows.read())
+        else:
+            self.rows = spooled(a + _finite(b) for a, b in zip(self.rows.pieces(), rows.pieces(), strict=True))
+
+
+def _finite(values: NDArray[Any]) -> NDArray[Any]:
+    if not np.isfinite(values).all():
+        raise Unusable("it holds a NaN or an infinity")
+    return values
+
+
 def _total(call: Call) -> int:
     if call[Weights].changed():
         raise OptionError("--scale1, --scale2 and --average do not apply to the total of one table")
@@ -143,13 +169,8 @@ def _total(call: Call) -> int:
             with Counted(job, key):
                 if not rows.shape[0]:
                     raise Unusable("the matrix is empty")
-                total = np.zeros(rows.shape) if total is None else total
-                if rows.shape != total.shape:
-                    raise Unusable(f"it has the shape {rows.shape}, but those before it have {total.shape}")
-                matrix = rows.read()
-                if not np.isfinite(matrix).all():
-                    raise Unusable("it holds a NaN or an infinity")
-                total += matrix
-        if total is not None:
-            write_result(call, job, total.astype(np.float32))
+                total = total or _Total(rows.shape)
+                total.add(rows)
+        if total:
+            write_result(call, job, as_floats(total.rows))
     return job.status or (INCOMPLETE if job.num_skipped >= job.num_done else 0)

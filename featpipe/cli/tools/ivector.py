@@ -1,15 +1,11 @@
 """Online i-vectors of features."""
 
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.staged import run_stages
 from featpipe.io.corpora.kaldi import Reordered
 from featpipe.io.corpora.source import Listing, Reading, Source, Unlisted
 from featpipe.io.corpora.weighted import Weighted
+from featpipe.io.rows import Rows
 from featpipe.io.tables.speakers import read_spk2utt
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
@@ -22,12 +18,11 @@ class FrameWeights(Options):
     frame_weights_rspecifier: str = option("", "A vector for each utterance, such as vad.scp, that weighs its frames.")
     length_tolerance: int = option(0, "Frames by which that vector may differ; a missing weight is 0.", low=0)
 
-    def fit(self, weights: NDArray[Any], frames: int) -> NDArray[Any]:
-        if abs(len(weights) - frames) > self.length_tolerance:
-            raise Unlisted(f"it has {frames} frames and {len(weights)} weights; see --length-tolerance")
-        if not (weights >= 0).all():
+    def check_weights(self, weights: Rows, frames: int) -> None:
+        if abs(weights.shape[0] - frames) > self.length_tolerance:
+            raise Unlisted(f"it has {frames} frames and {weights.shape[0]} weights; see --length-tolerance")
+        if not all((piece >= 0).all() for piece in weights.pieces()):
             raise Unlisted("a weight is negative or a NaN")
-        return np.pad(weights[:frames], (0, max(0, frames - len(weights))))
 
 
 class _WeightedIvector(Ivector):
@@ -65,7 +60,8 @@ class _WeightedBySpeaker(Weighted):
         allowed = job.options.allow_commands
         self._speaker_of = read_spk2utt(spk2utt, allow_commands=allowed, threads=job.options.threads)
         table = job.lookup(options.frame_weights_rspecifier, "vector")
-        super().__init__(Reordered(rspecifier, Reading("matrix", allowed), self._speaker_of), table, options.fit)
+        features = Reordered(rspecifier, Reading("matrix", allowed), self._speaker_of)
+        super().__init__(features, table, options.check_weights)
 
     def take(self, count: int, nbytes: int) -> Listing | None:
         if listing := super().take(count, nbytes):

@@ -10,16 +10,17 @@ from featpipe.cli.tools.matrices import (
     Floats,
     Unusable,
     combine,
+    end_to_end,
     floats,
     open_file,
     write_result,
 )
 from featpipe.errors import DataError
+from featpipe.io import limits
 from featpipe.io.rows import Rows
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option
-from featpipe.ragged import offsets_of
 
 
 class Tolerance(Options):
@@ -74,7 +75,7 @@ def concat_feats(call: Call) -> int:
         for name, rows in named:
             if rows.shape[1] != dim:
                 raise DataError(f"{name} has {rows.shape[1]} columns, but {first} has {dim}")
-        write_result(call, job, _end_to_end([rows for _, rows in named]))
+        write_result(call, job, end_to_end([rows for _, rows in named]))
         job.done()
     return job.status
 
@@ -82,6 +83,7 @@ def concat_feats(call: Call) -> int:
 def _side_by_side(parts: list[Rows], length: int) -> Rows:
     """A vector among the parts stands in every row."""
     width = sum(part.shape[-1] for part in parts)
+    limits.check_shape(length, width)
 
     def compute(start: int, count: int) -> Floats:
         out, column = np.empty((count, width), np.float32), 0
@@ -94,17 +96,3 @@ def _side_by_side(parts: list[Rows], length: int) -> Rows:
         return out
 
     return ComputedRows((length, width), compute)
-
-
-def _end_to_end(parts: list[Rows]) -> Rows:
-    offsets, dim = offsets_of([part.shape[0] for part in parts]).tolist(), parts[0].shape[1]
-
-    def compute(start: int, count: int) -> Floats:
-        out = np.empty((count, dim), np.float32)
-        for part, offset in zip(parts, offsets, strict=False):
-            first, stop = max(start, offset), min(start + count, offset + part.shape[0])
-            if first < stop:
-                part.read_into(out[first - start : stop - start], first - offset)
-        return out
-
-    return ComputedRows((offsets[-1], dim), compute)

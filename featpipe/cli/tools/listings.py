@@ -98,21 +98,22 @@ def _closing(group: Group) -> Iterator[Group]:
         group.pop()[1].close()
 
 
-def matrix_stacks(job: Job, rspecifier: str) -> Iterator[Stack]:
+def matrix_stacks(job: Job, rspecifier: str, read: Callable[[str, Rows], NDArray[Any]]) -> Iterator[Stack]:
     """For small matrices, such as statistics or transforms, of which a whole table usually has one shape.
 
-    In an archive the reader takes any entry, and those like it that follow are then taken together.
+    `read` takes a key and its rows, and may refuse them by their shape. In an archive it gets any one entry, and those
+    like it that follow are then taken together.
     """
     if parse_rspecifier(rspecifier).kind != "ark":
         for group in matrix_groups(job, rspecifier):
             for _, alike in itertools.groupby(group, lambda entry: (entry[1].shape, entry[1].dtype)):
                 keys, matrices = zip(*alike, strict=True)
-                yield list(keys), np.array([rows.read() for rows in matrices])
+                yield list(keys), np.array(list(map(read, keys, matrices)))
         return
     reader = job.reader(rspecifier, "matrix")
     reader.source.read_ahead = BLOCK_BYTES
-    for key, matrix in job.readable(reader, Entry.value):
-        yield [key], matrix[None]
+    for key, rows in job.readable(reader, Entry.open):
+        yield [key], (matrix := read(key, rows))[None]
         if stack := _buffered_like(matrix, reader.source):
             yield stack
 

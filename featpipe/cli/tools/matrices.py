@@ -1,7 +1,9 @@
 """What the tools that work on whole matrices have in common. A long matrix passes through them in pieces."""
 
+import bisect
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -62,6 +64,21 @@ def spans(rows: Rows, start: int = 0, stop: int | None = None) -> Iterator[tuple
     """The start and the length of each piece."""
     step, stop = piece_rows(rows.shape[1]), rows.shape[0] if stop is None else stop
     return ((first, min(step, stop - first)) for first in range(start, stop, step))
+
+
+def end_to_end(parts: Sequence[Rows]) -> Rows:
+    offsets, dim = list(itertools.accumulate((part.shape[0] for part in parts), initial=0)), parts[0].shape[1]
+
+    def compute(start: int, count: int) -> Floats:
+        out, done = np.empty((count, dim), np.float32), 0
+        while done < count:
+            index = bisect.bisect(offsets, start + done) - 1
+            here = out[done : offsets[index + 1] - start]
+            parts[index].read_into(here, start + done - offsets[index])
+            done += len(here)
+        return out
+
+    return ComputedRows((offsets[-1], dim), compute)
 
 
 class Counted:

@@ -1,6 +1,7 @@
 """Changing CMVN statistics."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from featpipe.cli.tools.listings import Stack, matrix_stacks
 from featpipe.cli.tools.matrices import TABLE_JOB
 from featpipe.errors import DataError, OptionError
 from featpipe.io.places import picked
+from featpipe.io.rows import Rows
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option
@@ -33,11 +35,15 @@ def modify_cmvn_stats(call: Call) -> int:
         skipped = functools.cache(CmvnStage(skip_dims="".join(columns)).skipped)
     except OptionError:
         raise OptionError(f"{columns[0]}: expected columns joined by colons, such as 13:14:15") from None
+
+    def read(key: str, rows: Rows) -> NDArray[Any]:
+        if rows.shape[0] != 2:
+            raise DataError(f"{source}, {key}: statistics have 2 rows, not {rows.shape[0]}")
+        return rows.read()
+
     with Job(call[JobOptions]) as job:
         writer = job.writer(sink, "matrix")
-        for keys, stack in matrix_stacks(job, source):
-            if stack.shape[1] != 2:
-                raise DataError(f"{source}, {keys[0]}: statistics have 2 rows, not {stack.shape[1]}")
+        for keys, stack in matrix_stacks(job, source, read):
             stats = stack.astype(np.float64)
             [skip] = skipped(stats.shape[2] - 1).nonzero()
             stats[:, 0, skip], stats[:, 1, skip] = 0, stats[:, 0, -1:]

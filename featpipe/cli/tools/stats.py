@@ -18,6 +18,7 @@ from featpipe.io.corpora.layouts import open_table
 from featpipe.io.corpora.source import Reading, Unlisted
 from featpipe.io.corpora.weighted import Weighted
 from featpipe.io.files.spooled_list import SpooledList
+from featpipe.io.rows import Rows
 from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.speakers import open_spk2utt
 from featpipe.io.tables.specifiers import is_wspecifier
@@ -79,10 +80,9 @@ def _speakers_and_keys(job: Job, spk2utt: str) -> tuple[Iterator[Speaker], Itera
     return iter(speakers), iter(keys)
 
 
-def _one_for_each_frame(weights: Floats, frames: int) -> Floats:
-    if len(weights) != frames:
-        raise Unlisted(f"it has {frames} frames but {len(weights)} weights")
-    return weights
+def _one_for_each_frame(weights: Rows, frames: int) -> None:
+    if weights.shape[0] != frames:
+        raise Unlisted(f"it has {frames} frames but {weights.shape[0]} weights")
 
 
 class _Sums(Sink):

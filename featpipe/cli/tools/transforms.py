@@ -84,7 +84,7 @@ def _compose_tables(job: Job, options: Composing, a: str, b: str, sink: str) -> 
     def composed(key: str, own: Floats, partner: Floats) -> Floats:
         return options.composed(key, own, partner) if a_leads else options.composed(key, partner, own)
 
-    for keys, stored in matrix_stacks(job, leading):
+    for keys, stored in matrix_stacks(job, leading, lambda _, rows: rows.read()):
         stack = stored.astype(np.float32, copy=False)
         if single is not None and single.size and stack.size:
             products = composed(keys[0], stack, single)

@@ -1,7 +1,8 @@
 """Statistics of telephone calls, in which each side counts while it is the louder."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.statistics import Stats, measure
 from featpipe.errors import DataError
 from featpipe.io.files.lines import read_lines, words
+from featpipe.io.files.spool import Spool
 from featpipe.io.files.spooled_list import in_order
 from featpipe.io.rows import Rows, piece_rows
 from featpipe.jobs.job import Job
@@ -28,24 +30,17 @@ class Quieter(Options):
 
 
 class Side:
-    """The frames of one side, and the weight of each. A short side is read only once."""
+    """The frames of one side, and a function that weighs some of them. A short side is read only once."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
         self._held = floats(rows, 0, rows.shape[0]) if 0 < rows.shape[0] <= piece_rows(rows.shape[1]) else None
-        self.weights: Floats | None = None
-
-    def loudness(self) -> Floats:
-        """The first column, where MFCC and PLP keep the energy."""
-        column = np.empty(self._rows.shape[0], np.float32)
-        for start, piece in self._pieces():
-            column[start : start + len(piece)] = piece[:, 0]
-        return column
+        self.weights: Callable[[int, int], Floats] | None = None
 
     def measured(self, backend: Backend) -> Stats:
         stats = None
-        for start, piece in self._pieces():
-            weights = None if self.weights is None else self.weights[start : start + len(piece)]
+        for start, piece in self.pieces():
+            weights = self.weights(start, len(piece)) if self.weights else None
             stats, failed = measure(backend, piece, np.array([len(piece)]), weights, stats)
             if failed[0]:
                 raise Unusable(NOT_FINITE_REASON)
@@ -53,7 +48,7 @@ class Side:
             raise Unusable("it has no frames")
         return stats[0]
 
-    def _pieces(self) -> Iterable[tuple[int, Floats]]:
+    def pieces(self) -> Iterable[tuple[int, Floats]]:
         if self._held is not None:
             return [(0, self._held)]
         return ((start, floats(self._rows, start, count)) for start, count in spans(self._rows))
@@ -108,10 +103,16 @@ def _weighted(keys: list[str], rows: list[Rows | None], quiet: float) -> dict[st
     if first.shape != second.shape:
         messages.warn(f"{keys[0]} has the shape {first.shape} and {keys[1]} {second.shape}, so each counts in full")
         return {}
-    one, other = Side(first), Side(second)
-    loudness = np.array([one.loudness(), other.loudness()])
-    if not np.isfinite(loudness).all():
-        return {}
-    louder = loudness[0] > loudness[1]
-    one.weights, other.weights = np.where([louder, ~louder], 1, np.float32(quiet))
+    one, other, first_is_louder = Side(first), Side(second), Spool()
+    for (_, a), (_, b) in zip(one.pieces(), other.pieces(), strict=True):
+        energy = np.array([a[:, 0], b[:, 0]])  # MFCC and PLP keep it in the first column.
+        if not np.isfinite(energy).all():
+            return {}
+        first_is_louder.write(energy[0] > energy[1])
+
+    def weights(if_first: float, if_second: float, start: int, count: int) -> Floats:
+        first_is_louder.read_into(flags := np.empty(count, np.uint8), start)
+        return np.array([if_second, if_first], np.float32).take(flags)
+
+    one.weights, other.weights = functools.partial(weights, 1, quiet), functools.partial(weights, quiet, 1)
     return {keys[0]: one, keys[1]: other}

@@ -1,9 +1,11 @@
 """Voice activity."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featpipe import messages
 from featpipe.backends.base import Backend
@@ -14,11 +16,12 @@ from featpipe.cli.tools.matrices import (
     Floats,
     Unusable,
     combine,
+    end_to_end,
     floats,
     spans,
 )
 from featpipe.errors import DataError
-from featpipe.io.rows import Rows, piece_rows
+from featpipe.io.rows import PartRows, Rows, piece_rows
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import Features, Sink
@@ -53,28 +56,35 @@ class _Marks(Sink):
         self._writer = job.writer(task.sink, "vector")
         return self
 
-    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> list[tuple[str, Floats, bool]]:
-        found = [(row, marks.ravel(), not marks.any()) for row, marks in features.matrices(backend)]
+    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> list[tuple[str, Floats]]:
+        found = [(row, marks.ravel()) for row, marks in features.matrices(backend)]
         if self._omit_unvoiced:
-            features.problems.update((row, UNVOICED) for row, _, is_unvoiced in found if is_unvoiced)
-        return [(features.keys[row], marks, is_unvoiced) for row, marks, is_unvoiced in found]
+            features.problems.update((row, UNVOICED) for row, marks in found if not marks.any())
+        return [(features.keys[row], marks) for row, marks in found]
 
-    def write(self, shard: int, encoded: list[tuple[str, Floats, bool]]) -> int:
-        for key, marks, is_unvoiced in encoded:
-            self.voiced, self.frames = self.voiced + int(np.count_nonzero(marks)), self.frames + len(marks)
-            if is_unvoiced and self._omit_unvoiced:
-                continue
-            if is_unvoiced:
-                messages.warn(f"no frame of {key} is voiced")
-            self._writer.write(key, marks)
+    def write(self, shard: int, encoded: list[tuple[str, Floats]]) -> int:
+        for key, marks in encoded:
+            if self._keeps(key, int(np.count_nonzero(marks)), len(marks)):
+                self._writer.write(key, marks)
         return 0
 
     def write_long(self, backend: Backend, shard: int, key: str, seconds: float, pieces: Iterator[Floats]) -> int:
-        marks = np.concatenate([piece.flatten() for piece in pieces])
-        self.write(shard, [(key, marks, not marks.any())])
-        if self._omit_unvoiced and not marks.any():
-            raise DataError(UNVOICED)
-        return 0
+        def counted() -> Iterator[Floats]:
+            voiced = frames = 0
+            for marks in pieces:
+                voiced, frames = voiced + int(np.count_nonzero(marks)), frames + len(marks)
+                yield marks
+            if not self._keeps(key, voiced, frames):
+                raise DataError(UNVOICED)
+
+        return self._writer.write_pieces(key, counted())
+
+    def _keeps(self, key: str, voiced: int, frames: int) -> bool:
+        """Counts an utterance's frames, and says whether it is to be written."""
+        self.voiced, self.frames = self.voiced + voiced, self.frames + frames
+        if not voiced and not self._omit_unvoiced:
+            messages.warn(f"no frame of {key} is voiced")
+        return voiced > 0 or not self._omit_unvoiced
 
 
 @command(
@@ -89,17 +99,27 @@ def _voiced(_: str, inputs: list[Rows]) -> Rows:
     feats, marks = inputs
     if feats.shape[0] != marks.shape[0]:
         raise Unusable(f"it has {feats.shape[0]} frames but {marks.shape[0]} marks of voice activity")
-    [kept] = marks.read().astype(bool).nonzero()
-    if not len(kept):
+    if feats.shape[0] <= piece_rows(feats.shape[1]):
+        kept = _marked(marks)
+        voiced = _rows_at(feats, len(kept), lambda: kept)
+    else:
+        voiced = end_to_end([_voiced_piece(PartRows(feats, *span), PartRows(marks, *span)) for span in spans(feats)])
+    if not voiced.shape[0]:
         raise Unusable(UNVOICED)
+    return voiced
 
+
+def _voiced_piece(feats: Rows, marks: Rows) -> Rows:
+    """Its marks are read again with its frames, so that those of a long utterance are never all held."""
+    return _rows_at(feats, len(_marked(marks)), functools.partial(_marked, marks))
+
+
+def _marked(marks: Rows) -> NDArray[np.intp]:
+    return marks.read().astype(bool).nonzero()[0]
+
+
+def _rows_at(feats: Rows, length: int, places: Callable[[], NDArray[np.intp]]) -> Rows:
     def compute(start: int, count: int) -> Floats:
-        if feats.shape[0] <= piece_rows(feats.shape[1]):
-            return floats(feats, 0, feats.shape[0]).take(kept[start : start + count], axis=0)
-        wanted, out = kept[start : start + count], np.empty((count, feats.shape[1]), np.float32)
-        for first, length in spans(feats, int(wanted[0]), int(wanted[-1]) + 1):
-            here = slice(*wanted.searchsorted([first, first + length]))
-            floats(feats, first, length).take(wanted[here] - first, axis=0, out=out[here], mode="clip")
-        return out
+        return floats(feats, 0, feats.shape[0]).take(places()[start : start + count], axis=0)
 
-    return ComputedRows((len(kept), feats.shape[1]), compute)
+    return ComputedRows((length, feats.shape[1]), compute)

@@ -28,6 +28,10 @@ def matrix_header(rows: int, columns: int, dtype: DTypeLike) -> bytes:
     return _MATRIX_HEADER.pack(b"\0BDM " if np.dtype(dtype).itemsize == 8 else b"\0BFM ", 4, rows, 4, columns)
 
 
+def vector_header(length: int, dtype: DTypeLike) -> bytes:
+    return (b"\0BDV " if np.dtype(dtype).itemsize == 8 else b"\0BFV ") + _int32(length)
+
+
 def compressed(matrix: NDArray[Any] | Rows, method: int) -> Iterable[Buffer]:
     """Encode a matrix with one of Kaldi's compression methods. A NaN or an infinity raises DataError at once."""
     from featpipe.io.formats.compressed import compress
@@ -51,7 +55,7 @@ def encode(value: Any, kind: str, binary: bool) -> list[Buffer]:
             vector = _floats(value, kind)
             if not binary:
                 return [b" [ " + text_rows(vector[None]).lstrip() + b"]\n"]
-            return [(b"\0BDV " if vector.itemsize == 8 else b"\0BFV ") + _int32(len(vector)), vector]
+            return [vector_header(len(vector), vector.dtype), vector]
         case "int":
             return [BINARY + _int32(value) if binary else b"%d \n" % value]
         case "float":

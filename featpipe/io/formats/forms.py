@@ -15,7 +15,7 @@ from featpipe.io import limits
 from featpipe.io.files.buffers import Buffer, bytes_of
 from featpipe.io.files.lines import NOT_IN_KEY
 from featpipe.io.files.output import size_of
-from featpipe.io.formats.encoding import compressed, encode, encode_floats, matrix_header, real_array
+from featpipe.io.formats.encoding import compressed, encode, encode_floats, matrix_header, real_array, vector_header
 from featpipe.io.formats.text import text_rows
 from featpipe.io.rows import DOUBLE, FLOAT, Rows, convert_into
 
@@ -162,6 +162,22 @@ class _BinaryMatrices(Form):
         return Prepared.of_columns(keys, list(map(header_of.__getitem__, sizes)), bodies)
 
 
+class _Vectors(Form):
+    """In pieces, a vector comes as rows of one column."""
+
+    def __init__(self, binary: bool) -> None:
+        super().__init__("vector", binary)
+        self.is_plain = binary
+
+    def encode_rows(self, rows: Rows, layout: Layout) -> Iterable[Buffer]:
+        if self.binary:
+            return super().encode_rows(rows, layout)
+        return itertools.chain([b" [ "], (text_rows(piece.T).lstrip() for piece in rows.pieces()), [b"]\n"])
+
+    def header(self, length: int, layout: Layout) -> bytes:
+        return vector_header(length, layout.dtype)
+
+
 class _Floats(Form):
     def prepare(self, keys: Sequence[str], values: Sequence[Any]) -> Prepared:
         return Prepared.of_columns(keys, encode_floats(values, self.binary))
@@ -240,8 +256,8 @@ class _NpyFiles(_Foreign):
             yield file.getvalue()
 
     def header(self, length: int, layout: Layout) -> bytes:
-        file = io.BytesIO()
-        fields = {"descr": layout.dtype.str, "fortran_order": False, "shape": (length, layout.columns)}
+        file, shape = io.BytesIO(), (length,) if self.kind == "vector" else (length, layout.columns)
+        fields = {"descr": layout.dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, fields)
         return file.getvalue()
 
@@ -261,6 +277,8 @@ def form_of(kind: str | Htk, *, binary: bool = True, compression: int | None = N
         return _HtkFiles(kind) if isinstance(kind, Htk) else _Wavs()
     if kind == "float":
         return _Floats(kind, binary)
+    if kind == "vector":
+        return _Vectors(binary)
     if kind != "matrix" or not binary:  # Text has no compressed form, and keeps all the digits.
         return Form(kind, binary)
     return _BinaryMatrices() if compression is None else _Compressed(compression)

@@ -28,7 +28,7 @@ _SUM_HINT = "for global statistics, add up the entries with matrix-sum"
 
 def check_stats(stats: NDArray[Any], name: str) -> NDArray[np.float64]:
     """The statistics as doubles, or DataError if they cannot be used."""
-    _check_shape(stats.shape, name)
+    check_stats_shape(stats.shape, name)
     if stats.dtype.kind not in "fiu":
         raise DataError(f"{name}: statistics are real numbers, not {stats.dtype}")
     if not np.isfinite(stats).all():
@@ -77,7 +77,7 @@ def encode_stats(name: str, stats: NDArray[Any], *, format: str | None = None, b
     return [WRITERS[format](check_stats(stats, name))]
 
 
-def _check_shape(shape: tuple[int, ...], name: str) -> None:
+def check_stats_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2 or shape[0] != 2 or shape[1] < 2:
         raise DataError(f"{name}: statistics have the shape 2 x (dim + 1), not {' x '.join(map(str, shape)) or '()'}")
 
@@ -89,7 +89,7 @@ def _read(source: Input) -> NDArray[Any]:
     format = _MARKS.get(start) or _MARKS.get(start[:1])
     if format is None:
         with read_matrix_rows(source) as rows:
-            _check_shape(rows.shape, source.name)
+            check_stats_shape(rows.shape, source.name)
             return rows.read()
     data = source.read(limits.MAX_STATS_FILE_BYTES + 1)
     if len(data) > limits.MAX_STATS_FILE_BYTES:

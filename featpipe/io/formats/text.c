@@ -72,17 +72,20 @@ static const char *parse_number(const char *start, double *value) {
     return length && ends_number(*end) && strspn(start, "0123456789+-.eEinfa") >= length ? end : NULL;
 }
 
-/* `text` is whole rows and then a NUL. `columns` is 0 until a row has set it. Returns the count, or -1 at a fault. */
-KERNEL(parse_rows, const char *text; int64_t size; double *values; int64_t *columns;) {
+/* `text` is whole numbers and then a NUL. `columns` is 0 until a row has set it, and `begun` counts the numbers of the
+   row that is not finished. Returns the count of numbers, or -1 at a fault. */
+KERNEL(parse_rows, const char *text; int64_t size; double *values; int64_t *columns; int64_t *begun;) {
     const char *at = a->text, *end = at + a->size;
-    for (int64_t count = 0, row_start = 0;; at++) {
+    for (int64_t count = 0, row_start = -*a->begun;; at++) {
         if (!ends_number(*at) && !(at = parse_number(at, a->values + count++))) return -1;
-        if (*at && *at != '\n' && *at != ';') continue;
-        if (count > row_start) {
+        if (!*at) {
+            *a->begun = count - row_start;
+            return at == end ? count : -1;
+        }
+        if ((*at == '\n' || *at == ';') && count > row_start) {
             if (*a->columns && *a->columns != count - row_start) return -1;
             *a->columns = count - row_start;
             row_start = count;
         }
-        if (!*at) return at == end ? count : -1;
     }
 }

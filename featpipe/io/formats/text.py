@@ -18,7 +18,9 @@ MAX_NUMBER_BYTES = 16  # The longest that a float32 prints, "-1.234567e+38 ", an
 _SHORT = re.compile(rb"([^\]\r\n]{0,4096})\]")  # One short line, such as a vector, needs no spool.
 _CLOSING = re.compile(rb"\]")
 _NUMBER_AFTER_RETURN = re.compile(rb"\r[ \t]*[^\s;\]]")
-_ROW_END = re.compile(rb"[\n;\]]")
+_ROW_END = re.compile(rb"[\n;]")
+_NOT_SPACE, _NUMBER_END = re.compile(rb"\S"), re.compile(rb"[\s;\]]")
+_MAX_WORD_BYTES = 4096
 
 
 def text_rows(array: NDArray[Any]) -> bytes:
@@ -37,32 +39,33 @@ def text_rows(array: NDArray[Any]) -> bytes:
 
 
 def read_text_rows(source: Input, *, vector: bool) -> Rows:
-    """Read doubles up to the closing bracket; the opening one has been read. A long matrix goes to a spool."""
+    """Read doubles up to the closing bracket; the opening one has been read. Many go to a spool, a piece at a time."""
+    parser = _Parser()
     if short := source.match(_SHORT):
-        values, columns = _parse(short[1], 0, 0)
-        return ArrayRows(values.reshape(_shape(len(values), columns, vector)).copy())
-    spool, columns = Spool(), 0
-    while True:
-        text = source.read_until(_CLOSING, limits.PIECE_BYTES // 8)
-        text += source.read_until(_ROW_END, limits.MAX_LINE_BYTES)
-        end = source.read(1)
-        if b"\r" in text and _NUMBER_AFTER_RETURN.search(text):  # Taken as a space, it would join two rows.
-            raise DataError(STRAY_RETURN)
-        values, columns = _parse(text, columns, len(spool) // 8)
-        if not end:
+        values = parser.parse(short[1] + b"\n")
+        return ArrayRows(values.reshape(parser.shape(vector)).copy())
+    spool, is_closed = Spool(), False
+    while not is_closed:
+        text = _next_piece(source)
+        is_closed = source.peek(1) == b"]"
+        spool.write(parser.parse(text + b"\n" if is_closed else text))
+    source.skip(1)
+    return StoredRows(spool, parser.shape(vector), DOUBLE)
+
+
+def _next_piece(source: Input) -> bytes:
+    """It may end within a row, but not within a number."""
+    text = source.read_until(_CLOSING, limits.PIECE_BYTES // 8)
+    if source.peek(1) != b"]":
+        text += source.read_until(_NOT_SPACE, _MAX_WORD_BYTES)
+        text += (word := source.read_until(_NUMBER_END, _MAX_WORD_BYTES))
+        if not text:
             raise DataError("the data ends before the closing ]")
-        if not _ROW_END.match(end):
-            raise DataError(f"a row is longer than the limit of {limits.MAX_LINE_BYTES} bytes")
-        spool.write(values)
-        if end == b"]":
-            break
-    return StoredRows(spool, _shape(len(spool) // 8, columns, vector), DOUBLE)
-
-
-def _shape(count: int, columns: int, vector: bool) -> tuple[int, ...]:
-    if vector and count != columns:
-        raise DataError(f"expected a vector, but this is a matrix of {count // columns} rows")
-    return (count,) if vector else (count // max(1, columns), columns)
+        if len(word) == _MAX_WORD_BYTES:
+            raise DataError(f"{shown(word)} is not a number")
+    if b"\r" in text and _NUMBER_AFTER_RETURN.search(text):  # Taken as a space, it would join two rows.
+        raise DataError(STRAY_RETURN)
+    return text
 
 
 def parse_number(word: bytes) -> float:
@@ -74,18 +77,39 @@ def parse_number(word: bytes) -> float:
     raise DataError(f"{shown(word)} is not a number")
 
 
-def _parse(text: bytes, columns: int, before: int) -> tuple[NDArray[np.float64], int]:
-    """Parse whole rows into their values and width. If the C parser meets a fault, Python finds and explains it."""
-    if kernels := native.load():
-        values, width = np.empty(len(text) // 2 + 1), np.array([columns], np.int64)
-        if (count := kernels.parse_rows(text + b"\0", len(text), values, width)) >= 0:
-            return values[:count], int(width[0])
-    numbers: list[float] = []
-    for line in _ROW_END.split(text):
-        row = [parse_number(word) for word in line.split()]
-        if row and columns and len(row) != columns:
-            number = (before + len(numbers)) // columns + 1
-            raise DataError(f"row {number} has {len(row)} numbers, but the rows before it have {columns}")
-        columns = columns or len(row)
-        numbers += row
-    return np.array(numbers, np.float64), columns
+class _Parser:
+    """Parses the pieces of one matrix in turn, and checks that its rows are of one width."""
+
+    def __init__(self) -> None:
+        self._count = self._columns = 0
+        self._begun = 0  # The numbers of the row that is not finished
+
+    def parse(self, text: bytes) -> NDArray[np.float64]:
+        """If the C parser meets a fault, Python finds and explains it."""
+        if kernels := native.load():
+            values, state = np.empty(len(text) // 2 + 1), np.array([self._columns, self._begun], np.int64)
+            if (count := kernels.parse_rows(text + b"\0", len(text), values, state, state[1:])) >= 0:
+                self._count += count
+                self._columns, self._begun = state.tolist()
+                return values[:count]
+        numbers: list[float] = []
+        for index, line in enumerate(_ROW_END.split(text)):
+            if index and self._begun:
+                self._finish_row()
+            row = [parse_number(word) for word in line.split()]
+            self._count, self._begun = self._count + len(row), self._begun + len(row)
+            numbers += row
+        return np.array(numbers, np.float64)
+
+    def shape(self, vector: bool) -> tuple[int, ...]:
+        rows = self._count // max(1, self._columns)
+        if vector and rows > 1:
+            raise DataError(f"expected a vector, but this is a matrix of {rows} rows")
+        limits.check_shape(*((self._count, 1) if vector else (rows, self._columns)))
+        return (self._count,) if vector else (rows, self._columns)
+
+    def _finish_row(self) -> None:
+        if self._columns and self._begun != self._columns:
+            number = (self._count - self._begun) // self._columns + 1
+            raise DataError(f"row {number} has {self._begun} numbers, but the rows before it have {self._columns}")
+        self._columns, self._begun = self._begun, 0

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,12 +98,17 @@ class TableWriter:
         if length <= piece_rows(columns):
             self.write(key, (rows.read(), rows.rate) if rows.rate else rows.read())
             return
-        self.begin(key, columns, rows.dtype, rate=rows.rate)
+        self.write_pieces(key, rows.pieces(), rate=rows.rate)
+
+    def write_pieces(self, key: str, pieces: Iterator[NDArray[Any]], *, rate: int = 0) -> int:
+        """Write one entry from one or more pieces, and return its offset. If taking them raises, nothing stays."""
+        first = next(pieces)
+        self.begin(key, first.shape[1], first.dtype, rate=rate)
         try:
-            for piece in rows.pieces():
+            for piece in itertools.chain([first], pieces):
                 self.append(piece)
-            self.commit()
-        except DataError:
+            return self.commit()
+        except (DataError, MemoryError):
             self.abort()
             raise
 

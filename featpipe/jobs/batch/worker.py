@@ -157,7 +157,7 @@ class BatchWork:
             with self._attempt(2 * self._sizing.piece) as failures:
                 pieces = self._output_pieces(part, row)
                 if not self._may_write():  # Threads compute side by side even though they write in turn.
-                    pieces = spooled(pieces)
+                    pieces = spooled(pieces).pieces()
                     if batch.speaker_turn and part.first == len(batch.rows) - 1:
                         batch.speaker_turn.release()
                 self._write()
