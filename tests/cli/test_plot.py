@@ -24,6 +24,14 @@ def test_picture_shows_the_chosen_utterance_over_time(flags, sign):
     assert sign * (line[len(line) * 3 // 4] - line[len(line) // 4]) > 0.5
 
 
+def test_a_wide_matrix_is_drawn_from_its_first_column_to_its_last():
+    with write_table("ark:wide.ark") as table:
+        table["u"] = np.linspace(0, 1, 5000, dtype=np.float32)[None].repeat(3, 0)
+    featpipe("plot ark:wide.ark a.png")
+    line = image.imread("a.png").sum(2)[:, 500]
+    assert line[len(line) // 3] - line[len(line) * 2 // 3] > 0.3
+
+
 def test_tables_stand_one_above_another():
     featpipe("plot ark:a.ark one.png")
     featpipe("plot --titles=before,after ark:a.ark a.ark:7 two.png")

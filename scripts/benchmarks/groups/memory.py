@@ -4,6 +4,8 @@ import functools
 import tarfile
 from collections.abc import Iterator
 
+import numpy as np
+
 import featpipe as fp
 from benchmarks.bench import Bench
 from benchmarks.corpus import Corpus
@@ -16,6 +18,7 @@ group = Group("Memory", place=60)
 
 LIMIT_MB = 400
 SHARD_TIMES = 9  # A shard holds the corpus this many times, which is 10 GB of 10 hours.
+LONG_TIMES = 20  # A long matrix, of random numbers, has this many times the corpus's frames.
 RUN = "run --num-threads=1 scp:{wav} ark:{out}"
 ON_ONE_RECORDING = {
     "run": RUN,
@@ -44,6 +47,19 @@ group.rows |= {name: functools.partial(one_recording, command) for name, command
 def long_flac(bench: Bench) -> Iterator[Result]:
     peak = peak_mb(bench, RUN.replace("{out}", "/dev/null"), bench.corpus.joined.encoded("flac"))
     yield Result(f"`run`, one FLAC file of {bench.corpus.duration}", peak, "the bound", LIMIT_MB, "MB", at_most=1)
+
+
+@group.row
+def voice_activity(bench: Bench) -> Iterator[Result]:
+    hours, feats, marks = LONG_TIMES * bench.corpus.hours, bench.outputs / "long.ark", bench.outputs / "vad.txt"
+    with fp.write_table(f"ark:{feats}") as table:
+        table["long"] = 20 * np.random.default_rng(0).random((max(1, round(hours * 360_000)), 3), np.float32)
+    for work, command in [
+        ("`compute-vad` to text", f"compute-vad --num-threads=1 ark:{feats} ark,t:{marks}"),
+        ("`select-voiced-frames` by that", f"select-voiced-frames ark:{feats} ark:{marks} ark:/dev/null"),
+    ]:
+        peak = peak_mb(bench, command, bench.corpus)
+        yield Result(f"{work}, one matrix of {hours:g} h", peak, "the bound", LIMIT_MB, "MB", at_most=1)
 
 
 @group.row

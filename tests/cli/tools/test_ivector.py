@@ -64,6 +64,19 @@ def test_each_utterance_without_usable_weights_is_named():
     assert "negative" in reasons["b2"] and "no entry" in reasons["a2"] and "42 frames and 50" in reasons["b1"]
 
 
+def test_weights_that_end_pieces_before_their_utterance_are_followed_by_zeros(monkeypatch):
+    for name in "BUFFER_BYTES", "CPU_BYTES", "THREADED_BYTES":
+        monkeypatch.setattr(batching, name, 200)
+    lengths = {key: len(rows) for key, rows in table("ark:feats.ark").items()}
+    Path("short").write_text("".join(f"{key} [ 1 0.5 1 ]\n" for key in lengths))
+    Path("full").write_text("".join(f"{key} [ 1 0.5 1 {'0 ' * (n - 3)}]\n" for key, n in lengths.items()))
+    line = EXTRACT + " --length-tolerance=999 --frame-weights-rspecifier=ark:{} ark:spk2utt ark:feats.ark"
+    short, full = (run(line.format(name), "reference")[0] for name in ("short", "full"))
+    assert len(short) > 1 and short.keys() == full.keys()
+    for key, rows in short.items():
+        assert_same(rows, full[key])
+
+
 @pytest.mark.parametrize("flag", ["--ivector-extractor", "--diag-ubm", "--lda-matrix"])
 def test_a_damaged_model_is_fatal_and_named(flag):
     Path("cut").write_bytes(Path("model/final.ie").read_bytes()[:500])

@@ -13,7 +13,7 @@ from featpipe.io.files.spool import Spool
 from featpipe.io.formats.alignments import kaldi_io
 from featpipe.io.formats.compressed import compress
 from featpipe.io.formats.encoding import compressed, encode
-from featpipe.io.formats.matrix import read_matrix_rows
+from featpipe.io.formats.matrix import read_matrix_rows, read_vector_rows
 from featpipe.io.formats.objects import open_object, read_matrix, write_matrix
 from featpipe.io.formats.text import text_rows
 from featpipe.io.rows import FLOAT, ArrayRows, StoredRows
@@ -130,6 +130,42 @@ def test_text_written_by_hand_is_read(codec, text):
 def test_bad_text_is_explained(codec, text, message):
     with pytest.raises(DataError, match=message):
         decoded(text)
+
+
+def outcome(text, read):
+    try:
+        return read(BytesInput(text, "data")).read().tolist()
+    except DataError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("read", [read_matrix_rows, read_vector_rows])
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"12.5 -3e2   4\r\n\r\n 5 6.25 7;8 9 10 \n]",
+        b"12.5 -3e2\t4 5 6.25 7 \n  \n]",
+        b"12.5 3\n 4 5\n 6 7 8\n 9 10 ]",
+        b"12.5 3\n 4 5\n 6]",
+        b"12.5 3\r   4 5 ]",
+        b"12.5 3 4x5 6 ]",
+        b"12.5 3\n 4  ",
+        b"      ]",
+    ],
+)
+def test_text_gives_the_same_values_or_message_wherever_its_pieces_end(codec, text, read, monkeypatch):
+    whole = outcome(text := b"[\n" + text, read)
+    for size in range(1, len(text)):
+        monkeypatch.setattr(limits, "PIECE_BYTES", 8 * size)
+        assert outcome(text, read) == whole, size
+
+
+def test_a_vector_may_be_longer_than_a_line_or_a_row_but_a_number_is_never_cut_in_two(codec, monkeypatch):
+    for name, size in ("PIECE_BYTES", 64), ("MAX_LINE_BYTES", 100), ("MAX_COLUMNS", 100):
+        monkeypatch.setattr(limits, name, size)
+    assert outcome(b"[ " + b"1 0 " * 5000 + b"]", read_vector_rows) == [1, 0] * 5000
+    assert "1 x 10000 is negative or past" in outcome(b"[ " + b"1 0 " * 5000 + b"]", read_matrix_rows)
+    assert "not a number" in outcome(b"[ " + b"0" * 5000 + b" ]", read_vector_rows)
 
 
 FORMS = {
