@@ -7,6 +7,7 @@ MAX_LINE_BYTES = 64 << 20  # A line of spk2utt may list a million utterances.
 MAX_JSON_CHARACTERS = 10**7  # Of one utterance in a manifest. Parsed, it can take 25 times as many bytes.
 MAX_ROWS = 2**31 - 1  # The most that Kaldi's header can state.
 MAX_COLUMNS = 1 << 20
+MAX_TEXT_COLUMNS = 1 << 25  # In text a vector looks like a matrix of one row, and may be read as one.
 MAX_VALUES = 1 << 34  # In one matrix: 24 days of 80-bin features.
 MAX_STATS_FILE_BYTES = 64 << 20
 MAX_WEIGHTS_BYTES = 1 << 30  # A weights file, also once it is unpacked.
@@ -18,6 +19,7 @@ MAX_SAMPLE_RATE = 10**7
 # These refuse nothing; they bound what is held at once.
 SPOOL_MEMORY_BYTES = 32 << 20  # What a spool holds before it moves to a temporary file.
 MAP_MEMORY_BYTES = 32 << 20  # The same for a map of keys, for each thread of the job.
+TOTAL_MEMORY_BYTES = 128 << 20  # The same for a sum of matrices; in a file, each one that is added rewrites it.
 PAGE_ITEMS = 64  # How many items of a spooled list or map are read at a time, which costs little more than one.
 SORTED_ITEMS = 1 << 17  # How many items of a list are sorted in memory.
 PIECE_BYTES = 4 << 20  # How much of a long entry is converted at a time.

@@ -54,16 +54,17 @@ class _Vote(Step):
         spec, context, length, total = self.spec, self.spec.context, len(tape), 0.0
         with np.errstate(invalid="ignore", over="ignore"):
             for piece in tape.pieces():
-                total = np.append(total, backend.download(piece)).cumsum()[-1]  # In order, as the CPU's kernel adds.
+                # A running sum adds in order, as the CPU's kernel does, and so gives its bits.
+                total = np.append(total, backend.download(piece)).cumsum()[-1]
             least = spec.least(total, length)
         if not np.isfinite(total):
             raise DataError(NOT_FINITE_REASON)
 
         def is_loud(start: int, count: int) -> NDArray[np.int8]:
-            """No frame outside the utterance is."""
-            flags, first = np.zeros(count, np.int8), max(start, 0)
-            energy = backend.download(tape[first : max(start + count, 0)])[:, 0]
-            flags[first - start :][: len(energy)] = energy > least
+            """For `count` frames from `start` on. Those outside the utterance count as quiet."""
+            flags, before = np.zeros(count, np.int8), max(-start, 0)
+            energy = backend.download(tape[start + before : max(start + count, 0)])[:, 0]
+            flags[before : before + len(energy)] = energy > least
             return flags
 
         ahead = range(0, min(context, length), tape.piece)

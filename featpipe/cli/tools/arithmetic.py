@@ -1,5 +1,6 @@
 """Sums of matrices, and functions of their values."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,13 +23,15 @@ from featpipe.cli.tools.matrices import (
     write_result,
 )
 from featpipe.errors import DataError, OptionError
-from featpipe.io.rows import ArrayRows, Rows, piece_rows, spooled
+from featpipe.io import limits
+from featpipe.io.rows import ArrayRows, Rows, spooled
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option
 
 LOG_FLOOR = 1e-20
+Total = NDArray[np.float64] | Rows  # A large one lies in a spool.
 
 
 class Functions(Options):
@@ -137,21 +140,19 @@ def _weighted_sum(terms: Sequence[tuple[Rows, float]]) -> Rows:
     return ComputedRows(terms[0][0].shape, compute)
 
 
-class _Total:
-    """A sum of matrices, in doubles. One that is longer than a piece lies in a spool."""
+def _zeros(shape: tuple[int, ...]) -> Total:
+    is_large = 8 * math.prod(shape) > limits.TOTAL_MEMORY_BYTES
+    return ArrayRows(np.broadcast_to(0.0, shape)) if is_large else np.zeros(shape)
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._short = np.zeros(shape) if shape[0] <= piece_rows(shape[1]) else None
-        self.rows: Rows = ArrayRows(np.broadcast_to(0.0, shape) if self._short is None else self._short)
 
-    def add(self, rows: Rows) -> None:
-        """A matrix that is refused leaves the sum as it was."""
-        if rows.shape != self.rows.shape:
-            raise Unusable(f"it has the shape {rows.shape}, but those before it have {self.rows.shape}")
-        if self._short is not None:
-            self._short += _finite(rows.read())
-        else:
-            self.rows = spooled(a + _finite(b) for a, b in zip(self.rows.pieces(), rows.pieces(), strict=True))
+def _added(total: Total, rows: Rows) -> Total:
+    """A matrix that is refused leaves the total as it was."""
+    if rows.shape != total.shape:
+        raise Unusable(f"it has the shape {rows.shape}, but those before it have {total.shape}")
+    if isinstance(total, Rows):
+        return spooled(a + _finite(b) for a, b in zip(total.pieces(), rows.pieces(), strict=True))
+    total += _finite(rows.read())
+    return total
 
 
 def _finite(values: NDArray[Any]) -> NDArray[Any]:
@@ -163,14 +164,14 @@ def _finite(values: NDArray[Any]) -> NDArray[Any]:
 def _total(call: Call) -> int:
     if call[Weights].changed():
         raise OptionError("--scale1, --scale2 and --average do not apply to the total of one table")
-    total = None
+    total: Total | None = None
     with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
         for key, rows in job.rows(call.args[0], "matrix"):
             with Counted(job, key):
                 if not rows.shape[0]:
                     raise Unusable("the matrix is empty")
-                total = total or _Total(rows.shape)
-                total.add(rows)
-        if total:
-            write_result(call, job, as_floats(total.rows))
+                total = _zeros(rows.shape) if total is None else total
+                total = _added(total, rows)
+        if total is not None:
+            write_result(call, job, as_floats(total if isinstance(total, Rows) else ArrayRows(total)))
     return job.status or (INCOMPLETE if job.num_skipped >= job.num_done else 0)

@@ -60,10 +60,10 @@ def as_floats(rows: Rows) -> Rows:
     return rows if rows.dtype == np.float32 else ComputedRows(rows.shape, functools.partial(floats, rows))
 
 
-def spans(rows: Rows, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
+def spans(rows: Rows) -> Iterator[tuple[int, int]]:
     """The start and the length of each piece."""
-    step, stop = piece_rows(rows.shape[1]), rows.shape[0] if stop is None else stop
-    return ((first, min(step, stop - first)) for first in range(start, stop, step))
+    step, length = piece_rows(rows.shape[1]), rows.shape[0]
+    return ((first, min(step, length - first)) for first in range(0, length, step))
 
 
 def end_to_end(parts: Sequence[Rows]) -> Rows:

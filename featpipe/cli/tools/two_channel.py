@@ -30,17 +30,17 @@ class Quieter(Options):
 
 
 class Side:
-    """The frames of one side, and a function that weighs some of them. A short side is read only once."""
+    """The frames of one side. A short side is read only once. `weigh` takes a first frame and a count."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
         self._held = floats(rows, 0, rows.shape[0]) if 0 < rows.shape[0] <= piece_rows(rows.shape[1]) else None
-        self.weights: Callable[[int, int], Floats] | None = None
+        self.weigh: Callable[[int, int], Floats] | None = None
 
     def measured(self, backend: Backend) -> Stats:
         stats = None
         for start, piece in self.pieces():
-            weights = self.weights(start, len(piece)) if self.weights else None
+            weights = self.weigh(start, len(piece)) if self.weigh else None
             stats, failed = measure(backend, piece, np.array([len(piece)]), weights, stats)
             if failed[0]:
                 raise Unusable(NOT_FINITE_REASON)
@@ -110,9 +110,10 @@ def _weighted(keys: list[str], rows: list[Rows | None], quiet: float) -> dict[st
             return {}
         first_is_louder.write(energy[0] > energy[1])
 
-    def weights(if_first: float, if_second: float, start: int, count: int) -> Floats:
+    def weigh(start: int, count: int, *, if_first_louder: float, otherwise: float) -> Floats:
         first_is_louder.read_into(flags := np.empty(count, np.uint8), start)
-        return np.array([if_second, if_first], np.float32).take(flags)
+        return np.array([otherwise, if_first_louder], np.float32).take(flags)
 
-    one.weights, other.weights = functools.partial(weights, 1, quiet), functools.partial(weights, quiet, 1)
+    one.weigh = functools.partial(weigh, if_first_louder=1, otherwise=quiet)
+    other.weigh = functools.partial(weigh, if_first_louder=quiet, otherwise=1)
     return {keys[0]: one, keys[1]: other}

@@ -1,7 +1,6 @@
 """Voice activity."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -100,8 +99,7 @@ def _voiced(_: str, inputs: list[Rows]) -> Rows:
     if feats.shape[0] != marks.shape[0]:
         raise Unusable(f"it has {feats.shape[0]} frames but {marks.shape[0]} marks of voice activity")
     if feats.shape[0] <= piece_rows(feats.shape[1]):
-        kept = _marked(marks)
-        voiced = _rows_at(feats, len(kept), lambda: kept)
+        voiced = _voiced_piece(feats, marks, hold_marks=True)
     else:
         voiced = end_to_end([_voiced_piece(PartRows(feats, *span), PartRows(marks, *span)) for span in spans(feats)])
     if not voiced.shape[0]:
@@ -109,17 +107,17 @@ def _voiced(_: str, inputs: list[Rows]) -> Rows:
     return voiced
 
 
-def _voiced_piece(feats: Rows, marks: Rows) -> Rows:
-    """Its marks are read again with its frames, so that those of a long utterance are never all held."""
-    return _rows_at(feats, len(_marked(marks)), functools.partial(_marked, marks))
+def _voiced_piece(feats: Rows, marks: Rows, *, hold_marks: bool = False) -> Rows:
+    """The voiced frames of one piece. Unless it holds its marks, it reads them again with the frames."""
+    kept = _marked(marks)
+    held = kept if hold_marks else None
+
+    def compute(start: int, count: int) -> Floats:
+        places = _marked(marks) if held is None else held
+        return floats(feats, 0, feats.shape[0]).take(places[start : start + count], axis=0)
+
+    return ComputedRows((len(kept), feats.shape[1]), compute)
 
 
 def _marked(marks: Rows) -> NDArray[np.intp]:
     return marks.read().astype(bool).nonzero()[0]
-
-
-def _rows_at(feats: Rows, length: int, places: Callable[[], NDArray[np.intp]]) -> Rows:
-    def compute(start: int, count: int) -> Floats:
-        return floats(feats, 0, feats.shape[0]).take(places()[start : start + count], axis=0)
-
-    return ComputedRows((length, feats.shape[1]), compute)

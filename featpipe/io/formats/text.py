@@ -105,7 +105,9 @@ class _Parser:
         rows = self._count // max(1, self._columns)
         if vector and rows > 1:
             raise DataError(f"expected a vector, but this is a matrix of {rows} rows")
-        limits.check_shape(*((self._count, 1) if vector else (rows, self._columns)))
+        if not vector and self._columns > limits.MAX_TEXT_COLUMNS:
+            limit = limits.MAX_TEXT_COLUMNS
+            raise DataError(f"a row of {self._columns} numbers is past the limit of {limit}; is this a vector?")
         return (self._count,) if vector else (rows, self._columns)
 
     def _finish_row(self) -> None:

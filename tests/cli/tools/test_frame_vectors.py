@@ -22,8 +22,9 @@ def shrink(monkeypatch):
     def to(nbytes):
         for name in "BUFFER_BYTES", "CPU_BYTES", "THREADED_BYTES", "GPU_BYTES", "GPU_LIGHT_BYTES":
             monkeypatch.setattr(batching, name, nbytes)
-        for module, name in (limits, "PIECE_BYTES"), (limits, "SPOOL_MEMORY_BYTES"), (pieces, "PIECE_BYTES"):
-            monkeypatch.setattr(module, name, nbytes)
+        for name in "PIECE_BYTES", "SPOOL_MEMORY_BYTES", "TOTAL_MEMORY_BYTES":
+            monkeypatch.setattr(limits, name, nbytes)
+        monkeypatch.setattr(pieces, "PIECE_BYTES", nbytes)
 
     return to
 

@@ -160,11 +160,16 @@ def test_text_gives_the_same_values_or_message_wherever_its_pieces_end(codec, te
         assert outcome(text, read) == whole, size
 
 
-def test_a_vector_may_be_longer_than_a_line_or_a_row_but_a_number_is_never_cut_in_two(codec, monkeypatch):
-    for name, size in ("PIECE_BYTES", 64), ("MAX_LINE_BYTES", 100), ("MAX_COLUMNS", 100):
+def test_a_text_vector_has_any_length_and_up_to_a_limit_is_a_matrix_too(codec, monkeypatch):
+    for name, size in ("PIECE_BYTES", 64), ("MAX_LINE_BYTES", 100), ("MAX_COLUMNS", 10), ("MAX_TEXT_COLUMNS", 100):
         monkeypatch.setattr(limits, name, size)
     assert outcome(b"[ " + b"1 0 " * 5000 + b"]", read_vector_rows) == [1, 0] * 5000
-    assert "1 x 10000 is negative or past" in outcome(b"[ " + b"1 0 " * 5000 + b"]", read_matrix_rows)
+    assert outcome(b"[ " + b"1 0 " * 50 + b"]", read_matrix_rows) == [[1, 0] * 50]
+    assert "is this a vector?" in outcome(b"[ " + b"1 0 " * 51 + b"]", read_matrix_rows)
+
+
+def test_an_endless_word_is_never_cut_into_numbers(codec, monkeypatch):
+    monkeypatch.setattr(limits, "PIECE_BYTES", 64)
     assert "not a number" in outcome(b"[ " + b"0" * 5000 + b" ]", read_vector_rows)
 
 
