@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from featpipe import messages
 from featpipe.cli.command import Call, command
+from featpipe.cli.tools.listings import Stack, matrix_stacks
 from featpipe.cli.tools.matrices import (
     ABSENT,
     TABLE_JOB,
@@ -24,7 +25,7 @@ from featpipe.cli.tools.matrices import (
 )
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
-from featpipe.io.rows import ArrayRows, Rows, spooled
+from featpipe.io.rows import ArrayRows, PartRows, Rows, spooled
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
@@ -155,6 +156,13 @@ def _added(total: Total, rows: Rows) -> Total:
     return total
 
 
+def _addable(stack: Stack, shape: tuple[int, ...]) -> NDArray[Any] | None:
+    """The matrices, if there are several and none has to be skipped."""
+    if len(stack.keys) > 1 and stack.shape == shape and np.isfinite(matrices := stack.read()).all():
+        return matrices
+    return None
+
+
 def _finite(values: NDArray[Any]) -> NDArray[Any]:
     if not np.isfinite(values).all():
         raise Unusable("it holds a NaN or an infinity")
@@ -166,12 +174,18 @@ def _total(call: Call) -> int:
         raise OptionError("--scale1, --scale2 and --average do not apply to the total of one table")
     total: Total | None = None
     with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
-        for key, rows in job.rows(call.args[0], "matrix"):
-            with Counted(job, key):
-                if not rows.shape[0]:
-                    raise Unusable("the matrix is empty")
-                total = _zeros(rows.shape) if total is None else total
-                total = _added(total, rows)
+        for stack in matrix_stacks(job, call.args[0]):
+            keys, (length, _) = stack.keys, stack.shape
+            if isinstance(total, np.ndarray) and (matrices := _addable(stack, total.shape)) is not None:
+                total = np.add.reduce(np.concatenate([total[None], matrices]))  # NumPy adds these one after another.
+                job.done(len(keys))
+                continue
+            for index, key in enumerate(keys):
+                with Counted(job, key):
+                    if not length:
+                        raise Unusable("the matrix is empty")
+                    total = _zeros(stack.shape) if total is None else total
+                    total = _added(total, PartRows(stack.rows, index * length, length))
         if total is not None:
             write_result(call, job, as_floats(total if isinstance(total, Rows) else ArrayRows(total)))
     return job.status or (INCOMPLETE if job.num_skipped >= job.num_done else 0)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,7 +19,7 @@ from featpipe.io.files.input import FileInput, Input, open_input
 from featpipe.io.files.stamps import is_file
 from featpipe.io.formats.archive_index import index_block
 from featpipe.io.formats.encoding import MATRIX_HEADER_BYTES, matrix_header
-from featpipe.io.rows import FLOAT, Rows, StoredRows
+from featpipe.io.rows import FLOAT, ArrayRows, Rows, StoredRows
 from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.specifiers import parse_rspecifier
 from featpipe.jobs.job import Job
@@ -28,7 +28,6 @@ BLOCK_ENTRIES, BLOCK_BYTES = 1024, 1 << 20
 GROUP_ENTRIES = 16  # Each may keep a file of every other input open.
 
 Group = list[tuple[str, Rows]]
-Stack = tuple[list[str], NDArray[Any]]  # Keys, and their matrices in an array of shape (keys, rows, columns)
 T = TypeVar("T")
 
 
@@ -98,37 +97,55 @@ def _closing(group: Group) -> Iterator[Group]:
         group.pop()[1].close()
 
 
-def matrix_stacks(job: Job, rspecifier: str, read: Callable[[str, Rows], NDArray[Any]]) -> Iterator[Stack]:
+class Stack(NamedTuple):
+    """Matrices of one shape, whose `rows` lie end to end. One that is alone has not been read, and may be long."""
+
+    keys: list[str]
+    rows: Rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.shape[0] // len(self.keys), self.rows.shape[1]
+
+    def read(self) -> NDArray[Any]:
+        return self.rows.read().reshape(len(self.keys), *self.shape)
+
+
+def matrix_stacks(job: Job, rspecifier: str) -> Iterator[Stack]:
     """For small matrices, such as statistics or transforms, of which a whole table usually has one shape.
 
-    `read` takes a key and its rows, and may refuse them by their shape. In an archive it gets any one entry, and those
-    like it that follow are then taken together.
+    In an archive the reader takes any entry, and those like it that follow are then taken together.
     """
     if parse_rspecifier(rspecifier).kind != "ark":
         for group in matrix_groups(job, rspecifier):
             for _, alike in itertools.groupby(group, lambda entry: (entry[1].shape, entry[1].dtype)):
                 keys, matrices = zip(*alike, strict=True)
-                yield list(keys), np.array(list(map(read, keys, matrices)))
+                if len(keys) == 1:  # A long matrix ends its group, so it is always alone.
+                    yield Stack(list(keys), matrices[0])
+                else:
+                    yield Stack(list(keys), ArrayRows(np.concatenate([rows.read() for rows in matrices])))
         return
     reader = job.reader(rspecifier, "matrix")
     reader.source.read_ahead = BLOCK_BYTES
     for key, rows in job.readable(reader, Entry.open):
-        yield [key], (matrix := read(key, rows))[None]
-        if stack := _buffered_like(matrix, reader.source):
+        yield Stack([key], rows)
+        if stack := _buffered_like(rows, reader.source):
             yield stack
 
 
-def _buffered_like(matrix: NDArray[Any], source: Input) -> Stack | None:
+def _buffered_like(matrix: Rows, source: Input) -> Stack | None:
     """Take the binary matrices of that shape and type with which the input's buffer starts."""
-    block, header = source.buffered(), matrix_header(len(matrix), matrix.shape[1], matrix.dtype)
-    if not matrix.size or header not in bytes(block[:512]):  # Other entries would be indexed in vain, again and again.
+    (length, columns), block = matrix.shape, source.buffered()
+    if not 0 < (nbytes := length * columns * matrix.dtype.itemsize) < len(block):
         return None
+    if (header := matrix_header(length, columns, matrix.dtype)) not in bytes(block[:512]):
+        return None  # Other entries would be indexed in vain, again and again.
     index, raw = index_block(block, "matrix"), np.frombuffer(block, np.uint8)
     is_alike = (sliding_window_view(raw, len(header))[index.offsets] == np.frombuffer(header, np.uint8)).all(1)
     count = len(is_alike) if is_alike.all() else int(is_alike.argmin())
     if not count:
         return None
     starts = index.offsets[:count] + len(header)
-    bodies = sliding_window_view(raw, matrix.nbytes)[starts]
-    source.skip(int(starts[-1]) + matrix.nbytes)
-    return index.keys[:count], bodies.view(matrix.dtype).reshape(count, *matrix.shape)
+    bodies = sliding_window_view(raw, nbytes)[starts]
+    source.skip(int(starts[-1]) + nbytes)
+    return Stack(index.keys[:count], ArrayRows(bodies.view(matrix.dtype).reshape(-1, columns)))

@@ -1,17 +1,15 @@
 """Changing CMVN statistics."""
 
 import functools
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.listings import Stack, matrix_stacks
+from featpipe.cli.tools.listings import matrix_stacks
 from featpipe.cli.tools.matrices import TABLE_JOB
 from featpipe.errors import DataError, OptionError
 from featpipe.io.places import picked
-from featpipe.io.rows import Rows
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.options import Options, option
@@ -35,16 +33,12 @@ def modify_cmvn_stats(call: Call) -> int:
         skipped = functools.cache(CmvnStage(skip_dims="".join(columns)).skipped)
     except OptionError:
         raise OptionError(f"{columns[0]}: expected columns joined by colons, such as 13:14:15") from None
-
-    def read(key: str, rows: Rows) -> NDArray[Any]:
-        if rows.shape[0] != 2:
-            raise DataError(f"{source}, {key}: statistics have 2 rows, not {rows.shape[0]}")
-        return rows.read()
-
     with Job(call[JobOptions]) as job:
         writer = job.writer(sink, "matrix")
-        for keys, stack in matrix_stacks(job, source, read):
-            stats = stack.astype(np.float64)
+        for stack in matrix_stacks(job, source):
+            if stack.shape[0] != 2:
+                raise DataError(f"{source}, {stack.keys[0]}: statistics have 2 rows, not {stack.shape[0]}")
+            keys, stats = stack.keys, stack.read().astype(np.float64, copy=False)
             [skip] = skipped(stats.shape[2] - 1).nonzero()
             stats[:, 0, skip], stats[:, 1, skip] = 0, stats[:, 0, -1:]
             if call[Conversion].convert_to_mean_and_var:
@@ -54,7 +48,9 @@ def modify_cmvn_stats(call: Call) -> int:
     return job.status
 
 
-def _means_and_variances(job: Job, keys: list[str], stats: NDArray[np.float64]) -> Stack:
+def _means_and_variances(
+    job: Job, keys: list[str], stats: NDArray[np.float64]
+) -> tuple[list[str], NDArray[np.float64]]:
     counts = stats[:, 0, -1]
     for row in np.flatnonzero(~(counts > 0)):
         job.skip(keys[row], f"its count of frames is {counts[row]:g}")

@@ -84,8 +84,8 @@ def _compose_tables(job: Job, options: Composing, a: str, b: str, sink: str) -> 
     def composed(key: str, own: Floats, partner: Floats) -> Floats:
         return options.composed(key, own, partner) if a_leads else options.composed(key, partner, own)
 
-    for keys, stored in matrix_stacks(job, leading, lambda _, rows: rows.read()):
-        stack = stored.astype(np.float32, copy=False)
+    for stored in matrix_stacks(job, leading):
+        keys, stack = stored.keys, stored.read().astype(np.float32, copy=False)
         if single is not None and single.size and stack.size:
             products = composed(keys[0], stack, single)
             writer.write_batch(keys, products.reshape(-1, products.shape[2]), [products.shape[1]] * len(keys))

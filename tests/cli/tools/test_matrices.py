@@ -89,6 +89,17 @@ def test_a_total_leaves_out_a_nan():
     assert_close(read_matrix("out"), np.full((2, 2), 2))
 
 
+@pytest.mark.parametrize("source", ["ark:in", "scp:list", "'ark:cat in |'"])
+def test_a_total_of_many_matrices_leaves_out_only_the_odd_ones(source, rng):
+    table = {f"s{n}": rng.normal(size=(2, 3)) for n in range(200)}
+    odd = {"s0": np.zeros((0, 0)), "s50": np.full((2, 3), np.inf), "s120": np.ones((3, 2)), "s121": np.ones((3, 2))}
+    with write_table("ark,scp:in,list") as written:
+        for key, matrix in (table | odd).items():
+            written[key] = matrix
+    assert "196 done, 4 skipped" in featpipe(f"matrix-sum {source} out").stderr
+    assert read_matrix("out").tolist() == np.float32(sum(x for key, x in table.items() if key not in odd)).tolist()
+
+
 def test_the_dimension_is_not_that_of_an_empty_utterance():
     save("in", short=np.zeros((0, 0)), long=frames(2, 7))
     assert featpipe("feat-to-dim ark:in -").stdout == b"7\n"
