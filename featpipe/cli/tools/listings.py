@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -102,13 +102,19 @@ class Stack(NamedTuple):
 
     keys: list[str]
     rows: Rows
+    matrices: NDArray[Any] | None = None  # Of shape (keys, rows, columns), if they have been read
+
+    @classmethod
+    def of(cls, keys: Sequence[str], matrices: NDArray[Any]) -> "Stack":
+        count, length, columns = matrices.shape
+        return cls(list(keys), ArrayRows(matrices.reshape(count * length, columns)), matrices)
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.rows.shape[0] // len(self.keys), self.rows.shape[1]
 
     def read(self) -> NDArray[Any]:
-        return self.rows.read().reshape(len(self.keys), *self.shape)
+        return self.rows.read()[None] if self.matrices is None else self.matrices
 
 
 def matrix_stacks(job: Job, rspecifier: str) -> Iterator[Stack]:
@@ -123,7 +129,7 @@ def matrix_stacks(job: Job, rspecifier: str) -> Iterator[Stack]:
                 if len(keys) == 1:  # A long matrix ends its group, so it is always alone.
                     yield Stack(list(keys), matrices[0])
                 else:
-                    yield Stack(list(keys), ArrayRows(np.concatenate([rows.read() for rows in matrices])))
+                    yield Stack.of(keys, np.array([rows.read() for rows in matrices]))
         return
     reader = job.reader(rspecifier, "matrix")
     reader.source.read_ahead = BLOCK_BYTES
@@ -148,4 +154,4 @@ def _buffered_like(matrix: Rows, source: Input) -> Stack | None:
     starts = index.offsets[:count] + len(header)
     bodies = sliding_window_view(raw, nbytes)[starts]
     source.skip(int(starts[-1]) + nbytes)
-    return Stack(index.keys[:count], ArrayRows(bodies.view(matrix.dtype).reshape(-1, columns)))
+    return Stack.of(index.keys[:count], bodies.view(matrix.dtype).reshape(count, length, columns))
