@@ -59,7 +59,7 @@ def voice_activity(bench: Bench) -> Iterator[Result]:
         ("`select-voiced-frames` by that", f"select-voiced-frames ark:{feats} ark:{marks} ark:/dev/null"),
     ]:
         peak = peak_mb(bench, command, bench.corpus)
-        yield Result(f"{work}, one matrix of {hours:g} h", peak, "the bound", LIMIT_MB, "MB", at_most=1)
+        yield Result(f"{work}, one matrix of {hours:.0f} h", peak, "the bound", LIMIT_MB, "MB", at_most=1)
 
 
 @group.row
