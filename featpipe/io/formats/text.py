@@ -40,17 +40,17 @@ def text_rows(array: NDArray[Any]) -> bytes:
 
 def read_text_rows(source: Input, *, vector: bool) -> Rows:
     """Read doubles up to the closing bracket; the opening one has been read. Many go to a spool, a piece at a time."""
-    parser = _Parser()
+    parser = _Parser(vector)
     if short := source.match(_SHORT):
         values = parser.parse(short[1] + b"\n")
-        return ArrayRows(values.reshape(parser.shape(vector)).copy())
+        return ArrayRows(values.reshape(parser.shape()).copy())
     spool, is_closed = Spool(), False
     while not is_closed:
         text = _next_piece(source)
         is_closed = source.peek(1) == b"]"
         spool.write(parser.parse(text + b"\n" if is_closed else text))
     source.skip(1)
-    return StoredRows(spool, parser.shape(vector), DOUBLE)
+    return StoredRows(spool, parser.shape(), DOUBLE)
 
 
 def _next_piece(source: Input) -> bytes:
@@ -80,11 +80,23 @@ def parse_number(word: bytes) -> float:
 class _Parser:
     """Parses the pieces of one matrix in turn, and checks that its rows are of one width."""
 
-    def __init__(self) -> None:
-        self._count = self._columns = 0
+    def __init__(self, vector: bool) -> None:
+        self._vector, self._count, self._columns = vector, 0, 0
         self._begun = 0  # The numbers of the row that is not finished
 
     def parse(self, text: bytes) -> NDArray[np.float64]:
+        values = self._numbers(text)
+        if not self._vector and max(self._columns, self._begun) > (limit := limits.MAX_TEXT_COLUMNS):
+            raise DataError(f"a row is longer than the limit of {limit} numbers; is this a vector?")
+        return values
+
+    def shape(self) -> tuple[int, ...]:
+        rows = self._count // max(1, self._columns)
+        if self._vector and rows > 1:
+            raise DataError(f"expected a vector, but this is a matrix of {rows} rows")
+        return (self._count,) if self._vector else (rows, self._columns)
+
+    def _numbers(self, text: bytes) -> NDArray[np.float64]:
         """If the C parser meets a fault, Python finds and explains it."""
         if kernels := native.load():
             values, state = np.empty(len(text) // 2 + 1), np.array([self._columns, self._begun], np.int64)
@@ -100,15 +112,6 @@ class _Parser:
             self._count, self._begun = self._count + len(row), self._begun + len(row)
             numbers += row
         return np.array(numbers, np.float64)
-
-    def shape(self, vector: bool) -> tuple[int, ...]:
-        rows = self._count // max(1, self._columns)
-        if vector and rows > 1:
-            raise DataError(f"expected a vector, but this is a matrix of {rows} rows")
-        if not vector and self._columns > limits.MAX_TEXT_COLUMNS:
-            limit = limits.MAX_TEXT_COLUMNS
-            raise DataError(f"a row of {self._columns} numbers is past the limit of {limit}; is this a vector?")
-        return (self._count,) if vector else (rows, self._columns)
 
     def _finish_row(self) -> None:
         if self._columns and self._begun != self._columns:

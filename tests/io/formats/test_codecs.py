@@ -166,6 +166,10 @@ def test_a_text_vector_has_any_length_and_up_to_a_limit_is_a_matrix_too(codec, m
     assert outcome(b"[ " + b"1 0 " * 5000 + b"]", read_vector_rows) == [1, 0] * 5000
     assert outcome(b"[ " + b"1 0 " * 50 + b"]", read_matrix_rows) == [[1, 0] * 50]
     assert "is this a vector?" in outcome(b"[ " + b"1 0 " * 51 + b"]", read_matrix_rows)
+    endless = BytesInput(b"[ " + b"1 0 " * 5000, "data")
+    with pytest.raises(DataError, match="limit of 100 numbers"):
+        read_matrix_rows(endless)
+    assert endless.tell() < 300
 
 
 def test_an_endless_word_is_never_cut_into_numbers(codec, monkeypatch):
