@@ -4,7 +4,7 @@ from featpipe.cli.command import Call, command
 from featpipe.cli.tools.staged import run_stages
 from featpipe.io.corpora.kaldi import Reordered
 from featpipe.io.corpora.source import Listing, Reading, Source, Unlisted
-from featpipe.io.corpora.weighted import Weighted
+from featpipe.io.corpora.weighted import WeightsAsColumn
 from featpipe.io.rows import Rows
 from featpipe.io.tables.speakers import read_spk2utt
 from featpipe.jobs.job import Job
@@ -53,7 +53,7 @@ def ivector_extract_online2(call: Call) -> int:
     return run_stages(call, [stage], make_source=make_source, speaker_field="spk2utt", skip_empty=True)
 
 
-class _WeightedBySpeaker(Weighted):
+class _WeightedBySpeaker(WeightsAsColumn):
     """The weighted features in their speakers' order."""
 
     def __init__(self, job: Job, rspecifier: str, spk2utt: str, options: FrameWeights) -> None:

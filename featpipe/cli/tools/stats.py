@@ -6,17 +6,16 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from featpipe import messages
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import Binary, Floats, write_result
+from featpipe.cli.tools.matrices import Binary, Floats, floats, write_result
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.statistics import Measurement, Stats, Totals, measure
 from featpipe.errors import DataError, OptionError
 from featpipe.io.corpora.kaldi import Reordered
 from featpipe.io.corpora.layouts import open_table
-from featpipe.io.corpora.source import Reading, Unlisted
-from featpipe.io.corpora.weighted import Weighted
+from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.weighted import WeightsBeside
 from featpipe.io.files.spooled_list import SpooledList
 from featpipe.io.rows import Rows
 from featpipe.io.tables.reader import Entry
@@ -59,11 +58,10 @@ def compute_cmvn_stats(call: Call) -> int:
         speakers, keys = _speakers_and_keys(job, options.spk2utt) if options.spk2utt else (None, None)
         reading = Reading("matrix", job.options.allow_commands)
         features = open_table(source, reading) if keys is None else Reordered(source, reading, keys)
-        if options.weights:
-            features = Weighted(features, job.lookup(options.weights, "vector"), _one_for_each_frame)
+        weights = WeightsBeside(features, job.lookup(options.weights, "vector")) if options.weights else None
         writer = job.writer(sink, "matrix") if is_wspecifier(sink) else None
-        sums = _Sums(writer, speakers, weighted=bool(options.weights))
-        compute(job, task, sums, features)
+        sums = _Sums(writer, speakers, weights)
+        compute(job, task, sums, weights or features)
         sums.finish_speakers()
         if writer is None and sums.totals.total is not None:
             write_result(call, job, sums.totals.total.astype(np.float32))
@@ -80,16 +78,29 @@ def _speakers_and_keys(job: Job, spk2utt: str) -> tuple[Iterator[Speaker], Itera
     return iter(speakers), iter(keys)
 
 
-def _one_for_each_frame(weights: Rows, frames: int) -> None:
-    if weights.shape[0] != frames:
-        raise Unlisted(f"it has {frames} frames but {weights.shape[0]} weights")
+def _misfit(frames: int, weights: Rows) -> str:
+    return f"it has {frames} frames but {weights.shape[0]} weights"
+
+
+def _packed(weights: WeightsBeside, features: Features) -> Floats:
+    """A weight for each row. An utterance that has more or fewer gets a problem."""
+    packed, start = np.zeros(len(features.rows), np.float32), 0
+    for row, (key, size) in enumerate(zip(features.keys, features.sizes.tolist(), strict=True)):
+        if (own := weights.of(key)).shape[0] == size:
+            own.read_into(packed[start : start + size])
+        else:
+            features.problems.setdefault(row, _misfit(size, own))
+        start += size
+    return packed
 
 
 class _Sums(Sink):
     """Measures utterances, and writes their statistics one by one or by speaker. With no `writer`, it adds them up."""
 
-    def __init__(self, writer: TableWriter | None, speakers: Iterator[Speaker] | None, *, weighted: bool) -> None:
-        self._writer, self._weighted, self.totals = writer, weighted, Totals()
+    def __init__(
+        self, writer: TableWriter | None, speakers: Iterator[Speaker] | None, weights: WeightsBeside | None
+    ) -> None:
+        self._writer, self._weights, self.totals = writer, weights, Totals()
         self._speakers, self._speaker = speakers, next(speakers, None) if speakers else None
         self._seen = 0  # Of that speaker's utterances
         self._measured: deque[Stats] = deque()  # Of the utterances that are not recorded yet
@@ -97,8 +108,8 @@ class _Sums(Sink):
     def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> Iterable[Stats]:
         if not len(features.rows):
             return ()
-        rows, weights = self._split(features.rows)
-        stats, failed = measure(backend, rows, features.sizes, weights)
+        weights = _packed(self._weights, features) if self._weights else None
+        stats, failed = measure(backend, features.rows, features.sizes, weights)
         features.fail(failed, NOT_FINITE_REASON)
         return stats[features.kept()]
 
@@ -107,12 +118,21 @@ class _Sums(Sink):
         return 0
 
     def write_long(self, backend: Backend, shard: int, key: str, seconds: float, pieces: Iterator[Floats]) -> int:
-        measurement = Measurement(backend)
+        measurement, frames = Measurement(backend), 0
+        weights = self._weights.of(key) if self._weights else None
         for piece in pieces:
-            measurement.add(*self._split(backend.upload(piece)))
+            if weights is None:
+                measurement.add(backend.upload(piece))
+            elif frames + len(piece) <= weights.shape[0]:
+                measurement.add(backend.upload(piece), floats(weights, frames, len(piece)))
+            frames += len(piece)
+        if weights and frames != weights.shape[0]:
+            raise DataError(_misfit(frames, weights))
         return self.write(shard, [stats for stats in [measurement.result()] if stats is not None])
 
     def record(self, outcomes: Outcomes) -> None:
+        if self._weights:
+            self._weights.release(outcomes.keys)
         for row, key in enumerate(outcomes.keys):
             self.finish_speakers()
             self._seen += 1
@@ -135,6 +155,3 @@ class _Sums(Sink):
             else:
                 self._writer.write(name, self.totals.total)
             self.totals, self._seen = Totals(), 0
-
-    def _split(self, rows: Array) -> tuple[Array, Array | None]:
-        return (rows[:, :-1].copy(), rows[:, -1].copy()) if self._weighted else (rows, None)

@@ -65,6 +65,26 @@ def test_voiced_frames_are_found_across_pieces(marks, shrink, rng):
     assert [(key, y.tolist()) for key, y in read_table("ark:out")] == [("a", x[voiced > 0].tolist()), ("c", x.tolist())]
 
 
+@pytest.mark.parametrize("source", ["ark:in", "scp:list", "'ark:cat in |'"])
+@pytest.mark.parametrize("nbytes", [400, 1 << 20])
+def test_weights_go_with_their_own_utterance_and_a_misfit_is_named(device, source, nbytes, shrink, rng):
+    table = {key: frames(100 + n, 3, seed=n) for n, key in enumerate(["a", "few", "b", "many", "lost", "c"])}
+    weights = {key: np.float32(rng.random(len(x)) > 0.5) for key, x in table.items() if key != "lost"}
+    save_vectors("ark:weights", **weights | {"few": np.ones(50), "many": np.ones(104)})
+    with write_table("ark,scp:in,list") as listed:
+        for key in [*table, "a", "a"]:
+            listed[key] = table[key]
+    shrink(nbytes)
+    flags = f"--device={device} --num-threads=3 --weights=ark:weights --failed-keys=failed"
+    featpipe(f"compute-cmvn-stats {flags} {source} ark:out")
+    got = list(read_table("ark:out"))
+    assert [key for key, _ in got] == list("abcaa")
+    for key, stats in got:
+        assert_close(stats, stats_of(table[key][weights[key] > 0]), rtol=1e-6)
+    few, many, lost = Path("failed").read_text().splitlines()
+    assert "101 frames but 50 weights" in few and "103 frames but 104 weights" in many and "no entry for lost" in lost
+
+
 def test_the_sides_of_a_long_call_are_weighed_frame_by_frame(shrink):
     a, b = frames(1000, 3), frames(1000, 3, seed=1)
     b[:, 0] += a[:, 0].mean() - b[:, 0].mean()
