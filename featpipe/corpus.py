@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import namespace
 from featpipe.backends import get_backend
 from featpipe.backends.base import Backend
+from featpipe.common.arrays import namespace
 from featpipe.errors import DataError, FeatpipeError, OptionError, OutputError
+from featpipe.execution.program import Program, program_of
 from featpipe.jobs.batch.scheduler import WAKING_SECONDS, Stopped
 from featpipe.jobs.job import CONSUMER_GONE, Job
 from featpipe.jobs.outcomes import FRAME_SECONDS
 from featpipe.jobs.run_settings import CorpusOptions, RunOptions
 from featpipe.jobs.runner import compute
 from featpipe.jobs.sink import Features, Sink
-from featpipe.program import Program, program_of
 from featpipe.ragged import Ragged, offsets_of
 
 if TYPE_CHECKING:

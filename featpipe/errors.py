@@ -1,6 +1,7 @@
 """The errors that featpipe raises on purpose. Each message names what is at fault and, where it can, what to change."""
 
 import errno
+from typing import Self
 
 _SHORTAGES = {
     errno.EMFILE: "raise the limit with ulimit -n, or use fewer shards or threads",
@@ -19,7 +20,22 @@ class OptionError(FeatpipeError, ValueError):
 
 
 class DataError(FeatpipeError, ValueError):
-    """Input that is missing, damaged, of the wrong kind or past a limit."""
+    """Input that is missing, damaged, of the wrong kind or past a limit.
+
+    `cause` says what is wrong. `where` is like "wav.scp line 12", and `key` is the utterance's; either may be empty.
+    """
+
+    def __init__(self, cause: object, *, where: str = "", key: str = "") -> None:
+        super().__init__(str(cause))
+        self.cause, self.where, self.key = str(cause), where, key
+
+    def __str__(self) -> str:
+        location = ", ".join(filter(None, (self.where, self.key)))
+        return f"{location}: {self.cause}" if location else self.cause
+
+    def located(self, where: str = "", key: str = "") -> Self:
+        """The same error, with `where` and `key` if it has none yet."""
+        return type(self)(self.cause, where=self.where or where, key=self.key or key)
 
 
 class SampleRateError(DataError):

@@ -7,10 +7,10 @@ from featpipe.backends.reference.gather import Gather
 from featpipe.backends.reference.history import input_of, output_of, output_rows, rows_at
 from featpipe.backends.reference.scale_shift import ScaleShift
 from featpipe.backends.reference.select import Select
+from featpipe.common.options import option
 from featpipe.engine.step import Join, Signal, SpeakerStep, Step
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
 from featpipe.errors import DataError, OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage, UtteranceParams
 
 __all__ = [

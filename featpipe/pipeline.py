@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from featpipe.arrays import origin_of
+from featpipe.common.arrays import origin_of
+from featpipe.common.samples import packed
 from featpipe.engine.speakers import Speakers
 from featpipe.errors import DataError, OptionError
-from featpipe.inputs import packed
-from featpipe.program import Executor, Program, keys_and_speakers
+from featpipe.execution.executor import Executor
+from featpipe.execution.program import Program, keys_and_speakers
 from featpipe.ragged import Ragged
 from featpipe.stages.base import Stage, input_needed
 
@@ -50,7 +51,7 @@ class Pipeline:
 
         `changes` are options by stage, such as `{"cmvn": {"stats": "am.mvn"}}`.
         """
-        from featpipe.pipeline_file import stages_from
+        from featpipe.models.pipeline_file import stages_from
 
         if not isinstance(changes or {}, Mapping):
             raise OptionError(f'changes go by stage, as in {{"fbank": {{"dither": 0}}}}, not {changes!r}')

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array, to_numpy
+from featpipe.common.arrays import Array, to_numpy
 from featpipe.errors import OptionError
 
 

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "../featpipe/codecs/audio.c"
+#include "../featpipe/io/audio/loader.c"
 
 enum { MAX_SAMPLES = 1 << 16, STAGING_BYTES = 1 << 16 };
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from featpipe.cli import table
+from featpipe.cli import commands
 from featpipe.cli.command import Command, Standard
 from featpipe.cli.flags import Flags
 from featpipe.cli.help import meaning, stage_text, summary, with_default
+from featpipe.common.options import Option
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Option
 from featpipe.stages import STAGES
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
@@ -31,16 +31,16 @@ def page() -> str:
 
 def _blocks() -> Iterator[str]:
     yield INTRODUCTION
-    rows = [f"| {title} | {_links(names)} |" for title, names in table.GROUPS.items()]
+    rows = [f"| {title} | {_links(names)} |" for title, names in commands.GROUPS.items()]
     yield "\n".join(["| purpose | commands |", "| --- | --- |", *rows, f"| Stages | {_links(STAGES, '-stage')} |"])
     yield "## Flags of every command"
     yield _flags(STANDARD.values())
     yield "## Job flags"
     yield _flags(JOB.values())
-    for title, names in table.GROUPS.items():
+    for title, names in commands.GROUPS.items():
         yield f"## {title}"
         for name in names:
-            yield from _command(table.load(name))
+            yield from _command(commands.load(name))
     yield "## Stages"
     for name in STAGES:
         kind = Flags(name).kind

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from featpipe import native
 from featpipe.backends import NO_KERNELS, gpu_problem
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.cupy_loader import load_cupy
 from featpipe.io import limits
 
 settings.register_profile(

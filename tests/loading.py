@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from featpipe.backends import get_backend
-from featpipe.codecs.audio import AudioLoader
 from featpipe.io.audio import read_audio
+from featpipe.io.audio.loader import AudioLoader
 from featpipe.io.files.input import BytesInput
 from featpipe.io.places import Places
 

@@ -5,9 +5,10 @@ import re
 import numpy as np
 
 from featpipe.backends import get_backend
-from featpipe.options import declared
+from featpipe.common.options import declared
+from featpipe.execution.executor import Executor
+from featpipe.execution.program import program_of
 from featpipe.pipeline import Pipeline
-from featpipe.program import Executor, program_of
 from featpipe.stages import stage_class
 
 

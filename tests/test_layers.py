@@ -16,20 +16,17 @@ LAYERS = [
     ["pipeline", "corpus", "ops", "extend"],
     ["jobs"],
     ["streams"],
-    ["program"],
-    ["pipeline_file"],
+    ["execution"],
     ["models"],
     ["stages"],
     ["engine"],
-    ["codecs"],
-    ["backends", "io"],
-    ["inputs", "ragged"],
-    ["arrays", "envelope", "native", "options"],
-    ["cores", "cupy_loader", "messages"],
+    ["io"],
+    ["backends"],
+    ["ragged"],
+    ["common", "native"],
     ["errors", "__version__"],
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}
-STRANGERS = {"backends", "io"}  # Kernels know nothing of files, nor files of devices.
 PARTS = sorted(path.stem for path in PACKAGE.iterdir() if path.suffix == ".py" or (path / "__init__.py").exists())
 
 
@@ -51,7 +48,7 @@ def test_imports_run_down_the_layers(part):
     for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
         for name in imported(ast.parse(path.read_text(encoding="utf-8"))):
             other = name.split(".")[1] if name.startswith("featpipe.") else part
-            if DEPTH[other] < DEPTH[part] or {part, other} == STRANGERS:
+            if DEPTH[other] < DEPTH[part]:
                 wrong.add((path.relative_to(PACKAGE).as_posix(), name))
     assert not wrong
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from featpipe import messages, native
-from featpipe.arrays import Origin, current_gpu
+from featpipe import native
 from featpipe.backends.base import Backend
+from featpipe.common import messages
+from featpipe.common.arrays import Origin, current_gpu
 from featpipe.errors import DeviceError, OptionError
 
 NO_KERNELS = "the C kernels were not built; install a C compiler and Python's headers, then install featpipe again"
@@ -71,7 +72,7 @@ def pinned_empty(shape: Any, dtype: DTypeLike = np.float32) -> NDArray[Any]:
 
 def gpu_count() -> int:
     """Raises DeviceError, which says what is missing, if there is none."""
-    from featpipe.cupy_loader import load_cupy
+    from featpipe.common.cupy_loader import load_cupy
 
     get_backend("cuda")
     return int(load_cupy().cuda.runtime.getDeviceCount())

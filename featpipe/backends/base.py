@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from featpipe.arrays import Array
+from featpipe.common.arrays import Array
 from featpipe.errors import OptionError
 
 # Bits of `Chunks.flags`.

@@ -6,9 +6,10 @@ import os
 import signal
 from collections.abc import Sequence
 
-from featpipe import __version__, messages
-from featpipe.cli import table
+from featpipe import __version__
+from featpipe.cli import commands
 from featpipe.cli.command import UsageError, show
+from featpipe.common import messages
 from featpipe.errors import FeatpipeError
 from featpipe.io.formats.flags import is_flag, name_of
 from featpipe.stages import STAGES
@@ -22,7 +23,7 @@ def run_command(words: Sequence[str]) -> int:
     name, *rest = words or [""]
     if name == "help" and rest:
         name, *rest = *(["run"] if rest[0] in STAGES else []), *rest, "--help"
-    with messages.speaking_as(name if name in table.COMMANDS else "featpipe"):
+    with messages.speaking_as(name if name in commands.COMMANDS else "featpipe"):
         try:
             return _dispatch(name, rest)
         except UsageError as error:
@@ -42,9 +43,9 @@ def run_command(words: Sequence[str]) -> int:
 
 def _dispatch(name: str, words: list[str]) -> int:
     """Help and completion are imported only when asked for: they need click, which is slow to load."""
-    if name in table.COMMANDS and not _asks_for_help(words):
-        return table.load(name).run(words)
-    if not name and (instruction := os.environ.get(table.COMPLETION_VARIABLE)):
+    if name in commands.COMMANDS and not _asks_for_help(words):
+        return commands.load(name).run(words)
+    if not name and (instruction := os.environ.get(commands.COMPLETION_VARIABLE)):
         from featpipe.cli.completion import complete
 
         return complete(instruction)
@@ -53,8 +54,8 @@ def _dispatch(name: str, words: list[str]) -> int:
         return 0
     from featpipe.cli.help import help_of, overview
 
-    if name in table.COMMANDS:
-        show(help_of(table.load(name), words))
+    if name in commands.COMMANDS:
+        show(help_of(commands.load(name), words))
     elif name in ("--help", "-h", "help"):
         show(overview())
     elif name:
@@ -80,7 +81,7 @@ def _unknown(name: str) -> str:
         return f"{name}: flags go after the command's name"
     if name in STAGES:
         return f"{name} is a stage, not a command; try `featpipe run INPUT OUTPUT {name}`"
-    return f"there is no command called {name}{messages.suggestion(name, list(table.COMMANDS))}"
+    return f"there is no command called {name}{messages.suggestion(name, list(commands.COMMANDS))}"
 
 
 def _describe(error: Exception) -> str:

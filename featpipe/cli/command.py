@@ -15,11 +15,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from featpipe.cli import table
+from featpipe.cli import commands
 from featpipe.cli.flags import Config, Flags, options_of
+from featpipe.common.options import Option, Options, option
 from featpipe.errors import OptionError, OutputError
 from featpipe.io.formats.flags import FlagReader, is_flag
-from featpipe.options import Option, Options, option
 
 if TYPE_CHECKING:
     from featpipe.stages.base import Stage
@@ -86,7 +86,7 @@ class Command:
     def __init__(self, declared: Declaration) -> None:
         self.name, self.help, self.function, usage, sets, example, stages = declared
         self.declared = declared
-        self.takes_stages, self.is_tool = stages, table.is_tool(self.name)
+        self.takes_stages, self.is_tool = stages, commands.is_tool(self.name)
         self.usage = f"featpipe {self.name} [FLAGS] {usage}{' [STAGE [--option=value ...]] ...' * stages}".strip()
         self.examples = [f"featpipe {self.name} {line}".strip() for line in example.split("\n")]
         self.least = sum(word[0] != "[" and "..." not in word for word in usage.split())

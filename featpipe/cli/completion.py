@@ -3,12 +3,12 @@
 import click
 from click.shell_completion import CompletionItem, get_completion_class, shell_complete
 
-from featpipe.cli import table
+from featpipe.cli import commands
 from featpipe.cli.command import Call, Command, command, show
 from featpipe.cli.stage_list import stage_options
+from featpipe.common.options import Option
 from featpipe.io.formats.flags import is_flag, name_of
-from featpipe.options import Option
-from featpipe.pipeline_file import presets
+from featpipe.models.pipeline_file import presets
 from featpipe.stages import STAGES
 
 
@@ -21,22 +21,22 @@ def completion(call: Call) -> None:
     shell = get_completion_class(call.args[0])
     if shell is None:
         raise call.command.misused(f"there is no completion for {call.args[0]}; expected bash, zsh or fish")
-    show(shell(_Commands("featpipe"), {}, "featpipe", table.COMPLETION_VARIABLE).source())
+    show(shell(_Commands("featpipe"), {}, "featpipe", commands.COMPLETION_VARIABLE).source())
 
 
 def complete(instruction: str) -> int:
     """Answer the script that `completion` printed. Returns the exit status."""
-    return shell_complete(_Commands("featpipe"), {}, "featpipe", table.COMPLETION_VARIABLE, instruction)
+    return shell_complete(_Commands("featpipe"), {}, "featpipe", commands.COMPLETION_VARIABLE, instruction)
 
 
 class _Commands(click.Group):
     """The table of commands as click sees it."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(table.COMMANDS)
+        return list(commands.COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _Completer(table.load(cmd_name)) if cmd_name in table.COMMANDS else None
+        return _Completer(commands.load(cmd_name)) if cmd_name in commands.COMMANDS else None
 
 
 class _Completer(click.Command):

@@ -19,10 +19,10 @@ def compute_stats(call: Call) -> int:
     They are those of what enters its first CMVN stage, or else of its output. INPUT is as for `run`. FILE's suffix
     chooses the format: .json for WeNet, .npz for ESPnet, .mvn for FunASR, and otherwise Kaldi's.
     """
+    from featpipe.execution.program import before_cmvn
     from featpipe.jobs.job import Job
     from featpipe.jobs.runner import compute, open_program
     from featpipe.jobs.sink import Sink
-    from featpipe.program import before_cmvn
 
     options, (source, name) = call[CorpusOptions], call.args
     if is_wspecifier(name):

@@ -1,9 +1,9 @@
 from featpipe.cli.command import Call, command
 from featpipe.cli.file_flags import FILE_FLAGS
+from featpipe.common.options import Options, option
 from featpipe.io.formats.stats import FORMATS, read_stats, write_stats
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 
 class ConvertOptions(Options):

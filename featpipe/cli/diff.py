@@ -1,9 +1,9 @@
 from featpipe.cli.command import Call, command, show
 from featpipe.cli.file_flags import FILE_FLAGS
+from featpipe.common.options import Options, option
 from featpipe.io.tables.comparison import Difference, compare, pairs
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.signals import unwinding
-from featpipe.options import Options, option
 
 DIFFERENT = 1
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from featpipe.options import Option, Options, declared, option
+from featpipe.common.options import Option, Options, declared, option
 from featpipe.stages import stage_class
 
 

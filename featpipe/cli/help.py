@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import click
 
-from featpipe.cli import table
+from featpipe.cli import commands
 from featpipe.cli.command import Command
 from featpipe.cli.flags import Flags
 from featpipe.cli.stage_list import DEFAULT_STAGES, stage_options
-from featpipe.options import Option
+from featpipe.common.options import Option
 from featpipe.stages import STAGES
 
 FLAG_COLUMN = 38
@@ -45,8 +45,8 @@ def overview() -> str:
     out.write("Usage: featpipe COMMAND [FLAGS] ARGUMENTS\n")
     _write_text(out, "Kaldi's speech features and tools, fast on CPU and GPU. `featpipe COMMAND --help` says more.")
     _write_examples(out, ["featpipe run recordings/ ark,scp:feats.ark,feats.scp fbank --num-mel-bins=80 cmvn-online"])
-    for title, names in table.GROUPS.items():
-        _write_list(out, title, [(name, summary(table.load(name).help)) for name in names])
+    for title, names in commands.GROUPS.items():
+        _write_list(out, title, [(name, summary(commands.load(name).help)) for name in names])
     return out.getvalue().rstrip("\n")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from featpipe import __version__, native
 from featpipe.backends import NO_KERNELS, device_name, gpu_problem
 from featpipe.cli.command import Call, command, show
-from featpipe.cores import allowed_cores
+from featpipe.common.cores import allowed_cores
 
 
 @command("", example="")
@@ -32,7 +32,7 @@ def _cuda() -> str:
     """Of the GPU that `--device=cuda` takes. The others are only listed: starting one takes memory from its users."""
     if problem := gpu_problem():
         return f"missing: {problem}"
-    from featpipe.cupy_loader import load_cupy
+    from featpipe.common.cupy_loader import load_cupy
 
     cupy = load_cupy()
     cards = map(cupy.cuda.runtime.getDeviceProperties, range(cupy.cuda.runtime.getDeviceCount()))

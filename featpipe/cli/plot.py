@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from featpipe.cli.command import Call, command
 from featpipe.cli.file_flags import FILE_FLAGS
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError, OptionError
 from featpipe.io.formats.objects import open_object, write_file
 from featpipe.io.rows import PartRows, Rows
 from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 MAX_FRAMES, MAX_COLUMNS = 4000, 520  # More than a panel has pixels across and up; a larger matrix is thinned.
 FORMATS = ("png", "svg", "pdf")

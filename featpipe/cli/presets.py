@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from featpipe.cli.command import Call, command, show
+from featpipe.common.messages import suggestion
 from featpipe.errors import OptionError
-from featpipe.messages import suggestion
-from featpipe.pipeline_file import config_folder, stages_from
-from featpipe.pipeline_file import presets as pipelines
+from featpipe.models.pipeline_file import config_folder, stages_from
+from featpipe.models.pipeline_file import presets as pipelines
 from featpipe.stages.base import Stage
 from featpipe.stages.paste import Paste
 

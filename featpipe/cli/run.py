@@ -1,8 +1,8 @@
 """`featpipe run`: a whole pipeline in one process."""
 
 from featpipe.cli.command import Call, command
+from featpipe.common.options import Options, option
 from featpipe.jobs.run_settings import RunOptions
-from featpipe.options import Options, option
 
 
 class Resampling(Options):

@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 import featpipe
-from featpipe import messages
-from featpipe.cli import table
+from featpipe.cli import commands
 from featpipe.cli.command import Call, command, show
+from featpipe.common import messages
+from featpipe.common.options import Options, option
 from featpipe.errors import OptionError, OutputError
 from featpipe.io.files.transaction import Outputs
-from featpipe.options import Options, option
 
 HEADER = (
     b"#!/bin/sh\n# A featpipe shim, version 1. `featpipe shims` replaces files that start like this, and no others.\n"
@@ -34,7 +34,7 @@ def shims(call: Call) -> None:
     folder = Path(call.args[0]).expanduser().absolute()
     if os.pathsep in str(folder):
         raise OptionError(f"the folder {call.args[0]!r} cannot stand in PATH; choose a name with no {os.pathsep!r}")
-    tools = list(filter(table.is_tool, table.COMMANDS))
+    tools = list(filter(commands.is_tool, commands.COMMANDS))
     excluded = call[ShimOptions].exclude.replace(",", " ").split()
     for name in excluded:
         if name not in tools:

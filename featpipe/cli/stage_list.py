@@ -6,10 +6,10 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from featpipe.cli.flags import Config, Flags, options_of
+from featpipe.common.options import Option, Options, option
 from featpipe.errors import OptionError
 from featpipe.io.formats.flags import FlagReader
 from featpipe.io.tables.specifiers import is_wspecifier
-from featpipe.options import Option, Options, option
 from featpipe.stages import STAGES, stage_class
 from featpipe.stages.base import Stage
 
@@ -60,7 +60,7 @@ def read_stages(
         reader.take(rest)
         named.append((name, {key: value for key, value in reader.values.items() if key != "help"}))
     if pipeline:
-        from featpipe.pipeline_file import stages_from
+        from featpipe.models.pipeline_file import stages_from
 
         return stages_from(pipeline, named, before_stats=before_stats)
     return [_stage(name, values) for name, values in named]

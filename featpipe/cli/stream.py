@@ -18,8 +18,8 @@ def stream(call: Call) -> int:
     The frames are those that `run` gives for the whole recording. Ctrl-C writes what is determined and saves the state.
     """
     from featpipe.backends import device_name
+    from featpipe.execution.program import Program
     from featpipe.jobs.live.runner import run_streams
-    from featpipe.program import Program
 
     (source, sink), settings, resample = call.args, call[JobOptions], call[Resampling].resample
     device = device_name(settings.device).replace("auto", "cpu")  # There is no telling how many streams will come.

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
-from featpipe.arrays import Array
 from featpipe.backends.base import EMPTIED, FAILED, NOT_FINITE, REFUSED, TOO_LOUD, Backend, Chunks, Item
 from featpipe.backends.reference.guard import Guard
 from featpipe.backends.reference.history import History
+from featpipe.common import messages
+from featpipe.common.arrays import Array
+from featpipe.common.samples import TOO_LOUD_PEAK
 from featpipe.engine.plan import OUT_SIZE, Planner, nodes_of, totals_of
 from featpipe.engine.speakers import Carrier, Turn
 from featpipe.engine.step import Signal, SpeakerStep, Step
 from featpipe.engine.timing import Counts
 from featpipe.errors import OptionError
-from featpipe.inputs import TOO_LOUD_PEAK
 from featpipe.ragged import Ragged, offsets_of
 
 # Past this the power spectrum would overflow float32, so it is as bad as an infinity.

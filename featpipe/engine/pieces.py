@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array, namespace
+from featpipe.common.arrays import Array, namespace
 from featpipe.engine.graph import BatchInfo, Graph, Result
 from featpipe.engine.plan import Planner, nodes_of
 from featpipe.engine.slots import Slots

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import FAILED, Backend
+from featpipe.common.arrays import Array
 from featpipe.engine.graph import BatchInfo, Graph, Result
 from featpipe.engine.plan import FIELDS, Node
 from featpipe.engine.speakers import Turn

@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Chunks
 from featpipe.backends.reference.carry import Utterances
+from featpipe.common.arrays import Array
 from featpipe.engine.step import SpeakerStep
 from featpipe.errors import StateError
 from featpipe.io.files.key_map import KeyMap
@@ -55,7 +55,7 @@ class Speakers:
 
     def restore(self, saved: bytes) -> None:
         """Take the states that `saved` or `Turn.saved` gave, in place of any that those speakers have."""
-        from featpipe.envelope import unseal
+        from featpipe.common.envelope import unseal
 
         if saved:
             facts, arrays = unseal(KIND, saved)
@@ -224,7 +224,7 @@ class Turn(contextlib.AbstractContextManager["Turn"]):
 
     def saved(self) -> bytes:
         """Its speakers' states after it, for `Speakers.restore`. Empty if it has changed none."""
-        from featpipe.envelope import seal
+        from featpipe.common.envelope import seal
 
         with (backend := self._speakers.backend).active():
             arrays = {f"{name}/{shape}": backend.download(x.take()) for (name, shape), x in self._states.items()}

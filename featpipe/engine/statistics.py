@@ -6,11 +6,11 @@ Their bits do not depend on batches or pieces. Call these within `backend.active
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array, namespace
 from featpipe.backends import get_backend
 from featpipe.backends.base import Backend, whole_chunks
 from featpipe.backends.reference.statistics import Statistics
 from featpipe.backends.reference.weighted_statistics import WeightedStatistics
+from featpipe.common.arrays import Array, namespace
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.errors import DataError
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Kernel
+from featpipe.common.arrays import Array
 from featpipe.engine.timing import IMMEDIATE, NEVER, Timing, overall
 from featpipe.errors import OptionError
 from featpipe.io.files.spool import Spool

@@ -12,8 +12,8 @@ from lhotse.features.base import FeatureExtractor, register_extractor
 from lhotse.utils import compute_num_frames_from_samples
 from numpy.typing import NDArray
 
-from featpipe import messages
-from featpipe.arrays import to_numpy
+from featpipe.common import messages
+from featpipe.common.arrays import to_numpy
 from featpipe.errors import DataError, OptionError
 from featpipe.interop.padded import from_padded
 from featpipe.pipeline import Pipeline

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from featpipe.arrays import namespace, origin_of, to_numpy
+from featpipe.common.arrays import namespace, origin_of, to_numpy
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.errors import DataError, OptionError
 from featpipe.ragged import Ragged, offsets_of

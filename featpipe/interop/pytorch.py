@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from featpipe.common.options import declared
 from featpipe.errors import OptionError
 from featpipe.interop.padded import from_padded, to_padded
-from featpipe.options import declared
 from featpipe.pipeline import Pipeline
 from featpipe.stages.base import Stage
 from featpipe.stages.paste import Paste

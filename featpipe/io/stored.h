@@ -16,7 +16,7 @@ typedef struct {
     int64_t start, length;
 } Stored;
 
-/* Goes through the columns that codecs/stored.py gives. Neighbours in one file share its descriptor. */
+/* Goes through the columns that io/stored.py gives. Neighbours in one file share its descriptor. */
 typedef struct {
     const char *names;
     const int64_t *offsets, *lengths;

@@ -15,8 +15,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from featpipe import messages
 from featpipe.backends import gpu_count
+from featpipe.common import messages
+from featpipe.common.options import declared
 from featpipe.errors import FeatpipeError, OptionError
 from featpipe.io.files.locks import BusyError
 from featpipe.io.files.stamps import file_stamps, is_file
@@ -32,7 +33,6 @@ from featpipe.jobs.runner import Run
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import TableSink
 from featpipe.jobs.task import Task
-from featpipe.options import declared
 
 LOCAL = "local"
 RECORDED_AT_ONCE = 4096

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.io.files.output import ConsumerGone
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.tables.reader import Entry, TableReader

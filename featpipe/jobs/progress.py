@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.io.corpora.source import Estimate
 from featpipe.jobs.outcomes import FRAME_SECONDS, Outcomes
 

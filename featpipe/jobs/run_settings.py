@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING, Any
 
-from featpipe.cores import allowed_cores
+from featpipe.common.cores import allowed_cores
+from featpipe.common.options import declared, option
 from featpipe.errors import OptionError
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.jobs.settings import StrictJobOptions
 from featpipe.jobs.task import Task
-from featpipe.options import declared, option
 
 if TYPE_CHECKING:
+    from featpipe.execution.program import Program
     from featpipe.jobs.job import Job
-    from featpipe.program import Program
 
 MAX_SHARDS = 10_000
 

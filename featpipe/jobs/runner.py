@@ -25,14 +25,14 @@ from featpipe.jobs.task import Task
 if TYPE_CHECKING:
     from featpipe.backends.base import Backend
     from featpipe.engine.speakers import Speakers
-    from featpipe.program import Program
+    from featpipe.execution.program import Program
     from featpipe.stages.base import Stage
 
 
 def open_program(job: Job, stages: "Sequence[Stage]", **settings: Any) -> "Program | None":
     if not stages:
         return None
-    from featpipe.program import Program
+    from featpipe.execution.program import Program
 
     settings |= {name: getattr(job.options, name) for name in ("device", "seed", "allow_commands")}
     return job.hold(contextlib.closing(Program(stages, **settings)))
@@ -103,7 +103,7 @@ class Run:
     ) -> None:
         task, threads, executor = self._task, threads_for(self._job.options, backend.name), None
         if task.program:
-            from featpipe.program import Executor
+            from featpipe.execution.executor import Executor
 
             executor = Executor(task.program, backend, guarded=task.guarded)
         sizing = Sizing(threads, on_gpu=not backend.on_host, is_heavy=is_heavy(task))

@@ -2,8 +2,8 @@
 
 import os
 
+from featpipe.common.options import Options, declared, option
 from featpipe.errors import OptionError
-from featpipe.options import Options, declared, option
 
 MAX_THREADS = 1024
 _STRICT = "Exit with status 1 if any utterance was skipped. $FEATPIPE_STRICT changes the default."

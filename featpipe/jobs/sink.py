@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
+from featpipe.common import messages
+from featpipe.common.arrays import Array
 from featpipe.errors import DataError, OptionError
 from featpipe.io.corpora.source import HOUR_BYTES
 from featpipe.io.files.transaction import Outputs
@@ -150,13 +150,13 @@ class TableSink(Sink):
         return reserving(self.writers[0].archive, nbytes)
 
     def _encode_natively(self, backend: Backend, features: Features, must_copy: bool) -> tuple[Any, Prepared]:
-        from featpipe.codecs.matrices import ArchiveEncoder
+        from featpipe.io.matrices.encoder import ArchiveEncoder
 
         if not hasattr(self._encoders, "own"):
             self._encoders.own = ArchiveEncoder(backend, self._task.compression)
         encoded = self._encoders.own.encode(features.keys, features.rows, features.sizes, features.kept())
         if encoded.failed.any():
-            from featpipe.io.formats.compressed import CANNOT_COMPRESS
+            from featpipe.io.matrices.compressed import CANNOT_COMPRESS
 
             features.fail(encoded.failed, CANNOT_COMPRESS)
         kept, data = features.kept(), encoded.data.copy() if must_copy else encoded.data

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from featpipe.execution.program import Program
     from featpipe.io.audio.samples import Coding
-    from featpipe.program import Program
 
 
 class Task(NamedTuple):

@@ -6,8 +6,8 @@ import typing
 from pathlib import Path
 from typing import Any
 
+from featpipe.common.messages import suggestion
 from featpipe.errors import OptionError
-from featpipe.messages import suggestion
 from featpipe.models.extractors import EXTRACTORS
 from featpipe.stages.base import Stage
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from featpipe.arrays import Array, namespace, origin_of
 from featpipe.backends import backend_for, device_name
+from featpipe.common.arrays import Array, namespace, origin_of
 from featpipe.errors import DataError, OptionError
 from featpipe.ragged import Ragged
 

@@ -3,8 +3,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from featpipe.arrays import Array, namespace
 from featpipe.backends.reference.layer_norm import LayerNorm
+from featpipe.common.arrays import Array, namespace
 from featpipe.errors import DataError, OptionError
 from featpipe.ops.call import OpCall, numbers_of, overlap, view_of
 

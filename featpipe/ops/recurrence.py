@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from featpipe.arrays import Array, namespace
 from featpipe.backends.base import whole_chunks
 from featpipe.backends.reference.gru import STATE_BITS
 from featpipe.backends.reference.gru_gates import GruGates
+from featpipe.common.arrays import Array, namespace
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError
 from featpipe.ops.call import OpCall, view_of

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from featpipe.arrays import origin_of
+from featpipe.common.arrays import origin_of
 from featpipe.errors import DataError, OptionError
 from featpipe.ops.call import OpCall, overlap, view_of
 from featpipe.ragged import Ragged

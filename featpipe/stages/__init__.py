@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from featpipe.common.messages import suggestion
 from featpipe.errors import OptionError
-from featpipe.messages import suggestion
 
 if TYPE_CHECKING:
     from featpipe.stages.base import Stage

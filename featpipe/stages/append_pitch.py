@@ -1,6 +1,6 @@
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.framing import FramedStage
 from featpipe.stages.paste import Paste

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from numpy.typing import NDArray
 
+from featpipe.common.options import Options, declared
 from featpipe.engine.step import Join, Signal, SpeakerStep, Step
 from featpipe.engine.timing import IMMEDIATE, Timing
 from featpipe.errors import OptionError
-from featpipe.options import Options, declared
 from featpipe.stages.sources import Contents
 
 

@@ -4,14 +4,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.backends.reference import cmvn as operation
 from featpipe.backends.reference.scale_shift import ScaleShift
+from featpipe.common.arrays import Array
+from featpipe.common.options import option
 from featpipe.engine.statistics import Measurement
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
-from featpipe.options import option
 from featpipe.stages.base import UtteranceParams
 from featpipe.stages.normalisation import CmvnStage, check_dim
 from featpipe.stages.sources import stats_file_or_table

@@ -2,10 +2,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends.reference import deltas as operation
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import Timing
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 
 

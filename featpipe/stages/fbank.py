@@ -1,5 +1,5 @@
+from featpipe.common.options import option
 from featpipe.engine.step import Step
-from featpipe.options import option
 from featpipe.stages.filter_bank import MelStage
 
 

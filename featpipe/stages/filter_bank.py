@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends.reference.spectral import Bank
+from featpipe.common.options import option
 from featpipe.errors import DataError, OptionError
-from featpipe.options import option
 from featpipe.ragged import offsets_of
 from featpipe.stages.base import UtteranceParams
 from featpipe.stages.framing import FramedStage

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
 from featpipe.backends.reference.spectral import Bank, Spectral
+from featpipe.common import messages
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import NEVER, Timing
 from featpipe.errors import OptionError, SampleRateError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 
 EPSILON = float(np.finfo(np.float32).eps)  # Kaldi's floor under every logarithm

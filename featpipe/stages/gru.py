@@ -2,14 +2,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Chunks, Kernel, whole_chunks
 from featpipe.backends.reference import gru as operation
 from featpipe.backends.reference.reverse import Reverse
+from featpipe.common.arrays import Array
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.sources import Contents
 from featpipe.stages.weights import WeightedStage
 

@@ -6,20 +6,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
-from featpipe.arrays import Array, namespace
 from featpipe.backends.base import Backend, Chunks, Kernel
 from featpipe.backends.reference.carry import Carry
 from featpipe.backends.reference.gather import Gather
 from featpipe.backends.reference.guard import Guard
 from featpipe.backends.reference.ivector_solver import COUNT, IvectorSolver
 from featpipe.backends.reference.ivector_terms import MAX_SELECTED, IvectorTerms
+from featpipe.common import messages
+from featpipe.common.arrays import Array, namespace
+from featpipe.common.options import declared, option
 from featpipe.engine.step import Join, Signal, SpeakerStep, Step, Tape
 from featpipe.engine.timing import NEVER, Timing
 from featpipe.errors import OptionError
 from featpipe.io.formats.flags import read_options
 from featpipe.io.formats.ivector_models import Model, read_diag_ubm, read_extractor
-from featpipe.options import declared, option
 from featpipe.stages.base import Stage
 from featpipe.stages.context import MAX_CONTEXT
 from featpipe.stages.online_cmvn import OnlineCmvn, OnlineCmvnStep

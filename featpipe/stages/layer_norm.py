@@ -1,7 +1,7 @@
 from featpipe.backends.reference import layer_norm as operation
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.weights import WeightedStage
 
 

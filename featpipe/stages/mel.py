@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.backends.reference.peak_floor import PeakFloor
 from featpipe.backends.reference.spectral import Bank, Spectral
+from featpipe.common.arrays import Array
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import NEVER, WHOLE, Timing
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.filter_bank import hertz_scale, mel_scale, triangles
 from featpipe.stages.framing import MAX_FRAME_SAMPLES, resampling_steps, warn_of_loud_dither, window_function

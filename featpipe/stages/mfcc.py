@@ -1,9 +1,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from featpipe.common.options import option
 from featpipe.engine.step import Step
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.filter_bank import MelStage
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from featpipe.common.options import option
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 
 

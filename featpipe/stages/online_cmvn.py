@@ -9,8 +9,8 @@ from featpipe.backends.base import Backend, Kernel
 from featpipe.backends.reference import online_cmvn as operation
 from featpipe.backends.reference.carry import Carry
 from featpipe.backends.reference.statistics import Statistics
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, SpeakerStep, Step
-from featpipe.options import option
 from featpipe.stages.base import UtteranceParams
 from featpipe.stages.normalisation import CmvnStage, check_dim
 from featpipe.stages.sources import stats_file, stats_file_or_table

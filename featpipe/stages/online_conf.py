@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from featpipe import messages
+from featpipe.common import messages
+from featpipe.common.options import Options, declared, option
 from featpipe.errors import OptionError
 from featpipe.io.formats.flags import FlagReader, read_options
-from featpipe.options import Options, declared, option
 from featpipe.stages import stage_class
 
 Part = TypeVar("Part")

@@ -1,10 +1,10 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Protocol, Self
 
+from featpipe.common.options import option
 from featpipe.engine.step import Join, Signal, Step
 from featpipe.engine.timing import NEVER, Timing, overall
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage, assembled, input_needed, input_rate_of, placed_steps, steps_of
 from featpipe.stages.sources import Contents
 

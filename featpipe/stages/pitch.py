@@ -7,10 +7,10 @@ from featpipe.backends.reference import pitch as operation
 from featpipe.backends.reference.first_pass import RAW, FirstPass
 from featpipe.backends.reference.pitch_schedule import Schedule
 from featpipe.backends.reference.process_pitch import ProcessPitch
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import NEVER, Timing, needed_by
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.framing import check_rate
 from featpipe.stages.resampling import resampling_step

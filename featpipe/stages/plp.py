@@ -1,9 +1,9 @@
 import numpy as np
 
 from featpipe.backends.reference import plp as operation
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.filter_bank import MelStage, hertz_scale
 from featpipe.stages.mfcc import lifter
 

@@ -1,10 +1,10 @@
 import numpy as np
 
 from featpipe.backends.reference import process_pitch as operation
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import Timing
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 
 MAX_CONTEXT = 10_000

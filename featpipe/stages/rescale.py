@@ -3,9 +3,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from featpipe.backends.reference.scale_shift import ScaleShift
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 
 

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.backends.reference import reverse as operation
+from featpipe.common.arrays import Array
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import WHOLE, Timing
 from featpipe.stages.base import Stage

@@ -3,9 +3,9 @@ import re
 import numpy as np
 
 from featpipe.backends.reference import select as operation
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 
 

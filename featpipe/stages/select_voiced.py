@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.backends.reference.keep_marked import KeepMarked
+from featpipe.common.arrays import Array
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import WHOLE, Timing
 from featpipe.errors import OptionError

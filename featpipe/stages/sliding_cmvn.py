@@ -1,7 +1,7 @@
 from featpipe.backends.reference import sliding_cmvn as operation
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import Timing
-from featpipe.options import option
 from featpipe.stages.base import Stage
 
 MAX_WINDOW = 10_000_000

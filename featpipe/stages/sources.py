@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import to_numpy
+from featpipe.common.arrays import to_numpy
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
 from featpipe.io.rows import Rows

@@ -2,9 +2,9 @@ import numpy as np
 
 from featpipe.backends.reference.raw_fft import RawFft
 from featpipe.backends.reference.spectral import Bank
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.errors import OptionError
-from featpipe.options import option
 from featpipe.stages.framing import FramedStage
 
 

@@ -1,9 +1,9 @@
 import functools
 from fractions import Fraction
 
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import Timing, needed_by, overall
-from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.resampling import clean_resampling_steps
 

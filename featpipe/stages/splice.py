@@ -1,5 +1,5 @@
 from featpipe.backends.reference.gather import Gather
-from featpipe.options import option
+from featpipe.common.options import option
 from featpipe.stages.context import MAX_CONTEXT, ContextStage
 
 

@@ -1,6 +1,6 @@
 from featpipe.backends.reference.gather import Gather
+from featpipe.common.options import option
 from featpipe.engine.timing import Timing
-from featpipe.options import option
 from featpipe.stages.context import MAX_CONTEXT, ContextStage
 
 

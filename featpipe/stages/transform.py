@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from featpipe.backends.reference import transform as operation
 from featpipe.backends.reference.gather import Gather
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import IMMEDIATE, Timing
 from featpipe.errors import DataError, OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage, UtteranceParams
 from featpipe.stages.sources import matrix_file_or_table
 

@@ -3,14 +3,14 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
 from featpipe.backends.reference import vad as operation
+from featpipe.common.arrays import Array
+from featpipe.common.options import option
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import WHOLE, Timing
 from featpipe.errors import DataError, OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.select import Select
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import to_numpy
+from featpipe.common.arrays import to_numpy
+from featpipe.common.options import option
 from featpipe.errors import DataError, OptionError
-from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.sources import Contents
 

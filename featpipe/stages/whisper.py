@@ -1,8 +1,8 @@
 from typing import Any
 
+from featpipe.common.options import option
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import Timing
-from featpipe.options import option
 from featpipe.stages.base import Stage
 from featpipe.stages.mel import Mel
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
+from featpipe.common.arrays import Array
 
 SIZES = range(1 << 18, 1 << 27)  # In bytes. Smaller transfers gain nothing, and larger ones would pin too much.
 MAX_BUFFERS = 8

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import to_numpy
 from featpipe.backends.reference.online_cmvn import FROZEN, SPEAKER
+from featpipe.common.arrays import to_numpy
 from featpipe.engine.slots import Indices, Slots
 from featpipe.errors import OptionError
 from featpipe.stages.sources import stats_file

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
+from featpipe.common.arrays import Array
 from featpipe.engine.graph import Result
 from featpipe.engine.plan import totals_of
 from featpipe.engine.slots import Indices, Slots
@@ -15,7 +15,7 @@ from featpipe.engine.speakers import Speakers
 from featpipe.engine.step import Signal
 from featpipe.engine.timing import Counts
 from featpipe.errors import DataError, OptionError, StateError
-from featpipe.program import DEFAULT_KEY, Program
+from featpipe.execution.program import DEFAULT_KEY, Program
 from featpipe.stages.lookup import Variants
 from featpipe.streams import cmvn, saved
 from featpipe.streams.saved import Kind

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend
+from featpipe.common.arrays import Array
+from featpipe.common.samples import FULL_SCALE
 from featpipe.engine.speakers import Speakers
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError, StateError
-from featpipe.inputs import FULL_SCALE
+from featpipe.execution.program import Program
 from featpipe.io.audio.raw import raw_coding
 from featpipe.io.audio.samples import g711_table
-from featpipe.program import Program
 from featpipe.ragged import Ragged
 from featpipe.stages.lookup import Lookup, Variants
 from featpipe.streams import saved
@@ -93,7 +93,7 @@ class LiveExecutor:
 
     def save(self, streams: Sequence[LiveStream], notes: Mapping[str, Any]) -> bytes:
         """docs/saved-state.md gives the contents."""
-        from featpipe.envelope import seal
+        from featpipe.common.envelope import seal
 
         self._check_intact()
         for name in {*self.speakers.latest, *(stream.speaker for stream in streams)}:
@@ -110,7 +110,7 @@ class LiveExecutor:
 
     def load(self, state: bytes) -> tuple[list[LiveStream], dict[str, Any]]:
         """The streams and the notes that `save` recorded. After a StateError, this executor is of no more use."""
-        from featpipe.envelope import unseal
+        from featpipe.common.envelope import unseal
 
         facts, arrays = unseal(STATE_KIND, state)
         saved.check_fingerprint(self.program, facts)

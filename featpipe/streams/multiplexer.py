@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
-from featpipe.arrays import to_numpy
+from featpipe.common import messages
+from featpipe.common.arrays import to_numpy
+from featpipe.common.samples import FULL_SCALE
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError, StateError
-from featpipe.inputs import FULL_SCALE
+from featpipe.execution.program import Program
 from featpipe.io.audio.raw import raw_coding
-from featpipe.program import Program
 from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream, Packet
 from featpipe.streams.group import check_streamable
 from featpipe.streams.live_executor import LiveExecutor

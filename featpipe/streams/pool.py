@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import NUMPY, namespace, origin_of, to_numpy
 from featpipe.backends import get_backend, gpu_problem
 from featpipe.backends.base import Backend
+from featpipe.common.arrays import NUMPY, namespace, origin_of, to_numpy
 from featpipe.engine.slots import Indices
 from featpipe.errors import OptionError
-from featpipe.program import HasProgram, Program, check_one_each, keys_and_speakers, program_of
+from featpipe.execution.program import HasProgram, Program, check_one_each, keys_and_speakers, program_of
 from featpipe.ragged import Ragged
 from featpipe.streams import cmvn
 from featpipe.streams.group import StreamGroup

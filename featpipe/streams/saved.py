@@ -11,7 +11,7 @@ from featpipe.engine.graph import Graph
 from featpipe.engine.slots import Slots, layout_of
 from featpipe.engine.step import Signal
 from featpipe.errors import OptionError, StateError
-from featpipe.program import Program
+from featpipe.execution.program import Program
 from featpipe.stages.lookup import Variants
 
 STATE_KIND = "stream state"
@@ -37,7 +37,7 @@ class _Field(NamedTuple):
 
 
 def pack(program: Program, kind: Kind, slots: Slots, slot: int) -> bytes:
-    from featpipe.envelope import seal
+    from featpipe.common.envelope import seal
 
     download, seen = slots.backend.download, int(slots.seen[slot])
     arrays = {"position": np.array([seen, slots.seeds[slot], slots.flags[slot]], np.int64)}
@@ -48,7 +48,7 @@ def pack(program: Program, kind: Kind, slots: Slots, slot: int) -> bytes:
 
 
 def unpack(program: Program, state: bytes) -> tuple[Kind, dict[str, NDArray[Any]]]:
-    from featpipe.envelope import unseal
+    from featpipe.common.envelope import unseal
 
     facts, arrays = unseal(STATE_KIND, state)
     check_fingerprint(program, facts)
@@ -93,14 +93,14 @@ def put(slots: Slots, slot: int, graph: Graph | None, arrays: Mapping[str, NDArr
 
 def pack_speaker(program: Program, params: Mapping[str, NDArray[np.float64]]) -> bytes:
     """`params` are the utterance parameters that the speaker's next stream starts with, by key."""
-    from featpipe.envelope import seal
+    from featpipe.common.envelope import seal
 
     return seal(SPEAKER_KIND, {"pipeline": program.fingerprint}, {PARAMS + key: x for key, x in params.items()})
 
 
 def unpack_speakers(program: Program, states: Sequence[bytes | None], params: dict[str, NDArray[Any]]) -> None:
     """Put each stream's state, if it has one, in its row of the utterance parameters `params`."""
-    from featpipe.envelope import unseal
+    from featpipe.common.envelope import unseal
 
     for index, state in enumerate(states):
         if state is None:

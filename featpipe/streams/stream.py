@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import NUMPY, Origin, origin_of
+from featpipe.common.arrays import NUMPY, Origin, origin_of
 from featpipe.errors import DataError, OptionError
-from featpipe.program import DEFAULT_KEY, HasProgram, program_of
+from featpipe.execution.program import DEFAULT_KEY, HasProgram, program_of
 from featpipe.streams import cmvn, saved
 from featpipe.streams.group import StreamGroup
 

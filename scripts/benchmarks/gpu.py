@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.peers import Missing
 from featpipe.backends import gpu_problem
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.cupy_loader import load_cupy
 
 CALLS = 20
 

@@ -1,4 +1,4 @@
-"""What each toolkit's own code makes of a sound, for tests/test_presets.py and the table of docs/presets.md.
+"""What each toolkit's own code makes of a sound, for tests/models/test_presets.py and the table of docs/presets.md.
 
     python scripts/golden/presets.py FOLDER             records their features of the tests' sound
     python scripts/golden/presets.py FOLDER AUDIO...    prints each preset's largest and mean difference from them

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from featpipe.envelope import VERSION
+from featpipe.common.envelope import VERSION
 
 TESTS = Path(__file__).parents[2] / "tests"
 STAGES = "mfcc --num-ceps=4 --snip-edges=false cmvn-online --cmn-window=12 --norm-vars=true deltas"

@@ -18,7 +18,7 @@ import kaldi_io
 import numpy as np
 import soundfile
 
-from featpipe.cli import table
+from featpipe.cli import commands
 
 TESTS = Path(__file__).parents[2] / "tests"
 LENGTHS = {"a1": 1, "a2": 3, "a3": 14, "b1": 14, "b2": 30}
@@ -186,7 +186,7 @@ def flags_of(tool: str) -> dict[str, str]:
 
 
 def main() -> None:
-    tools = [name for name in table.COMMANDS if table.is_tool(name) and shutil.which(name) and "cuda" not in name]
+    tools = [name for name in commands.COMMANDS if commands.is_tool(name) and shutil.which(name) and "cuda" not in name]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_inputs(folder)

@@ -10,7 +10,7 @@ import pytest
 from commands import PROGRAM, featpipe
 
 from featpipe import __version__, native
-from featpipe.cli import table
+from featpipe.cli import commands as table
 from featpipe.stages import STAGES
 
 ROOT = Path(__file__).parents[2]

@@ -12,7 +12,7 @@ from recordings import LAYOUTS, encoded, wav
 from signals import frames, speech, stats_of
 
 import featpipe as fp
-from featpipe.cli.table import COMMANDS
+from featpipe.cli.commands import COMMANDS
 from featpipe.io.formats.encoding import matrix_header
 from featpipe.io.formats.objects import write_matrix
 

@@ -2,14 +2,14 @@ from pathlib import Path
 
 import pytest
 
-from featpipe.cli import table
+from featpipe.cli import commands
 from featpipe.errors import OptionError
 from featpipe.jobs.settings import JobOptions
 
 
 def read(line):
     name, *words = line.split()
-    return table.load(name).read(words)
+    return commands.load(name).read(words)
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_a_wrong_stage_is_explained(words, message):
         read(f"run in out {words}").stages()
 
 
-@pytest.mark.parametrize("name", [name for name in table.COMMANDS if name.endswith("-cuda")])
+@pytest.mark.parametrize("name", [name for name in commands.COMMANDS if name.endswith("-cuda")])
 def test_a_cuda_name_means_the_gpu_whatever_the_environment_says(name, monkeypatch):
     monkeypatch.setenv("FEATPIPE_DEVICE", "cpu")
     flags = "--batch-size=3 --num-channels=4 --chunk-length=9" * ("batched" in name)
-    assert read(f"{name} {flags} {'third' * (table.load(name).least - 2)} in out")[JobOptions].device == "cuda"
+    assert read(f"{name} {flags} {'third' * (commands.load(name).least - 2)} in out")[JobOptions].device == "cuda"

@@ -14,7 +14,8 @@ from featpipe.engine.graph import Graph
 from featpipe.engine.speakers import ManySpeakers, Speakers
 from featpipe.engine.step import Join, Signal
 from featpipe.errors import StateError
-from featpipe.program import Executor, program_of
+from featpipe.execution.executor import Executor
+from featpipe.execution.program import program_of
 from featpipe.stages.base import Stage
 from featpipe.stages.online_cmvn import OnlineCmvnStep
 

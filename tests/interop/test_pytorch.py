@@ -6,8 +6,8 @@ import pytest
 from signals import assert_close, speech
 
 from featpipe import AppendPitch, Cmvn, Fbank, OnlineCmvn, Paste, Pipeline, Pitch, Ragged, Stack, ops
-from featpipe.arrays import origin_of
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import origin_of
+from featpipe.common.cupy_loader import load_cupy
 from featpipe.interop.padded import from_padded
 
 torch = pytest.importorskip("torch")

@@ -11,7 +11,7 @@ from corpora import LAYOUTS, json_lines, parquet, save, zipped_shards
 from signals import assert_close, assert_same, speech, stats_of
 
 import featpipe as fp
-from featpipe.arrays import to_numpy
+from featpipe.common.arrays import to_numpy
 from featpipe.errors import DataError, FeatpipeWarning, OptionError
 from featpipe.io.corpora import records
 from featpipe.io.corpora.records import Record, RecordSource

@@ -4,12 +4,12 @@ import pytest
 from signals import frames
 
 import featpipe as fp
+from featpipe.execution.program import Program
 from featpipe.io.corpora.layouts import open_corpus
 from featpipe.io.corpora.source import Estimate, Reading
 from featpipe.jobs.batch import placement
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.task import Task
-from featpipe.program import Program
 
 
 def estimate(name, kind="audio"):

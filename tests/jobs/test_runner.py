@@ -11,7 +11,7 @@ from commands import PROGRAM, featpipe
 from signals import assert_close, assert_same, frames, speech, stats_of
 
 import featpipe as fp
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.cupy_loader import load_cupy
 from featpipe.engine.graph import Graph
 from featpipe.errors import DataError
 from featpipe.io.formats.objects import read_matrix

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pipelines import build, streamed
 from signals import GOLDEN, assert_close, assert_same, frames, speech, stats_of
 
-from featpipe.envelope import seal, unseal
+from featpipe.common.envelope import seal, unseal
 from featpipe.errors import FeatpipeError, StateError
 from featpipe.pipeline import Pipeline
 

@@ -1,6 +1,6 @@
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.reference.carry import Carry, Utterances
+from featpipe.common.arrays import Array
 
 
 class Kernel:

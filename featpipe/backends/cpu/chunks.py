@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
+from featpipe.common.arrays import Array
 
 
 def unpacked(chunks: Chunks) -> tuple[Any, ...]:

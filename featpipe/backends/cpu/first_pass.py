@@ -1,11 +1,11 @@
 import numpy as np
 
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu.chunks import unpacked
 from featpipe.backends.cpu.pitch import search_arguments
 from featpipe.backends.reference.first_pass import FirstPass
+from featpipe.common.arrays import Array
 
 
 class Kernel:

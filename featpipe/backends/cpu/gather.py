@@ -1,8 +1,8 @@
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu.chunks import unpacked
 from featpipe.backends.reference.gather import Gather
+from featpipe.common.arrays import Array
 
 
 class Kernel:

@@ -2,10 +2,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu.chunks import unpacked
 from featpipe.backends.reference.gru import STATE_BITS, TERM_BITS, Gru, by_gate, longest_first
+from featpipe.common.arrays import Array
 
 
 class Kernel:

@@ -1,6 +1,6 @@
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.reference.gru_gates import GruGates, kernel_arguments
+from featpipe.common.arrays import Array
 
 
 def step(spec: GruGates, state: Array) -> None:

@@ -1,10 +1,10 @@
 import numpy as np
 
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu.chunks import unpacked
 from featpipe.backends.reference.ivector_terms import MAX_MIN_POST, IvectorTerms, padded_scores
+from featpipe.common.arrays import Array
 
 PANEL = 32  # Gaussians, as in ivector_terms.c
 OVERREAD = 7 * 16  # Floats that the kernel may read past the last projection

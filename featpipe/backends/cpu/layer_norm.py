@@ -1,9 +1,9 @@
 import numpy as np
 
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.reference.layer_norm import LayerNorm
+from featpipe.common.arrays import Array
 
 
 def normalise(spec: LayerNorm, x: Array, out: Array, moments: Array | None = None) -> None:

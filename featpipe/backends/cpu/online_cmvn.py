@@ -1,10 +1,10 @@
 import numpy as np
 
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu.chunks import unpacked
 from featpipe.backends.reference.online_cmvn import VARIANCE_FLOOR, OnlineCmvn
+from featpipe.common.arrays import Array
 
 
 class Kernel:

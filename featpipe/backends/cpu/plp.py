@@ -1,7 +1,7 @@
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.reference.plp import Plp
+from featpipe.common.arrays import Array
 
 
 class Kernel:

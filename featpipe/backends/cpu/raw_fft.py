@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu import spectral
 from featpipe.backends.reference.raw_fft import RawFft, pack_spectrum
 from featpipe.backends.reference.spectral import BLOCK_SAMPLES, Bank
+from featpipe.common.arrays import Array
 
 NO_FILTERS = Bank(np.zeros(0, np.int32), np.zeros(1, np.int32), np.zeros(0, np.float32))
 

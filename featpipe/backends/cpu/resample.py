@@ -1,9 +1,9 @@
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu.chunks import unpacked
 from featpipe.backends.panels import panels_of
 from featpipe.backends.reference.resample import Resample
+from featpipe.common.arrays import Array
 
 PANEL = 8  # As in resample.c
 

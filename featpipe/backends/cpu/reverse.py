@@ -2,9 +2,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.reference.reverse import Reverse, offsets_in
+from featpipe.common.arrays import Array
 
 
 def reverse(data: Array, offsets: NDArray[np.int64], out: Array) -> None:

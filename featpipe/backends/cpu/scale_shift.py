@@ -1,10 +1,10 @@
 import numpy as np
 
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu.chunks import by_slot, unpacked
 from featpipe.backends.reference.scale_shift import ScaleShift
+from featpipe.common.arrays import Array
 
 
 class Kernel:

@@ -1,9 +1,9 @@
 import numpy as np
 
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.reference.select import Select
+from featpipe.common.arrays import Array
 
 
 class Kernel:

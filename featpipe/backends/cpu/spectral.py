@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu import fft
 from featpipe.backends.cpu.chunks import unpacked
 from featpipe.backends.reference.spectral import Bank, Spectral
+from featpipe.common.arrays import Array
 
 GROUP = 4  # As in spectral.c
 

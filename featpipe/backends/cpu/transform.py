@@ -1,8 +1,8 @@
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cpu.chunks import by_slot, unpacked
 from featpipe.backends.reference.transform import Transform
+from featpipe.common.arrays import Array
 
 
 class Kernel:

@@ -1,7 +1,7 @@
 from featpipe import native
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.reference.vad import Vad
+from featpipe.common.arrays import Array
 
 
 class Kernel:

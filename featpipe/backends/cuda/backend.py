@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Kernel, Lanes
 from featpipe.backends.cuda.lanes import CudaLanes
 from featpipe.backends.cuda.pinned import HUGE_PAGE, pinned_huge_pages
 from featpipe.backends.cuda.runtime import download
-from featpipe.cupy_loader import INSTALL_CUPY, load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import INSTALL_CUPY, load_cupy
 from featpipe.errors import DeviceError
 
 LANES = 4  # Enough for both directions of the bus, the kernels and Python to be busy at once

@@ -1,6 +1,6 @@
-from featpipe.arrays import Array
 from featpipe.backends.cuda.runtime import launcher
 from featpipe.backends.reference.carry import Carry, Utterances
+from featpipe.common.arrays import Array
 
 
 class Kernel:

@@ -1,12 +1,12 @@
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.cuda import scale_shift, statistics
 from featpipe.backends.cuda.runtime import constant, launcher
 from featpipe.backends.reference import cmvn
 from featpipe.backends.reference.online_cmvn import VARIANCE_FLOOR
 from featpipe.backends.reference.statistics import Statistics
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import load_cupy
 
 
 class Kernel(cmvn.Kernel):

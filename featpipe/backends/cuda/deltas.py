@@ -1,8 +1,8 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import constant, input_of
 from featpipe.backends.cuda.strips import launch_strips
 from featpipe.backends.reference.deltas import Deltas
+from featpipe.common.arrays import Array
 
 MAX_HELD_CONTEXT = 12
 

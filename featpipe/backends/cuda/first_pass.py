@@ -1,11 +1,11 @@
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda import process_pitch
 from featpipe.backends.cuda.runtime import PLAIN_SHARED_BYTES, constant, input_of, launcher, record
 from featpipe.backends.reference.first_pass import FirstPass
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import load_cupy
 
 WARPS = 4  # As in first_pass.cu
 SCRATCH_BYTES = 256 << 20  # For the blocks' own memory. Past this, each block takes several utterances in turn.

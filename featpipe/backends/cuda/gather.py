@@ -1,8 +1,8 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import input_of
 from featpipe.backends.cuda.strips import launch_strips
 from featpipe.backends.reference.gather import Gather
+from featpipe.common.arrays import Array
 
 
 class Kernel:

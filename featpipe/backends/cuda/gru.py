@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends import get_backend
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, constant, launcher, multiprocessors, shared_limit
 from featpipe.backends.reference.gru import STATE_BITS, TERM_BITS, Gru, by_gate, longest_first
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import load_cupy
 from featpipe.errors import DeviceError
 
 TILE, DEPTH, TILE_THREADS = 128, 8, 256  # Of gru_input.cu

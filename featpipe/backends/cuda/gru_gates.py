@@ -1,6 +1,6 @@
-from featpipe.arrays import Array
 from featpipe.backends.cuda.runtime import launcher
 from featpipe.backends.reference.gru_gates import GruGates, kernel_arguments
+from featpipe.common.arrays import Array
 
 
 def step(spec: GruGates, state: Array) -> None:

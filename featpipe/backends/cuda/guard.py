@@ -1,9 +1,9 @@
 import math
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, launcher
 from featpipe.backends.reference.guard import Guard
+from featpipe.common.arrays import Array
 
 VALUES_PER_THREAD = 16  # As in guard.cu
 

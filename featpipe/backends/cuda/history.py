@@ -1,7 +1,7 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import ELEMENTS_PER_THREAD, THREADS, blocks_for, launcher, sample_type
 from featpipe.backends.reference.history import History
+from featpipe.common.arrays import Array
 
 
 class Kernel:

@@ -1,10 +1,10 @@
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, constant, input_of, launcher, multiprocessors, record
 from featpipe.backends.reference.ivector_solver import IvectorSolver, arrays_of
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import load_cupy
 
 NODES = 32  # As in ivector.h
 RUN = 40  # As in ivector_solver.cu

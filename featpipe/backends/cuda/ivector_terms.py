@@ -1,9 +1,9 @@
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, constant, launcher, record
 from featpipe.backends.reference.ivector_terms import MAX_MIN_POST, IvectorTerms, padded_scores
+from featpipe.common.arrays import Array
 
 FRAMES, WARPS, PASS = 8, 4, 128  # As in ivector_terms.cu
 

@@ -1,11 +1,11 @@
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import THREADS, constant, download, launcher
 from featpipe.backends.cuda.strips import launch_strips
 from featpipe.backends.reference.keep_marked import KeepMarked, set_output_sizes
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import load_cupy
 
 
 class Kernel:

@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import Launcher, blocks_for, constant
 from featpipe.backends.reference.layer_norm import LayerNorm
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import load_cupy
 
 PACK_BYTES = 16
 BLOCK = 128  # Threads, unless a team has more

@@ -1,7 +1,7 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, constant, launcher, multiprocessors, record
 from featpipe.backends.reference.online_cmvn import VARIANCE_FLOOR, OnlineCmvn
+from featpipe.common.arrays import Array
 
 # On each multiprocessor. A tile first reads the window before it, so tiles are as long as still fills the GPU once.
 RESIDENT_THREADS = 384

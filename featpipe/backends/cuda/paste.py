@@ -1,7 +1,7 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import input_of, launcher
 from featpipe.backends.reference.paste import Paste
+from featpipe.common.arrays import Array
 
 
 class Kernel:

@@ -1,10 +1,10 @@
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import THREADS, blocks_for, launcher
 from featpipe.backends.reference.peak_floor import PeakFloor
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import load_cupy
 
 TILE_VALUES = 16384  # Enough to repay a block's search for its item
 

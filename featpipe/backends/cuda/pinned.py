@@ -8,7 +8,7 @@ import weakref
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.cupy_loader import load_cupy
 
 HUGE_PAGE = 2 << 20
 

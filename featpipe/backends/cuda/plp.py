@@ -1,7 +1,7 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, constant, launcher
 from featpipe.backends.reference.plp import Plp
+from featpipe.common.arrays import Array
 
 THREADS = 128
 

@@ -1,7 +1,7 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import constant, input_of, launcher, record
 from featpipe.backends.reference.process_pitch import ProcessPitch
+from featpipe.common.arrays import Array
 
 
 class Kernel:

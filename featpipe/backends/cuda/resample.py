@@ -1,8 +1,8 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, constant, input_of, launcher, sample_type
 from featpipe.backends.panels import panels_of
 from featpipe.backends.reference.resample import Resample
+from featpipe.common.arrays import Array
 
 WARPS, PANEL, TILE_ROWS = 4, 32, 32  # As in resample.cu
 

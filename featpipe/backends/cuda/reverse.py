@@ -3,11 +3,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends import get_backend
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, launcher
 from featpipe.backends.reference.reverse import Reverse, offsets_in
+from featpipe.common.arrays import Array
 
 THREADS = 256
 WORDS = 4  # For each thread

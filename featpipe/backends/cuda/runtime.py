@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from featpipe.backends.base import Chunks
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.cupy_loader import load_cupy
 
 FOLDER = Path(__file__).parent
 # Only explicit FMAs fuse, so a value never depends on which variant of a kernel computed it.

@@ -1,7 +1,7 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import constant, launcher
 from featpipe.backends.reference.select import Select
+from featpipe.common.arrays import Array
 
 
 class Kernel:

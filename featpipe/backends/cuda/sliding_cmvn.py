@@ -1,8 +1,8 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.online_cmvn import block_threads
 from featpipe.backends.cuda.runtime import blocks_for, input_of, launcher
 from featpipe.backends.reference.sliding_cmvn import VARIANCE_FLOOR, SlidingCmvn
+from featpipe.common.arrays import Array
 
 
 class Kernel:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda import runtime
 from featpipe.backends.cuda.runtime import blocks_for, constant, input_of, launcher, multiprocessors, sample_type
 from featpipe.backends.reference.spectral import Bank, Spectral
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import load_cupy
 
 BANK_UNROLL = 4
 WARP = 32

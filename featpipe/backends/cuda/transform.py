@@ -1,7 +1,7 @@
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import blocks_for, constant, input_of, launcher
 from featpipe.backends.reference.transform import Transform
+from featpipe.common.arrays import Array
 
 THREADS, LANES_ACROSS, LANES_DOWN = 128, 8, 4  # As in transform.cu
 MAX_COLUMNS = 5  # Of one thread

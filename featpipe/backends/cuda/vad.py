@@ -1,10 +1,10 @@
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.cuda.runtime import launcher
 from featpipe.backends.reference.vad import Vad
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Array
+from featpipe.common.cupy_loader import load_cupy
 
 THREADS = 256  # As in vad.cu
 

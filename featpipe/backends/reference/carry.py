@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from featpipe.arrays import Array
 from featpipe.backends.base import FAILED
+from featpipe.common.arrays import Array
 
 
 class Carry(NamedTuple):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array, namespace
 from featpipe.backends.base import Chunks
 from featpipe.backends.base import Kernel as AnyKernel
 from featpipe.backends.reference import scale_shift, statistics
 from featpipe.backends.reference.online_cmvn import VARIANCE_FLOOR
+from featpipe.common.arrays import Array, namespace
 
 
 class Cmvn(NamedTuple):

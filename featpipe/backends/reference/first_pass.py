@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks, Item
 from featpipe.backends.reference import pitch
 from featpipe.backends.reference.history import output_of, rows_at
 from featpipe.backends.reference.pitch_schedule import Schedule, need_correction
 from featpipe.backends.reference.process_pitch import ProcessPitch, features_of
+from featpipe.common.arrays import Array
 
 # Stands for no processing. With no columns, the rows are the NCCF and the pitch.
 RAW = ProcessPitch(np.empty(0, np.int32), 0, 0, 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.reference.gru_gates import next_state, to_fixed
 from featpipe.backends.reference.history import input_of, output_of
+from featpipe.common.arrays import Array
 
 # The fraction bits of a fixed-point GRU: int32 terms reach ±32768, and the int16 state ±1.
 TERM_BITS = 16

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
+from featpipe.common.arrays import Array
 
 
 class GruGates(NamedTuple):

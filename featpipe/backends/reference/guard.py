@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import NOT_FINITE, TOO_LOUD, Chunks
 from featpipe.backends.reference.history import input_of
+from featpipe.common.arrays import Array
 
 
 class Guard(NamedTuple):

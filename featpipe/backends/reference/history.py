@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks, Item
+from featpipe.common.arrays import Array
 from featpipe.errors import OptionError
 
 

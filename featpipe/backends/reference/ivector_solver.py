@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks, Item
 from featpipe.backends.reference.history import output_rows, rows_at
+from featpipe.common.arrays import Array
 
 # These five are also in ivector.h.
 STEPS = 15

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import NOT_FINITE, Chunks
 from featpipe.backends.reference.history import input_of, output_of
+from featpipe.common.arrays import Array
 
 MAX_SELECTED = 32  # A GPU keeps a frame's best Gaussians in the lanes of one warp.
 MAX_MIN_POST = 0.99  # A frame of little weight is pruned harder, but never past its best Gaussian.

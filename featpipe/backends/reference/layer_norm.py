@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
+from featpipe.common.arrays import Array
 
 
 class LayerNorm(NamedTuple):

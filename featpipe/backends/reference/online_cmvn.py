@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import NOT_FINITE, Chunks, Item
 from featpipe.backends.reference.history import input_of, output_of, rows_at
+from featpipe.common.arrays import Array
 
 VARIANCE_FLOOR = 1e-20
 # state["sums"] is float64 (slots, 3, 2, dim): the sum and the sum of squares of ...

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.reference.history import output_of, output_rows, rows_at
+from featpipe.common.arrays import Array
 
 
 class Paste(NamedTuple):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import NOT_FINITE, Chunks
 from featpipe.backends.reference.history import input_of, output_of, output_rows, rows_at
 from featpipe.backends.reference.noise import gaussian
+from featpipe.common.arrays import Array
 
 
 class ProcessPitch(NamedTuple):

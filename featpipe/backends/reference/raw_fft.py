@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.reference import spectral
+from featpipe.common.arrays import Array
 
 
 class RawFft(NamedTuple):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import NOT_FINITE, Chunks
 from featpipe.backends.reference.history import input_of, output_of, rows_at
+from featpipe.common.arrays import Array
 
 VARIANCE_FLOOR = 1e-10
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks, Item
 from featpipe.backends.reference.history import output_of, output_rows, rows_at
 from featpipe.backends.reference.noise import gaussian
+from featpipe.common.arrays import Array
 
 BLOCK_SAMPLES = 1 << 17  # Frames are taken a few at a time, so that the work stays in the cache.
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Chunks
 from featpipe.backends.reference.history import input_of, output_of
+from featpipe.common.arrays import Array
 
 
 class Vad(NamedTuple):

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.listings import Stack, matrix_stacks
 from featpipe.cli.tools.matrices import (
@@ -23,13 +22,14 @@ from featpipe.cli.tools.matrices import (
     floats,
     write_result,
 )
+from featpipe.common import messages
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
 from featpipe.io.rows import ArrayRows, PartRows, Rows, spooled
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 LOG_FLOOR = 1e-20
 Total = NDArray[np.float64] | Rows  # A large one lies in a spool.

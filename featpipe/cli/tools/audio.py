@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from featpipe import messages
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.listings import Listings
 from featpipe.cli.tools.matrices import TABLE_JOB
-from featpipe.codecs.headers import wav_seconds
+from featpipe.common import messages
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError, OptionError
 from featpipe.io.audio.reading import read_audio, stated_duration
 from featpipe.io.audio.segments import SegmentRules, segment_entries
@@ -19,12 +19,12 @@ from featpipe.io.files.input import open_input
 from featpipe.io.formats.objects import write_file
 from featpipe.io.formats.segments import BadSegment
 from featpipe.io.formats.values import Opener
+from featpipe.io.headers import wav_seconds
 from featpipe.io.places import picked
 from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 
 class Measuring(Options):

@@ -3,8 +3,8 @@
 from featpipe.cli.command import Call, command
 from featpipe.cli.flags import Flags
 from featpipe.cli.tools.staged import BySpeaker, by_speaker, run_stages
+from featpipe.common.options import Options, option
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 
 class SpeakerOrder(Options):

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import TABLE_JOB, Counted, Lookup, Unusable, floats, spans
+from featpipe.common import messages
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError
 from featpipe.io.rows import Rows
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 
 class Threshold(Options):

@@ -5,6 +5,7 @@ import numpy as np
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.listings import matrix_groups
 from featpipe.cli.tools.matrices import TABLE_JOB, Binary, ComputedRows, Floats, Unusable, as_floats, combine
+from featpipe.common.options import Options, option
 from featpipe.errors import OptionError
 from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.lines import read_lines, words
@@ -12,7 +13,6 @@ from featpipe.io.rows import Rows
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 
 class Copy(Options):

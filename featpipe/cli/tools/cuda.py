@@ -4,8 +4,8 @@ from featpipe.cli.command import Command, FlagSet
 from featpipe.cli.flags import Flags
 from featpipe.cli.tools.cmvn import apply_cmvn_online
 from featpipe.cli.tools.features import compute_fbank_feats, compute_mfcc_feats
+from featpipe.common.options import Options, option
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 IGNORED = "Accepted for Kaldi's sake; it changes nothing."
 

@@ -4,13 +4,13 @@ import math
 
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import ABSENT, TABLE_JOB, Lookup, Unusable, as_floats, floats
+from featpipe.common.options import Options, option
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.formats.segments import TO_THE_END, BadSegment, Segment, parse_segment
 from featpipe.io.rows import PartRows, Rows, piece_rows
 from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 
 class Cutting(Options):

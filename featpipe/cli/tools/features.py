@@ -4,8 +4,8 @@ from typing import Any
 
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.staged import BySpeaker, run_stages
+from featpipe.common.options import Options, option
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 USAGE = "WAV-RSPECIFIER FEATS-WSPECIFIER"
 EXAMPLE = "scp:wav.scp ark,scp:feats.ark,feats.scp"

@@ -2,6 +2,7 @@
 
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.staged import run_stages
+from featpipe.common.options import Options, option
 from featpipe.io.corpora.kaldi import Reordered
 from featpipe.io.corpora.source import Listing, Reading, Source, Unlisted
 from featpipe.io.corpora.weighted import WeightsAsColumn
@@ -10,7 +11,6 @@ from featpipe.io.tables.speakers import read_spk2utt
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.task import Task
-from featpipe.options import Options, option
 from featpipe.stages.ivector import Ivector
 
 

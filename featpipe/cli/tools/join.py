@@ -15,12 +15,12 @@ from featpipe.cli.tools.matrices import (
     open_file,
     write_result,
 )
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.rows import Rows
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 
 class Tolerance(Options):

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from featpipe.codecs.headers import plain_shapes
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.corpora.layouts import open_table
@@ -17,9 +16,10 @@ from featpipe.io.corpora.source import Listing, Reading
 from featpipe.io.files.buffers import File, FileSpan
 from featpipe.io.files.input import FileInput, Input, open_input
 from featpipe.io.files.stamps import is_file
-from featpipe.io.formats.archive_index import index_block
 from featpipe.io.formats.encoding import MATRIX_HEADER_BYTES, matrix_header
+from featpipe.io.headers import plain_shapes
 from featpipe.io.rows import FLOAT, ArrayRows, Rows, StoredRows
+from featpipe.io.tables.archive_index import index_block
 from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.specifiers import parse_rspecifier
 from featpipe.jobs.job import Job

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from featpipe.cli.command import Call
 from featpipe.cli.flags import Flags
 from featpipe.cli.tools.listings import matrix_groups
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError
 from featpipe.io.rows import ArrayRows, Rows, piece_rows
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier, parse_rspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 Floats = NDArray[np.float32]
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.listings import matrix_stacks
 from featpipe.cli.tools.matrices import TABLE_JOB
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError, OptionError
 from featpipe.io.places import picked
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 from featpipe.stages.normalisation import CmvnStage
 
 

@@ -11,13 +11,13 @@ from featpipe.cli.command import Call, command, show
 from featpipe.cli.flags import Flags
 from featpipe.cli.tools.cuda import Batching, OnGpu, on_gpu
 from featpipe.cli.tools.staged import run_stages
+from featpipe.common.options import Option, Options, option
 from featpipe.engine.step import Signal, Step
 from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import Features, TableSink
 from featpipe.jobs.task import Task
-from featpipe.options import Option, Options, option
 from featpipe.stages import stage_class
 from featpipe.stages.base import Stage
 from featpipe.stages.ivector import Ivector

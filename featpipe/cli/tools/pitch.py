@@ -3,8 +3,8 @@
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.features import USAGE, AudioInput, run_on_audio
 from featpipe.cli.tools.staged import run_stages
+from featpipe.common.options import Options, option
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 from featpipe.stages.processed_pitch import ProcessedPitch
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from featpipe.cli.command import Call
+from featpipe.common.options import Options, option
 from featpipe.errors import OptionError
 from featpipe.io.corpora.source import Source
 from featpipe.io.tables.specifiers import is_rspecifier
@@ -12,7 +13,6 @@ from featpipe.jobs.runner import compute, open_program
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import Sink
 from featpipe.jobs.task import Task
-from featpipe.options import Options, option
 from featpipe.stages.base import Stage
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from featpipe import messages
 from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import Binary, Floats, floats, write_result
+from featpipe.common import messages
+from featpipe.common.options import Options, option
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.statistics import Measurement, Stats, Totals, measure
 from featpipe.errors import DataError, OptionError
@@ -28,7 +29,6 @@ from featpipe.jobs.runner import compute
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import Features, Sink
 from featpipe.jobs.task import Task
-from featpipe.options import Options, option
 
 Speaker = tuple[str, int]  # A name, and a number of utterances
 

@@ -15,13 +15,13 @@ from featpipe.cli.tools.matrices import (
     open_file,
     write_result,
 )
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError, OptionError
 from featpipe.io.rows import Rows
 from featpipe.io.tables.speakers import read_utt2spk
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 
 class Composing(Options):

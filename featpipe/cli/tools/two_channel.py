@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from featpipe import messages
 from featpipe.backends import device_name, get_backend
 from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import Counted, Floats, Lookup, Unusable, floats, spans
+from featpipe.common import messages
+from featpipe.common.options import Options, option
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.engine.statistics import Stats, measure
 from featpipe.errors import DataError
@@ -20,7 +21,6 @@ from featpipe.io.files.spooled_list import in_order
 from featpipe.io.rows import Rows, piece_rows
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
-from featpipe.options import Options, option
 
 
 class Quieter(Options):

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
 from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import (
@@ -19,13 +18,14 @@ from featpipe.cli.tools.matrices import (
     floats,
     spans,
 )
+from featpipe.common import messages
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError
 from featpipe.io.rows import PartRows, Rows, piece_rows
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import Features, Sink
 from featpipe.jobs.task import Task
-from featpipe.options import Options, option
 
 UNVOICED = "no frame is voiced"
 

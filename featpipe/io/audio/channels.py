@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.io.rows import FLOAT, PartRows, Rows, convert_into, piece_rows
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import av
 import numpy as np
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError, ResourceError
 from featpipe.io.audio import extents
 from featpipe.io.audio.samples import Coding, check_format

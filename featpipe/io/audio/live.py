@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError
 from featpipe.io.audio.header import Header
 from featpipe.io.audio.reading import check_trailer, read_header, read_samples, warn_of_cut

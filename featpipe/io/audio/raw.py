@@ -2,13 +2,13 @@
 
 import re
 
-from featpipe import messages
+from featpipe.common import messages
+from featpipe.common.options import Options, option
 from featpipe.errors import OptionError
 from featpipe.io.audio.samples import Coding, check_format
 from featpipe.io.files.input import Input
 from featpipe.io.limits import MAX_CHANNELS, MAX_SAMPLE_RATE
 from featpipe.io.rows import Rows
-from featpipe.options import Options, option
 
 ENCODINGS = {"s16le": ("int", 2), "f32le": ("float", 4), "mulaw": ("ulaw", 1), "alaw": ("alaw", 1)}
 _NAMES = "s16le, f32le, mulaw or alaw"

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError
 from featpipe.io.audio import diagnosis, sphere, wav
 from featpipe.io.audio.header import Header

@@ -18,7 +18,7 @@ typedef struct {
     int64_t byte, sample;
 } Mark;
 
-/* The functions that `_libsndfile` in codecs/audio.py lists. */
+/* The functions that `_libsndfile` in io/audio/loader.py lists. */
 typedef struct {
     void *(*open_virtual)(const void *callbacks, int mode, void *info, void *context);
     int64_t (*read_frames)(void *file, float *out, int64_t count);

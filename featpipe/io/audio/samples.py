@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
+from featpipe.common import messages
+from featpipe.common.samples import FULL_SCALE, TOO_LOUD_PEAK
 from featpipe.errors import DataError
-from featpipe.inputs import FULL_SCALE, TOO_LOUD_PEAK
 from featpipe.io import limits
 from featpipe.io.files.buffers import Store
 from featpipe.io.rows import FLOAT, Rows, StoredRows, convert_into, piece_rows

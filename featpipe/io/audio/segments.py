@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from featpipe.common.options import Options, option
 from featpipe.errors import DataError
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.formats.segments import TO_THE_END, BadSegment, Segment, parse_segment
 from featpipe.io.rows import PartRows, Rows
 from featpipe.io.tables.reader import Entry
-from featpipe.options import Options, option
 
 
 class SegmentRules(Options):

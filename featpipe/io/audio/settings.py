@@ -1,8 +1,8 @@
 """The options for reading audio, which jobs and live streams share."""
 
+from featpipe.common.options import option
 from featpipe.errors import OptionError
 from featpipe.io.audio.raw import RawOptions
-from featpipe.options import option
 
 
 class AudioOptions(RawOptions):

@@ -11,9 +11,9 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from featpipe import messages
+from featpipe.common import messages
+from featpipe.common.samples import FULL_SCALE
 from featpipe.errors import DataError, ResourceError, input_error
-from featpipe.inputs import FULL_SCALE
 from featpipe.io.audio import extents
 from featpipe.io.audio.diagnosis import INSTALL_MEDIA
 from featpipe.io.audio.samples import INT16, check_format

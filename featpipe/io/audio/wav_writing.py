@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError
 from featpipe.io.audio.samples import INT16, check_format
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError, FeatpipeError, input_error
 from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source
 from featpipe.io.files.key_map import KeyMap

@@ -25,9 +25,9 @@ from featpipe.io.files.buffers import Buffer, File, Held
 from featpipe.io.files.input import FileInput, PipeInput, StoreInput, open_input
 from featpipe.io.files.lines import Lines
 from featpipe.io.files.stamps import file_digest, is_file
-from featpipe.io.formats.archive_index import MAX_ENTRIES, index_file, index_pipe
 from featpipe.io.formats.values import Opener, reader_of
 from featpipe.io.places import Places
+from featpipe.io.tables.archive_index import MAX_ENTRIES, index_file, index_pipe
 from featpipe.io.tables.random_access import RandomAccess
 from featpipe.io.tables.reader import Entry, TableReader, script_entry
 from featpipe.io.tables.specifiers import parse_rspecifier

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError, FeatpipeError, OptionError
 from featpipe.io.corpora.source import Estimate, Listing, Reading, Source
 from featpipe.io.files.key_map import KeyMap

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError
 from featpipe.io.files.input import Input
-from featpipe.io.formats.matrix import is_binary, read_exactly
 from featpipe.io.formats.scalars import parse_integer, read_binary_int, read_words
-from featpipe.io.formats.text import parse_number
+from featpipe.io.matrices.matrix import is_binary, read_exactly
+from featpipe.io.matrices.text import parse_number
 
 FIELD_BYTES = 5  # Every binary number follows a byte that gives its size, 4.
 

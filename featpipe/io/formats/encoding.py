@@ -11,7 +11,7 @@ from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
 from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.lines import NOT_IN_KEY
-from featpipe.io.formats.text import text_rows
+from featpipe.io.matrices.text import text_rows
 from featpipe.io.rows import FLOAT, Rows
 
 BINARY = b"\0B"
@@ -34,7 +34,7 @@ def vector_header(length: int, dtype: DTypeLike) -> bytes:
 
 def compressed(matrix: NDArray[Any] | Rows, method: int) -> Iterable[Buffer]:
     """Encode a matrix with one of Kaldi's compression methods. A NaN or an infinity raises DataError at once."""
-    from featpipe.io.formats.compressed import compress
+    from featpipe.io.matrices.compressed import compress
 
     rows = matrix if isinstance(matrix, Rows) else np.ascontiguousarray(matrix, FLOAT)
     # Kaldi cannot read past the empty compressed matrix that it writes itself, but every reader takes a plain one.

@@ -3,7 +3,7 @@
 from featpipe.errors import DataError
 from featpipe.io.files.buffers import Store
 from featpipe.io.files.input import Input
-from featpipe.io.formats.matrix import read_exactly
+from featpipe.io.matrices.matrix import read_exactly
 
 AUDIO, NPY = b"AUDIO", b"NPY"
 

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from featpipe.common.messages import suggestion
+from featpipe.common.options import Option, Options, declared
 from featpipe.errors import OptionError
-from featpipe.messages import suggestion
-from featpipe.options import Option, Options, declared
 
 
 def is_flag(word: str) -> bool:

@@ -16,7 +16,7 @@ from featpipe.io.files.buffers import Buffer, bytes_of
 from featpipe.io.files.lines import NOT_IN_KEY
 from featpipe.io.files.output import size_of
 from featpipe.io.formats.encoding import compressed, encode, encode_floats, matrix_header, real_array, vector_header
-from featpipe.io.formats.text import text_rows
+from featpipe.io.matrices.text import text_rows
 from featpipe.io.rows import DOUBLE, FLOAT, Rows, convert_into
 
 _NOT_IN_KEY = b"".join(NOT_IN_KEY.findall(bytes(range(256))))
@@ -185,7 +185,7 @@ class _Floats(Form):
 
 class _Compressed(Form):
     def __init__(self, method: int) -> None:
-        from featpipe.io.formats.compressed import check_method
+        from featpipe.io.matrices.compressed import check_method
 
         super().__init__()
         check_method(method)

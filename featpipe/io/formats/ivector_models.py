@@ -14,10 +14,10 @@ from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.input import Input, open_input
 from featpipe.io.files.lines import shown, skip_bom
-from featpipe.io.formats.matrix import is_binary, read_exactly, read_unmarked
 from featpipe.io.formats.objects import refuse_table
 from featpipe.io.formats.scalars import parse_integer, read_binary_float, read_binary_int
-from featpipe.io.formats.text import parse_number
+from featpipe.io.matrices.matrix import is_binary, read_exactly, read_unmarked
+from featpipe.io.matrices.text import parse_number
 
 Doubles: TypeAlias = NDArray[np.float64]
 Model: TypeAlias = dict[str, Doubles]

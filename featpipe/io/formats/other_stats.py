@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError
 from featpipe.io import limits
-from featpipe.io.formats.npy import parse_npy
-from featpipe.io.formats.text import parse_number, text_rows
+from featpipe.io.matrices.npy import parse_npy
+from featpipe.io.matrices.text import parse_number, text_rows
 
 Stats = NDArray[np.float64]
 VARIANCE_FLOOR = 1e-20

@@ -10,8 +10,8 @@ from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.input import Input
 from featpipe.io.files.lines import STRAY_RETURN, decode, shown
-from featpipe.io.formats.matrix import is_binary, read_exactly
-from featpipe.io.formats.text import parse_number
+from featpipe.io.matrices.matrix import is_binary, read_exactly
+from featpipe.io.matrices.text import parse_number
 
 _NEWLINE = re.compile(rb"\n")
 _RUN = re.compile(rb".{1,65536}\S*")  # Of whole words

@@ -12,9 +12,9 @@ from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.input import Input, open_input
 from featpipe.io.files.lines import skip_bom
 from featpipe.io.formats.encoding import encode
-from featpipe.io.formats.matrix import read_matrix_rows
 from featpipe.io.formats.objects import write_file
 from featpipe.io.formats.values import named
+from featpipe.io.matrices.matrix import read_matrix_rows
 from featpipe.io.tables.specifiers import is_rspecifier
 
 if TYPE_CHECKING:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io.files.buffers import File
 from featpipe.io.files.input import Input, open_input
 from featpipe.io.files.lines import decode
-from featpipe.io.formats import matrix, npy
 from featpipe.io.formats.scalars import read_float, read_int, read_word, read_words
+from featpipe.io.matrices import matrix, npy
 from featpipe.io.rows import PartRows, Rows
 
 if TYPE_CHECKING:

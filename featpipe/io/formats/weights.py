@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.input import open_input
-from featpipe.io.formats.npy import parse_npy
+from featpipe.io.matrices.npy import parse_npy
 
 CONVERT = "save them with safetensors.torch.save_file(model.state_dict(), name)"
 _LENGTH_BYTES = 8

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from featpipe.arrays import to_numpy
+from featpipe.common.arrays import to_numpy
+from featpipe.common.samples import FULL_SCALE, as_samples
 from featpipe.errors import DataError, OptionError
-from featpipe.inputs import FULL_SCALE, as_samples
 from featpipe.io.files.input import BytesInput, open_path
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.values import named

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from featpipe.common.samples import FULL_SCALE
 from featpipe.errors import DataError
-from featpipe.inputs import FULL_SCALE
 from featpipe.io.audio.channels import channel_problem, mono
 from featpipe.io.audio.live import LiveAudio
 from featpipe.io.files.input import Input
-from featpipe.io.formats.archive_index import index_block
 from featpipe.io.limits import MAX_SAMPLE_RATE
 from featpipe.io.rows import ArrayRows, Rows, piece_rows
+from featpipe.io.tables.archive_index import index_block
 from featpipe.io.tables.reader import Entry, TableReader
 
 BACKLOG_VALUES = 1 << 18  # The most of a single stream that is taken at once, if that much has arrived

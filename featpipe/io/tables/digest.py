@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.io.files.input import open_input
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.files.stamps import file_digest, files_at, is_file

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError, FeatpipeError
 from featpipe.io.files.closing import Closing
 from featpipe.io.files.key_map import KeyMap

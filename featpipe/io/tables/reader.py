@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError, FeatpipeError, input_error
 from featpipe.io import limits
 from featpipe.io.files.closing import Closing
@@ -15,8 +15,8 @@ from featpipe.io.files.input import BytesInput, FileInput, Input, PipeInput, Spo
 from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom, words
 from featpipe.io.files.spool import Spool
 from featpipe.io.files.spooled_list import in_order
-from featpipe.io.formats.matrix import AUDIO_MARKS
 from featpipe.io.formats.values import Opener, list_hint, reader_of
+from featpipe.io.matrices.matrix import AUDIO_MARKS
 from featpipe.io.rows import PartRows, Rows, Undecoded
 from featpipe.io.tables.specifiers import parse_rspecifier
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError, OptionError, OutputError
 from featpipe.io.files.buffers import Buffer, FileSpan
 from featpipe.io.files.output import Output

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.arrays import Array
 from featpipe.backends.base import Backend, Lanes
-from featpipe.codecs.loaders import loader_for
+from featpipe.common.arrays import Array
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError
 from featpipe.io.corpora.source import Listing, Unlisted
 from featpipe.io.rows import FLOAT, ArrayRows, Rows
 from featpipe.jobs.batch.batching import Sizing
+from featpipe.jobs.batch.loaders import loader_for
 from featpipe.jobs.task import Task
 from featpipe.ragged import offsets_of
 

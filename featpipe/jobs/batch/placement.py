@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from featpipe import native
 from featpipe.backends import device_name, gpu_problem
-from featpipe.cores import allowed_cores
+from featpipe.common.cores import allowed_cores
 from featpipe.io.corpora.source import Estimate
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.task import Task

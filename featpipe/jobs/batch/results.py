@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io.places import picked
 from featpipe.io.tables.repeats import RepeatedKeys

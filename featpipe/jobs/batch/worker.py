@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe import messages
-from featpipe.arrays import Array
 from featpipe.backends.base import TOO_LOUD, Backend, Lanes
+from featpipe.common import messages
+from featpipe.common.arrays import Array
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.errors import DataError, OptionError
 from featpipe.io.rows import FLOAT, spooled
@@ -21,7 +21,7 @@ from featpipe.jobs.sink import Features, Sink
 from featpipe.jobs.task import Task
 
 if TYPE_CHECKING:
-    from featpipe.program import Executor
+    from featpipe.execution.executor import Executor
 
 NO_FRAMES = "it yields no frames"
 

@@ -4,8 +4,9 @@ import contextlib
 import signal
 from collections.abc import Generator, Iterator
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
+from featpipe.execution.program import Program
 from featpipe.io.audio.live import LiveAudio
 from featpipe.io.files.input import open_input
 from featpipe.io.limits import PIECE_BYTES
@@ -18,7 +19,6 @@ from featpipe.jobs.live.session import Session
 from featpipe.jobs.live.settings import LiveOptions
 from featpipe.jobs.live.stop import Stop
 from featpipe.jobs.settings import JobOptions
-from featpipe.program import Program
 from featpipe.streams.multiplexer import SerialMultiplexer
 
 

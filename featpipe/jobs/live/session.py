@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends import get_backend
-from featpipe.codecs.matrices import ArchiveEncoder
 from featpipe.errors import DataError, OptionError
 from featpipe.io.formats.forms import Prepared
+from featpipe.io.matrices.encoder import ArchiveEncoder
 from featpipe.io.tables.chunks import Chunks
 from featpipe.jobs.job import Job
 from featpipe.jobs.live.settings import LiveOptions

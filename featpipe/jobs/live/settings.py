@@ -1,9 +1,9 @@
 """The options of `featpipe stream`."""
 
+from featpipe.common.options import option
 from featpipe.errors import OptionError
+from featpipe.execution.program import DEFAULT_KEY
 from featpipe.io.audio.settings import AudioOptions
-from featpipe.options import option
-from featpipe.program import DEFAULT_KEY
 
 
 class LiveOptions(AudioOptions):

@@ -6,7 +6,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import OptionError, OutputError, StateError
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.tables.specifiers import Wspecifier

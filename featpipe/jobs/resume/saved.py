@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-from featpipe import messages
+from featpipe.common import messages
 from featpipe.errors import OptionError, StateError
 from featpipe.io.corpora.source import Source
 from featpipe.io.files.atomic import partial_name

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from featpipe.arrays import Array
 from featpipe.backends import get_backend
 from featpipe.backends.base import Backend, Chunks, Kernel
 from featpipe.backends.reference.pitch import Floats
 from featpipe.backends.reference.pitch_schedule import Schedule
+from featpipe.common.arrays import Array
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import NEVER, Timing
 from featpipe.stages.tracker.paths import final_path

@@ -13,7 +13,7 @@ from benchmarks.groups.gpu import resident
 from benchmarks.results import Result
 from benchmarks.shell import Failure
 from featpipe.backends import get_backend
-from featpipe.codecs.matrices import ArchiveEncoder
+from featpipe.io.matrices.encoder import ArchiveEncoder
 
 group = Group("GPU, compression", place=11)
 

@@ -7,10 +7,10 @@ import pytest
 from neural import gru_weights
 
 from featpipe import ops
-from featpipe.arrays import Origin
 from featpipe.backends import backend_for, get_backend
 from featpipe.backends.cuda.backend import _check_compiler
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.arrays import Origin
+from featpipe.common.cupy_loader import load_cupy
 from featpipe.errors import DeviceError
 
 # No NVRTC that CuPy supports compiles for this architecture, just as CUDA 13 does not for a V100.

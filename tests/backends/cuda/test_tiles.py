@@ -7,7 +7,7 @@ from signals import assert_close, assert_same, frames, pack, speech, stats_of
 import featpipe as fp
 from featpipe.backends.cuda import online_cmvn, spectral
 from featpipe.backends.cuda.runtime import launcher
-from featpipe.cupy_loader import load_cupy
+from featpipe.common.cupy_loader import load_cupy
 
 pytestmark = pytest.mark.gpu
 

@@ -9,7 +9,7 @@ import pytest
 from commands import featpipe
 from signals import GOLDEN, assert_close
 
-from featpipe.cli import table
+from featpipe.cli import commands as table
 from featpipe.io.formats.objects import read_matrix
 from featpipe.io.tables.reader import TableReader
 

@@ -1,1 +1,0 @@
-"""Whole batches between the bytes of files and the arrays of a device."""

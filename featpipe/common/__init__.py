@@ -1,0 +1,1 @@
+"""What all parts share: options, messages, callers' arrays and the container of saved state."""

@@ -1,0 +1,1 @@
+"""A pipeline's loaded stages, and what runs them on whole utterances."""

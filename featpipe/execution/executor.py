@@ -1,0 +1,167 @@
+"""Runs a program on whole utterances, for Python calls and jobs alike."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.backends.base import EMPTIED, REFUSED, Backend
+from featpipe.common.arrays import Array
+from featpipe.engine.graph import EMPTIED_REASON, BatchInfo, Graph, Result
+from featpipe.engine.speakers import Turn
+from featpipe.engine.step import Signal
+from featpipe.errors import DataError
+from featpipe.execution.program import DEFAULT_KEY, Program
+from featpipe.ragged import offsets_of
+from featpipe.stages.lookup import Lookup, Variants
+
+Sizes = NDArray[np.int64]
+
+
+class Executor:
+    """Computes whole utterances on one back end. Threads may share it. Use it within `backend.active()`.
+
+    Unless `guarded`, features with a NaN fail only if a step takes statistics of them.
+    """
+
+    def __init__(self, program: Program, backend: Backend, *, guarded: bool = True) -> None:
+        self.program, self.backend, self.guarded = program, backend, guarded
+
+    def run(
+        self,
+        data: Array,
+        sizes: Sizes,
+        signal: Signal,
+        *,
+        keys: Sequence[str] | None = None,
+        speakers: Sequence[Hashable] | None = None,
+        params: Lookup | None = None,
+        turn: Turn | None = None,
+        ends_turn: bool = False,
+        gain: float = 1.0,
+    ) -> Result:
+        """Compute packed utterances on the device.
+
+        `params` is what `Program.look_up` gave for them. `turn` carries the state of their `speakers`, and with
+        `ends_turn` hands it on as early as it can. An utterance that cannot be used is marked in the result.
+        After an exception the turn is as it was, so the batch can be tried again in parts.
+        """
+        if params is None and self.program.has_utterance_params and any(signal):
+            params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
+        batch, parts = BatchInfo(sizes, self.program.seeds(keys), gain), self._parts(signal, params, len(sizes))
+        if turn is None or speakers is None:
+            return self._compute(data, batch, parts, params)
+        batch.turn, batch.speakers, batch.ends_turn = turn, speakers, ends_turn
+        turn.begin_call()
+        try:
+            result = self._compute(data, batch, parts, params)
+        except BaseException:
+            turn.undo()
+            raise
+        if ends_turn:
+            turn.release()
+        return result
+
+    def run_long(
+        self,
+        pieces: Iterable[Array],
+        signal: Signal,
+        *,
+        key: str = DEFAULT_KEY,
+        speaker: Hashable = None,
+        params: Lookup | None = None,
+        turn: Turn | None = None,
+    ) -> Iterator[Array]:
+        """The same for one utterance of any length, in pieces on the device. If it cannot be used, that is a DataError.
+
+        Float samples are at Kaldi's scale. The speaker is committed once all of the output has been taken.
+        """
+        from featpipe.engine.pieces import LongUtterance
+
+        params = params or self.program.look_up([key], [speaker])
+        [(_, graph)] = self._parts(signal, params, 1)
+        if isinstance(graph, str):
+            raise DataError(graph)
+        if graph is None:
+            return
+        if turn:
+            turn.begin_call()
+        seed, values, rows = np.asarray(self.program.seeds([key])).item(), params.values() if params else {}, 0
+        for piece in LongUtterance(graph, seed, values, None if speaker is None else turn, speaker).run(pieces):
+            rows += len(piece)
+            yield piece
+        if graph.steps[-1].drops_rows and not rows:
+            if turn:  # Its frames count for its speaker, as they do in a batch, so `undo` must not take them back.
+                turn.begin_call()
+            raise DataError(EMPTIED_REASON)
+
+    def row_bytes(self, signal: Signal, params: Lookup | None = None) -> float:
+        """The bytes of the input or of the largest array between two steps, for each input row.
+
+        Working memory is about twice that.
+        """
+        graphs = [graph for _, graph in self._parts(signal, params, 1) if isinstance(graph, Graph)]
+        return max([4.0 * signal.dim or 2.0, *(graph.row_bytes for graph in graphs)])
+
+    def _parts(self, signal: Signal, params: Lookup | None, count: int) -> "list[Part]":
+        runs = [(slice(0, count), ())] if params is None else params.runs()
+        return [(span, kind if isinstance(kind, str) else self._graph(signal, kind)) for span, kind in runs]
+
+    def _graph(self, signal: Signal, variants: Variants) -> Graph | str | None:
+        if not any(signal) or (self.program.has_utterance_params and not variants):
+            return None
+        try:
+            return self.program.graph(self.backend, signal, variants, self.guarded)
+        except DataError as error:
+            return str(error)
+
+    def _compute(self, data: Array, batch: BatchInfo, parts: "list[Part]", params: Lookup | None) -> Result:
+        if len(parts) == 1 and isinstance(graph := parts[0][1], Graph):
+            return self._run_graph(graph, data, batch, params)
+        sizes, dim = _shape(batch.sizes, parts)
+        starts, filled = offsets_of(batch.sizes), 0
+        output = self.backend.empty((sizes.sum(), dim), np.float32)
+        flags = np.zeros(len(sizes), np.int32)
+        refusals: dict[int, str] = {}
+        for span, graph in parts:
+            if isinstance(graph, str):
+                flags[span] = REFUSED
+                refusals |= dict.fromkeys(range(span.start, span.stop), graph)
+            elif graph:
+                assert params
+                part = BatchInfo(
+                    batch.sizes[span], batch.seeds[span] if np.ndim(batch.seeds) else batch.seeds, batch.gain
+                )
+                part.turn, part.speakers = batch.turn, batch.speakers[span]
+                part.ends_turn = batch.ends_turn and span.stop == len(sizes)
+                rows = data[starts[span.start] : starts[span.stop]]
+                result = self._run_graph(graph, rows, part, params[span], output[filled:])
+                flags[span], sizes[span], filled = result.flags, result.sizes, filled + len(result.data)
+                refusals |= {span.start + index: reason for index, reason in result.refusals.items()}
+        return Result(output[:filled], sizes, flags, None, refusals)
+
+    def _run_graph(
+        self, graph: Graph, data: Array, batch: BatchInfo, params: Lookup | None, out: Array | None = None
+    ) -> Result:
+        if params:
+            batch.utterance_params = {key: self.backend.upload(values) for key, values in params.values().items()}
+        result = graph.run(data, batch, None, out)
+        if graph.steps[-1].drops_rows:
+            result.flags[result.sizes == 0] |= EMPTIED
+        return result
+
+
+# Neighbouring utterances, and their graph; or why they fail; or None for empty matrices, which have no dimension
+Part = tuple[slice, Graph | str | None]
+
+
+def _shape(sizes: Sizes, parts: list[Part]) -> tuple[Sizes, int]:
+    """The rows that each utterance gives, and their width. A step that drops rows leaves fewer."""
+    rows, dims = np.zeros(len(sizes), np.int64), set()
+    for span, graph in parts:
+        if isinstance(graph, Graph):
+            rows[span] = graph.rows(sizes[span])
+            dims.add(graph.output.dim)
+    if len(dims) > 1:
+        raise DataError(f"the utterances' matrices give features that differ in dimension: {sorted(dims)}")
+    return rows, max(dims, default=0)

@@ -1,0 +1,165 @@
+"""Reads a batch of audio into a device's memory, with no Python for each utterance and without the GIL.
+
+It never raises for bad input. Whatever is odd, damaged or too long, or would draw a warning, is declined. The caller
+reads that through `io/audio`, which gives the message, and so messages are the same on every device.
+"""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe import native
+from featpipe.backends.base import Backend, Lanes
+from featpipe.common.arrays import Array, namespace
+from featpipe.io.audio.segments import SegmentRules
+from featpipe.io.places import Places
+from featpipe.io.stored import place_columns
+
+_KERNELS = str(Path(__file__).with_name("flac.cu"))
+_LEAST_STAGING_BYTES = 1 << 20
+_BATCH_SECONDS = 0.12  # Of decoding. With longer batches, most threads would wait for a few at the end of a job.
+_SPARE = 1.15  # Staging memory grows by this much more than is needed, so that it seldom grows twice.
+_FRAMES_PER_BLOCK = 32  # One warp, as in flac.cu
+
+
+class Loaded(NamedTuple):
+    """The first `count` places of a call. Those that are not declined have one sample rate and one type."""
+
+    count: int  # type: ignore[assignment]
+    data: Array  # Packed samples on the device: int16, or float32 at Kaldi's scale
+    sizes: NDArray[np.int64]  # 0 for a place that is declined, and for no other
+    rate: int  # 0 if all are declined
+
+    @property
+    def declined(self) -> NDArray[np.bool_]:
+        return self.sizes == 0
+
+
+class _Totals(NamedTuple):
+    """See `Totals` in audio.c."""
+
+    places: int
+    samples: int
+    rate: int
+    is_float: int
+    bytes: int
+    frame_bytes: int
+    frames: int
+    has_flac: int
+    needed_bytes: int
+    needed_for_samples: int
+    needs_libsndfile: int
+
+
+class AudioLoader:
+    """One thread's reader. `max_samples` bounds a batch, and may be changed between calls.
+
+    It has none of `lanes` while it reads a batch, and takes one to upload it.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        max_samples: int,
+        channel: int = -1,
+        downmix: bool = False,
+        min_seconds: float = 0,
+        rules: SegmentRules | None = None,
+        lanes: Lanes | None = None,
+    ) -> None:
+        rules = rules or SegmentRules()
+        self.max_samples, self._backend, self._lanes = max_samples, backend, lanes or Lanes()
+        self._settings = channel, downmix, min_seconds, rules.min_segment_length, rules.max_overshoot
+        self._kernels: Any = native.load() if sys.byteorder == "little" else None
+        self.most_places = sys.maxsize  # As many as would take _BATCH_SECONDS, at the pace of the latest batch
+        self._libsndfile: NDArray[np.int64] | None = None
+        self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
+        self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
+
+    def load(self, places: Places) -> Loaded:
+        """Take as many leading places as fit and are of one kind, and at least one.
+
+        On the host, the samples are valid until the next call. For a GPU, wait for the stream before the next call.
+        """
+        self._lanes.leave()
+        sizes = np.zeros(len(places), np.int64)
+        if self._kernels is None:
+            return Loaded(len(places), self._backend.empty(0, np.int16), sizes, 0)
+        totals = self._read(places, sizes)
+        sizes = sizes[: max(totals.places, 1)]  # A first place that the staging memory can never hold is declined.
+        dtype = np.float32 if totals.is_float else np.int16
+        if totals.samples:
+            self._lanes.take()
+        if self._backend.on_host:
+            data = self._samples.view(dtype)[: totals.samples]
+        elif totals.has_flac:
+            data = self._decode_on_gpu(totals, dtype, sizes)
+        else:
+            data = self._backend.upload(self._staging[: totals.bytes].view(dtype))
+        return Loaded(len(sizes), data, sizes, totals.rate if len(data) else 0)
+
+    def _read(self, places: Places, sizes: NDArray[np.int64]) -> _Totals:
+        if self._backend.on_host and len(self._samples) < self.max_samples:
+            self._samples = np.empty(self.max_samples, np.float32)
+        out = self._samples if self._backend.on_host else None
+        segments = None if places.segments is None else np.ascontiguousarray(places.segments)
+        arguments = *place_columns(places), segments, len(places), *self._settings, self.max_samples
+        fields = np.empty(len(_Totals._fields), np.int64)
+        while True:
+            start = time.thread_time()
+            self._kernels.load_audio(
+                *arguments, self._libsndfile, self._staging, len(self._staging), out, sizes, fields
+            )
+            totals = _Totals(*fields.tolist())
+            self.most_places = round(_BATCH_SECONDS * max(1, totals.places) / (time.thread_time() - start + 1e-6))
+            if totals.needs_libsndfile:
+                self._libsndfile = _libsndfile()
+            elif not totals.needed_bytes or not self._grow(totals, len(places)):
+                return totals
+
+    def _grow(self, totals: _Totals, places: int) -> bool:
+        """Make the staging memory as large as this batch seems to need, unless it is at its limit."""
+        size = float(totals.needed_bytes)
+        if not self._backend.on_host and totals.needed_for_samples:
+            size *= max(1, min(self.max_samples / totals.needed_for_samples, places / (totals.places + 1)))
+        limit = 4 * self.max_samples + 8 * _LEAST_STAGING_BYTES
+        if totals.needed_bytes > limit or len(self._staging) + 8 > limit:
+            return False
+        if not len(self._staging):  # The first few utterances tell more of the batch than the first alone does.
+            size = 0
+        size = min(max(_SPARE * size, _LEAST_STAGING_BYTES), limit)
+        self._staging = self._backend.staging_buffer(int(size) // 8 * 8)
+        return True
+
+    def _decode_on_gpu(self, totals: _Totals, dtype: Any, sizes: NDArray[np.int64]) -> Array:
+        """An utterance with a frame that is malformed, though its CRC is right, is declined in `sizes`."""
+        from featpipe.backends.cuda.runtime import blocks_for, launcher
+
+        backend = self._backend
+        decode = launcher(_KERNELS, "decode_flac", SAMPLE="float" if totals.is_float else "int16_t")
+        data, flags = backend.empty(totals.samples, dtype), backend.zeros(len(sizes), np.bool_)
+        frames = backend.upload(self._staging[-totals.frame_bytes :])
+        coded = backend.upload(self._staging[: totals.bytes])
+        decode(
+            blocks_for(totals.frames, _FRAMES_PER_BLOCK), _FRAMES_PER_BLOCK, coded, frames, totals.frames, data, flags
+        )
+        failed = backend.download(flags)
+        if failed.any():
+            ends = sizes.cumsum()
+            starts, stops = [0, *ends[failed].tolist()], [*(ends - sizes)[failed].tolist(), len(data)]
+            data = namespace(data).concatenate([data[start:stop] for start, stop in zip(starts, stops, strict=True)])
+            sizes[failed] = 0
+        return data
+
+
+def _libsndfile() -> NDArray[np.int64]:
+    """The addresses for `Libsndfile` in recording.h, in the very library that `io/audio` decodes with."""
+    from soundfile import _ffi, _snd
+
+    functions = _snd.sf_open_virtual, _snd.sf_readf_float, _snd.sf_error, _snd.sf_close
+    return np.array([int(_ffi.cast("intptr_t", function)) for function in functions], np.int64)

@@ -1,0 +1,141 @@
+"""From packed rows on a device to the bytes of an archive.
+
+The size of every entry follows from its shape, so the host lays the batch out first. The device then writes each body
+in its final place, and the host puts the keys and headers between them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe import native
+from featpipe.backends.base import Backend
+from featpipe.common.arrays import Array
+from featpipe.errors import DataError
+from featpipe.io import limits
+from featpipe.io.formats.encoding import compressed, encode
+from featpipe.io.formats.forms import key_label
+from featpipe.io.matrices.compressed import FEW_ROWS, FORMS, check_method, form_for, warn_of_clipping
+from featpipe.io.matrices.table import GROUP_COLUMNS, MATRIX, launch, launch_tiles
+
+_SPARE_BYTES = 4  # The GPU writes whole words, and so up to three bytes past the last entry.
+
+
+class Encoded(NamedTuple):
+    """Entries one after another. One that was not kept, or that failed, has no bytes: its three offsets are equal."""
+
+    data: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    value_offsets: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    failed: NDArray[np.bool_]  # Those that cannot be compressed, for the reason that `CANNOT_COMPRESS` gives.
+
+    def without(self, dropped: NDArray[np.bool_]) -> "Encoded":
+        """Take out more entries. The later ones move up within `data`, so only the result stays valid."""
+        lengths = np.where(dropped, 0, self.ends - self.starts)
+        ends = lengths.cumsum()
+        starts, view = ends - lengths, self.data.data
+        for index in np.flatnonzero((starts != self.starts) & (lengths > 0)):
+            view[starts[index] : ends[index]] = view[self.starts[index] : self.ends[index]]
+        value_offsets = starts + np.where(dropped, 0, self.value_offsets - self.starts)
+        return Encoded(self.data[: lengths.sum()], starts, value_offsets, ends, self.failed)
+
+
+class ArchiveEncoder:
+    """`method` is Kaldi's compression method, or None for plain floats. Each thread needs its own encoder."""
+
+    def __init__(self, backend: Backend, method: int | None) -> None:
+        self._backend, self._method = backend, method
+        self._buffer = np.empty(0, np.uint8)
+        self._forms, self._fixed = (FORMS[b"FM"], FORMS[b"FM"]), None  # For few rows, and for more
+        if method is not None:
+            check_method(method)
+            (short, self._fixed), (long, _) = form_for(method, FEW_ROWS), form_for(method, FEW_ROWS + 1)
+            self._forms = FORMS[short], FORMS[long]
+
+    def encode(
+        self, keys: list[str], rows: Array, sizes: NDArray[np.int64], keep: NDArray[np.bool_] | None = None
+    ) -> Encoded:
+        """Encode the float32 `rows`, of which each key has `sizes`. The result is valid until the next call."""
+        count, columns, kernels = len(keys), rows.shape[1], native.load()
+        sizes, rows = np.ascontiguousarray(sizes, np.int64), self._backend.upload(rows)
+        keep = np.ones(count, bool) if keep is None else np.ascontiguousarray(keep, bool)
+        limits.check_shape(0, columns)
+        if not count == len(sizes) == len(keep):
+            raise ValueError("there must be one size for each key")
+        if kernels is None:
+            return self._encode_each(keys, self._backend.download(rows), sizes, keep)
+        table, offsets = np.empty(count, MATRIX), np.empty((3, count), np.int64)
+        labels = _labels(keys)
+        rules = FEW_ROWS, *self._forms, *(self._fixed or (0, 0))
+        size = kernels.plan_entries(labels, len(labels), sizes, keep, count, *rows.shape, *rules, table, offsets)
+        if size < 0:
+            for key in keys:
+                key_label(key)
+            raise ValueError("the sizes must add up to the number of rows")
+        on_host = self._backend.on_host or not rows.size
+        if on_host:
+            data = self._room(size)
+        else:
+            table, data = self._write_bodies_on_gpu(table, rows, sizes, size)
+        failed, extremes = np.empty(count, bool), np.zeros((count, 2), np.float32)
+        values = rows if self._backend.on_host else None
+        failures = kernels.finish_entries(labels, table, offsets, count, columns, values, data, failed, extremes)
+        if self._fixed:
+            for least, greatest in extremes.tolist():
+                warn_of_clipping(least, greatest, self._fixed)
+        encoded = Encoded(data, offsets[0], offsets[1], offsets[2], failed)
+        return encoded.without(failed) if failures else encoded
+
+    def _room(self, size: int) -> NDArray[np.uint8]:
+        if size > len(self._buffer):  # Batches differ a little in size, and pinning memory is slow.
+            self._buffer = self._backend.staging_buffer(size + size // 3)
+        return self._buffer[:size]
+
+    def _write_bodies_on_gpu(
+        self, table: NDArray[Any], rows: Array, sizes: NDArray[np.int64], size: int
+    ) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+        """The table travels in front of the entries, so that one copy also brings back each matrix's extremes."""
+        count, columns, front = len(table), rows.shape[1], table.nbytes
+        host = self._room(front + size + _SPARE_BYTES)
+        host[:front] = table.view(np.uint8)
+        both = self._backend.empty(len(host), np.uint8)
+        both.data.copy_from_host_async(host.ctypes.data, front)
+        data, (short, long) = both[front:], self._forms
+        if self._method is None:
+            launch_tiles("copy_plain", both, count, rows, data)
+        else:
+            launch_tiles("find_extremes", both, count, rows)
+            if long == FORMS[b"CM"]:
+                launch("compress_columns", count * -(-columns // GROUP_COLUMNS), both, columns, rows, data)
+            if long != FORMS[b"CM"] or (short != long and sizes.min() <= FEW_ROWS):
+                launch_tiles("compress_even", both, count, rows, data)
+        self._backend.download(both, host)
+        return host[:front].view(MATRIX), host[front : front + size]
+
+    def _encode_each(
+        self, keys: list[str], rows: NDArray[np.float32], sizes: NDArray[np.int64], keep: NDArray[np.bool_]
+    ) -> Encoded:
+        """The same in NumPy, where the C code was not compiled."""
+        data, offsets, failed = bytearray(), np.empty((3, len(keys)), np.int64), np.zeros(len(keys), bool)
+        for index, (key, matrix) in enumerate(zip(keys, np.split(rows, sizes.cumsum()), strict=False)):
+            label, value = key_label(key), b""
+            try:
+                if keep[index]:
+                    method = self._method
+                    value = b"".join(encode(matrix, "matrix", True) if method is None else compressed(matrix, method))
+            except DataError:
+                failed[index] = True
+            label = label if value else b""
+            offsets[:, index] = np.cumsum([len(data), len(label), len(value)])
+            data += label + value
+        return Encoded(np.frombuffer(data, np.uint8), offsets[0], offsets[1], offsets[2], failed)
+
+
+def _labels(keys: list[str]) -> bytes:
+    """Each key with its space."""
+    try:
+        return " ".join([*keys, ""]).encode("utf-8", "surrogateescape")
+    except (TypeError, UnicodeEncodeError):
+        return b"".join(map(key_label, keys))  # This raises, and names the key.
