@@ -63,8 +63,9 @@ class Call:
         """Those named after the files and by `--pipeline`, or else the default ones."""
         from featpipe.cli.stage_list import read_stages
 
+        pipeline, trusted = self.values.get("pipeline", ""), self.values.get("allow_commands", False)
         return read_stages(
-            self._stage_words, self.values.get("pipeline", ""), self.command.options, before_stats=before_stats
+            self._stage_words, pipeline, self.command.options, trusted=trusted, before_stats=before_stats
         )
 
 

@@ -43,9 +43,9 @@ def misplaced_files(output: str, following: Iterable[str]) -> str:
 
 
 def read_stages(
-    words: Iterable[str], pipeline: str, command_flags: Container[str], *, before_stats: bool = False
+    words: Iterable[str], pipeline: str, command_flags: Container[str], *, trusted: bool, before_stats: bool = False
 ) -> list[Stage]:
-    """From `STAGE --option=value ... STAGE ...`."""
+    """From `STAGE --option=value ... STAGE ...`. Only `trusted` config and pipeline files may name commands."""
     rest = deque(words)
     if not rest and not pipeline:
         rest.extend(DEFAULT_STAGES.split())
@@ -58,11 +58,12 @@ def read_stages(
         name = rest.popleft()
         reader = FlagReader(stage_options(name), f"the stage {name}", elsewhere)
         reader.take(rest)
-        named.append((name, {key: value for key, value in reader.values.items() if key != "help"}))
+        values = reader.guarded_values(trusted=trusted)
+        named.append((name, {key: value for key, value in values.items() if key != "help"}))
     if pipeline:
         from featpipe.models.pipeline_file import stages_from
 
-        return stages_from(pipeline, named, before_stats=before_stats)
+        return stages_from(pipeline, named, trusted=trusted, before_stats=before_stats)
     return [_stage(name, values) for name, values in named]
 
 

@@ -23,6 +23,10 @@ _EXPECTED = {
 }
 
 
+class Untrusted(str):
+    """A name from a file that may have been downloaded. Neither it, nor a table that it names, may run a command."""
+
+
 class Option(NamedTuple):
     """One field of an `Options` class. Its type is that of its default; with `read`, it is a file or its contents."""
 
@@ -44,6 +48,22 @@ class Option(NamedTuple):
         """The default's type, but `list` for a tuple of floats, as against one of whole numbers."""
         floats = isinstance(self.default, tuple) and any(isinstance(part, float) for part in self.default)
         return list if floats else type(self.default)
+
+    def load(self, value: Any, allow_commands: bool) -> Any:
+        """The checked contents of the file that `value` names."""
+        assert self.read
+        if not isinstance(value, Untrusted):
+            return self.read(value, allow_commands)
+        if value.rstrip().endswith("|"):
+            raise OptionError(
+                f"a config or pipeline file gives {self.flag} the command '{value}'; "
+                "if you trust that file, pass --allow-commands=true"
+            )
+        return self.read(str(value), False)
+
+    def from_file(self, value: Any, *, trusted: bool) -> Any:
+        """`value`, which a config or pipeline file gave."""
+        return Untrusted(value) if self.read and isinstance(value, str) and not trusted else value
 
     def parse(self, text: str) -> Any:
         """The value of `--flag=text`, as Kaldi reads it. A bare boolean flag has the empty text."""

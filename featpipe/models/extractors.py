@@ -94,7 +94,7 @@ def nemotron(mel_filters_dtype: str = "float32", **settings: Any) -> list[Stage]
 
 @extractor("ParakeetFeatureExtractor", shares=[_nemo])
 def parakeet(**settings: Any) -> list[Stage]:
-    return [_nemo(**settings), Cmvn(norm_vars=True, unbiased=True, deviation_epsilon=1e-5)]
+    return [_nemo(**settings), Cmvn(per_utterance=True, norm_vars=True, unbiased=True, deviation_epsilon=1e-5)]
 
 
 @extractor("Speech2TextFeatureExtractor", harmless=["feature_size"])
@@ -109,7 +109,11 @@ def speech2text(
     if do_ceptral_normalize and normalize_vars and not normalize_means:
         raise OptionError("normalize_vars without normalize_means is not supported")
     fbank = Fbank(sample_frequency=sampling_rate, num_mel_bins=num_mel_bins, dither=dither)
-    return [fbank, Cmvn(norm_vars=normalize_vars)] if do_ceptral_normalize and normalize_means else [fbank]
+    return (
+        [fbank, Cmvn(per_utterance=True, norm_vars=normalize_vars)]
+        if do_ceptral_normalize and normalize_means
+        else [fbank]
+    )
 
 
 @extractor("SeamlessM4TFeatureExtractor", harmless=["feature_size"])
@@ -119,7 +123,7 @@ def seamless_m4t(sampling_rate: int = 16000, num_mel_bins: int = 80, stride: int
     frames: dict[str, Any] = {"sample_frequency": sampling_rate, "frame_length": length, "frame_shift": shift}
     return [
         Fbank(**frames, num_mel_bins=num_mel_bins, high_freq=sampling_rate // 2 - sampling_rate / 2, dither=0),
-        Cmvn(norm_vars=True, unbiased=True, variance_epsilon=1e-7),
+        Cmvn(per_utterance=True, norm_vars=True, unbiased=True, variance_epsilon=1e-7),
         Stack(frames=stride, step=stride, pad=False),
     ]
 

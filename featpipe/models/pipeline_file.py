@@ -29,13 +29,22 @@ def presets() -> dict[str, Path]:
 
 
 def stages_from(
-    name: str, changes: Iterable[tuple[str, Mapping[str, Any]]] = (), *, before_stats: bool = False
+    name: str,
+    changes: Iterable[tuple[str, Mapping[str, Any]]] = (),
+    *,
+    trusted: bool = False,
+    before_stats: bool = False,
 ) -> list[Stage]:
-    """The stages of a preset or a file. A change sets options of the stage of its name, or else adds that stage:
-    at the start if it gives audio, and otherwise at the end. With `before_stats`, a CMVN need not have any yet."""
+    """The stages of a preset or a file, which may name commands only if it is `trusted`.
+
+    A change sets options of the stage of its name, or else adds that stage: at the start if it gives audio, and
+    otherwise at the end. With `before_stats`, a CMVN need not have any yet.
+    """
     stages = _read(name)
-    for stage, written in _with_branches(stages) if before_stats else ():
-        if issubclass(_class_of(stage), CmvnStage):
+    for stage, written in _with_branches(stages):
+        fields = declared(_class_of(stage))
+        written |= {key: fields[key].from_file(written[key], trusted=trusted) for key in fields.keys() & written}
+        if before_stats and issubclass(_class_of(stage), CmvnStage):
             written.pop("required", None)
     for stage, options in changes:
         if not isinstance(options, Mapping):

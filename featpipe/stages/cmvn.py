@@ -12,6 +12,7 @@ from featpipe.common.options import option
 from featpipe.engine.statistics import Measurement
 from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import IMMEDIATE, WHOLE, Timing
+from featpipe.errors import OptionError
 from featpipe.stages.base import UtteranceParams
 from featpipe.stages.normalisation import CmvnStage, check_dim
 from featpipe.stages.sources import stats_file_or_table
@@ -27,6 +28,17 @@ class Cmvn(CmvnStage):
     unbiased: bool = option(False, "Divide the squared deviations of n frames by n - 1, not by n.")
     variance_epsilon: float = option(0.0, "Added to the variance before its root is taken.", low=0, high=1e30)
     deviation_epsilon: float = option(0.0, "Added to the standard deviation.", low=0, high=1e30)
+    per_utterance: bool = option(
+        False, "With no --stats, use each utterance's own even if speakers are given.", cosmetic=True
+    )
+
+    def check_speakers(self) -> None:
+        if self.stats is None and not self.per_utterance:
+            raise OptionError(
+                "speakers are given, but cmvn has no --stats and would normalise each utterance by itself; "
+                "give it the table that `compute-cmvn-stats --spk2utt` writes, or use cmvn-online, "
+                "or say that this is meant with `cmvn --per-utterance=true`"
+            )
 
     @property
     def timing(self) -> Timing:

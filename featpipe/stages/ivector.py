@@ -86,9 +86,10 @@ class Ivector(Stage):
     use_most_recent_ivector: bool = option(True, "It has an effect only in an online.conf.", cosmetic=True)
 
     @classmethod
-    def from_config(cls, path: str | os.PathLike[str], **changes: Any) -> Self:
-        """The stage of an `ivector_extractor.conf`."""
-        return cls(**read_options(os.fspath(path), cls, files=True) | changes)
+    def from_config(cls, path: str | os.PathLike[str], *, allow_commands: bool = False, **changes: Any) -> Self:
+        """The stage of an `ivector_extractor.conf`, which may name commands only with `allow_commands`."""
+        fields, values = declared(cls), read_options(os.fspath(path), cls, files=True)
+        return cls(**{name: fields[name].from_file(x, trusted=allow_commands) for name, x in values.items()} | changes)
 
     def check(self) -> None:
         missing = [

@@ -36,6 +36,11 @@ class FlagReader:
     def values(self) -> dict[str, Any]:
         return self._from_files | self._given
 
+    def guarded_values(self, *, trusted: bool) -> dict[str, Any]:
+        """`values`, in which what the config files name runs no command unless they are `trusted`."""
+        guarded = {name: self.options[name].from_file(x, trusted=trusted) for name, x in self._from_files.items()}
+        return guarded | self._given
+
     def take(self, words: deque[str]) -> None:
         """Remove the leading flags from `words`."""
         while words and is_flag(words[0]):
