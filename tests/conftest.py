@@ -48,7 +48,6 @@ def small_maps(monkeypatch):
         monkeypatch.setattr(limits, "MAP_MEMORY_BYTES", 1)
         monkeypatch.setattr(limits, "PAGE_ITEMS", 2)
         monkeypatch.setattr(limits, "SORTED_ITEMS", 3)
-        monkeypatch.setattr("featpipe.engine.speakers.RECENT_SPEAKERS", 0)
 
     return shrink
 

@@ -9,7 +9,7 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +19,9 @@ from featpipe.backends.reference.carry import Utterances
 from featpipe.common.arrays import Array
 from featpipe.engine.step import SpeakerStep
 from featpipe.errors import StateError
-from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.spool import Spool
 
 RESIDENT_BYTES = 64 << 20  # Of the latest turns' states. Older ones wait in a spool.
-RECENT_SPEAKERS = 100_000  # For each thread of a job
 KIND = "state of speakers"
 Key: TypeAlias = tuple[str, tuple[int, ...]]  # A step's `params_key` and `speaker_shape`
 
@@ -82,48 +80,6 @@ class Speakers:
                     oldest.move_to(self._spool)
 
 
-class ManySpeakers(Speakers):
-    """For a job, where each of millions of utterances may be its own speaker. Names are strings, and `latest` has only
-    the recent ones."""
-
-    def __init__(self, backend: Backend, threads: int) -> None:
-        super().__init__(backend)
-        self._most = self._full_at = threads * RECENT_SPEAKERS
-        self._absent = KeyMap[tuple[dict[Key, int], int]]()  # Where a turn's states start in the spool, and the row
-
-    def reserve(self, names: Iterable[Any]) -> "Turn":
-        distinct = dict.fromkeys(names)
-        if len(self.latest) >= self._full_at:
-            self._set_aside()
-        if self._absent and (back := [x for x in distinct if x and x not in self.latest and x in self._absent]):
-            self._recall(back)
-        return super().reserve(distinct)
-
-    def _set_aside(self) -> None:
-        with self.backend.active(), self._spooling:
-            starts = {
-                turn: {key: states.move_to(self._spool) for key, states in turn._final.items()}
-                for turn in dict.fromkeys(self.latest.values())
-                if turn._closed and not turn._earlier
-            }
-        for name, turn in self.latest.items():
-            if turn in starts:
-                self._absent[str(name)] = starts[turn], turn.places[name]
-        self.latest = {name: turn for name, turn in self.latest.items() if turn not in starts}
-        self._full_at = len(self.latest) + self._most
-
-    def _recall(self, names: list[str]) -> None:
-        places = list(map(self._absent.__getitem__, names))
-        with self.backend.active(), super().reserve(names) as turn:
-            for key in {key for starts, _ in places for key in starts}:
-                states = np.zeros((len(names), *key[1]))
-                for state, (starts, row) in zip(states, places, strict=True):
-                    if key in starts:
-                        self._spool.read_into(state, starts[key] + row * state.nbytes)
-                turn.record(key, self.backend.upload(states))
-                self.backend.wait()
-
-
 class _States:
     """One step's states of a turn's speakers, a row each, on the device or in a spool."""
 
@@ -142,13 +98,11 @@ class _States:
             self._spool.read_into(target, self._offset + row * target.nbytes)
         return self._backend.upload(taken)
 
-    def move_to(self, spool: Spool) -> int:
-        """Returns where they start in it."""
+    def move_to(self, spool: Spool) -> None:
         if self.array is not None:
             self._spool, self._offset = spool, len(spool)
             spool.write(self._backend.download(self.take()))
             self.array = None
-        return self._offset
 
 
 class Turn(contextlib.AbstractContextManager["Turn"]):

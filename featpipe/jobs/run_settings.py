@@ -1,11 +1,12 @@
 """The options of `run` and of all else that reads a corpus, and the task that they describe."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from featpipe.common.cores import allowed_cores
-from featpipe.common.options import declared, option
+from featpipe.common.options import Options, declared, option
 from featpipe.errors import OptionError
 from featpipe.io.audio.settings import AudioOptions
+from featpipe.io.corpora.settings import ReadingOptions
 from featpipe.jobs.settings import StrictJobOptions
 from featpipe.jobs.task import Task
 
@@ -15,21 +16,21 @@ if TYPE_CHECKING:
 
 MAX_SHARDS = 10_000
 
+T = TypeVar("T", bound=Options)
 
-class CorpusOptions(StrictJobOptions, AudioOptions):
+
+class CorpusOptions(StrictJobOptions, ReadingOptions, AudioOptions):
     """How a corpus is read."""
 
     segments: str = option("", "Cut these segments from the recordings, as extract-segments does.")
-    recursive: bool = option(False, "Search a folder's subfolders even if it has audio of its own.")
-    path_keys: bool = option(False, "In a folder, make a key of a file's path rather than of its name.")
     min_duration: float = option(0.0, "Skip audio that is shorter than this many seconds.", low=0)
     utt2spk: str = option("", "Rspecifier of each utterance's speaker, whose statistics then carry over.")
     spk2utt: str = option("", "The same, as an rspecifier of each speaker's utterances.")
-    speaker_field: str = option("", "The same, as the name of a manifest's field or column.")
     progress: bool = option(True, "Show a progress bar, if standard error is a terminal.")
 
     def check(self) -> None:
         AudioOptions.check(self)
+        ReadingOptions.check(self)
         if len(given := [name for name in ("utt2spk", "spk2utt", "speaker_field") if getattr(self, name)]) > 1:
             raise OptionError(f"--{given[0]} and --{given[1].replace('_', '-')} say the same; give one of them")
         if self.speaker_field and self.segments:
@@ -39,9 +40,24 @@ class CorpusOptions(StrictJobOptions, AudioOptions):
         return allowed_cores()
 
     def task(self, program: "Program | None", source: str) -> Task:
-        same = {name: getattr(self, name) for name in Task._fields if name in declared(CorpusOptions)}
-        same["raw"] = self.coding(program.sample_rate if program else 0)
-        return Task(program, source, lenient=True, **same)
+        return Task(
+            program,
+            source,
+            audio=self._part(AudioOptions),
+            reading=self._part(ReadingOptions),
+            segments=self.segments,
+            utt2spk=self.utt2spk,
+            spk2utt=self.spk2utt,
+            min_duration=self.min_duration,
+            any_corpus=True,
+            skip_unreadable=True,
+            clear_saved_work=True,
+            progress=self.progress,
+        )
+
+    def _part(self, kind: type[T]) -> T:
+        """Those of the given options that the base class `kind` declares."""
+        return kind(**{name: value for name, value in vars(self).items() if name in declared(kind)})
 
 
 class RunOptions(CorpusOptions):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from featpipe.backends import get_backend
 from featpipe.errors import FeatpipeError, OptionError
 from featpipe.io.corpora.layouts import open_corpus, open_table
-from featpipe.io.corpora.source import Estimate, Reading, Source
+from featpipe.io.corpora.source import Estimate, Source
 from featpipe.io.tables.speakers import speaker_map
 from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.batch.batching import Batcher, Round, Sizing
@@ -56,24 +56,21 @@ class Run:
     def __init__(self, job: Job, task: Task, source: Source | None = None) -> None:
         self._job, self._task = job, task
         speaker_of = speaker_map(task.utt2spk, task.spk2utt, job.options.allow_commands, job.options.threads)
-        self._has_speakers = speaker_of is not None or bool(task.speaker_field)
+        self._has_speakers = speaker_of is not None or bool(task.reading.speaker_field)
         self.source = job.hold(source or _open_source(job, task, speaker_of))
         self._batcher = Batcher(task, self.source, speaker_of)
         self.estimate = functools.cache(self._estimate)
 
     def start(self, sink: Sink, record: Callable[[Outcomes], None]) -> None:
         task = self._task
-        device, waiting = choose_device(self._job.options, task, self.estimate), contextlib.ExitStack()
+        device = choose_device(self._job.options, task, self.estimate)
         if isinstance(sink, TableSink):
-            if task.lenient:
+            if task.clear_saved_work:
                 from featpipe.jobs.resume.saved import clear_afterwards
 
                 clear_afterwards(self._job, task)
             sink.open()
-            if device.startswith("cuda") and task.shards <= 1:  # Shards are written side by side, and gain nothing.
-                waiting.enter_context(sink.reserving(self.estimate().hours))
-        with waiting:
-            backend = get_backend(device)
+        backend = get_backend(device)
         self._drive(backend, sink, self._speaker_states(backend), lambda round_: record(round_.outcomes))
 
     def resume(self, sink: TableSink, record: Callable[[Outcomes], None]) -> None:
@@ -115,9 +112,9 @@ class Run:
     def _speaker_states(self, backend: "Backend") -> "Speakers | None":
         if not (self._has_speakers and self._task.program and self._task.program.follows_speakers):
             return None
-        from featpipe.engine.speakers import ManySpeakers
+        from featpipe.engine.speakers import Speakers
 
-        return ManySpeakers(backend, self._job.options.threads)
+        return Speakers(backend)
 
     def _estimate(self) -> Estimate:
         try:
@@ -127,17 +124,18 @@ class Run:
 
 
 def _open_source(job: Job, task: Task, speaker_of: Iterable[str] | None) -> Source:
-    flags = task.raw, task.recursive, task.path_keys, task.speaker_field, job.options.threads
-    reading = Reading(task.kind, job.options.allow_commands, *flags)
+    reading = task.reading.reading(
+        task.kind, allow_commands=job.options.allow_commands, audio=task.audio, stage_rate=task.sample_rate
+    )
     if task.segments:
         from featpipe.io.corpora.segments import Segments
 
-        if task.kind != "audio":
+        if task.kind != "audio" or not task.audio:
             raise OptionError("--segments cuts audio, and the first stage takes features")
         recordings = task.source if is_rspecifier(task.source) else open_corpus(task.source, reading)
-        return Segments(task.segments, reading, recordings, any_channels=task.channel >= 0 or task.downmix)
+        return Segments(task.segments, reading, recordings, any_channels=task.audio.channel >= 0 or task.audio.downmix)
     if task.speaker_order and speaker_of is not None:
         from featpipe.io.corpora.kaldi import Reordered
 
         return Reordered(task.source, reading, speaker_of)
-    return (open_corpus if task.lenient else open_table)(task.source, reading)
+    return (open_corpus if task.any_corpus else open_table)(task.source, reading)

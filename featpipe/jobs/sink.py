@@ -1,6 +1,5 @@
 """Where a job's features go: the `Sink` protocol, and the usual sink, a table in one or more shards."""
 
-import contextlib
 import itertools
 import os
 import threading
@@ -14,7 +13,6 @@ from featpipe.backends.base import Backend
 from featpipe.common import messages
 from featpipe.common.arrays import Array
 from featpipe.errors import DataError, OptionError
-from featpipe.io.corpora.source import HOUR_BYTES
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.forms import Prepared
 from featpipe.io.places import picked
@@ -141,13 +139,6 @@ class TableSink(Sink):
             done, archives = outcomes.done, [spec.ark or "" for spec in self.specs]
             names = picked(archives, outcomes.shards[done])
             self._index.write(picked(outcomes.keys, done), names, outcomes.offsets[done].tolist())
-
-    def reserving(self, hours: float) -> contextlib.AbstractContextManager[None]:
-        """Preallocate the archive during the block. Features are about as large as their audio, until compressed."""
-        from featpipe.io.files.reservation import reserving
-
-        nbytes = 0 if self.specs[0].flush else int(hours * HOUR_BYTES / (4 if self._task.compression else 1))
-        return reserving(self.writers[0].archive, nbytes)
 
     def _encode_natively(self, backend: Backend, features: Features, must_copy: bool) -> tuple[Any, Prepared]:
         from featpipe.io.matrices.encoder import ArchiveEncoder

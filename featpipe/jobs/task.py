@@ -2,31 +2,34 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from featpipe.io.corpora.settings import ReadingOptions
+
 if TYPE_CHECKING:
     from featpipe.execution.program import Program
-    from featpipe.io.audio.samples import Coding
+    from featpipe.io.audio.settings import AudioOptions
 
 
 class Task(NamedTuple):
-    """Utterances to matrices. An empty name means that there is no such input or output."""
+    """Utterances to matrices. An empty name means that there is no such input or output.
+
+    The defaults are those of Kaldi's tools. A field that changes the results belongs in `resume/digests.py` too.
+    """
 
     program: "Program | None"  # With none, matrices are copied.
-    source: str  # An rspecifier or, if `lenient`, any corpus
+    source: str  # An rspecifier or, with `any_corpus`, any INPUT of `run`
     sink: str = ""  # A wspecifier
     source_kind: str = ""  # As TableReader takes it; by default, what the program takes
     sink_kind: Any = "matrix"  # As TableWriter takes it
+    audio: "AudioOptions | None" = None  # A task that reads audio must have them.
+    reading: ReadingOptions = ReadingOptions()
     segments: str = ""
     utt2spk: str = ""
     spk2utt: str = ""
-    speaker_field: str = ""
     speaker_order: bool = False  # Take the utterances that `spk2utt` lists, in its order.
-    recursive: bool = False
-    path_keys: bool = False
-    raw: "Coding | None" = None
-    channel: int = -1  # -1 takes the first, with a warning if there are more.
-    downmix: bool = False
     min_duration: float = 0.0  # Seconds
-    lenient: bool = False  # As `run` is: it takes any corpus, skips unreadable utterances, and clears old journals.
+    any_corpus: bool = False  # The source may be a folder, a manifest or shards, and not only a table.
+    skip_unreadable: bool = False  # Otherwise an utterance that cannot be read ends the job, unless the table has `p`.
+    clear_saved_work: bool = False  # On success, delete what an interrupted job with --resume kept of this output.
     skip_empty: bool = False  # Skip an utterance that yields no rows.
     guarded: bool = True  # Skip features with a NaN, even if no stage takes statistics of them.
     compression: int | None = None  # Kaldi's method
@@ -40,4 +43,9 @@ class Task(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return self.source_kind or ("audio" if self.program and self.program.sample_rate else "matrix")
+        return self.source_kind or ("audio" if self.sample_rate else "matrix")
+
+    @property
+    def sample_rate(self) -> float:
+        """That of the first stage, or 0 if it takes features."""
+        return self.program.sample_rate if self.program else 0

@@ -11,7 +11,7 @@ import featpipe as fp
 from featpipe.backends import get_backend
 from featpipe.engine import speakers as module
 from featpipe.engine.graph import Graph
-from featpipe.engine.speakers import ManySpeakers, Speakers
+from featpipe.engine.speakers import Speakers
 from featpipe.engine.step import Join, Signal
 from featpipe.errors import StateError
 from featpipe.execution.executor import Executor
@@ -218,13 +218,3 @@ def test_turns_that_end_with_nothing_done_before_the_first_has_begun_lose_no_sta
     with last:
         [got] = computed(pipe, last, slice(3, 4))
     assert_same(got, pipe([ITEMS[0], ITEMS[3]], speakers=["a", "a"])[1], pipe.device)
-
-
-@pytest.mark.parametrize("step", [1, 2, 5])
-def test_speakers_that_were_set_aside_come_back_with_the_same_bits(pipe, small_maps, step):
-    small_maps()
-    backend, spans = get_backend(pipe.device), [slice(start, start + step) for start in range(0, len(NAMES), step)]
-    many = ManySpeakers(backend, 1)
-    for got, want in zip(in_turns(pipe, many, spans), in_turns(pipe, Speakers(backend), spans), strict=True):
-        assert_close(got, want, atol=0)
-    assert set(many.latest) < set(NAMES) - {None}

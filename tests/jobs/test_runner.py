@@ -15,7 +15,6 @@ from featpipe.common.cupy_loader import load_cupy
 from featpipe.engine.graph import Graph
 from featpipe.errors import DataError
 from featpipe.io.formats.objects import read_matrix
-from featpipe.io.tables import repeats
 from featpipe.jobs.batch import batching
 from featpipe.jobs.sink import TableSink
 
@@ -228,11 +227,8 @@ def test_a_pipes_consumer_does_not_wait_for_a_batch_to_fill(threads):
     assert process.returncode == 0
 
 
-@pytest.mark.parametrize(("remembered", "hashed"), [(2, 1000), (1000, 1000), (2, 0)])
-def test_a_repeated_key_is_named(corpus, small_batches, small_maps, monkeypatch, remembered, hashed):
-    small_batches(), small_maps()
-    monkeypatch.setattr(repeats, "MOST_HASHES", hashed)
-    monkeypatch.setattr(repeats, "RECENT_KEYS", remembered)
+def test_a_repeated_key_is_named(corpus, small_batches):
+    small_batches()
     Path("wav.scp").write_text(Path("wav.scp").read_text() + "u01 audio/u02.wav\nx audio/u02.wav\nx audio/u02.wav\n")
     assert re.findall(r"the key (\w+) stands", featpipe("run scp:wav.scp ark:out.ark").stderr) == ["u01", "x"]
 

@@ -5,6 +5,7 @@ from typing import Any
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.staged import BySpeaker, run_stages
 from featpipe.common.options import Options, option
+from featpipe.io.audio.settings import AudioOptions
 from featpipe.jobs.settings import JobOptions
 
 USAGE = "WAV-RSPECIFIER FEATS-WSPECIFIER"
@@ -37,9 +38,8 @@ def run_on_audio(call: Call, stage: Any, **task: Any) -> int:
         has_energy = stage.name in ("fbank", "mfcc") and stage.use_energy  # Kaldi marks the others as C0 regardless.
         code = HTK_KINDS[stage.name] | (HTK_ENERGY if has_energy else HTK_C0)
         task["sink_kind"] = Htk(round(stage.frame_shift * HTK_TICKS_PER_MS), code)
-    return run_stages(
-        call, [stage], channel=audio.channel, min_duration=audio.min_duration, utt2dur=audio.write_utt2dur, **task
-    )
+    task["audio"] = AudioOptions(channel=audio.channel)
+    return run_stages(call, [stage], min_duration=audio.min_duration, utt2dur=audio.write_utt2dur, **task)
 
 
 @command(USAGE, "fbank", BySpeaker, *FEATURE_FLAGS, JobOptions, example=f"--num-mel-bins=80 {EXAMPLE}")

@@ -4,6 +4,7 @@ from featpipe.cli.command import Call, command
 from featpipe.cli.tools.staged import run_stages
 from featpipe.common.options import Options, option
 from featpipe.io.corpora.kaldi import Reordered
+from featpipe.io.corpora.settings import ReadingOptions
 from featpipe.io.corpora.source import Listing, Reading, Source, Unlisted
 from featpipe.io.corpora.weighted import WeightsAsColumn
 from featpipe.io.rows import Rows
@@ -50,7 +51,8 @@ def ivector_extract_online2(call: Call) -> int:
         return _WeightedBySpeaker(job, task.source, spk2utt, weights)
 
     stage = _WeightedIvector(**vars(stage))  # The source names the speakers, so that a pipe of them is read only once.
-    return run_stages(call, [stage], make_source=make_source, speaker_field="spk2utt", skip_empty=True)
+    reading = ReadingOptions(speaker_field="spk2utt")
+    return run_stages(call, [stage], make_source=make_source, reading=reading, skip_empty=True)
 
 
 class _WeightedBySpeaker(WeightsAsColumn):

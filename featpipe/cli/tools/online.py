@@ -13,6 +13,7 @@ from featpipe.cli.tools.cuda import Batching, OnGpu, on_gpu
 from featpipe.cli.tools.staged import run_stages
 from featpipe.common.options import Option, Options, option
 from featpipe.engine.step import Signal, Step
+from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
@@ -91,7 +92,12 @@ def online2_wav_dump_features(call: Call) -> int:
         show(str(_ivector_dim(parts)))
         return 0
     return run_stages(
-        call, connected(parts, Paste), spk2utt=call.args[0], speaker_order=True, channel=0, skip_empty=True
+        call,
+        connected(parts, Paste),
+        spk2utt=call.args[0],
+        speaker_order=True,
+        audio=AudioOptions(channel=0),
+        skip_empty=True,
     )
 
 
@@ -147,7 +153,9 @@ def compute_online_feats_cuda(call: Call) -> int:
         return _LastIvectors(task, job, job.writer(ivectors, "vector"), _ivector_dim(parts))
 
     stages = connected(parts, Paste)
-    return run_stages(call, stages, files=(source, features), make_sink=make_sink, channel=0, skip_empty=True)
+    return run_stages(
+        call, stages, files=(source, features), make_sink=make_sink, audio=AudioOptions(channel=0), skip_empty=True
+    )
 
 
 compute_online_feats_batched_cuda = on_gpu(compute_online_feats_cuda, "compute-online-feats-batched-cuda", Batching)

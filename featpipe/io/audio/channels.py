@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.common import messages
+from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.rows import FLOAT, PartRows, Rows, convert_into, piece_rows
 
 
@@ -17,6 +18,13 @@ def channel_problem(name: str, channels: int, wanted: int) -> str | None:
         text = f"{name} has {channels} channels and the first is used; choose with --channel"
         messages.warn(text, topic="audio with several channels")
     return None
+
+
+def usable_samples(key: str, rows: Rows, options: AudioOptions) -> Rows | str:
+    """The one channel that a job computes from, or why it skips the utterance."""
+    if not options.downmix and (problem := channel_problem(key, rows.shape[1], options.channel)):
+        return problem
+    return mono(rows, options.channel, downmix=options.downmix)
 
 
 def mono(rows: Rows, channel: int, *, downmix: bool) -> Rows:

@@ -16,6 +16,7 @@ from featpipe import native
 from featpipe.backends.base import Backend, Lanes
 from featpipe.common.arrays import Array, namespace
 from featpipe.io.audio.segments import SegmentRules
+from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.places import Places
 from featpipe.io.stored import place_columns
 
@@ -80,6 +81,10 @@ class AudioLoader:
         self._libsndfile: NDArray[np.int64] | None = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
+
+    @classmethod
+    def for_job(cls, backend: Backend, options: AudioOptions, **settings: Any) -> "AudioLoader":
+        return cls(backend, channel=options.channel, downmix=options.downmix, **settings)
 
     def load(self, places: Places) -> Loaded:
         """Take as many leading places as fit and are of one kind, and at least one.

@@ -29,7 +29,6 @@ class PartialFile(Output):
     """
 
     seekable = True
-    is_padded = False  # Whether room was reserved past what is written
 
     def __init__(self, name: str, target: str, *, in_place: bool, resume_at: int | None) -> None:
         self.target = target
@@ -55,8 +54,6 @@ class PartialFile(Output):
         """Bring out any error that closing would, and keep the lock. Network file systems report a full disk then."""
         if self._fd >= 0:
             self.flush()
-            if self.is_padded:
-                self.truncate(self.tell())
             try:
                 if durable:
                     os.fsync(self._fd)

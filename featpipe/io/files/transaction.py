@@ -13,7 +13,6 @@ from typing import Self
 from featpipe.errors import OptionError
 from featpipe.io.files.atomic import PartialFile
 from featpipe.io.files.commands import ShellCommand, widen_pipe
-from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.output import CommandOutput, Output, write_error
 
 _STANDARD = {"": 1, "-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
@@ -31,7 +30,7 @@ class Outputs:
         self._data: list[Output] = []
         self._indexes: list[Output] = []
         self._targets: set[str] = set()
-        self._finished = KeyMap[PartialFile]()  # By their targets
+        self._finished: dict[str, PartialFile] = {}  # By their targets
         self._lock = threading.Lock()  # For those two. The tables of a job may be written by different threads.
         self._folders: list[str] = []
 
@@ -108,10 +107,10 @@ class Outputs:
         self._forget()
 
     def _forget(self) -> None:
-        self._data, self._indexes, self._targets, self._finished, self._folders = [], [], set(), KeyMap(), []
+        self._data, self._indexes, self._targets, self._finished, self._folders = [], [], set(), {}, []
 
     def _everything(self) -> Iterator[Output]:
-        return itertools.chain((file for _, file in self._finished.pairs()), self._data, self._indexes)
+        return itertools.chain(self._finished.values(), self._data, self._indexes)
 
     def _files(self) -> Iterator[PartialFile]:
         return (output for output in self._everything() if isinstance(output, PartialFile))

@@ -7,7 +7,6 @@ from typing import Protocol
 
 from featpipe.errors import DataError, OutputError
 from featpipe.io.files.atomic import PartialFile, partial_name
-from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.files.output import Output
 from featpipe.io.files.stamps import file_stamps
@@ -106,15 +105,16 @@ def _npy_names(folder: str) -> Callable[[str], str]:
 
 def _listed_names(spec: Wspecifier, allow_commands: bool) -> Callable[[str], str]:
     """For the wspecifier `scp:LIST`, where each line gives a key and the place for its value."""
-    listing, names = spec.scp or "", KeyMap[str]()
+    listing, names = spec.scp or "", dict[str, str]()
     for number, line in _listing_lines(listing, allow_commands):
         fields = words(line, 1)
         if len(fields) != 2:
             raise DataError(f"{listing} line {number}: expected a key and the place to write it")
         if _OFFSET.search(fields[1]):
             raise DataError(f"{listing} line {number}: cannot write into an archive; {_LISTING_HINT}")
-        if not names.add(*fields):
+        if fields[0] in names:
             raise DataError(f"{listing} line {number}: {fields[0]} is listed twice")
+        names[fields[0]] = fields[1]
 
     def name_of(key: str) -> str:
         if key not in names and not spec.permissive:

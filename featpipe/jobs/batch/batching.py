@@ -7,7 +7,7 @@ for one shard and one thread. A batch waits only for batches that were cut befor
 import dataclasses
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from featpipe.errors import DeviceError
 from featpipe.io import limits
 from featpipe.io.corpora.source import Listing, Source
-from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.stamps import location_stamps
 from featpipe.io.places import picked
 from featpipe.jobs.outcomes import Outcomes
@@ -98,10 +97,10 @@ class Batch:
 class Batcher:
     """Gives each utterance its speaker and its shard. Without `speaker_of`, the source may name speakers."""
 
-    def __init__(self, task: Task, source: Source, speaker_of: KeyMap[str] | None) -> None:
+    def __init__(self, task: Task, source: Source, speaker_of: Mapping[str, str] | None) -> None:
         self._task, self._source, self._speaker_of = task, source, speaker_of
         self._shards = task.shards or 1
-        self._homes = KeyMap[int]()  # Each speaker's shard
+        self._homes: dict[str, int] = {}  # Each speaker's shard
         self._written: dict[int, threading.Event] = {}
         self.taken, self._numbers = 0, itertools.count()
 
@@ -118,14 +117,14 @@ class Batcher:
         task, indexes = self._task, np.arange(self.taken, self.taken + len(listing))
         self.taken += len(listing)
         if self._speaker_of is not None:
-            listing.speakers = self._speaker_of.get_many(listing.keys)
+            listing.speakers = list(map(self._speaker_of.get, listing.keys))
         shards = indexes % self._shards if listing.speakers is None else self._shards_of(listing.speakers)
         if task.only_shard is not None:
             rows = np.flatnonzero(shards == task.only_shard)
             listing, indexes, shards = listing.select(rows), indexes[rows], shards[rows]
         outcomes = Outcomes.planned(listing.keys, indexes, shards)
         if listing.speakers and None in listing.speakers:
-            problem = f"{task.utt2spk or task.spk2utt or f'the field {task.speaker_field}'} gives it no speaker"
+            problem = f"{task.utt2spk or task.spk2utt or f'the field {task.reading.speaker_field}'} gives it no speaker"
             nameless = (row for row, name in enumerate(listing.speakers) if name is None)
             outcomes.problems = {row: str(listing.entry(row).damage or problem) for row in nameless}
         return Round(outcomes, _inputs(listing, indexes) if task.resume else []), listing

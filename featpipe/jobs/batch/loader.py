@@ -14,7 +14,6 @@ from featpipe.errors import DataError
 from featpipe.io.corpora.source import Listing, Unlisted
 from featpipe.io.rows import FLOAT, ArrayRows, Rows
 from featpipe.jobs.batch.batching import Sizing
-from featpipe.jobs.batch.loaders import loader_for
 from featpipe.jobs.task import Task
 from featpipe.ragged import offsets_of
 
@@ -68,7 +67,8 @@ class Loader:
         if self._sizing.capacity != self._capacity:
             self._capacity, self._native = self._sizing.capacity, None
         places, start = listing.places, 0
-        if self._task.raw or self._task.kind not in ("audio", "matrix") or not (places.contents or any(places.files)):
+        is_raw = self._task.audio and self._task.audio.raw
+        if is_raw or self._task.kind not in ("audio", "matrix") or not (places.contents or any(places.files)):
             yield from self._slowly(listing, range(len(listing)))
             return
         while start < len(listing):
@@ -98,13 +98,26 @@ class Loader:
     def _natively(self, places: Any) -> tuple[Signal, Array, NDArray[np.int64], NDArray[np.bool_]]:
         task = self._task
         if self._native is None:
-            audio = {"channel": task.channel, "downmix": task.downmix, "min_seconds": task.min_duration}
-            self._native = loader_for(task.kind, self._backend, self._lanes, self._capacity, **audio)
+            self._native = self._native_loader()
         loaded = self._native.load(places)
         if task.kind == "matrix":
             return Signal(loaded.data.shape[1]), loaded.data, loaded.sizes, loaded.declined
         self._sizing.most = self._native.most_places
         return Signal(rate=loaded.rate), loaded.data, loaded.sizes, loaded.declined
+
+    def _native_loader(self) -> Any:
+        """A command imports only the one that it uses."""
+        task = self._task
+        if task.kind == "matrix":
+            from featpipe.io.matrices.loader import MatrixLoader
+
+            return MatrixLoader(self._backend, max_values=self._capacity // 4, lanes=self._lanes)
+        from featpipe.io.audio.loader import AudioLoader
+
+        assert task.audio
+        return AudioLoader.for_job(
+            self._backend, task.audio, max_samples=self._capacity // 2, min_seconds=task.min_duration, lanes=self._lanes
+        )
 
     def _slowly(self, listing: Listing, span: range) -> Iterator[Packed | Long | Unusable]:
         """Neighbours with one signal and one type are read into one array, and go on together."""
@@ -152,11 +165,12 @@ class Loader:
         task, (size, columns) = self._task, rows.shape
         if not rows.rate:
             return (rows, size, Signal(columns), FLOAT) if size and columns else (rows, 0, Signal(), FLOAT)
-        from featpipe.io.audio.channels import channel_problem, mono
+        from featpipe.io.audio.channels import usable_samples
 
         if size / rows.rate < task.min_duration:
             return f"it lasts {size / rows.rate:g} s, and --min-duration is {task.min_duration:g}"
-        if not task.downmix and (problem := channel_problem(key, columns, task.channel)):
-            return problem
-        rows = mono(rows, task.channel, downmix=task.downmix)
+        assert task.audio
+        if isinstance(samples := usable_samples(key, rows, task.audio), str):
+            return samples
+        rows = samples
         return rows, size, Signal(rate=rows.rate), rows.dtype if rows.dtype == np.int16 else FLOAT

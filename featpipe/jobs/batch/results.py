@@ -5,7 +5,6 @@ import numpy as np
 from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io.places import picked
-from featpipe.io.tables.repeats import RepeatedKeys
 from featpipe.jobs.job import Job
 from featpipe.jobs.outcomes import Outcomes
 from featpipe.jobs.sink import Sink
@@ -19,7 +18,7 @@ class Results:
         self._job, self._task, self._sink = job, task, sink
         self._num_frames = job.writer(task.num_frames, "int") if task.num_frames else None
         self._durations = job.writer(task.utt2dur, "float") if task.utt2dur else None
-        self._repeats = RepeatedKeys(job.options.threads)
+        self._seen: set[str] = set()
         if task.stats:
             from featpipe.engine.statistics import Totals
 
@@ -31,8 +30,11 @@ class Results:
         self._job.done(len(done))
         for row, reason in sorted(outcomes.problems.items()):
             self._job.skip(outcomes.keys[row], reason)
-        for key in self._repeats.among(keys):
-            messages.warn(f"the key {key} stands more than once in the input, and in the output", topic="repeated keys")
+        for key in keys:
+            if key in self._seen:
+                text = f"the key {key} stands more than once in the input, and in the output"
+                messages.warn(text, topic="repeated keys")
+            self._seen.add(key)
         self._sink.record(outcomes)
         for writer, column in (self._num_frames, outcomes.frames), (self._durations, outcomes.seconds):
             if writer:

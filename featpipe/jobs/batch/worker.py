@@ -228,7 +228,7 @@ class BatchWork:
 
     def _unusable(self, row: int, reason: object, is_unreadable: bool) -> None:
         self._scheduler.check()  # A command that failed may have been ended by this job.
-        if is_unreadable and not (self._task.lenient or parse_rspecifier(self._task.source).permissive):
+        if is_unreadable and not (self._task.skip_unreadable or parse_rspecifier(self._task.source).permissive):
             self._write()  # So the first such utterance is the one reported, and a pipe gets all before it.
             raise DataError(self._located(row, reason))
         self._fail(row, reason)

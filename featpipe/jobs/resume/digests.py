@@ -7,7 +7,7 @@ import hashlib
 import os
 import pickle
 from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from featpipe.io.corpora.source import Source
 from featpipe.io.files.stamps import HASHED_BYTES, file_digest, files_at, is_file
@@ -21,15 +21,52 @@ _UNDER_VERSION_1 = (
 )
 
 
+# The names and defaults that journals hash, in their order. They are frozen: a new option needs no line here.
+_RELEASED_DEFAULTS: dict[str, Any] = {
+    "source": None,
+    "sink": "",
+    "source_kind": "",
+    "sink_kind": "matrix",
+    "segments": "",
+    "utt2spk": "",
+    "spk2utt": "",
+    "speaker_field": "",
+    "speaker_order": False,
+    "recursive": False,
+    "path_keys": False,
+    "raw": None,
+    "channel": -1,
+    "downmix": False,
+    "min_duration": 0.0,
+    "lenient": False,
+    "skip_empty": False,
+    "guarded": True,
+    "compression": None,
+    "shards": 0,
+    "num_frames": "",
+    "utt2dur": "",
+    "stats": "",
+    "resume": False,
+    "progress": False,
+}
+
+
+class Coding(NamedTuple):
+    """How journals write the format of bare samples."""
+
+    kind: str
+    width: int
+    order: str
+    channels: int
+    rate: int
+
+
 def job_digest(task: Task, source: Source, version: int) -> str:
     """Of the options, and of the files that are not checked utterance by utterance."""
     program = task.program
     tables = [table for stage in (program.stages if program else ()) for table in stage.sources if table.is_table]
-    # Side outputs are written anew from the journal, so their names may differ, but it has statistics only if asked to.
-    without_stats = str(not task.stats)
-    same: Any = {"progress": False, "resume": True, "num_frames": "", "utt2dur": "", "stats": without_stats}
-    options = task._replace(program=None, only_shard=None, **same)._asdict()
-    changed = {name: value for name, value in options.items() if value != Task._field_defaults.get(name)}
+    options = _options(task)
+    changed = {name: value for name, value in options.items() if value != _RELEASED_DEFAULTS.get(name)}
     if version > 1:
         return _digest([changed, program and program.fingerprint, [_table(x) for x in tables], source.fingerprint()])
     released = {name: options.get(name, ()) for name in _UNDER_VERSION_1.split()}
@@ -38,6 +75,34 @@ def job_digest(task: Task, source: Source, version: int) -> str:
     if is_rspecifier(task.source) and ((spec := parse_rspecifier(task.source)).kind == "ark" or task.segments):
         parts += map(_released_contents, filter(None, (spec.name, task.segments)))
     return _digest(parts)
+
+
+def _options(task: Task) -> dict[str, Any]:
+    """The task under the names that journals use. Only `run` keeps journals, so what it cannot vary is constant.
+
+    A flag that was not given counts as its released default, so that the same command line resumes in any release.
+    """
+    given = {**vars(task.reading), **(vars(task.audio) if task.audio else {})}
+    newer = {**task.reading.changed(), **(task.audio.changed() if task.audio else {})}
+    raw = task.audio and task.audio.coding(task.sample_rate)
+    return {
+        **_RELEASED_DEFAULTS,
+        **{name: value for name, value in given.items() if name in _RELEASED_DEFAULTS},
+        **{name: newer[name] for name in newer if name not in (*_RELEASED_DEFAULTS, "raw_rate", "raw_channels")},
+        "source": task.source,
+        "sink": task.sink,
+        "segments": task.segments,
+        "utt2spk": task.utt2spk,
+        "spk2utt": task.spk2utt,
+        "raw": raw and Coding(raw.kind, raw.width, raw.order, raw.channels, raw.rate),
+        "min_duration": task.min_duration,
+        "lenient": True,
+        "compression": task.compression,
+        "shards": task.shards,
+        # Side outputs are written anew from the journal, so their names may differ. It has statistics only if asked to.
+        "stats": str(not task.stats),
+        "resume": True,
+    }
 
 
 def inputs_digest(inputs: Sequence[tuple[Any, ...]], skipped: Container[int], version: int, segmented: bool) -> str:
