@@ -3,6 +3,8 @@
 from featpipe.errors import DataError
 
 MAX_KEY_BYTES = 4096
+MAX_KEYS = 50_000_000  # That a job remembers, at about 120 bytes each
+MAX_MATRIX_BYTES = 4 << 30  # Of a matrix that is held whole, as the tools that copy, cut and join hold theirs
 MAX_LINE_BYTES = 64 << 20  # A line of spk2utt may list a million utterances.
 MAX_JSON_CHARACTERS = 10**7  # Of one utterance in a manifest. Parsed, it can take 25 times as many bytes.
 MAX_ROWS = 2**31 - 1  # The most that Kaldi's header can state.
@@ -32,3 +34,9 @@ def check_shape(rows: int, columns: int) -> None:
             f"a size of {rows} x {columns} is negative or past the limits "
             f"({MAX_ROWS} rows, {MAX_COLUMNS} columns, {MAX_VALUES} values)"
         )
+
+
+def check_key_count(count: int, name: str) -> None:
+    """Call it as a dict or a set of the keys of the input `name` grows."""
+    if count > MAX_KEYS:
+        raise DataError(f"it has more than the limit of {MAX_KEYS} keys; divide it among several jobs", where=name)
