@@ -14,7 +14,12 @@ _INT16, _FLOAT32 = np.dtype(np.int16), np.dtype(np.float32)
 
 
 def as_samples(array: Array) -> tuple[Array, float]:
-    """Samples as int16 or float32, and the gain that brings them to Kaldi's scale."""
+    """An utterance's samples as int16 or float32, and the gain that brings them to Kaldi's scale."""
+    return as_packet(array)
+
+
+def as_packet(array: Array) -> tuple[Array, float]:
+    """The same for a piece of a live stream, which may be very quiet by chance, and so is never refused for that."""
     dtype = array.dtype
     if array.ndim == 0:
         raise DataError(

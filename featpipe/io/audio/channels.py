@@ -6,8 +6,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.common import messages
+from featpipe.io.audio.recording import UnusableAudio
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.rows import FLOAT, PartRows, Rows, convert_into, piece_rows
+
+ADVICE = "choose one with --channel, counting from 0, or take their mean with --downmix=true"
+
+
+def are_equal(rows: Rows) -> bool:
+    return all((piece == piece[:, :1]).all() for piece in rows.pieces())
+
+
+def chosen(rows: Rows, options: AudioOptions) -> Rows:
+    """The channel or the mean that `options` ask for, and otherwise the first channel."""
+    count, channel = rows.shape[1], max(0, options.channel)
+    if channel >= count:
+        raise UnusableAudio(f"--channel is {channel}, and the last channel that it has is {count - 1}")
+    if count == 1:
+        return rows
+    return _Mean(rows) if options.downmix else PartRows(rows, 0, rows.shape[0], slice(channel, channel + 1))
 
 
 def channel_problem(name: str, channels: int, wanted: int) -> str | None:

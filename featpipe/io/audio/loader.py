@@ -72,7 +72,10 @@ class AudioLoader:
         min_seconds: float = 0,
         rules: SegmentRules | None = None,
         lanes: Lanes | None = None,
+        options: AudioOptions | None = None,
     ) -> None:
+        if options:
+            channel, downmix = options.channel, options.downmix
         rules = rules or SegmentRules()
         self.max_samples, self._backend, self._lanes = max_samples, backend, lanes or Lanes()
         self._settings = channel, downmix, min_seconds, rules.min_segment_length, rules.max_overshoot

@@ -1,0 +1,60 @@
+"""A recording as every reader gives it: its samples, and what the reader has found out about them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.common.samples import FULL_SCALE, TOO_LOUD_PEAK
+from featpipe.errors import DataError
+from featpipe.io.rows import PartRows, Rows
+
+
+class UnusableAudio(DataError):
+    """Audio that can be read, but not used as it is. Even a tool with a name of Kaldi's skips it and goes on."""
+
+
+class DamagedAudio(DataError):
+    """Audio that is cut off, damaged or joined, of which a part could still be used."""
+
+
+class Recording(Rows):
+    """A reader only reports a `flaw`, such as "a.wav is cut off", and `checks.accepted` decides what follows from it.
+
+    Until then a flawed recording cannot be read, so that no caller takes a part for the whole by oversight.
+    """
+
+    def __init__(self, samples: Rows, flaw: str = "", *, is_lossy: bool = False, kaldi_reads: bool = False) -> None:
+        self.samples, self.flaw, self.is_lossy = samples, flaw, is_lossy
+        self.kaldi_reads = kaldi_reads  # Whether it is 16-bit WAV
+        self.shape, self.dtype, self.rate = samples.shape, samples.dtype, samples.rate
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Recording":
+        """An archive's entry may come as plain rows. It is WAV, and whole."""
+        return rows if isinstance(rows, Recording) else cls(rows, kaldi_reads=rows.dtype == np.int16)
+
+    def part(self, first: int, count: int, columns: slice | None) -> "Recording":
+        """Closing a part leaves the recording open."""
+        samples = PartRows(self.samples, first, count, columns)
+        return Recording(samples, self.flaw, is_lossy=self.is_lossy, kaldi_reads=self.kaldi_reads)
+
+    def read_into(self, out: NDArray[Any], start: int = 0) -> None:
+        if self.flaw:
+            raise DamagedAudio(self.flaw)
+        self.samples.read_into(out, start)
+        if self.dtype.kind == "f":
+            check_scale(out)
+
+    def close(self) -> None:
+        self.samples.close()
+
+
+def check_scale(samples: NDArray[Any]) -> None:
+    """Refuse float samples that were stored at the scale of integers. An infinity is reported later, as a NaN is."""
+    peak = max(samples.max(initial=0), -samples.min(initial=0))
+    if TOO_LOUD_PEAK < peak < np.inf:
+        raise UnusableAudio(
+            f"float samples should lie from -1 to 1, and these reach {peak / FULL_SCALE:g}; "
+            "divide them by 32768, or store them as integers"
+        )
