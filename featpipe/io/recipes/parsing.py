@@ -1,0 +1,244 @@
+"""Recognises the command lines that are done in the process. The shell gets any other line as it is.
+
+A line is taken only if the shell would do nothing to it but split it and remove its quotes, and only if every command
+in it is known, also those inside a flag. So reading a line that is taken never starts a program.
+"""
+
+import functools
+import os
+import re
+from collections import deque
+from collections.abc import Callable
+
+from featpipe.common.options import declared
+from featpipe.errors import OptionError
+from featpipe.io.formats.flags import FlagReader
+from featpipe.io.recipes.commands import (
+    AudioCommand,
+    Channel,
+    Effect,
+    MatrixCommand,
+    Noise,
+    Reverberate,
+    ReverberateOptions,
+    Sox,
+)
+
+MAX_PROGRAMS = 64  # Joined by | in one line, besides those inside its flags
+_PLAIN = r"""[^\x00-\x20|&;<>()$`\\"'*?\[\]#~{}!]"""  # A character that means nothing to the shell
+_QUOTED = r"""'[^']*+'|"[^"$`\\]*+\""""
+_WORD = rf"(?:{_PLAIN}++|{_QUOTED})++"
+_RANGE = r"\[[0-9:,]++\]"  # To the shell it is a pattern, which matches no file and so is passed on.
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]*+)?"
+# Each speed needs a filter of its own, and one for more decimals takes longer to design than sox takes to run.
+_SPEED = r"[0-9](?:\.[0-9]{0,4}0*+)?"
+_RATE = r"[1-9][0-9]{2,5}|[1-9][0-9]{0,2}k"
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    """A space in `text` stands for any blanks."""
+    return re.compile(text.replace(" ", r"[ \t]++"))
+
+
+# One program of a pipe, as its base name and its arguments. Anything else matches with an empty name.
+_PROGRAM = re.compile(
+    rf"[ \t]*+(?:(?:(?!=|/){_PLAIN})*+/)*+([a-z2-]++)((?:[ \t]++{_WORD}(?:{_RANGE})?)++)[ \t]*+\||(?s:.+)"
+)
+_ARGUMENT = re.compile(rf"{_WORD}(?:{_RANGE})?")
+_QUOTES = re.compile(_QUOTED)
+_CAT = _pattern(rf" ({_WORD})")
+_FLAC = _pattern(rf"((?: -[cds]++)++) ({_WORD})")
+_SPH2PIPE = _pattern(rf" -f wav(?: -p)?(?: -c ([12]))? ({_WORD})")
+_SOX = _pattern(
+    rf"(?: -D| --vol (?P<volume>{_NUMBER})| -t (?P<is_wav>wav))* (?P<file>{_WORD})"
+    rf"(?: -r (?P<file_rate>{_RATE})| -c (?P<downmix>1)| -b (?P<bits>16)| -t (?P<gives_wav>wav))+ -"
+    rf"(?: speed (?P<speed>{_SPEED}))?(?: rate (?P<rate>{_RATE}))?"
+)
+_SOX_FORMATS = (".wav", ".flac", ".sph")  # Of others, sox may give other samples than our decoders do.
+# Names that Kaldi takes for a table or for standard input, or that are no plain file for cat, flac, sph2pipe or sox
+_NO_RXFILENAME = re.compile(r"^(?:$|[-|\s]|(?:[a-z]+,)*(?:ark|scp|npy)[,:])|\s$")
+_NO_FILE = re.compile(r"^(?:$|[-|])|[*?\[]|://|(?:\||:[0-9]+)$")
+_SHIFT = re.compile(r"--shift=(-?[0-9]{1,9})")
+_QUIET = ("--print-args=false", "--print-args=true")
+
+Program = tuple[AudioCommand | None, tuple[Effect, ...]]  # What it reads, or None for its standard input; what it does
+
+
+class _Unknown(Exception):
+    """The line has something that only the shell or the real program can do."""
+
+
+def parse(rxfilename: str, kind: str = "audio") -> AudioCommand | MatrixCommand | None:
+    """For a table of "audio" or "matrix" values. None for a file, and for a command that is left to the shell."""
+    return parse_audio(rxfilename) if kind == "audio" else parse_matrix(rxfilename) if kind == "matrix" else None
+
+
+@functools.lru_cache(1024)  # Segments repeat their recording's line, and lines their noises and responses.
+def parse_audio(rxfilename: str) -> AudioCommand | None:
+    try:
+        (name, arguments), *others = _programs(rxfilename)
+        source, effects = _audio_program(name, arguments)
+        if source is None or (name == "cat" and not others):
+            return None
+        for name, arguments in others:
+            other_source, more = _audio_program(name, arguments)
+            if other_source is not None:
+                return None
+            effects += more
+        return AudioCommand(source.file, source.effects + effects)
+    except _Unknown:
+        return None
+
+
+def parse_matrix(rxfilename: str) -> MatrixCommand | None:
+    command = None
+    try:
+        for name, arguments in _programs(rxfilename):
+            command = _matrix_program(name, _kaldi_words(arguments), command)
+    except _Unknown:
+        return None
+    return command
+
+
+def reverberate_effect(options: ReverberateOptions, sound: Callable[[str], AudioCommand]) -> Reverberate:
+    """`sound` gives the command for the rxfilename of a response or a noise."""
+    noises = tuple(Noise(sound(name), snr, start) for name, snr, start in options.noises())
+    return Reverberate(options, sound(options.impulse_response) if options.impulse_response else None, noises)
+
+
+def _programs(line: str) -> list[tuple[str, str]]:
+    programs = _PROGRAM.findall(line)
+    if not 0 < len(programs) <= MAX_PROGRAMS or not programs[-1][0]:
+        raise _Unknown
+    return programs
+
+
+@functools.lru_cache(64)  # Those that read standard input are often the same on every line.
+def _audio_program(name: str, arguments: str) -> Program:
+    if name not in _AUDIO_PROGRAMS:
+        raise _Unknown
+    return _AUDIO_PROGRAMS[name](arguments)
+
+
+def _cat(arguments: str) -> Program:
+    return _file(_matched(_CAT, arguments)[1]), ()
+
+
+def _flac(arguments: str) -> Program:
+    flags, file = _matched(_FLAC, arguments).groups()
+    if "c" not in flags or "d" not in flags:
+        raise _Unknown
+    return _file(file), ()
+
+
+def _sph2pipe(arguments: str) -> Program:
+    from featpipe.io.audio.decoding import has_ffmpeg
+
+    channel, word = _matched(_SPH2PIPE, arguments).groups()
+    source = _file(word)
+    if os.path.isfile(source.file) and _is_shortened(source.file) and not has_ffmpeg():
+        raise _Unknown
+    return source, (Channel(int(channel) - 1),) if channel else ()
+
+
+def _is_shortened(path: str) -> bool:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return b"shorten" in file.read(1024)
+    except OSError:  # Reading the audio will say why.
+        return False
+
+
+def _sox(arguments: str) -> Program:
+    volume, is_wav, word, file_rate, downmix, bits, gives_wav, speed, rate = _matched(_SOX, arguments).groups()
+    source = None if word == "-" else _file(word)
+    is_known = is_wav or (source and source.file.lower().endswith(_SOX_FORMATS))
+    if not (is_known and gives_wav) or (speed and float(speed) < 0.1) or (rate and file_rate and rate != file_rate):
+        raise _Unknown
+    hertz = int((rate or file_rate or "0").replace("k", "000"))
+    return source, (Sox(float(volume or 1), float(speed or 1), hertz, bool(downmix), bool(bits)),)
+
+
+def _wav_copy(arguments: str) -> Program:
+    if len(words := _kaldi_words(arguments)) != 1:
+        raise _Unknown
+    return None if words[0] == "-" else _sound(words[0]), (Sox(to_16_bits=True),)
+
+
+def _wav_reverberate(arguments: str) -> Program:
+    words = deque(_kaldi_words(arguments))
+    try:
+        (flags := FlagReader(declared(ReverberateOptions), "wav-reverberate")).take(words)
+        effect = reverberate_effect(ReverberateOptions(**flags.values), _sound)
+    except OptionError:
+        raise _Unknown from None
+    if len(words) != 1:
+        raise _Unknown
+    return None if words[0] == "-" else _sound(words[0]), (effect,)
+
+
+_AUDIO_PROGRAMS: dict[str, Callable[[str], Program]] = {
+    "cat": _cat,
+    "flac": _flac,
+    "sph2pipe": _sph2pipe,
+    "sox": _sox,
+    "wav-copy": _wav_copy,
+    "wav-reverberate": _wav_reverberate,
+}
+
+
+def _matrix_program(name: str, words: list[str], piped: MatrixCommand | None) -> MatrixCommand:
+    shift = None
+    if name == "shift-feats" and len(words) == 2 and (flag := _SHIFT.fullmatch(words[0])):
+        shift, words = int(flag[1]), words[1:]
+    elif name != "concat-feats" or len(words) < 2:
+        raise _Unknown
+    if words.count("-") != (piped is not None):
+        raise _Unknown
+    return MatrixCommand(tuple(piped if piped and word == "-" else _matrix(word) for word in words), shift)
+
+
+def _matrix(rxfilename: str) -> MatrixCommand | str:
+    if _NO_RXFILENAME.search(rxfilename):
+        raise _Unknown
+    if "|" not in rxfilename:
+        return rxfilename
+    if command := parse_matrix(rxfilename):
+        return command
+    raise _Unknown
+
+
+def _sound(rxfilename: str) -> AudioCommand:
+    """What an argument of a Kaldi program names."""
+    if _NO_RXFILENAME.search(rxfilename) or rxfilename.endswith("]"):
+        raise _Unknown
+    if "|" not in rxfilename:
+        return AudioCommand(rxfilename)
+    if command := parse_audio(rxfilename):
+        return command
+    raise _Unknown
+
+
+def _file(word: str) -> AudioCommand:
+    """What an argument of any other program names."""
+    if _NO_FILE.search(path := _unquoted(word)):
+        raise _Unknown
+    return AudioCommand(path)
+
+
+def _kaldi_words(arguments: str) -> list[str]:
+    """The arguments of a Kaldi program that writes to standard output, without that last one and --print-args."""
+    *words, output = map(_unquoted, _ARGUMENT.findall(arguments))
+    if output != "-":
+        raise _Unknown
+    return [word for word in words if word not in _QUIET]
+
+
+def _unquoted(word: str) -> str:
+    return _QUOTES.sub(lambda quoted: quoted[0][1:-1], word) if "'" in word or '"' in word else word
+
+
+def _matched(pattern: re.Pattern[str], arguments: str) -> re.Match[str]:
+    if match := pattern.fullmatch(arguments):
+        return match
+    raise _Unknown
