@@ -12,11 +12,15 @@ from featpipe.engine.step import Signal, Step, Tape
 from featpipe.engine.timing import WHOLE, Timing
 from featpipe.errors import DataError, OptionError
 from featpipe.stages.base import Stage
+from featpipe.stages.context import MAX_CONTEXT
 from featpipe.stages.select import Select
 
 
 class Vad(Stage):
-    """One column, 1 for speech and 0 for the rest, from the log energy in column 0, as `compute-vad` decides."""
+    """One column, 1 for speech and 0 for the rest, from the log energy in column 0, as `compute-vad` decides.
+
+    It streams if `--vad-energy-mean-scale` is 0, and the context is at most 1,000 frames.
+    """
 
     name = "vad"
 
@@ -33,7 +37,9 @@ class Vad(Stage):
 
     @property
     def timing(self) -> Timing:
-        return WHOLE
+        if self.vad_energy_mean_scale or self.vad_frames_context > MAX_CONTEXT:
+            return WHOLE
+        return Timing.framed(1 + self.vad_frames_context, first_at_end=1)
 
     def steps(self, signal: Signal, variant: None) -> list[Step]:
         spec = operation.Vad(
@@ -42,7 +48,8 @@ class Vad(Stage):
             self.vad_frames_context,
             self.vad_proportion_threshold,
         )
-        return [*Select(columns="0").steps(signal, None), _Vote(spec, Signal(1), timing=WHOLE)]
+        history = 0 if self.timing.needs_whole else 2 * spec.context
+        return [*Select(columns="0").steps(signal, None), _Vote(spec, Signal(1), timing=self.timing, history=history)]
 
 
 class _Vote(Step):

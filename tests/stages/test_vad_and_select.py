@@ -26,6 +26,18 @@ def test_a_long_utterance_is_voted_on_in_pieces_whatever_the_context(device, con
         in_pieces(pipeline, np.array_split(x, 7))
 
 
+@pytest.mark.parametrize("context", [0, 1, 5, 300])
+@pytest.mark.parametrize("length", [0, 3, 700])
+def test_a_fixed_threshold_streams(device, rng, context, length):
+    x = np.float32(rng.normal(10, 4, (length, 2)))
+    flags = "--vad-energy-mean-scale=0 --vad-energy-threshold=10 --vad-proportion-threshold=0.5"
+    pipeline = build(f"vad {flags} --vad-frames-context={context}", device)
+    voters = [x[max(t - context, 0) : t + context + 1, 0] > 10 for t in range(length)]
+    expected = [2 * loud.sum() >= len(loud) for loud in voters]
+    assert streamed(pipeline.stream(), cut(x, rng, 40))[:, 0].tolist() == pipeline(x)[:, 0].tolist() == expected
+    assert pipeline.look_ahead == context + 1
+
+
 def test_a_nan_fails_its_utterance_rather_than_silence_it(device):
     good = frames(9, 2)
     assert build("vad", device)(pack([np.insert(good, 3, np.nan, 0), good])).failed.tolist() == [True, False]

@@ -1,5 +1,6 @@
 from featpipe import native
 from featpipe.backends.base import Chunks
+from featpipe.backends.cpu.chunks import unpacked
 from featpipe.backends.reference.vad import Vad
 from featpipe.common.arrays import Array
 
@@ -9,4 +10,4 @@ class Kernel:
         self.call, self.spec = native.load().vad, spec
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        self.call(chunks.data, chunks.items, len(chunks), *self.spec, out)
+        self.call(*unpacked(chunks), *self.spec, out)

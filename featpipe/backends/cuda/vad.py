@@ -1,7 +1,7 @@
 import numpy as np
 
 from featpipe.backends.base import Chunks
-from featpipe.backends.cuda.runtime import launcher
+from featpipe.backends.cuda.runtime import input_of, launcher
 from featpipe.backends.reference.vad import Vad
 from featpipe.common.arrays import Array
 from featpipe.common.cupy_loader import load_cupy
@@ -14,5 +14,6 @@ class Kernel:
         self.spec = spec
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
-        loud_before = load_cupy().empty(len(out) + len(chunks), np.int64)
-        launcher("vad.cu", "vad")(len(chunks), THREADS, chunks.table, chunks.data, *self.spec, loud_before, out)
+        data, history, kept = input_of(chunks)
+        loud_before = load_cupy().empty(len(data) + len(chunks) * (kept + 1), np.int64)
+        launcher("vad.cu", "vad")(len(chunks), THREADS, chunks.table, data, history, kept, *self.spec, loud_before, out)

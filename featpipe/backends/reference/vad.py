@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends.base import Chunks
-from featpipe.backends.reference.history import input_of, output_of
+from featpipe.backends.reference.history import input_of, output_of, output_rows, rows_at
 from featpipe.common.arrays import Array
 
 
 class Vad(NamedTuple):
-    """Takes whole utterances of one column. Ties are settled in single precision, as Kaldi settles them."""
+    """Takes one column: of whole utterances, unless `mean_scale` is 0. Ties are settled in float32, as in Kaldi."""
 
     threshold: float
     mean_scale: float
@@ -36,7 +36,8 @@ class Kernel:
         spec = self.spec
         with np.errstate(invalid="ignore", over="ignore"):  # The guard has flagged such input.
             for item in chunks:
-                energy, t = input_of(item, chunks)[:, 0], np.arange(item.size)
-                loud_before = np.append(0, np.cumsum(energy > spec.least(energy.sum(dtype=np.float64), item.size)))
-                start, end = np.maximum(t - spec.context, 0), np.minimum(t + spec.context + 1, item.size)
-                output_of(item, out)[:, 0] = spec.decided(loud_before[end] - loud_before[start], t, item.size)
+                least = spec.least(input_of(item, chunks).sum(dtype=np.float64), item.size)
+                first, length, t = max(item.done - spec.context, 0), item.seen + item.size, output_rows(item)
+                loud_before = np.append(0, np.cumsum(rows_at(chunks, item, np.arange(first, length)) > least))
+                start, end = np.maximum(t - spec.context, 0) - first, np.minimum(t + spec.context + 1, length) - first
+                output_of(item, out)[:, 0] = spec.decided(loud_before[end] - loud_before[start], t, length)
