@@ -2,8 +2,8 @@
 
 import collections
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array
 from featpipe.common.samples import FULL_SCALE
-from featpipe.engine.speakers import Speakers
+from featpipe.engine.graph import Graph
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError, StateError
 from featpipe.execution.program import Program
@@ -23,6 +23,7 @@ from featpipe.streams import saved
 from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream
 from featpipe.streams.buffers import TransferBuffers
 from featpipe.streams.group import StreamGroup
+from featpipe.streams.known_speakers import KnownSpeakers
 from featpipe.streams.results import Results
 from featpipe.streams.saved import Kind
 
@@ -30,7 +31,6 @@ from featpipe.streams.saved import Kind
 HOST_BATCH_BYTES = 1 << 20
 DEVICE_BATCH_BYTES = 64 << 20
 KEPT_GROUPS = 16  # Past this many, the empty ones go, since callers may name any number of sample rates.
-STATE_KIND = "state of streams by key"
 _FAILURES = (DataError, OptionError, MemoryError)  # These end the streams that they hit, and no others.
 
 T = TypeVar("T")
@@ -49,8 +49,9 @@ class _JoinedPackets(NamedTuple):
 class LiveExecutor:
     """Any thread may call `look_up` and `prepare`. One thread at a time may use the rest."""
 
-    def __init__(self, program: Program, backend: Backend) -> None:
-        self.program, self.backend, self.speakers = program, backend, Speakers(backend)
+    def __init__(self, program: Program, backend: Backend, max_speakers: float) -> None:
+        self.program, self.backend, self.speakers = program, backend, KnownSpeakers(backend, max_speakers)
+        self.params_rows: dict[str, int] = {}  # Those of each step that adapts, by its `params_key`
         self._buffers, self._interrupted = TransferBuffers(backend), False
         self._groups: dict[Kind, StreamGroup] = {}
         self._looking_up = threading.Lock()
@@ -69,96 +70,89 @@ class LiveExecutor:
         """Fix the stream's rate or dimension. Raises ValueError, and changes nothing, if the stages refuse it."""
         with self.backend.active():
             graph = self.program.graph(self.backend, signal, _variants_of(stream))
-        stream.fix(graph)
+        if stream.speaker_state:
+            self._check_speaker_state(stream.speaker_state, graph)
+        self._fix(stream, graph)
 
     def compute(self, arrivals: Arrivals) -> Results:
         """Streams that fail are added to `arrivals.ended`."""
-        self._check_intact()
+        self.check_intact()
         self._interrupted = True
         results, fed, rounds = Results(arrivals, []), list(arrivals.packets), arrivals.rounds
         starting = _grouped(arrivals.started, arrivals.started.values())
         computing = _grouped(fed, [rounds.get(stream, 0) for stream in fed]) if rounds else {0: fed}
         with self.backend.active():
-            self._release(arrivals.dropped)
+            self.release(arrivals.dropped)
             for number in range(1 + max(rounds.values(), default=0)):
-                new = [stream for stream in starting.get(number, ()) if stream not in arrivals.dropped]
-                kinds = [Kind(stream.signal, _variants_of(stream)) for stream in new]
-                for kind, streams in _grouped(new, kinds).items():
-                    self._start(kind, streams, arrivals)
+                self.start([stream for stream in starting.get(number, ()) if stream not in arrivals.dropped], arrivals)
                 for batch in self._batches(computing.get(number, []), arrivals):
                     if output := self._advance(batch, arrivals):
                         results.batches.append((batch.streams, output))
         self._interrupted = False
         return results
 
-    def save(self, streams: Sequence[LiveStream], notes: Mapping[str, Any]) -> bytes:
-        """docs/saved-state.md gives the contents."""
-        from featpipe.common.envelope import seal
+    def start(self, streams: list[LiveStream], arrivals: Arrivals) -> None:
+        """Give each a slot, and its speaker's present state. One that cannot have them is dropped in `arrivals`."""
+        kinds = [Kind(stream.signal, _variants_of(stream)) for stream in streams]
+        with self.backend.active():
+            for kind, alike in _grouped(streams, kinds).items():
+                self._start(kind, alike, arrivals)
 
-        self._check_intact()
-        for name in {*self.speakers.latest, *(stream.speaker for stream in streams)}:
-            if not isinstance(name, str | int | None):
-                raise OptionError(f"the speaker {name!r} cannot be saved: name speakers by strings or whole numbers")
-        facts = {
-            "pipeline": self.program.fingerprint,
-            "streams": [[stream.key, stream.speaker, stream.encoding, stream.partial.hex()] for stream in streams],
-            "notes": dict(notes),
-        }
-        states = {f"stream/{n}": stream.group.save(stream.slot) for n, stream in enumerate(streams) if stream.group}
-        states["speakers"] = self.speakers.saved()
-        return seal(STATE_KIND, facts, {name: np.frombuffer(state, np.uint8) for name, state in states.items()})
-
-    def load(self, state: bytes) -> tuple[list[LiveStream], dict[str, Any]]:
-        """The streams and the notes that `save` recorded. After a StateError, this executor is of no more use."""
-        from featpipe.common.envelope import unseal
-
-        facts, arrays = unseal(STATE_KIND, state)
-        saved.check_fingerprint(self.program, facts)
-        try:
-            streams = [self._load_stream(arrays.get(f"stream/{n}"), *row) for n, row in enumerate(facts["streams"])]
-            if "notes" in facts:
-                self.speakers.restore(arrays["speakers"].tobytes())
-                return streams, dict(facts["notes"])
-            # Version 0.1 kept Kaldi's statistics for each speaker, and the command's one note as a fact of its own.
-            stats = {name: arrays[f"speaker/{n}"] for n, name in enumerate(facts["speakers"])}
-            self.program.restore_cmvn(self.speakers, stats)
-            return streams, {"failed": facts["failed"]}
-        except StateError:
-            raise
-        except (KeyError, TypeError, ValueError):
-            raise StateError("the state lacks a part") from None
-
-    def _check_intact(self) -> None:
-        if self._interrupted:
-            raise StateError("a step was interrupted, and the input that it held is lost; make a new multiplexer")
-
-    def _load_stream(
-        self, state: Array | None, key: str, speaker: Any, encoding: str = "s16le", partial: str = ""
-    ) -> LiveStream:
-        stream = LiveStream(key, speaker, encoding if self.program.sample_rate else FLOATS)
-        stream.partial = bytes.fromhex(partial)
-        if state is None:  # It has had no features yet.
-            self.look_up(stream)
-            return stream
-        kind, arrays = saved.unpack(self.program, state.data)
+    def resume(self, stream: LiveStream, state: bytes) -> None:
+        """Give the stream a slot with its saved `state`."""
+        kind, arrays = saved.unpack(self.program, state)
         group, [slot] = self._free_slots(kind, 1)
         group.load(slot, kind, arrays)
         assert group.slots.graph
-        stream.fix(group.slots.graph)
+        self._fix(stream, group.slots.graph)
         stream.group, stream.slot = group, int(slot)
-        return stream
+
+    def speaker_state(self, name: Hashable) -> bytes | None:
+        if (states := self.speakers.states.get(name)) is None:
+            return None
+        params = {}
+        for (key, shape), state in states.items():
+            if key not in self.params_rows:
+                raise StateError("these speakers were saved by version 0.1; open a stream before asking for one")
+            if state.any():  # Else it is the shape of other speakers, whose features have another dimension.
+                params[key] = np.concatenate([state[None], np.zeros((self.params_rows[key] - 1, *shape))])
+        return saved.pack_speaker(self.program, params)
+
+    def release(self, streams: Iterable[LiveStream]) -> None:
+        for stream in streams:
+            if stream.group:
+                stream.group.slots.is_open[stream.slot], stream.group = False, None
+
+    def check_intact(self) -> None:
+        if self._interrupted:
+            raise StateError("a step was interrupted, and the input that it held is lost; make a new multiplexer")
+
+    def _fix(self, stream: LiveStream, graph: Graph) -> None:
+        stream.fix(graph)
+        if not self.params_rows:
+            self.params_rows = {step.params_key: step.params_rows for step in graph.speaker_steps.values()}
+
+    def _check_speaker_state(self, state: bytes, graph: Graph) -> None:
+        steps = graph.speaker_steps.values()
+        saved.unpack_speakers(self.program, [state], {x.params_key: np.zeros((1, *x.params_shape)) for x in steps})
 
     def _start(self, kind: Kind, streams: list[LiveStream], arrivals: Arrivals) -> None:
         try:
             group, slots = self._free_slots(kind, len(streams))
             params = Lookup([stream.params for stream in streams], np.arange(len(streams))).values()
+            saved.unpack_speakers(self.program, [stream.speaker_state for stream in streams], params)
             group.slots.open(slots, self.program.seeds([stream.key for stream in streams]), params)
             for stream, slot in zip(streams, slots.tolist(), strict=True):
                 stream.group, stream.slot = group, slot
-            if known := [stream for stream in streams if stream.speaker in self.speakers.latest]:
-                group.start_speakers(self.speakers, _slots_of(known), [stream.speaker for stream in known])
+            if known := [x for x in streams if x.speaker in self.speakers.states and not x.speaker_state]:
+                names = [stream.speaker for stream in known]
+                group.start_speakers(self.speakers.on_device(names), _slots_of(known), names)
+            for stream in streams:
+                if stream.speaker_state:  # Its end then gives the speaker that state, with this stream added.
+                    self.speakers.states.pop(stream.speaker, None)
+                    stream.speaker_state = None
         except _FAILURES as error:
-            self._release(streams)
+            self.release(streams)
             if len(streams) == 1:
                 arrivals.drop(streams[0], _reason(error))
                 return
@@ -200,14 +194,16 @@ class LiveExecutor:
         except _FAILURES as error:
             for stream in streams:
                 arrivals.drop(stream, _reason(error))
-            self._release(streams)
+            self.release(streams)
             return None
         for index in np.flatnonzero(output.failed).tolist():
             arrivals.drop(streams[index], result.reason(index))
         ended = [streams[index] for index in np.flatnonzero(last | output.failed).tolist()]
         if adapted := [stream for stream in ended if stream.speaker is not None and stream not in arrivals.dropped]:
-            group.commit_speakers(self.speakers, _slots_of(adapted), [stream.speaker for stream in adapted])
-        self._release(ended)
+            speakers = self.speakers.on_device(names := [stream.speaker for stream in adapted])
+            group.commit_speakers(speakers, _slots_of(adapted), names)
+            self.speakers.update(speakers)
+        self.release(ended)
         return output
 
     def _decoded(self, batch: _JoinedPackets) -> tuple[Array, float]:
@@ -220,11 +216,6 @@ class LiveExecutor:
         if encoding == "s16le":
             return upload(np.frombuffer(data, "<i2")), 1.0
         return upload(g711_table(raw_coding(encoding, 1).kind)).take(upload(np.frombuffer(data, np.uint8))), 1.0
-
-    def _release(self, streams: Iterable[LiveStream]) -> None:
-        for stream in streams:
-            if stream.group:
-                stream.group.slots.is_open[stream.slot], stream.group = False, None
 
 
 def _variants_of(stream: LiveStream) -> Variants:

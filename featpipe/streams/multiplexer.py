@@ -17,6 +17,7 @@ from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError, StateError
 from featpipe.execution.program import Program
 from featpipe.io.audio.raw import raw_coding
+from featpipe.streams import multiplexer_state, saved
 from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream, Packet
 from featpipe.streams.group import check_streamable
 from featpipe.streams.live_executor import LiveExecutor
@@ -30,18 +31,29 @@ class Multiplexer:
     """Any thread may call any method. A call that raises ValueError has changed nothing.
 
     At most `max_streams` are open, each with at most `max_backlog` bytes that wait for a step. A stream that has not
-    been fed for `idle_seconds` is ended; None lets it wait for ever.
+    been fed for `idle_seconds` is ended; None lets it wait for ever. Past `max_speakers`, the speaker who was heard
+    least recently is forgotten.
     """
 
-    def __init__(self, program: Program, *, max_streams: int, idle_seconds: float | None, max_backlog: int) -> None:
-        for name, limit in (("max_streams", max_streams), ("max_backlog", max_backlog)):
+    def __init__(
+        self,
+        program: Program,
+        *,
+        max_streams: int,
+        idle_seconds: float | None,
+        max_backlog: int,
+        max_speakers: int | None = None,
+    ) -> None:
+        limits = {"max_streams": max_streams, "max_backlog": max_backlog}
+        for name, limit in (limits if max_speakers is None else limits | {"max_speakers": max_speakers}).items():
             if not isinstance(limit, numbers.Integral) or limit < 1:
                 raise OptionError(f"{name}={limit!r}: expected a whole number above 0")
         if idle_seconds is not None and not (isinstance(idle_seconds, numbers.Real) and idle_seconds > 0):
             raise OptionError(f"idle_seconds={idle_seconds!r}: expected a number above 0, or None")
         check_streamable(program)
         self._program, self._takes_audio = program, bool(program.sample_rate)
-        self._executor = LiveExecutor(program, backend_for_streams(program, max_streams))
+        self._max_speakers = max_speakers or np.inf
+        self._executor = LiveExecutor(program, backend_for_streams(program, max_streams), self._max_speakers)
         self._max_streams, self._max_backlog, self._idle_seconds = max_streams, max_backlog, idle_seconds or np.inf
         self._streams: dict[str, LiveStream] = {}
         self._arrivals = Arrivals()
@@ -61,23 +73,40 @@ class Multiplexer:
 
     @property
     def speakers(self) -> list[Hashable]:
-        """Those whom the pipeline has adapted to."""
+        """Those whom the pipeline has adapted to, with the one heard most recently last."""
         with self._stepping:
-            return list(self._executor.speakers.latest)
+            return list(self._executor.speakers.states)
 
     def open(
-        self, key: str, *, sample_rate: float | None = None, encoding: str = "s16le", speaker: Hashable = None
+        self,
+        key: str,
+        *,
+        sample_rate: float | None = None,
+        encoding: str = "s16le",
+        speaker: Hashable = None,
+        speaker_state: bytes | None = None,
+        state: bytes | None = None,
     ) -> None:
         """Start a stream. Its key is in use until a step has given the update that ends it.
 
         `encoding` is that of the bytes that it will be fed: s16le, f32le, mulaw or alaw. `key` varies the dither;
         `speaker`, or else `key`, selects from the stages' tables. The stream starts from what the speaker's streams
-        that were ended before now have taught the pipeline.
+        that were ended before now have taught the pipeline, or else from `speaker_state`.
+
+        With `state`, and nothing else, it goes on with the stream that `export` gave.
         """
         if not isinstance(key, str) or not isinstance(speaker, Hashable):
             raise OptionError(f"a key is a string and a speaker a name or a number, not {key!r} and {speaker!r}")
         self._check_room(key)
+        if state is not None:
+            if (sample_rate, encoding, speaker, speaker_state) != (None, "s16le", None, None):
+                raise OptionError("an exported stream brings its own rate, encoding and speaker; give only its state")
+            self._import(key, state)
+            return
         stream = LiveStream(key, speaker, encoding if self._takes_audio else FLOATS)
+        if speaker_state is not None:
+            saved.unpack_speakers(self._program, [speaker_state], {})  # Refuses one of another pipeline.
+            stream.speaker_state = bytes(speaker_state)
         signal = self._program.signal_of(np.empty((0, 0)), sample_rate)
         self._executor.look_up(stream)
         if self._takes_audio:  # A stream of features is prepared when its first ones show their dimension.
@@ -116,41 +145,89 @@ class Multiplexer:
         with self._lock:
             self._arrivals.drop(self._unended(key), error)
 
-    def step(self) -> list[Update]:
-        """Compute all that has arrived. Each stream that has new frames, or has ended, gets one update.
+    def backlog(self, key: str) -> float:
+        """The seconds of a stream's input that wait for a step."""
+        with self._lock:
+            return self._arrivals.seconds(self._stream(key))
 
-        The updates are in the order in which their streams were first fed, or ended, since the step before.
+    def step(self, max_seconds: float | None = None) -> list[Update]:
+        """Compute all that has arrived, or at most `max_seconds` of each stream.
+
+        Each stream that has new frames, or has ended, gets one update. The updates are in the order in which their
+        streams were first fed, or ended, since the step before.
         """
-        return self._step().updates()
+        if max_seconds is not None and not (isinstance(max_seconds, numbers.Real) and 0 < max_seconds < np.inf):
+            raise OptionError(f"max_seconds={max_seconds!r}: expected a number above 0, or None")
+        return self._step(max_seconds).updates()
+
+    def speaker_state(self, name: Hashable) -> bytes | None:
+        """What the speaker's ended streams have taught the pipeline, or None if it does not know the speaker."""
+        with self._stepping:
+            return self._executor.speaker_state(name)
+
+    def forget(self, name: Hashable) -> None:
+        """Free a speaker's state. A stream of theirs that is still open brings it back when it ends."""
+        with self._stepping:
+            self._executor.speakers.states.pop(name, None)
+
+    def export(self, key: str) -> bytes:
+        """Take a stream out, with its waiting input, for `open(key, state=...)` on another multiplexer."""
+        with self._stepping, self._lock:
+            stream, arrivals = self._stream(key), self._arrivals
+            if arrivals.started.get(stream):
+                raise OptionError(f"{key} starts from an earlier stream of its speaker, so a step must end that first")
+            if stream in arrivals.started and stream not in arrivals.dropped:
+                self._executor.start([stream], arrivals)  # Its slot then holds what is known of its speaker.
+                del arrivals.started[stream], arrivals.events[stream, False]
+            elif not stream.group and not stream.speaker_state:  # No features have come yet.
+                stream.speaker_state = self._executor.speaker_state(stream.speaker)
+            snapshot = multiplexer_state.Snapshot.of([stream], arrivals)
+            state = multiplexer_state.pack(multiplexer_state.ONE_STREAM, self._executor, snapshot, {})
+            self._executor.release([stream])
+            arrivals.forget(self._streams.pop(key))
+        return state
 
     def save(self, notes: Mapping[str, Any] | None = None) -> bytes:
-        """All streams and speakers, straight after a step. `notes` are the caller's own, and must suit JSON."""
+        """All streams, their waiting input, and all speakers. `notes` are the caller's own, and must suit JSON."""
         try:
             json.dumps(notes := dict(notes or {}))
         except (TypeError, ValueError) as error:
             raise OptionError(f"notes must be a dict that JSON can hold: {error}") from None
-        with self._stepping, self._lock:
-            if self._arrivals.packets or self._arrivals.started:
-                raise OptionError("input is waiting; stop feeding and call step() before save()")
-            return self._executor.save(list(self._streams.values()), notes)
+        with self._stepping:
+            with self._lock:
+                snapshot = multiplexer_state.Snapshot.of(list(self._streams.values()), self._arrivals)
+            return multiplexer_state.pack(multiplexer_state.ALL_STREAMS, self._executor, snapshot, notes)
 
     def load(self, state: bytes) -> dict[str, Any]:
         """Go on, before anything is opened, with all that `save` recorded, even past `max_streams`. Gives the notes."""
         with self._stepping, self._lock:
-            if self._streams or self._executor.speakers.latest:
+            if self._streams or self._executor.speakers.states:
                 raise OptionError("only a new multiplexer can load a state")
-            executor = LiveExecutor(self._program, self._executor.backend)
-            streams, notes = executor.load(state)
+            executor = LiveExecutor(self._program, self._executor.backend, self._max_speakers)
+            streams, self._arrivals, notes = multiplexer_state.unpack_all(executor, state)
             self._executor, self._streams = executor, {stream.key: stream for stream in streams}
             for stream in streams:
                 stream.fed_at = time.monotonic()
         return notes
 
-    def _step(self) -> Results:
+    def _import(self, key: str, state: bytes) -> None:
+        with self._stepping:
+            stream, arrivals = multiplexer_state.unpack_one(self._executor, state)
+            with self._lock:
+                try:
+                    self._check_room(key)
+                except ValueError:
+                    self._executor.release([stream])
+                    raise
+                self._streams[key], stream.key, stream.fed_at = stream, key, time.monotonic()
+                self._arrivals.add(arrivals)
+
+    def _step(self, max_seconds: float | None = None) -> Results:
         with self._stepping:
             with self._lock:
                 self._expire()
-                arrivals, self._arrivals = self._arrivals, Arrivals()
+                waiting = self._arrivals
+                arrivals, self._arrivals = waiting.split(max_seconds) if max_seconds else (waiting, Arrivals())
             results = self._executor.compute(arrivals)
             with self._lock:
                 for stream in arrivals.ended:
@@ -165,6 +242,11 @@ class Multiplexer:
             raise DataError(
                 f"{len(self._streams)} streams are open, which is the limit; end some, or raise max_streams"
             )
+
+    def _stream(self, key: str) -> LiveStream:
+        if key not in self._streams:
+            raise OptionError(f"no stream is open under the key {key!r}")
+        return self._streams[key]
 
     def _unended(self, key: str) -> LiveStream:
         stream = self._streams.get(key)
@@ -248,6 +330,8 @@ class SerialMultiplexer(Multiplexer):
 
     def load(self, state: bytes) -> dict[str, Any]:
         notes = super().load(state)
+        if self._arrivals.packets or self._arrivals.started:
+            raise StateError("it was saved in Python while input was waiting, and can go on only there")
         for stream in self._streams.values():
             if stream.partial or (self._takes_audio and stream.encoding != "s16le"):
                 raise StateError(f"{stream.key} was fed bare {stream.encoding} in Python, and can go on only there")

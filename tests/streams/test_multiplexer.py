@@ -229,7 +229,10 @@ def test_an_idle_stream_gives_its_last_frames_and_an_error(clock):
         (lambda live: live.feed("a", bytes(9000)), "max_backlog is 10000"),
         (lambda live: live.feed("a", SAMPLES), "middle of a sample"),
         (lambda live: live.feed("a", "text"), "expected an array"),
-        (lambda live: live.save(), "input is waiting"),
+        (lambda live: live.step(max_seconds=0), "max_seconds"),
+        (lambda live: live.export("b"), "no stream is open"),
+        (lambda live: live.open("b", state=live.save()), "exported stream"),
+        (lambda live: live.open("b", speaker_state=b"junk"), "speaker state"),
         (lambda live: live.load(b""), "only a new multiplexer"),
     ],
 )

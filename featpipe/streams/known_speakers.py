@@ -1,0 +1,42 @@
+"""What a multiplexer has learnt of each speaker."""
+
+import collections
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.backends.base import Backend
+from featpipe.engine.speakers import Key, Speakers
+
+
+class KnownSpeakers:
+    """The states lie on the host, each speaker's apart, so that forgetting one frees its memory.
+
+    Past `limit` speakers, the one who was heard least recently is forgotten.
+    """
+
+    def __init__(self, backend: Backend, limit: float) -> None:
+        self._backend, self._limit = backend, limit
+        self.states = collections.OrderedDict[Hashable, dict[Key, NDArray[np.float64]]]()
+
+    def on_device(self, names: Iterable[Hashable]) -> Speakers:
+        """These speakers, who count as heard now."""
+        speakers, known = Speakers(self._backend), [name for name in dict.fromkeys(names) if name in self.states]
+        for name in known:
+            self.states.move_to_end(name)
+        own = [self.states[name] for name in known]
+        keys = sorted({key for states in own for key in states})
+        stacked = [(key[0], np.array([x[key] if key in x else np.zeros(key[1]) for x in own])) for key in keys]
+        speakers.assign(known, stacked)
+        return speakers
+
+    def update(self, speakers: Speakers) -> None:
+        """Keep the states that `speakers` have now."""
+        with self._backend.active(), speakers.reserve(list(speakers.latest)) as turn:
+            arrays = {key: self._backend.download(turn.states(key)) for key in speakers.keys}
+        for row, name in enumerate(turn.names):
+            self.states[name] = {key: array[row].copy() for key, array in arrays.items()}
+            self.states.move_to_end(name)
+        while len(self.states) > self._limit:
+            self.states.popitem(last=False)
