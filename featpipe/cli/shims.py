@@ -11,13 +11,43 @@ import featpipe
 from featpipe.cli import commands
 from featpipe.cli.command import Call, command, show
 from featpipe.common import messages
-from featpipe.common.options import Options, option
+from featpipe.common.options import Options, declared, option
 from featpipe.errors import OptionError, OutputError
 from featpipe.io.files.transaction import Outputs
+from featpipe.io.recipes.commands import ReverberateOptions
 
 HEADER = (
     b"#!/bin/sh\n# A featpipe shim, version 1. `featpipe shims` replaces files that start like this, and no others.\n"
 )
+# The tools that may stand on each line of an scp. A Kaldi program that reads it starts one for every utterance.
+_AUDIO_TOOLS = ("wav-copy", "wav-reverberate")
+_MATRIX_TOOLS = ("append-vector-to-feats", "concat-feats", "copy-feats", "copy-matrix", "paste-feats", "shift-feats")
+_FLAGS_OF_KALDI = ("--print-args", "--binary", "--shift", "--length-tolerance")
+_TO_KALDI = """\
+# For one file on standard output, Kaldi's program is done before Python has started, so it runs if it is on the PATH.
+kaldi_can_do() {{
+    {condition}
+    for _word; do
+        case $_word in
+            --impulse-response=*|--additive-signals=*|[!-]*)
+                case $_word in *.wav|*.mat|*:[0-9]*|*'|'|*,) ;; *) return 1 ;; esac ;;
+            -|{flags}) ;;
+            *) return 1 ;;
+        esac
+    done
+    [ "$_word" = - ]
+}}
+if kaldi_can_do "$@"; then
+    set -f; IFS=:
+    for _folder in $PATH; do
+        _program=${{_folder:-.}}/{name}
+        [ -f "$_program" ] && [ -x "$_program" ] || continue
+        {{ read -r _line; read -r _line; }} < "$_program"
+        case $_line in '# A featpipe shim'*) ;; *) exec "$_program" "$@" ;; esac
+    done
+fi
+"""
+_NOT_STRICT = """case $FEATPIPE_STRICT in ''|false) ;; *) return 1 ;; esac  # Kaldi accepts audio that is cut off."""
 
 
 class ShimOptions(Options):
@@ -46,7 +76,7 @@ def shims(call: Call) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with Outputs(allow_commands=False) as outputs:
         for path in paths:
-            outputs.open(str(path)).write(HEADER + os.fsencode(f'exec {shlex.join([*_program(), path.name])} "$@"\n'))
+            outputs.open(str(path)).write(HEADER + os.fsencode(_script(path.name)))
     for path in paths:
         mode = path.stat().st_mode
         path.chmod(mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.
@@ -55,6 +85,15 @@ def shims(call: Call) -> None:
             (folder / name).unlink()
     messages.log(f"wrote {len(paths)} shims to {folder}")
     show(f'{_line_break()}export PATH={shlex.quote(str(folder))}:"$PATH"')
+
+
+def _script(name: str) -> str:
+    ours = f'exec {shlex.join([*_program(), name])} "$@"\n'
+    if name not in _AUDIO_TOOLS + _MATRIX_TOOLS:
+        return ours
+    own_flags = [field.flag for field in declared(ReverberateOptions).values()] if name == "wav-reverberate" else []
+    flags = "|".join(f"{flag}=*" for flag in (*_FLAGS_OF_KALDI, *own_flags))
+    return _TO_KALDI.format(name=name, flags=flags, condition=_NOT_STRICT if name in _AUDIO_TOOLS else "") + ours
 
 
 def _is_shim(path: Path) -> bool:

@@ -55,3 +55,40 @@ def test_tools_can_be_left_to_kaldi():
     assert everything - set(os.listdir("bin")) == {"copy-feats"}
     assert Path("bin/wav-copy").read_text() == "Kaldi's own"
     assert "did you mean copy-feats" in featpipe("shims --exclude=copy-feat bin", status=255).stderr
+
+
+@pytest.fixture
+def shim_output():
+    """What a line gives with two folders of shims on the PATH and, after them, stand-ins for Kaldi's programs."""
+    featpipe("shims bin"), featpipe("shims more")
+    os.mkdir("k aldi")
+    for name in ("concat-feats", "wav-copy", "copy-feats"):
+        Path("k aldi", name).write_text('#!/bin/sh\nprintf "%s;" kaldi "$@"\n')
+        os.chmod(f"k aldi/{name}", 0o755)
+
+    def run(line, path="bin:more:absent:k aldi"):
+        return subprocess.run(["/bin/sh", "-c", line], env={"PATH": path}, capture_output=True).stdout
+
+    return run
+
+
+def test_a_line_of_an_scp_runs_kaldis_program_if_there_is_one(shim_output):
+    line = "concat-feats --print-args=false 'a b.mat' a.ark:2[0:0] -"
+    assert shim_output(line) == b"kaldi;--print-args=false;a b.mat;a.ark:2[0:0];-;"
+    assert shim_output("wav-copy a.ark:12 -") == b"kaldi;a.ark:12;-;"
+    Path("a.mat").write_text("[ 1 2 ]")
+    assert shim_output("concat-feats --binary=false a.mat a.mat -", "bin:more").split() == b"[ 1 2 1 2 ]".split()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "copy-feats scp:feats.scp ark:-",
+        "concat-feats a.mat b.mat c.mat",
+        "concat-feats --allow-commands=false a.mat b.mat -",
+        "wav-copy a.flac -",
+        "FEATPIPE_STRICT=true wav-copy a.wav -",
+    ],
+)
+def test_tables_and_what_kaldi_cannot_do_stay_with_featpipe(shim_output, line):
+    assert b"ERROR" in shim_output(f"{line} 2>&1")  # The files are missing.
