@@ -49,13 +49,15 @@ class Pipeline:
     ) -> Self:
         """From a preset, a TOML file, a model's folder or its preprocessor_config.json, or Kaldi's online.conf.
 
-        `changes` are options by stage, such as `{"cmvn": {"stats": "am.mvn"}}`.
+        `changes` are options by stage, such as `{"cmvn": {"stats": "am.mvn"}}`. A command that the file names runs
+        only if `allow_commands=True` is given in so many words.
         """
         from featpipe.models.pipeline_file import stages_from
 
         if not isinstance(changes or {}, Mapping):
             raise OptionError(f'changes go by stage, as in {{"fbank": {{"dither": 0}}}}, not {changes!r}')
-        return cls(stages_from(os.fspath(name), (changes or {}).items()), **settings)
+        trusted = bool(settings.get("allow_commands"))
+        return cls(stages_from(os.fspath(name), (changes or {}).items(), trusted=trusted), **settings)
 
     def __call__(
         self,
@@ -68,7 +70,7 @@ class Pipeline:
         """Float32 frames, as the kind of array and of batch that came in.
 
         `keys` vary the dither and select from tables. Stages that adapt do so to each of `speakers` in turn.
-        `sample_rate` is that of the audio, if it may differ from the pipeline's.
+        `sample_rate` is that of the audio, if it may differ from the pipeline's. A pipeline that resamples needs it.
         """
         single = not isinstance(batch, Ragged | list | tuple)
         arrays = [batch] if single else [batch.data] if isinstance(batch, Ragged) else batch
@@ -85,6 +87,8 @@ class Pipeline:
             data, gain = packed(items)
             keys, speakers = keys_and_speakers(len(sizes), keys, speakers)
             signal = program.signal_of(data, sample_rate)
+            if speakers and any(speaker is not None for speaker in speakers):
+                program.check_speakers()
             turn = Speakers(backend).reserve(speakers) if speakers and program.follows_speakers else None
             with backend.active():
                 run = Executor(program, backend).run
@@ -115,12 +119,23 @@ class Pipeline:
         return Pool(self, capacity, sample_rate=sample_rate)
 
     def multiplexer(
-        self, *, max_streams: int = 16384, idle_seconds: float | None = 60, max_backlog: int = 4 << 20
+        self,
+        *,
+        max_streams: int = 16384,
+        idle_seconds: float | None = 60,
+        max_backlog: int = 4 << 20,
+        max_speakers: int | None = None,
     ) -> "Multiplexer":
         """Live streams by key, which any thread may feed; see `Multiplexer` for the limits."""
         from featpipe.streams.multiplexer import Multiplexer
 
-        return Multiplexer(self._program, max_streams=max_streams, idle_seconds=idle_seconds, max_backlog=max_backlog)
+        return Multiplexer(
+            self._program,
+            max_streams=max_streams,
+            idle_seconds=idle_seconds,
+            max_backlog=max_backlog,
+            max_speakers=max_speakers,
+        )
 
     def read(
         self,

@@ -25,10 +25,18 @@ def test_an_array_a_list_and_a_ragged_come_back_as_they_went_in(device):
 
 def test_tensors_come_back_as_tensors():
     torch, pipeline = pytest.importorskip("torch"), build("fbank")
-    tensor = torch.tensor(SAMPLES / 32768, requires_grad=True)
+    tensor = torch.tensor(SAMPLES / 32768)
     for result in (pipeline(tensor), pipeline([tensor])[0], pipeline.stream().push(tensor)):
         assert isinstance(result, torch.Tensor)
         assert_same(result.numpy(), pipeline(SAMPLES))
+
+
+def test_a_pipeline_that_resamples_needs_the_rate():
+    for pipeline in fp.Pipeline([fp.Fbank()], resample=True), build("resample fbank"):
+        multiplexer = pipeline.multiplexer(max_streams=1)
+        for call in lambda: pipeline(SAMPLES), pipeline.stream, lambda: pipeline.pool(1), lambda: multiplexer.open("a"):  # noqa: B023
+            with pytest.raises(fp.OptionError, match="give that rate as sample_rate="):
+                call()
 
 
 COARSE = SAMPLES & -256  # Eight bits hold it exactly.

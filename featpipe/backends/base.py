@@ -16,10 +16,10 @@ from featpipe.errors import OptionError
 
 # Bits of `Chunks.flags`.
 NOT_FINITE = 1
-TOO_LOUD = 2
+TOO_LOUD = 2  # Float samples at the scale of integers
 REFUSED = 4  # The engine sets it, for an utterance that fails for another reason than its values.
 EMPTIED = 8  # The executor sets it, where a step has dropped every row.
-FAILED = NOT_FINITE | REFUSED | EMPTIED
+FAILED = NOT_FINITE | TOO_LOUD | REFUSED | EMPTIED
 
 
 class Item(NamedTuple):

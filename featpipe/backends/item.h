@@ -3,4 +3,4 @@ typedef struct {
     int64_t slot, last, seed, start, size, seen, out_start, out_size, done;
 } Item;
 
-enum { NOT_FINITE = 1, TOO_LOUD = 2, REFUSED = 4, FAILED = NOT_FINITE | REFUSED }; /* Bits of an item's flags */
+enum { NOT_FINITE = 1, TOO_LOUD = 2, REFUSED = 4, FAILED = NOT_FINITE | TOO_LOUD | REFUSED }; /* An item's flags */

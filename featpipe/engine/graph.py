@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.backends.base import EMPTIED, FAILED, NOT_FINITE, REFUSED, TOO_LOUD, Backend, Chunks, Item
+from featpipe.backends.base import EMPTIED, NOT_FINITE, REFUSED, TOO_LOUD, Backend, Chunks, Item
 from featpipe.backends.reference.guard import Guard
 from featpipe.backends.reference.history import History
-from featpipe.common import messages
 from featpipe.common.arrays import Array
 from featpipe.common.samples import TOO_LOUD_PEAK
 from featpipe.engine.plan import OUT_SIZE, Planner, nodes_of, totals_of
@@ -26,6 +25,13 @@ AUDIO_GUARD = Guard(finite=1e13, loud=TOO_LOUD_PEAK)
 FEATURE_GUARD = Guard(finite=float(np.finfo(np.float32).max), loud=np.inf)
 NOT_FINITE_REASON = "it holds a NaN or an infinity"
 EMPTIED_REASON = "no frame is voiced"
+TOO_LOUD_REASON = "float samples should lie from -1 to 1, and these go far past that; divide them by 32768"
+_REASONS = {
+    NOT_FINITE: NOT_FINITE_REASON,
+    TOO_LOUD: TOO_LOUD_REASON,
+    REFUSED: "its pasted branches differ in length",
+    EMPTIED: EMPTIED_REASON,
+}
 
 
 @dataclasses.dataclass(slots=True)
@@ -57,26 +63,18 @@ class Result(NamedTuple):
 
     @property
     def failed(self) -> NDArray[np.bool_]:
-        return self.flags & FAILED != 0
+        return self.flags != 0
 
     def reason(self, index: int) -> str:
         """Why an item has failed."""
-        if self.flags[index] & FAILED == EMPTIED:
-            return EMPTIED_REASON
-        earlier = NOT_FINITE_REASON if self.flags[index] & NOT_FINITE else "its pasted branches differ in length"
-        return self.refusals.get(index, earlier)
+        return self.refusals.get(index) or next(text for flag, text in _REASONS.items() if self.flags[index] & flag)
 
     def warn_if_loud(self) -> None:
-        if TOO_LOUD in self.flags:
-            text = "float samples should lie between -1 and 1, and these go far past that; divide by 32768"
-            messages.warn(text, topic="float samples far past full scale")
+        """Such samples fail now. This goes with its last caller."""
 
     def ragged(self, data: Any) -> Ragged:
         """For a caller, with `data` in their kind of array."""
         offsets = offsets_of(self.sizes) if self.offsets is None else self.offsets
-        if not np.count_nonzero(self.flags):
-            return Ragged.of_result(data, offsets, np.zeros(len(self.flags), bool))
-        self.warn_if_loud()
         return Ragged.of_result(data, offsets, self.failed)
 
 

@@ -92,7 +92,7 @@ class Slots:
             self.is_open[slots] = np.logical_not(last)
         if np.count_nonzero(result.flags) or np.count_nonzero(self.flags):
             result.flags[:] |= self.flags[slots]
-            self.flags[np.atleast_1d(slots)] = result.flags & FAILED
+            self.flags[np.atleast_1d(slots)] = result.flags
         return result
 
     def grow(self, capacity: int) -> None:

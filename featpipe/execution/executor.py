@@ -18,6 +18,10 @@ from featpipe.stages.lookup import Lookup, Variants
 Sizes = NDArray[np.int64]
 
 
+class NothingVoiced(DataError):
+    """A long utterance has no voiced frame. It has counted for its speaker all the same, as it would in a batch."""
+
+
 class Executor:
     """Computes whole utterances on one back end. Threads may share it. Use it within `backend.active()`.
 
@@ -44,23 +48,13 @@ class Executor:
 
         `params` is what `Program.look_up` gave for them. `turn` carries the state of their `speakers`, and with
         `ends_turn` hands it on as early as it can. An utterance that cannot be used is marked in the result.
-        After an exception the turn is as it was, so the batch can be tried again in parts.
         """
         if params is None and self.program.has_utterance_params and any(signal):
             params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
         batch, parts = BatchInfo(sizes, self.program.seeds(keys), gain), self._parts(signal, params, len(sizes))
-        if turn is None or speakers is None:
-            return self._compute(data, batch, parts, params)
-        batch.turn, batch.speakers, batch.ends_turn = turn, speakers, ends_turn
-        turn.begin_call()
-        try:
-            result = self._compute(data, batch, parts, params)
-        except BaseException:
-            turn.undo()
-            raise
-        if ends_turn:
-            turn.release()
-        return result
+        if turn and speakers is not None:
+            batch.turn, batch.speakers, batch.ends_turn = turn, speakers, ends_turn
+        return self._compute(data, batch, parts, params)
 
     def run_long(
         self,
@@ -84,16 +78,12 @@ class Executor:
             raise DataError(graph)
         if graph is None:
             return
-        if turn:
-            turn.begin_call()
         seed, values, rows = np.asarray(self.program.seeds([key])).item(), params.values() if params else {}, 0
         for piece in LongUtterance(graph, seed, values, None if speaker is None else turn, speaker).run(pieces):
             rows += len(piece)
             yield piece
         if graph.steps[-1].drops_rows and not rows:
-            if turn:  # Its frames count for its speaker, as they do in a batch, so `undo` must not take them back.
-                turn.begin_call()
-            raise DataError(EMPTIED_REASON)
+            raise NothingVoiced(EMPTIED_REASON)
 
     def row_bytes(self, signal: Signal, params: Lookup | None = None) -> float:
         """The bytes of the input or of the largest array between two steps, for each input row.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from featpipe.backends import backend_for, device_name
 from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array, Origin
-from featpipe.common.samples import as_frames, as_samples
+from featpipe.common.samples import as_frames, as_packet, as_samples
 from featpipe.engine.graph import Graph
 from featpipe.engine.speakers import Speakers
 from featpipe.engine.step import Signal
@@ -59,8 +59,10 @@ class Program:
         self.has_utterance_params = any(stage.has_utterance_params for stage in self.leaves)
         self.follows_speakers = any(stage.follows_speakers for stage in self.leaves)
         self.uses_noise = any(stage.uses_noise for stage in self.leaves)
+        self.resamples = any(stage.name == "resample" for stage in self.leaves)
         self.sample_rate = input_rate_of(self.stages)  # 0 if it takes frames
         self.prepare = as_samples if self.sample_rate else as_frames
+        self.prepare_packet = as_packet if self.sample_rate else as_frames  # Of a live stream
         self._graphs = functools.lru_cache(CACHED_GRAPHS)(self._new_graph)
         self._building = threading.Lock()  # Or each of a job's threads would build the same graph.
 
@@ -70,6 +72,8 @@ class Program:
     def signal_of(self, data: Array, sample_rate: Any) -> Signal:
         """Of prepared `data`, whose `sample_rate` the caller may have given."""
         if sample_rate is None:
+            if self.resamples:
+                raise OptionError("this pipeline resamples audio of any rate, so give that rate as sample_rate=")
             return Signal(0, self.sample_rate) if self.sample_rate else Signal(data.shape[1])
         if isinstance(sample_rate, Sequence) or getattr(sample_rate, "ndim", 0) > 0:
             raise OptionError("sample_rate must be one number; make a call for the utterances of each rate")
@@ -82,6 +86,11 @@ class Program:
         """Raises DataError if the stages cannot take this input."""
         with self._building:
             return self._graphs(backend, signal, variants, guarded)
+
+    def check_speakers(self) -> None:
+        """Raise OptionError if a stage would ignore the speakers that a caller has given."""
+        for stage in self.leaves:
+            stage.check_speakers()
 
     def seeds(self, keys: Sequence[str] | None) -> Counts:
         """The seed of each utterance's noise, or one number for all."""

@@ -12,7 +12,6 @@ from lhotse.features.base import FeatureExtractor, register_extractor
 from lhotse.utils import compute_num_frames_from_samples
 from numpy.typing import NDArray
 
-from featpipe.common import messages
 from featpipe.common.arrays import to_numpy
 from featpipe.errors import DataError, OptionError
 from featpipe.interop.padded import from_padded
@@ -72,7 +71,7 @@ class FeatpipeExtractor(FeatureExtractor):  # type: ignore[misc]
         return samples / self.pipeline.sample_rate
 
     def feature_dim(self, sampling_rate: int) -> int:
-        return self.pipeline(np.zeros(0, np.float32)).shape[1]
+        return self.pipeline(np.zeros(0, np.float32), keys="", sample_rate=self.pipeline.sample_rate).shape[1]
 
     def extract(self, samples: Any, sampling_rate: int) -> Any:
         """(frames, dim), from samples of shape (samples,) or (channels, samples)."""
@@ -81,10 +80,10 @@ class FeatpipeExtractor(FeatureExtractor):  # type: ignore[misc]
     def extract_batch(self, samples: Any, sampling_rate: int, lengths: Any = None) -> Any:
         """One call of the pipeline. As with lhotse's own, the rows of an array give an array, and a list a list."""
         if lengths is not None:
-            waves = list(from_padded(_first_channel(samples) if samples.ndim == 3 else samples, lengths))
+            waves = list(from_padded(_only_channel(samples) if samples.ndim == 3 else samples, lengths))
         else:
             cuts = [samples] if getattr(samples, "ndim", 0) == 1 else samples
-            waves = [_first_channel(cut) if cut.ndim == 2 else cut for cut in cuts]
+            waves = [_only_channel(cut) if cut.ndim == 2 else cut for cut in cuts]
         results = self.pipeline(waves, keys=list(map(_key_of, waves)), sample_rate=sampling_rate)
         features = [self._fitted(rows, len(wave), sampling_rate) for rows, wave in zip(results, waves, strict=True)]
         if lengths is not None or isinstance(samples, list | tuple):
@@ -101,12 +100,10 @@ class FeatpipeExtractor(FeatureExtractor):  # type: ignore[misc]
         return rows[np.minimum(np.arange(wanted), len(rows) - 1)]
 
 
-def _first_channel(samples: Any) -> Any:
-    """lhotse stores one matrix for a cut, and its own extractors take the first channel too."""
-    if (channels := samples.shape[-2]) > 1:
-        messages.warn(
-            f"a cut has {channels} channels, and only the first is used; cut.to_mono() gives each, or their mean"
-        )
+def _only_channel(samples: Any) -> Any:
+    """lhotse stores one matrix for a cut. Equal channels count as one."""
+    if (channels := samples.shape[-2]) > 1 and (samples != samples[..., :1, :]).any():
+        raise DataError(f"a cut has {channels} channels that differ; cut.to_mono() gives each, or their mean")
     return samples[..., 0, :]
 
 

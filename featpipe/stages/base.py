@@ -101,10 +101,13 @@ class Stage(Options):
         """Raises DataError if a table has nothing usable. Ask in input order: the table may be a sorted pipe."""
         return UtteranceParams()
 
+    def check_speakers(self) -> None:
+        """Raise OptionError if it would ignore the speakers that a caller has given."""
+
     def loaded(self, allow_commands: bool) -> Self:
         """A copy in which each option that names a file is a `Contents` with the file's checked contents."""
         contents = {
-            name: field.read(value, allow_commands)
+            name: field.load(value, allow_commands)
             for name, field in declared(type(self)).items()
             if field.read and (value := getattr(self, name)) is not None and not isinstance(value, Contents)
         }

@@ -1,90 +1,26 @@
-"""Steps that change the sample rate: Kaldi's short filter, and a clean one. Both are sinc filters under a window."""
-
-import math
-from collections.abc import Callable
-from fractions import Fraction
+"""Steps that change the sample rate, by the filters of backends/filters.py."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from featpipe.backends.filters import clean_filters, kaldi_filter
 from featpipe.backends.reference.resample import Resample
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import Timing
-from featpipe.errors import DataError
-
-MAX_TAPS = 1 << 24
-MAX_UPSAMPLING = 64
-MAX_DOWNSAMPLING = 1000
-# The clean filter is flat over this share of the band that both rates can hold, and rejects all beyond that band.
-PASSBAND = 0.913
-REJECTION = 125  # dB
-MAX_CLEAN_RATE = 1_000_000
-MAX_ONE_STEP_TAPS = 1 << 18
-
-Window = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # From -1 to 1
 
 
-def resampling_step(rate_in: float, rate_out: float, *, cutoff: float, zeros: int) -> Step:
-    """Kaldi's filter passes up to `cutoff` Hz, and reaches over `zeros` zero crossings on each side."""
-    source, target, reach = int(rate_in), int(rate_out), zeros / (2 * cutoff)
-    _check_ratio(source, target)
-    if _table_size(source, target, reach) > MAX_TAPS:
-        raise _out_of_reach(rate_in, rate_out)
-    spec = _sinc_filter(source, target, cutoff, reach, lambda x: 0.5 + 0.5 * np.cos(np.pi * x))
+def resampling_step(rate_in: float, rate_out: float, *, cutoff: float, zeros: int, widening: float = 1) -> Step:
+    """By Kaldi's filter, which rounds the length up."""
+    spec = kaldi_filter(rate_in, rate_out, cutoff=cutoff, zeros=zeros, widening=widening)
     return _step(spec, Signal(rate=rate_out), final_bias=spec.period - 1)
 
 
 def clean_resampling_steps(rate_in: float, rate_out: float, output: Signal) -> list[Step]:
-    """A linear-phase filter with no delay. Only the ratio of the rates matters, and it is exact for any two whole
-    numbers of Hz up to MAX_CLEAN_RATE."""
-    _check_ratio(rate_in, rate_out)
-    ratio = Fraction(min(rate_in, rate_out) / max(rate_in, rate_out)).limit_denominator(MAX_CLEAN_RATE)
-    if ratio == 1:
-        return []
-    source, target = (ratio if rate_in < rate_out else 1 / ratio).as_integer_ratio()
-    band = min(source, target) / 2
-    if source < 4 * target and _table_size(source, target, _kaiser_reach(PASSBAND * band, band)) <= MAX_ONE_STEP_TAPS:
-        return [_kaiser_step(source, target, PASSBAND * band, band, output)]
-    # The steep filter is long, so it does only a factor of two, which takes one or two phases. A short filter does the
-    # rest: what that lets through, between one and three times the band, the steep one removes or has removed.
-    middle = 2 * min(source, target)
-    steep, short = (PASSBAND * band, band), (band, 3 * band)
-    first, second = (steep, short) if source < target else (short, steep)
-    between = Signal(rate=output.rate * middle / target)
-    return [_kaiser_step(source, middle, *first, between), _kaiser_step(middle, target, *second, output)]
-
-
-def _kaiser_reach(passed: float, stopped: float) -> float:
-    """Seconds on each side, by Kaiser's formula, for a filter that is flat to `passed` Hz and shut from `stopped`."""
-    return (REJECTION - 7.95) / (2.285 * 2 * math.pi * (stopped - passed)) / 2
-
-
-def _kaiser_step(source: int, target: int, passed: float, stopped: float, output: Signal) -> Step:
-    beta = 0.1102 * (REJECTION - 8.7)
-
-    def window(x: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.i0(beta * np.sqrt(np.maximum(1 - x**2, 0))) / np.i0(beta)
-
-    spec = _sinc_filter(source, target, (passed + stopped) / 2, _kaiser_reach(passed, stopped), window)
-    return _step(spec, output, final_bias=spec.period // 2)  # The length is rounded to the nearest sample.
-
-
-def _table_size(source: int, target: int, reach: float) -> float:
-    return target // math.gcd(source, target) * (2 * reach * source + 1)
-
-
-def _sinc_filter(source: int, target: int, cutoff: float, reach: float, window: Window) -> Resample:
-    """`cutoff` is in Hz, and `reach` in seconds on each side."""
-    common = math.gcd(source, target)
-    centres = np.arange(target // common) / target
-    first = np.ceil((centres - reach) * source).astype(np.int64)
-    width = int((np.floor((centres + reach) * source) - first).max()) + 1
-    taps = np.empty((len(first), width), np.float32)
-    for at in range(0, len(taps), block := 1 + (1 << 16) // width):  # In blocks, which keeps a large table's work small
-        delay = (first[at : at + block, None] + np.arange(width)) / source - centres[at : at + block, None]
-        weights = np.where(np.abs(delay) < reach, window(delay / reach), 0)
-        taps[at : at + block] = weights * np.sinc(2 * cutoff * delay) * (2 * cutoff / source)
-    return Resample(source // common, first, taps)
+    """By the clean filters, each of which rounds the length to the nearest sample."""
+    steps: list[Step] = []
+    for spec in reversed(clean_filters(rate_in, rate_out)):
+        steps.insert(0, _step(spec, output, final_bias=spec.period // 2))
+        output = Signal(rate=output.rate * spec.period / len(spec.taps))
+    return steps
 
 
 def _step(spec: Resample, output: Signal, final_bias: int) -> Step:
@@ -93,13 +29,3 @@ def _step(spec: Resample, output: Signal, final_bias: int) -> Step:
     ahead = int(((first + width - 1) * phases - np.arange(phases) * period).max())
     timing = Timing(step=period, scale=phases, live_bias=period - 1 - ahead, final_bias=final_bias)
     return Step(spec, output, timing=timing, history=width + 2)
-
-
-def _check_ratio(rate_in: float, rate_out: float) -> None:
-    """The kernels' memory grows with the ratio, which a file's header decides."""
-    if rate_out > MAX_UPSAMPLING * rate_in or rate_in > MAX_DOWNSAMPLING * rate_out:
-        raise _out_of_reach(rate_in, rate_out)
-
-
-def _out_of_reach(rate_in: float, rate_out: float) -> DataError:
-    return DataError(f"cannot resample from {rate_in:g} Hz to {rate_out:g} Hz; convert the audio first")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.common.arrays import to_numpy
-from featpipe.common.options import option
+from featpipe.common.options import declared, option
 from featpipe.errors import DataError, OptionError
 from featpipe.stages.base import Stage
 from featpipe.stages.sources import Contents
@@ -39,7 +39,7 @@ class WeightedStage(Stage):
     def loaded(self, allow_commands: bool) -> Self:
         if self.weights is None or isinstance(self.weights, Contents):
             return self
-        source = weights_file(self.weights, allow_commands)
+        source = declared(type(self))["weights"].load(self.weights, allow_commands)
         stage = dataclasses.replace(self, weights=Contents(source.name, self._module(source)))
         stage.check_tensors()
         return stage

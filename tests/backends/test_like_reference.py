@@ -153,6 +153,9 @@ def test_a_constant_column_stays_finite(device, stages):
     assert_close(build(f"{stages} --norm-vars=true", device)(np.full((16, 2), 4, np.float32)), np.zeros((16, 2)))
 
 
-def test_float_samples_at_the_scale_of_integers_draw_a_warning(device):
-    with pytest.warns(fp.FeatpipeWarning, match="between -1 and 1"):
-        build("fbank", device)(speech(0.05).astype(np.float32))
+def test_float_samples_at_the_scale_of_integers_are_refused(device):
+    pipeline, loud = build("fbank", device), speech(0.05).astype(np.float32)
+    for call in pipeline, pipeline.stream().push:
+        with pytest.raises(fp.DataError, match="divide them by 32768"):
+            call(loud)
+    assert pipeline(pack([loud / 32768, loud, loud * 0])).failed.tolist() == [False, True, False]

@@ -6,7 +6,7 @@ import soundfile
 from signals import assert_close, speech
 
 from featpipe import Pipeline
-from featpipe.errors import FeatpipeWarning, OptionError
+from featpipe.errors import DataError, OptionError
 
 lhotse = pytest.importorskip("lhotse")
 
@@ -82,11 +82,14 @@ def test_extractor_survives_yaml_and_pickle():
 
 
 @pytest.mark.parametrize("way", ["single", "batch"])
-def test_a_stereo_cut_gives_its_first_channel_as_with_lhotses_own_extractor(way):
-    soundfile.write("two.wav", np.stack([speech(0.3, 0), speech(0.3, 1)], 1), 16000)
-    cuts = lhotse.CutSet.from_cuts([lhotse.Recording.from_file("two.wav").to_cut()])
-    with pytest.warns(FeatpipeWarning, match="2 channels, and only the first"):
-        [cut] = stored(cuts, FeatpipeFbank(), way)
+def test_a_stereo_cut_is_taken_only_if_its_channels_are_equal(way):
+    def stereo(seed):
+        soundfile.write("two.wav", np.stack([speech(0.3, 0), speech(0.3, seed)], 1), 16000)
+        return lhotse.CutSet.from_cuts([lhotse.Recording.from_file("two.wav").to_cut()])
+
+    with pytest.raises(DataError, match="2 channels that differ"):
+        FeatpipeFbank().extract(stereo(1)[0].load_audio(), 16000)
+    [cut] = stored(stereo(0), FeatpipeFbank(), way)
     assert_close(cut.load_features(), cut.compute_features(lhotse.Fbank()), atol=2e-3)
 
 
