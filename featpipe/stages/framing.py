@@ -56,13 +56,18 @@ def check_rate(rate: float, wanted: float, allow_downsample: bool, allow_upsampl
         )
 
 
-def resampling_steps(rate: float, wanted: float, allow_downsample: bool, allow_upsample: bool) -> list[Step]:
+def resampling_steps(
+    rate: float, wanted: float, allow_downsample: bool, allow_upsample: bool, *, online: bool = False
+) -> list[Step]:
+    """Kaldi's tools cut off a little below half the lower rate, and its `online` decoders right at it."""
     if rate == wanted:
         return []
     check_rate(rate, wanted, allow_downsample, allow_upsample)
     from featpipe.stages.resampling import resampling_step
 
-    return [resampling_step(rate, wanted, cutoff=0.99 * min(rate, wanted) / 2, zeros=6)]
+    return [
+        resampling_step(rate, wanted, cutoff=0.99 * min(rate, wanted) / 2, zeros=6, widening=1 / 0.99 if online else 1)
+    ]
 
 
 class FramedStage(Stage):
@@ -84,6 +89,7 @@ class FramedStage(Stage):
     subtract_mean: bool = option(False, "Subtract each utterance's mean. This needs the whole utterance.")
     allow_downsample: bool = option(False, "Resample audio whose rate is above --sample-frequency.")
     allow_upsample: bool = option(False, "Resample audio whose rate is below --sample-frequency.")
+    online_resampler: bool = option(False, "Resample by the filter of Kaldi's online decoders, not that of its tools.")
     max_feature_vectors: int = option(-1, "Accepted for Kaldi's sake; memory is bounded anyway.", cosmetic=True)
 
     def check(self) -> None:
@@ -95,6 +101,17 @@ class FramedStage(Stage):
             )
         if self.shift_samples < 1:
             raise OptionError(f"--frame-shift={self.frame_shift:g} is 0 {at_rate}; it must be at least 1")
+        if "dither" not in vars(self) and self.dither >= LOUD_DITHER * self.sample_scale:
+            raise OptionError(
+                f"the default dither would drown speech at --sample-scale={self.sample_scale:g}; "
+                f"give --dither=0, or Kaldi's usual amount at this scale, --dither={self.sample_scale / 32768:.3g}"
+            )
+
+    def identity(self) -> list[Any]:
+        name, values = super().identity()
+        if not (self.allow_downsample or self.allow_upsample):  # Then no filter is ever used.
+            values.pop("online_resampler", None)
+        return [name, values]
 
     @property
     def input_rate(self) -> float:
@@ -127,7 +144,9 @@ class FramedStage(Stage):
 
     def steps(self, signal: Signal, variant: Any) -> list[Step]:
         warn_of_loud_dither(self.dither, self.sample_scale)
-        steps = resampling_steps(signal.rate, self.sample_frequency, self.allow_downsample, self.allow_upsample)
+        steps = resampling_steps(
+            signal.rate, self.sample_frequency, self.allow_downsample, self.allow_upsample, online=self.online_resampler
+        )
         steps += self.frame_steps(variant)
         if self.subtract_mean:
             from featpipe.stages.cmvn import Cmvn

@@ -11,6 +11,7 @@ from featpipe.io.formats.flags import FlagReader, read_options
 from featpipe.stages import stage_class
 
 Part = TypeVar("Part")
+Locate = Callable[[str], str]  # Gives the path of a file that a config names.
 
 FEATURE_TYPES = ("mfcc", "plp", "fbank")
 PITCH_TOLERANCE = 10  # Frames. Kaldi cuts to the shorter of pitch and features, whose framing need not agree.
@@ -51,12 +52,13 @@ class FrontEnd(Options):
     global_cmvn_stats: str = option("", "Statistics of a corpus, for that CMVN.")
     ivector_extraction_config: str = option("", "File of options for the i-vectors; with none, there are none.")
 
-    def parts(self, chunk_seconds: float) -> dict[str, dict[str, Any]]:
+    def parts(self, chunk_seconds: float, locate: Locate = str) -> dict[str, dict[str, Any]]:
         """The options of each stage, by name, for `connected`. Only the pitch depends on the length of a chunk."""
         for kind in FEATURE_TYPES:
             if kind != self.feature_type and getattr(self, f"{kind}_config"):
                 messages.warn(f"--{kind}-config has no effect with --feature-type={self.feature_type}")
-        parts = {self.feature_type: _options(getattr(self, f"{self.feature_type}_config"), self.feature_type)}
+        features = _options(getattr(self, f"{self.feature_type}_config"), self.feature_type)
+        parts = {self.feature_type: {"online_resampler": True} | features}
         if self.add_pitch:
             parts["append-pitch"] = self._pitch(chunk_seconds)
         elif self.online_pitch_config:
@@ -66,7 +68,7 @@ class FrontEnd(Options):
                 raise OptionError("--cmvn-config needs --global-cmvn-stats")
             parts["cmvn-online"] = _options(self.cmvn_config, "cmvn-online") | {"global_stats": self.global_cmvn_stats}
         if self.ivector_extraction_config:
-            parts["ivector"] = self._ivector()
+            parts["ivector"] = self._ivector(locate)
         return parts
 
     def _pitch(self, chunk_seconds: float) -> dict[str, Any]:
@@ -83,15 +85,20 @@ class FrontEnd(Options):
             "length_tolerance": tolerance,
         }
 
-    def _ivector(self) -> dict[str, Any]:
-        options = read_options(self.ivector_extraction_config, stage_class("ivector"), files=True) | {"repeat": True}
+    def _ivector(self, locate: Locate) -> dict[str, Any]:
+        stage = stage_class("ivector")
+        options = read_options(self.ivector_extraction_config, stage, files=True)
         if options.get("greedy_ivector_extractor"):
             raise OptionError(
                 f"{self.ivector_extraction_config}: --greedy-ivector-extractor=true would make the features depend on "
                 "how the audio arrives; take it out, or use ivector-extract-online2 for whole utterances"
             )
-        # Every frame is asked for as soon as it is there, so the most recent i-vector is that frame's own.
-        return options | {"ivector_period": 1} if options.get("use_most_recent_ivector", True) else options
+        return ivector_options({key: locate(x) if x and declared(stage)[key].read else x for key, x in options.items()})
+
+
+def ivector_options(given: dict[str, Any]) -> dict[str, Any]:
+    """A decoder asks for every frame as soon as it is there, so the most recent i-vector is that frame's own."""
+    return given | {"repeat": True} | ({"ivector_period": 1} if given.get("use_most_recent_ivector", True) else {})
 
 
 class Chunking(Options):
@@ -106,7 +113,7 @@ def _options(config: str, stage: str) -> dict[str, Any]:
     return read_options(config, stage_class(stage)) if config else {}
 
 
-def read_online_conf(name: str) -> dict[str, dict[str, Any]]:
+def read_online_conf(name: str, locate: Locate = str) -> dict[str, dict[str, Any]]:
     """`FrontEnd.parts` of a model's file, which may hold the settings of its decoder too."""
     options = declared(FrontEnd) | declared(Chunking) | declared(_Decoding) | SILENCE_OPTIONS
     reader = FlagReader(options, "an online.conf", _stage_advice, is_for_decoders)
@@ -114,6 +121,7 @@ def read_online_conf(name: str) -> dict[str, dict[str, Any]]:
     values = {key: field.default for key, field in options.items()} | reader.values
     if not reader.values.keys() & declared(FrontEnd).keys():
         raise OptionError(f"{name} says nothing of features, so it is no online.conf; that names --mfcc-config or such")
+    values |= {key: locate(x) for key, x in reader.values.items() if key.endswith(("_config", "_stats")) and x}
     front_end = FrontEnd(**{key: values[key] for key in declared(FrontEnd)})
     weighs_silence = values[SILENCE_PREFIX + "silence_phones"] and values[SILENCE_PREFIX + "silence_weight"] != 1
     try:
@@ -121,7 +129,7 @@ def read_online_conf(name: str) -> dict[str, dict[str, Any]]:
             raise OptionError("--ivector-silence-weighting.silence-weight needs a decoder to find silence; take it out")
         if not values["online"] and (front_end.ivector_extraction_config or front_end.add_pitch):
             raise OptionError("--online=false would make the features depend on later audio; take it out")
-        return front_end.parts(values["chunk_length"])
+        return front_end.parts(values["chunk_length"], locate)
     except OptionError as error:
         raise OptionError(f"{name}: {error}") from None
 

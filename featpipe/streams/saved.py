@@ -116,8 +116,20 @@ def unpack_speakers(program: Program, states: Sequence[bytes | None], params: di
 
 
 def check_fingerprint(program: Program, facts: Mapping[str, Any]) -> None:
-    if facts.get("pipeline") != program.fingerprint:
+    if (saved_by := facts.get("pipeline")) != program.fingerprint and saved_by != _released_fingerprint(program):
         raise StateError("the state was saved by a pipeline with other stages, options or seed")
+
+
+def _released_fingerprint(program: Program) -> str:
+    """Version 0.1 loaded an online.conf without --online-resampler. Both filters keep the same state."""
+    import hashlib
+    import json
+
+    def without_it(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name != "online_resampler"}
+
+    identities = json.loads(json.dumps([stage.identity() for stage in program.stages]), object_hook=without_it)
+    return hashlib.sha256(json.dumps([program.seed, identities]).encode()).hexdigest()
 
 
 def _fields(graph: Graph | None, seen: int) -> Iterator[_Field]:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import soundfile
 from ivectors import FEATURE_DIM, assert_like_ivectors, by_kaldi, unpack
-from pipelines import cut
-from signals import assert_close, assert_same
+from pipelines import cut, streamed
+from signals import GOLDEN, assert_close, assert_same, speech
 
 import featpipe as fp
 
@@ -92,3 +92,17 @@ def test_what_cannot_be_honoured_is_refused_by_name(more, words):
     Path("greedy.conf").write_text(Path("periodic.conf").read_text() + "--greedy-ivector-extractor=true\n")
     with pytest.raises(fp.OptionError, match=words):
         load(more)
+
+
+@pytest.mark.parametrize("rate", [8000, 44100])
+def test_other_rates_go_through_the_filter_of_kaldis_decoders_also_in_a_stream_that_was_saved(device, rate):
+    recorded, samples = np.load(GOLDEN / "stages/online_resampling.npz"), speech(0.25, rate=rate)
+    Path("mfcc.conf").write_text("--dither=0\n--allow-upsample=true\n--allow-downsample=true\n")
+    Path("online.conf").write_text("--mfcc-config=mfcc.conf\n")
+    pipe, expected = fp.Pipeline.load("online.conf", device=device), recorded[f"frames_{rate}"]
+    assert_close(pipe(samples, sample_rate=rate), expected, atol=0.01)
+    offline = fp.Pipeline.load("online.conf", {"mfcc": {"online_resampler": False}})
+    assert np.abs(offline(samples, sample_rate=rate) - expected).max() > 0.05
+    assert offline.fingerprint != pipe.fingerprint
+    rest = streamed(pipe.stream(state=recorded[f"state_{rate}"].tobytes()), [samples[recorded["saved_at"] :]])
+    assert_close(rest[3:], expected[3 - len(rest) :], atol=0.01)  # The first still hold samples of the other filter.
