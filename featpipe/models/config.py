@@ -6,19 +6,20 @@ import typing
 from pathlib import Path
 from typing import Any
 
-from featpipe.common.messages import suggestion
 from featpipe.errors import OptionError
 from featpipe.models.extractors import EXTRACTORS
 from featpipe.stages.base import Stage
 
-EXTRACTOR_FILE, PROCESSOR_FILE = "preprocessor_config.json", "processor_config.json"
+EXTRACTOR_FILE, PROCESSOR_FILE, MODEL_FILE = "preprocessor_config.json", "processor_config.json", "config.json"
 MAX_BYTES = 16 << 20  # Some files list their whole filter bank.
-# These describe batches or software, or are tables that every extractor computes anew.
-HARMLESS = (
-    *("feature_extractor_type", "processor_class", "auto_map", "transformers_version"),
-    *("padding_side", "padding_value", "return_attention_mask", "mel_filters", "window"),
-)
-EXPECTED = {bool: "true or false", int: "a whole number above 0", float: "a number", str: "text", list: "a list"}
+EXPECTED = {
+    bool: "true or false",
+    int: "a whole number above 0",
+    float: "a number",
+    str: "text",
+    list: "a list",
+    dict: "an object",
+}
 
 
 def read_model_config(path: Path) -> list[Stage]:
@@ -26,8 +27,11 @@ def read_model_config(path: Path) -> list[Stage]:
     if path.is_dir():
         path = _file_in(path)
     document = _document(path)
+    settings = _section(document) or document
+    if "feature_extractor_type" not in settings and (model := path.with_name(MODEL_FILE)).is_file():
+        settings = _extractor_of(_document(model)) | settings
     try:
-        return _stages(_section(document) or document)
+        return _stages(settings)
     except (ValueError, ArithmeticError) as error:
         raise OptionError(f"{path}: {error}") from None
 
@@ -37,7 +41,10 @@ def _file_in(folder: Path) -> Path:
     if (folder / PROCESSOR_FILE).is_file() and _section(_document(folder / PROCESSOR_FILE)):
         return folder / PROCESSOR_FILE
     if not (folder / EXTRACTOR_FILE).exists():
-        raise OptionError(f"{folder} is a folder with no {EXTRACTOR_FILE}; name a model's folder, a file or a preset")
+        raise OptionError(
+            f"{folder} is a folder with no {EXTRACTOR_FILE}, conf/online.conf or Vosk model; "
+            "name a model's folder, a file or a preset"
+        )
     return folder / EXTRACTOR_FILE
 
 
@@ -61,6 +68,15 @@ def _section(document: dict[str, Any]) -> dict[str, Any] | None:
     return section if isinstance(section, dict) else None
 
 
+def _extractor_of(model: dict[str, Any]) -> dict[str, Any]:
+    """What a model's own file says of its extractor."""
+    kinds = (kind for kind, known in EXTRACTORS.items() if model.get("model_type") in known.model_types)
+    return {
+        "feature_extractor_type": model.get("feature_extractor_type") or next(kinds, None),
+        "auto_map": model.get("auto_map"),
+    }
+
+
 def _stages(settings: dict[str, Any]) -> list[Stage]:
     kind, supported = settings.get("feature_extractor_type"), ", ".join(EXTRACTORS)
     if not isinstance(kind, str):
@@ -69,11 +85,7 @@ def _stages(settings: dict[str, Any]) -> list[Stage]:
         raise OptionError(f"the extractor {kind} is not supported; these are: {supported}")
     if isinstance(code := settings.get("auto_map"), dict) and "AutoFeatureExtractor" in code:
         raise OptionError(f"its auto_map replaces {kind} with the model's own code, which featpipe cannot follow")
-    make, known, harmless = EXTRACTORS[kind]
-    unknown = [name for name in settings if name not in (*known, *harmless, *HARMLESS)]
-    if unknown and "image_processor_type" not in settings:  # A model that also sees keeps both sets in one file.
-        hint = suggestion(unknown[0], list(known)) or "; if it changes no feature, remove it from a copy of the file"
-        raise OptionError(f"the setting {unknown[0]} of {kind} is not supported{hint}")
+    make, known, _ = EXTRACTORS[kind]
     return make(**{name: _checked(name, settings[name], known[name]) for name in known if name in settings})
 
 

@@ -1,7 +1,7 @@
 """The feature extractors of transformers, each as the stages that give its valid frames for one utterance.
 
 A function's keywords are its extractor's settings, with the owner's defaults. Their annotations say what a file may
-hold. A setting that is neither a keyword nor listed as harmless is refused.
+hold. The owner ignores all other settings, or uses them only for batches, so they are ignored here too.
 """
 
 import dataclasses
@@ -27,34 +27,34 @@ MakeStages: TypeAlias = Callable[..., list[Stage]]
 class Extractor(NamedTuple):
     stages: MakeStages
     settings: dict[str, Any]  # The annotation of each
-    harmless: Sequence[str]  # The settings that change no valid frame
+    model_types: Sequence[str]  # Of the models that transformers gives it to, if their files name no extractor
 
 
 EXTRACTORS: dict[str, Extractor] = {}
 
 
 def extractor(
-    name: str, *, harmless: Sequence[str] = (), shares: Sequence[Callable[..., Any]] = ()
+    name: str, model_types: str, *, shares: Sequence[Callable[..., Any]] = ()
 ) -> Callable[[MakeStages], MakeStages]:
     """`shares` are functions whose keywords it takes too."""
 
     def register(stages: MakeStages) -> MakeStages:
         keywords = [keyword for function in (stages, *shares) for keyword in signature(function).parameters.values()]
         settings = {keyword.name: keyword.annotation for keyword in keywords if keyword.default is not keyword.empty}
-        EXTRACTORS[name] = Extractor(stages, settings, harmless)
+        EXTRACTORS[name] = Extractor(stages, settings, model_types.split())
         return stages
 
     return register
 
 
-@extractor("WhisperFeatureExtractor", harmless=["chunk_length", "n_samples", "nb_max_frames"])
+@extractor("WhisperFeatureExtractor", "whisper audioflamingo3 glmasr qwen2_audio qwen2_5_omni qwen3_omni_moe voxtral")
 def whisper(
     sampling_rate: int = 16000, feature_size: int = 80, n_fft: int = 400, hop_length: int = 160, dither: float = 0
 ) -> list[Stage]:
     return _like_whisper(None, feature_size, _sizes(sampling_rate, n_fft, hop_length) | {"dither": dither})
 
 
-@extractor("VoxtralRealtimeFeatureExtractor", harmless=["win_length"])  # Its window is n_fft long regardless.
+@extractor("VoxtralRealtimeFeatureExtractor", "voxtral_realtime")  # Its win_length has no effect.
 def voxtral_realtime(
     sampling_rate: int = 16000,
     feature_size: int = 128,
@@ -87,17 +87,31 @@ def _nemo(
     )
 
 
-@extractor("NemotronAsrStreamingFeatureExtractor", shares=[_nemo])
+@extractor(
+    "NemotronAsrStreamingFeatureExtractor",
+    "nemotron_asr_streaming nemotron_asr_streaming_encoder nemotron3_5_asr nemotron3_diarization nemo_speechlm",
+    shares=[_nemo],
+)
 def nemotron(mel_filters_dtype: str = "float32", **settings: Any) -> list[Stage]:
     return [dataclasses.replace(_nemo(**settings), table_precision=mel_filters_dtype)]
 
 
-@extractor("ParakeetFeatureExtractor", shares=[_nemo])
+@extractor(
+    "ParakeetFeatureExtractor",
+    "parakeet parakeet_ctc parakeet_encoder parakeet_rnnt parakeet_tdt canary",
+    shares=[_nemo],
+)
 def parakeet(**settings: Any) -> list[Stage]:
     return [_nemo(**settings), Cmvn(per_utterance=True, norm_vars=True, unbiased=True, deviation_epsilon=1e-5)]
 
 
-@extractor("Speech2TextFeatureExtractor", harmless=["feature_size"])
+@extractor("CohereAsrFeatureExtractor", "cohere_asr cohere_asr_v2", shares=[_nemo])
+def cohere_asr(dither: float = 1e-5, **settings: Any) -> list[Stage]:
+    mel, cmvn = parakeet(**{"feature_size": 128} | settings)
+    return [Mel(**mel.changed(), dither=dither), cmvn]
+
+
+@extractor("Speech2TextFeatureExtractor", "speech_to_text")
 def speech2text(
     sampling_rate: int = 16000,
     num_mel_bins: int = 80,
@@ -116,7 +130,7 @@ def speech2text(
     )
 
 
-@extractor("SeamlessM4TFeatureExtractor", harmless=["feature_size"])
+@extractor("SeamlessM4TFeatureExtractor", "seamless_m4t seamless_m4t_v2")
 def seamless_m4t(sampling_rate: int = 16000, num_mel_bins: int = 80, stride: int = 2) -> list[Stage]:
     # Its frames are 400 samples, 160 apart, at any rate. Kaldi truncates, so other rates get half a sample more.
     length, shift = (1000 * (samples + (sampling_rate != 16000) / 2) / sampling_rate for samples in (400, 160))
@@ -128,7 +142,7 @@ def seamless_m4t(sampling_rate: int = 16000, num_mel_bins: int = 80, stride: int
     ]
 
 
-@extractor("ASTFeatureExtractor", harmless=["feature_size", "max_length"])
+@extractor("ASTFeatureExtractor", "audio-spectrogram-transformer")
 def audio_spectrogram_transformer(
     sampling_rate: int = 16000,
     num_mel_bins: int = 128,
@@ -142,8 +156,9 @@ def audio_spectrogram_transformer(
     return [fbank, Rescale(mean=mean, deviation=2 * std)] if do_normalize else [fbank]
 
 
-@extractor("Gemma3nAudioFeatureExtractor")
-def gemma3n(
+def _gemma(
+    default_ms: float,  # Of a frame
+    /,
     sampling_rate: int = 16000,
     feature_size: int = 128,
     frame_length_ms: float | None = None,
@@ -165,7 +180,7 @@ def gemma3n(
     def samples(milliseconds: float | None, saved: int | None, default: float) -> int:
         return saved if saved and milliseconds is None else round(sampling_rate * (milliseconds or default) / 1000)
 
-    length, hop = samples(frame_length_ms, frame_length, 32), samples(hop_length_ms, hop_length, 10)
+    length, hop = samples(frame_length_ms, frame_length, default_ms), samples(hop_length_ms, hop_length, 10)
     n_fft = 2 ** (math.ceil(math.log2(length)) + fft_overdrive)
     if fft_length not in (None, n_fft):
         raise OptionError(f"fft_length is {fft_length}, but the frame's length and fft_overdrive give {n_fft}")
@@ -194,9 +209,65 @@ def gemma3n(
     return [mel, Rescale(mean=per_bin_mean or 0, deviation=per_bin_stddev or 1)]
 
 
-@extractor(
-    "Phi4MultimodalFeatureExtractor", harmless=["audio_compression_rate", "audio_downsample_rate", "audio_feat_stride"]
-)
+@extractor("Gemma3nAudioFeatureExtractor", "gemma3n", shares=[_gemma])
+def gemma3n(**settings: Any) -> list[Stage]:
+    return _gemma(32, **settings)
+
+
+@extractor("Gemma4AudioFeatureExtractor", "gemma4 embedding_gemma2", shares=[_gemma])
+def gemma4(mel_floor: float = 1e-3, **settings: Any) -> list[Stage]:
+    """As Gemma 3n's, but the first frame is centred on the first sample, and the floor is added."""
+    defaults: dict[str, Any] = {"fft_overdrive": False, "min_frequency": 0, "max_frequency": 8000, "preemphasis": 0}
+    mel, *rest = _gemma(20, **defaults | settings)
+    assert isinstance(mel, Mel)
+    changes: dict[str, Any] = {
+        "pad_left": mel.pad_left + mel.win_length // 2,
+        "log_offset": mel_floor,
+        "log_floor": 1e-37,
+    }
+    return [Mel(**mel.changed() | changes), *rest]
+
+
+@extractor("GraniteSpeechFeatureExtractor", "granite_speech granite_speech_plus")
+def granite_speech(
+    sampling_rate: int = 16000,
+    n_fft: int = 512,
+    win_length: int = 400,
+    hop_length: int = 160,
+    n_mels: int = 80,
+    melspec_kwargs: dict[str, Any] | None = None,  # The owner saves the four above in here.
+) -> list[Stage]:
+    sizes = {"n_fft": n_fft, "win_length": win_length, "hop_length": hop_length, "n_mels": n_mels}
+    sizes = {name: (melspec_kwargs or {}).get(name, value) for name, value in sizes.items()}
+    options: dict[str, Any] = whisper_options(None) | sizes | {"sample_frequency": sampling_rate, "drop_last": False}
+    return [Mel(**options, fmax=sampling_rate // 2, htk=True, norm="none"), Stack(frames=2, step=2, pad=False)]
+
+
+@extractor("FunAsrNanoFeatureExtractor", "fun_asr_nano")
+def fun_asr_nano(
+    sampling_rate: int = 16000,
+    feature_size: int = 80,
+    frame_length: float = 25,
+    frame_shift: float = 10,
+    window: str = "hamming",
+    num_frames_lfr: int = 7,
+    stride_lfr: int = 6,
+) -> list[Stage]:
+    frames: dict[str, Any] = {"frame_length": frame_length, "frame_shift": frame_shift, "window_type": window}
+    fbank = Fbank(sample_frequency=sampling_rate, num_mel_bins=feature_size, sample_scale=1, dither=0, **frames)
+    return [fbank, Stack(frames=num_frames_lfr, step=stride_lfr)]
+
+
+@extractor("LasrFeatureExtractor", "lasr_ctc lasr_encoder")
+def lasr(
+    sampling_rate: int = 16000, feature_size: int = 128, n_fft: int = 512, hop_length: int = 160, win_length: int = 400
+) -> list[Stage]:
+    frames = _sizes(sampling_rate, n_fft, hop_length) | _uncentred(n_fft, win_length)
+    filters = _htk_filters(feature_size, 125, 7500)
+    return [Mel(**frames, periodic=False, **filters, triangles_in_mel=True, log="ln", log_floor=1e-5)]
+
+
+@extractor("Phi4MultimodalFeatureExtractor", "phi4_multimodal")
 def phi4_multimodal(
     sampling_rate: int = 16000,
     feature_size: int = 80,

@@ -91,10 +91,10 @@ def _made(stage: str, options: dict[str, Any]) -> Stage:
 def _read(name: str) -> list[Written]:
     known = presets()
     path = known.get(name, Path(name))
-    if path.suffix.lower() == ".conf" and path.exists():
-        from featpipe.stages.online_conf import connected, read_online_conf
+    if parts := _kaldi_model(path):
+        from featpipe.stages.online_conf import connected
 
-        return connected({part[0]: part for part in read_online_conf(name).items()}, _written_paste)
+        return connected({part[0]: part for part in parts.items()}, _written_paste)
     if path.suffix == ".conf" and (config_folder() / name).exists():
         raise OptionError(f"{name} holds the flags of one stage, not a pipeline; give it to that stage as --config")
     if not path.exists():
@@ -117,6 +117,19 @@ def _read(name: str) -> list[Written]:
         return [_stage(table, path.parent) for table in tables]
     except (OSError, ValueError, RecursionError) as error:
         raise OptionError(f"{name}: {error}") from None
+
+
+def _kaldi_model(path: Path) -> dict[str, dict[str, Any]] | None:
+    """The options of each stage, if `path` is an online.conf or the folder of one of Kaldi's online models."""
+    if path.is_dir():
+        from featpipe.models.kaldi_folders import read_kaldi_folder
+
+        return read_kaldi_folder(path)
+    if path.suffix.lower() == ".conf" and path.exists():
+        from featpipe.stages.online_conf import read_online_conf
+
+        return read_online_conf(str(path))
+    return None
 
 
 def _stage(table: dict[str, Any], folder: Path) -> Written:

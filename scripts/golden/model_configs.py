@@ -49,11 +49,28 @@ CASES: dict[str, list[dict[str, Any]]] = {
         {"feature_size": 12, "fft_overdrive": False, "preemphasis_htk_flavor": False},
         {"feature_size": 12, "preemphasis": 0, "per_bin_mean": [-1.5] * 12, "per_bin_stddev": list(range(1, 13))},
     ],
+    "Gemma4AudioFeatureExtractor": [
+        {"feature_size": 12},
+        GEMMA | {"fft_overdrive": True, "preemphasis": 0.8, "input_scale_factor": 3, "mel_floor": 1e-2},
+        GEMMA | {"preemphasis": 0.9, "preemphasis_htk_flavor": False, "per_bin_mean": list(range(12))},
+    ],
+    "CohereAsrFeatureExtractor": [NEMO | {"preemphasis": 0.9, "dither": 0}, {"dither": 0}],
+    "GraniteSpeechFeatureExtractor": [
+        {},
+        {"n_mels": 12, "sampling_rate": 8000, "n_fft": 256, "win_length": 199, "hop_length": 90},
+    ],
+    "FunAsrNanoFeatureExtractor": [
+        {},
+        {"feature_size": 12, "sampling_rate": 8000, "frame_length": 20, "frame_shift": 8, "window": "povey"},
+        {"feature_size": 12, "num_frames_lfr": 4, "stride_lfr": 3},
+    ],
+    "LasrFeatureExtractor": [{}, NEMO],
     "Phi4MultimodalFeatureExtractor": [
         NEMO | {"preemphasis": 0.9, "mel_min_frequency": 50, "mel_max_frequency": 3500, "audio_feat_stride": 2},
     ],
 }
-UNSAVED = ("mel_min_frequency", "mel_max_frequency")  # transformers reads these from a file, but never writes them.
+# transformers reads these from a file, but never writes them.
+UNSAVED = ("mel_min_frequency", "mel_max_frequency", "window")
 
 
 def valid_frames(extractor: Any, samples: Any) -> Any:
@@ -68,6 +85,10 @@ def valid_frames(extractor: Any, samples: Any) -> Any:
         return extractor(samples, sampling_rate=rate).audio_input_features[0]
     if kind.startswith("Gemma"):
         return extractor([samples], pad_to_multiple_of=None).input_features[0]
+    if kind.startswith("Granite"):
+        return extractor(samples).input_features[0]
+    if kind.startswith("FunAsr"):
+        return extractor(samples, sampling_rate=rate).input_features[0]
     result = extractor(samples, sampling_rate=rate, return_attention_mask=True)
     return np.asarray(result.input_features[0])[np.asarray(result.attention_mask[0], bool)]
 

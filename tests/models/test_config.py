@@ -42,10 +42,17 @@ def test_every_setting_is_followed_as_its_owner_follows_it(device, case):
     assert_close(fp.Pipeline.load(saved(CONFIGS[case]), device=device)(SAMPLES), THEIRS[case], atol=1e-3)
 
 
-@pytest.mark.parametrize("kind", EXTRACTORS)
+@pytest.mark.parametrize("kind", PRESETS)
 def test_an_extractors_defaults_are_its_preset(kind):
     assert is_preset(saved(CONFIGS[kind]), PRESETS[kind])
     assert is_preset(saved({"feature_extractor_type": kind}), PRESETS[kind])
+
+
+@pytest.mark.parametrize("kind", EXTRACTORS)
+def test_what_a_file_leaves_out_has_the_owners_default_and_the_model_may_name_the_extractor(kind):
+    Path("whole.json").write_text(json.dumps(CONFIGS[kind]))
+    saved({"model_type": EXTRACTORS[kind].model_types[-1]}, "config.json")
+    assert is_preset(saved({}), "whole.json")
 
 
 @pytest.mark.parametrize("case", THEIRS)
@@ -81,8 +88,8 @@ def test_a_processors_file_comes_first_if_it_has_the_settings(section):
     assert is_preset("model/processor_config.json", "parakeet")
 
 
-def test_the_settings_of_an_image_processor_are_left_alone():
-    assert is_preset(saved(PARAKEET | {"image_processor_type": "SiglipImageProcessor", "do_resize": True}), "parakeet")
+def test_settings_that_the_extractor_ignores_are_ignored():
+    assert is_preset(saved(PARAKEET | {"language_code": ["__eng__"], "do_resize": True}), "parakeet")
 
 
 def test_a_models_stages_can_be_changed():
@@ -96,8 +103,6 @@ def test_a_models_stages_can_be_changed():
         ({"feature_extractor_type": "NovelFeatureExtractor"}, "NovelFeatureExtractor is not supported"),
         ({"model_type": "whisper"}, "no feature_extractor_type"),
         ([PARAKEET], "expected a JSON object"),
-        (PARAKEET | {"lifter": 22}, "setting lifter of ParakeetFeatureExtractor is not supported"),
-        (PARAKEET | {"n_ftt": 512}, "did you mean n_fft"),
         (PARAKEET | {"n_fft": "512"}, 'n_fft is "512"; expected a whole number'),
         (PARAKEET | {"hop_length": 0}, "hop_length is 0; expected a whole number above 0"),
         (PARAKEET | {"feature_size": True}, "feature_size is true"),
