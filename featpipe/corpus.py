@@ -5,26 +5,24 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.backends import get_backend
 from featpipe.backends.base import Backend
 from featpipe.common.arrays import namespace
 from featpipe.errors import DataError, FeatpipeError, OptionError, OutputError
-from featpipe.execution.program import Program, program_of
+from featpipe.execution.program import HasProgram, Program, program_of
 from featpipe.jobs.batch.scheduler import WAKING_SECONDS, Stopped
 from featpipe.jobs.job import CONSUMER_GONE, Job
 from featpipe.jobs.outcomes import FRAME_SECONDS
-from featpipe.jobs.run_settings import CorpusOptions, RunOptions
+from featpipe.jobs.run_settings import RunOptions, reader_settings, with_pipeline_settings
 from featpipe.jobs.runner import compute
 from featpipe.jobs.sink import Features, Sink
 from featpipe.ragged import Ragged, offsets_of
 
-if TYPE_CHECKING:
-    from featpipe.pipeline import Pipeline
+T = TypeVar("T")
 
 
 class Report(NamedTuple):
@@ -34,7 +32,7 @@ class Report(NamedTuple):
     skipped: dict[str, str]
 
 
-def run(source: str | os.PathLike[str], sink: str, pipeline: "Pipeline", **flags: Any) -> Report:
+def run(source: str | os.PathLike[str], sink: str, pipeline: HasProgram, **flags: Any) -> Report:
     """Do what `featpipe run` does, with its flags as keywords. The pipeline gives the stages, the seed and the device.
 
     Where the command would exit with status 1 for skipped utterances, this raises DataError, having written the rest.
@@ -42,7 +40,7 @@ def run(source: str | os.PathLike[str], sink: str, pipeline: "Pipeline", **flags
     if not hasattr(pipeline, "fingerprint"):
         raise OptionError("run takes a Pipeline; make one of stages with fp.Pipeline([...])")
     program, skipped = program_of(pipeline), dict[str, str]()
-    options = RunOptions(**_with_settings(program, flags))
+    options = RunOptions(**with_pipeline_settings(program, flags))
     with Job(options) as job:
         job.on_skip = skipped.__setitem__
         options.run(job, program, os.fspath(source), sink)
@@ -56,11 +54,7 @@ def read(
     """See `Pipeline.read`. The arguments are checked now, and the work starts when a batch is first asked for."""
     if not (batch_seconds > 0 and np.shape(shard) == (2,) and 0 <= shard[0] < shard[1]):
         raise OptionError("batch_seconds must be above 0, and shard a rank from 0 and the number of ranks")
-    flags = {"progress": False, **_with_settings(program, flags)}
-    backend = get_backend("cpu" if flags["device"] == "auto" else flags["device"])
-    # The job's threads do not know this thread's current GPU.
-    flags["device"] = backend.name if backend.on_host else f"cuda:{backend.index}"  # type: ignore[attr-defined]
-    options = CorpusOptions(**flags)
+    options, backend = reader_settings(program, flags)
     task, sink = options.task(program, source)._replace(shards=shard[1], only_shard=shard[0]), _Handover()
 
     def produce() -> None:
@@ -69,7 +63,16 @@ def read(
             compute(job, task, sink)
         _check(job)
 
-    return _regrouped(sink.taken_from(produce), backend, batch_seconds)
+    return _in_one_process(_regrouped(sink.taken_from(produce), backend, batch_seconds))
+
+
+def _in_one_process(batches: Iterator[T]) -> Iterator[T]:
+    """A fork leaves the job's threads behind, so the child would wait for ever."""
+    process = os.getpid()
+    for batch in batches:
+        yield batch
+        if os.getpid() != process:
+            raise OptionError("this pipe.read began before the process forked; call pipe.read in the child instead")
 
 
 class _Handover(Sink):
@@ -176,12 +179,6 @@ def _batches(parts: list[Features], cuts: list[int], backend: Backend) -> Iterat
         backend.wait()  # The parts go back to the memory of other streams.
     for first, end in itertools.pairwise([0, *cuts, len(keys)]):
         yield keys[first:end], Ragged(data[offsets[first] : offsets[end]], offsets[first : end + 1] - offsets[first])
-
-
-def _with_settings(program: Program, flags: dict[str, Any]) -> dict[str, Any]:
-    if given := [name for name in ("seed", "resample") if name in flags]:
-        raise OptionError(f"{given[0]} belongs to the pipeline: make it with Pipeline(..., {given[0]}=...)")
-    return {"device": program.device, **flags}
 
 
 def _check(job: Job) -> None:

@@ -1,7 +1,11 @@
 """`featpipe compute-stats`: the global statistics that a pipeline needs."""
 
+import os
+
 from featpipe.cli.command import Call, command
 from featpipe.cli.run import Resampling
+from featpipe.errors import DataError
+from featpipe.io.files.stamps import is_file
 from featpipe.io.tables.specifiers import is_wspecifier, named_as_audio
 from featpipe.jobs.run_settings import CorpusOptions
 
@@ -27,10 +31,24 @@ def compute_stats(call: Call) -> int:
     options, (source, name) = call[CorpusOptions], call.args
     if is_wspecifier(name):
         raise call.command.misused(f"{name} names a table, but the statistics go to a plain file, such as global.stats")
-    if named_as_audio(name):  # The shell may have expanded *.wav, and the second recording would be overwritten.
-        raise call.command.misused(f"{name} is named as audio, but FILE gets the statistics; there is only one INPUT")
+    if named_as_audio(name) or _holds_something_else(name):  # The shell may have expanded a pattern to two files.
+        raise call.command.misused(
+            f"the statistics would overwrite {name}, which is another kind of file; there is only one INPUT, "
+            "so quote a pattern"
+        )
     stages = before_cmvn(call.stages(before_stats=True))
     with Job(options) as job:
         program = open_program(job, stages, resample=call[Resampling].resample)
         compute(job, options.task(program, source)._replace(stats=name), Sink())
     return job.status
+
+
+def _holds_something_else(name: str) -> bool:
+    from featpipe.io.formats.stats import read_stats
+
+    try:
+        if is_file(name) and os.path.getsize(name):
+            read_stats(name, allow_commands=False)
+    except DataError:
+        return True
+    return False

@@ -11,6 +11,7 @@ import itertools
 import operator
 import os
 import pickle
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -24,10 +25,10 @@ from featpipe.io.files.stamps import file_stamps, is_file
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
 from featpipe.jobs.batch.placement import choose_device
-from featpipe.jobs.batch.results import Results
 from featpipe.jobs.job import Job
 from featpipe.jobs.outcomes import Outcomes
 from featpipe.jobs.progress import progress_bar
+from featpipe.jobs.recorder import Recorder
 from featpipe.jobs.resume.saved import SavedWork
 from featpipe.jobs.runner import Run
 from featpipe.jobs.settings import JobOptions
@@ -45,12 +46,36 @@ class ClusterError(FeatpipeError):
     """The cluster cannot be reached, or cannot finish a shard."""
 
 
+class _WorkingFolder:
+    """The threads of a worker share one working directory, so the shards of jobs from different folders take turns."""
+
+    def __init__(self) -> None:
+        self._changed, self._folder, self._users = threading.Condition(), "", 0
+
+    @contextlib.contextmanager
+    def entered(self, folder: str) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._users or self._folder == folder)
+            os.chdir(folder)
+            self._folder, self._users = folder, self._users + 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._users -= 1
+                self._changed.notify_all()
+
+
+_working_folder = _WorkingFolder()
+
+
 def compute_on_cluster(job: Job, task: Task, address: str) -> None:
     """As `runner.compute`, with the same bytes."""
     _check_shared(task)
     keep, task = task.resume, task._replace(resume=True)
     run, sink, whole = Run(job, task), TableSink(task, job.outputs), SavedWork(job, task).locked()
-    results = Results(job, task, sink)
+    sink.claim(job)
+    recorder = Recorder(job, task, sink)
     shards = [SavedWork(job, task._replace(only_shard=shard)) for shard in range(task.shards or 1)]
     with Outputs() as trial:  # Refuses archives that another job is writing, or that cannot be written.
         for name in filter(None, (spec.ark for spec in sink.specs)):
@@ -69,7 +94,7 @@ def compute_on_cluster(job: Job, task: Task, address: str) -> None:
         settings |= {"device": device, "num_threads": job.options.num_threads or threads, "failed_keys": ""}
         # As bytes, or the scheduler would unpickle the stages, and so open their tables.
         for shard, count in _as_finished(client, pickle.dumps((settings, task)), [saved.path for saved in shards]):
-            shards[shard].load(run.source)
+            shards[shard].load(run.source, just_finished=True)
             for finished in shards[shard].rounds():
                 count -= len(finished.outcomes.keys)
                 advance(finished.outcomes)
@@ -80,8 +105,8 @@ def compute_on_cluster(job: Job, task: Task, address: str) -> None:
     each = [(row for finished in saved.rounds() for row in finished.outcomes.rows()) for saved in shards]
     merged = heapq.merge(*each, key=operator.itemgetter(1))
     while rows := list(itertools.islice(merged, RECORDED_AT_ONCE)):
-        results.record(Outcomes.from_rows(rows))
-    results.close()
+        recorder.record(Outcomes.from_rows(rows))
+    recorder.close()
     sink.open({shard: saved.ends[shard] for shard, saved in enumerate(shards)})
     shards[0].hand_over(sink)
 
@@ -158,8 +183,12 @@ def _as_finished(client: Any, order: bytes, journals: list[str]) -> Iterator[tup
 
 def _do_shard(folder: str, order: bytes, shard: int) -> int:
     """On a worker. Returns the count of the shard's utterances. The client publishes the archive."""
-    os.chdir(folder)
-    worker = _dask().get_worker()
+    with _working_folder.entered(folder):
+        return _do_shard_here(order, shard)
+
+
+def _do_shard_here(order: bytes, shard: int) -> int:
+    here, worker = os.getcwd(), _dask().get_worker()
 
     def leave_if_retiring() -> None:
         if worker.status.name not in ("running", "paused"):
@@ -167,6 +196,8 @@ def _do_shard(folder: str, order: bytes, shard: int) -> int:
 
     def record(outcomes: Outcomes) -> None:
         leave_if_retiring()  # Before the journal gets them: commands that die with their worker are not at fault.
+        if os.getcwd() != here:
+            raise ClusterError(f"another task has moved the worker from {here}; give each worker one Dask thread")
         job.done(len(outcomes.keys))
 
     while True:

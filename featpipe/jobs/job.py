@@ -7,9 +7,11 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from featpipe.common import messages
+from featpipe.errors import DataError
 from featpipe.io.files.output import ConsumerGone
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.tables.reader import Entry, TableReader
+from featpipe.io.tables.specifiers import parse_wspecifier
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.signals import unwinding
 
@@ -35,12 +37,14 @@ class Job:
         self.options = options or JobOptions()
         self.outputs = Outputs(allow_commands=self.options.allow_commands)
         self.may_be_idle = False  # Whether doing nothing is a success
-        self.status = self.num_done = self.num_skipped = 0
-        self.on_skip: Callable[[str, str], None] | None = (
-            None  # For a caller in Python: it gets the key and the reason.
-        )
+        self.status = self.num_done = self.num_skipped = self.num_left_out = 0
+        # For a caller in Python, who raises the complaint itself. It gets the key and the reason.
+        self.on_skip: Callable[[str, str], None] | None = None
         self.complaint: str | None = None  # Why the status is not 0
         self._strict = self.options.is_strict
+        self._inputs: list[str] = []
+        self._refusal = ""  # Why the outputs are discarded, although there was no error
+        self._before: list[Callable[[], None]] = []
         self._afterwards: list[tuple[Callable[[], None], bool]] = []
 
     def __enter__(self) -> Self:
@@ -76,7 +80,19 @@ class Job:
         """Call `action` once the outputs are published, and after the actions that are added later."""
         self._afterwards.append((action, even_on_failure))
 
+    def reads(self, *names: str) -> None:
+        """Name tables or corpora that the job reads. If it skips anything, it will not replace their files."""
+        self._inputs += filter(None, names)
+
+    def fills_folder(self, folder: str, fingerprint: str | None) -> None:
+        """For `npy:`. Refuses a folder that another pipeline has filled, and records this one on success."""
+        from featpipe.jobs.npy_folder import check_folder, mark_folder
+
+        check_folder(folder, fingerprint)
+        self._before.append(lambda: mark_folder(folder, fingerprint))
+
     def reader(self, rspecifier: str, kind: str) -> TableReader:
+        self.reads(rspecifier)
         return self.hold(TableReader(rspecifier, kind, allow_commands=self.options.allow_commands))
 
     def values(self, rspecifier: str, kind: str) -> Iterator[tuple[str, Any]]:
@@ -97,36 +113,62 @@ class Job:
         """A table whose `get(key)` gives a value or None."""
         from featpipe.io.tables.random_access import RandomAccess
 
+        self.reads(rspecifier)
         return self.hold(RandomAccess(rspecifier, kind, allow_commands=self.options.allow_commands))
 
     def writer(
-        self, wspecifier: str, kind: Any, *, compression: int | None = None, in_place: bool = False
+        self,
+        wspecifier: str,
+        kind: Any,
+        *,
+        compression: int | None = None,
+        in_place: bool = False,
+        fingerprint: str | None = None,
     ) -> "TableWriter":
+        """`fingerprint` is that of the pipeline whose features it gets, if that is known."""
         from featpipe.io.tables.writer import TableWriter
 
+        if folder := parse_wspecifier(wspecifier).npy:
+            self.fills_folder(folder, fingerprint)
         return TableWriter(wspecifier, kind, self.outputs, compression=compression, in_place=in_place)
 
     def done(self, count: int = 1) -> None:
         self.num_done += count
 
     def skip(self, key: str, reason: object) -> None:
-        text = " ".join(str(reason).splitlines()).replace(f", {key}: ", ": ", 1)
+        error = reason if isinstance(reason, DataError) else DataError(reason)
+        cause = " ".join(error.cause.splitlines())
+        text = str(DataError(cause, where=error.where, key="" if error.key == key else error.key))
         self.num_skipped += 1
         # Thousands may be skipped for one cause, such as their sample rate.
-        messages.warn(f"skipped {key}: {text}", topic=f"skipped because {text.partition(': ')[2] or text}")
+        messages.warn(f"skipped {key}: {text}", topic=f"skipped because {cause}")
         if self.on_skip:
             self.on_skip(key, text)
         if self._failed_keys:
             self._failed_keys.write(f"{key} {text}\n".encode(errors="surrogateescape"))
 
-    def _all_failed(self) -> bool:
-        return bool(self.num_skipped) and not self.num_done and not self.may_be_idle
+    @property
+    def has_lost_all(self) -> bool:
+        """As with a mistaken path, stage or filter. Empty files must then not replace good ones."""
+        return bool(self.num_skipped or self.num_left_out) and not self.num_done and not self.may_be_idle
 
     def _before_publishing(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure is None and self._failed_keys:
+        if failure is not None:
+            return
+        if self._failed_keys:
             self._failed_keys.flush()
-        if self._all_failed():  # As with a mistaken path or stage. Empty files must not replace good ones.
+        if self.has_lost_all:
+            self._refusal = "no output is written"
+        elif self.num_skipped and (replaced := self.outputs.replaced()):
+            from featpipe.jobs.own_inputs import replaced_input
+
+            if name := replaced_input(self._inputs, replaced):
+                self._refusal = f"no output is written, since the input {name} would lose what was skipped"
+        if self._refusal:
             self.outputs.discard()
+            return
+        for action in self._before:
+            action()
 
     def _tidy(self, failure: type[BaseException] | None, *_: object) -> None:
         for action, even_on_failure in reversed(self._afterwards):
@@ -135,8 +177,10 @@ class Job:
 
     def _conclude(self) -> None:
         count = f"{self.num_done} done, {self.num_skipped} skipped"
-        if self._all_failed():
-            self.complaint = f"{count}; no output is written"
+        if self.num_left_out:
+            count += f", {self.num_left_out} left out by --min-duration"
+        if self._refusal:
+            self.complaint = f"{count}; {self._refusal}"
         elif self.num_skipped and self._strict:
             self.complaint = f"{count}; the rest is written, and --strict=false would accept that"
         elif not self.num_done and not self.may_be_idle:
@@ -145,4 +189,4 @@ class Job:
         if not self.complaint:
             messages.log(count)
         elif not self.on_skip:
-            (messages.error if self.num_skipped else messages.warn)(self.complaint)
+            (messages.error if self.num_skipped or self._refusal else messages.warn)(self.complaint)

@@ -11,6 +11,7 @@ from featpipe.jobs.settings import StrictJobOptions
 from featpipe.jobs.task import Task
 
 if TYPE_CHECKING:
+    from featpipe.backends.base import Backend
     from featpipe.execution.program import Program
     from featpipe.jobs.job import Job
 
@@ -23,7 +24,7 @@ class CorpusOptions(StrictJobOptions, ReadingOptions, AudioOptions):
     """How a corpus is read."""
 
     segments: str = option("", "Cut these segments from the recordings, as extract-segments does.")
-    min_duration: float = option(0.0, "Skip audio that is shorter than this many seconds.", low=0)
+    min_duration: float = option(0.0, "Leave out audio that is shorter than this many seconds.", low=0)
     utt2spk: str = option("", "Rspecifier of each utterance's speaker, whose statistics then carry over.")
     spk2utt: str = option("", "The same, as an rspecifier of each speaker's utterances.")
     progress: bool = option(True, "Show a progress bar, if standard error is a terminal.")
@@ -51,6 +52,7 @@ class CorpusOptions(StrictJobOptions, ReadingOptions, AudioOptions):
             min_duration=self.min_duration,
             any_corpus=True,
             skip_unreadable=True,
+            as_kaldi=False,
             clear_saved_work=True,
             progress=self.progress,
         )
@@ -84,3 +86,21 @@ class RunOptions(CorpusOptions):
             from featpipe.jobs.runner import compute
 
             compute(job, task)
+
+
+def with_pipeline_settings(program: "Program", flags: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of a Python call, with the pipeline's device."""
+    if given := [name for name in ("seed", "resample") if name in flags]:
+        raise OptionError(f"{given[0]} belongs to the pipeline: make it with Pipeline(..., {given[0]}=...)")
+    return {"device": program.device, **flags}
+
+
+def reader_settings(program: "Program", flags: dict[str, Any]) -> "tuple[CorpusOptions, Backend]":
+    """For a Python call that hands features over on their device. There `auto` is the CPU."""
+    from featpipe.backends import get_backend
+
+    flags = {"progress": False, **with_pipeline_settings(program, flags)}
+    backend = get_backend("cpu" if flags["device"] == "auto" else flags["device"])
+    # The job's threads do not know this thread's current GPU.
+    flags["device"] = backend.name if backend.on_host else f"cuda:{backend.index}"  # type: ignore[attr-defined]
+    return CorpusOptions(**flags), backend

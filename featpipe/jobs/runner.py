@@ -11,14 +11,16 @@ from featpipe.io.corpora.layouts import open_corpus, open_table
 from featpipe.io.corpora.source import Estimate, Source
 from featpipe.io.tables.speakers import speaker_map
 from featpipe.io.tables.specifiers import is_rspecifier
-from featpipe.jobs.batch.batching import Batcher, Round, Sizing
+from featpipe.jobs.batch.batching import Batcher, Sizing
 from featpipe.jobs.batch.placement import choose_device, is_heavy, threads_for
-from featpipe.jobs.batch.results import Results
-from featpipe.jobs.batch.scheduler import Scheduler
-from featpipe.jobs.batch.worker import Shared, work
+from featpipe.jobs.batch.rounds import FinishedRound
+from featpipe.jobs.batch.scheduler import Scheduler, Stop
+from featpipe.jobs.batch.worker import Shared, worker
 from featpipe.jobs.job import Job
 from featpipe.jobs.outcomes import Outcomes
 from featpipe.jobs.progress import progress_bar
+from featpipe.jobs.recorder import Recorder
+from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import Sink, TableSink
 from featpipe.jobs.task import Task
 
@@ -42,22 +44,26 @@ def compute(job: Job, task: Task, sink: Sink | None = None, source: Source | Non
     """Do `task`, and tell `job` of each utterance. A caller's own `sink` or `source` replaces the task's."""
     run = Run(job, task, source)
     sink = sink or TableSink(task, job.outputs)
-    results = Results(job, task, sink)
+    if isinstance(sink, TableSink):
+        sink.claim(job)
+    recorder = Recorder(job, task, sink)
     if task.resume and isinstance(sink, TableSink):
-        run.resume(sink, results.record)
+        run.resume(sink, recorder.record)
     else:
-        run.start(sink, results.record)
-    results.close()
+        run.start(sink, recorder.record)
+    recorder.close()
 
 
 class Run:
     """A task's source, and the ways to take it to a sink."""
 
     def __init__(self, job: Job, task: Task, source: Source | None = None) -> None:
+        task = task._replace(as_kaldi=task.as_kaldi and not job.options.is_strict)
         self._job, self._task = job, task
+        job.reads(task.source, task.segments, task.utt2spk, task.spk2utt)
         speaker_of = speaker_map(task.utt2spk, task.spk2utt, job.options.allow_commands, job.options.threads)
         self._has_speakers = speaker_of is not None or bool(task.reading.speaker_field)
-        self.source = job.hold(source or _open_source(job, task, speaker_of))
+        self.source = job.hold(source or open_source(task, job.options, speaker_of))
         self._batcher = Batcher(task, self.source, speaker_of)
         self.estimate = functools.cache(self._estimate)
 
@@ -87,16 +93,15 @@ class Run:
         sink.open(saved.ends)
         saved.extend(device, sink)
 
-        def record_both(round_: Round) -> None:
+        def record_both(round_: FinishedRound) -> None:
             record(round_.outcomes)
             saved.record(round_)
 
         self._drive(backend, sink, speakers, record_both)
-        if self._task.only_shard is None:
-            self._job.afterwards(saved.remove)
+        saved.finish()
 
     def _drive(
-        self, backend: "Backend", sink: Sink, speakers: "Speakers | None", record: Callable[[Round], None]
+        self, backend: "Backend", sink: Sink, speakers: "Speakers | None", record: Callable[[FinishedRound], None]
     ) -> None:
         task, threads, executor = self._task, threads_for(self._job.options, backend.name), None
         if task.program:
@@ -104,10 +109,15 @@ class Run:
 
             executor = Executor(task.program, backend, guarded=task.guarded)
         sizing = Sizing(threads, on_gpu=not backend.on_host, is_heavy=is_heavy(task))
+        shared = Shared(task, backend, executor, sink, sizing, lanes=backend.lanes(sizing.capacity), stop=Stop())
         with progress_bar(task.progress, self.estimate, done=self._batcher.taken) as advance:
-            scheduler = Scheduler(self._batcher.rounds(sizing, speakers), [record, lambda done: advance(done.outcomes)])
-            shared = Shared(task, backend, executor, sink, sizing, scheduler, backend.lanes(sizing.capacity))
-            scheduler.run(lambda batches: work(shared, batches), threads)  # Each thread works through its share.
+
+            def record_and_show(round_: FinishedRound) -> None:
+                record(round_)
+                advance(round_.outcomes)
+
+            rounds = self._batcher.rounds(sizing, speakers)
+            Scheduler(rounds, lambda: worker(shared), record_and_show, shared.stop).run(threads)
 
     def _speaker_states(self, backend: "Backend") -> "Speakers | None":
         if not (self._has_speakers and self._task.program and self._task.program.follows_speakers):
@@ -123,17 +133,17 @@ class Run:
             return Estimate()
 
 
-def _open_source(job: Job, task: Task, speaker_of: Iterable[str] | None) -> Source:
+def open_source(task: Task, options: JobOptions, speaker_of: Iterable[str] | None = None) -> Source:
     reading = task.reading.reading(
-        task.kind, allow_commands=job.options.allow_commands, audio=task.audio, stage_rate=task.sample_rate
+        task.kind, allow_commands=options.allow_commands, audio=task.audio, stage_rate=task.sample_rate
     )
     if task.segments:
         from featpipe.io.corpora.segments import Segments
 
-        if task.kind != "audio" or not task.audio:
+        if task.kind != "audio":
             raise OptionError("--segments cuts audio, and the first stage takes features")
         recordings = task.source if is_rspecifier(task.source) else open_corpus(task.source, reading)
-        return Segments(task.segments, reading, recordings, any_channels=task.audio.channel >= 0 or task.audio.downmix)
+        return Segments(task.segments, reading, recordings, any_channels=True)
     if task.speaker_order and speaker_of is not None:
         from featpipe.io.corpora.kaldi import Reordered
 

@@ -1,7 +1,8 @@
 """Where a job's features go: the `Sink` protocol, and the usual sink, a table in one or more shards."""
 
+import glob
 import itertools
-import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends.base import Backend
-from featpipe.common import messages
 from featpipe.common.arrays import Array
 from featpipe.errors import DataError, OptionError
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.forms import Prepared
 from featpipe.io.places import picked
-from featpipe.io.tables.destinations import Index
+from featpipe.io.tables.destinations import Index, _npy_names
 from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 from featpipe.io.tables.writer import TableWriter
-from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.job import Job
+from featpipe.jobs.outcomes import Outcomes, RepeatedKey
 from featpipe.jobs.task import Task
 
 SHARD_MARK = "JOB"
@@ -88,16 +89,18 @@ class TableSink(Sink):
         if first.ark and scp and not first.scp and task.only_shard is None:
             self._index = Index(scp, outputs, in_place=first.flush)
 
+    def claim(self, job: Job) -> None:
+        """Refuse, before any work, an output that would be mixed with that of another job."""
+        _refuse_left_over_shards(self._task)
+        if folder := self.specs[0].npy:
+            job.fills_folder(folder, self._task.program.fingerprint if self._task.program else None)
+
     def open(self, ends: Mapping[int, int] | None = None) -> None:
         """With `ends`, only those shards are opened. Each goes on from there, and is kept if the job fails."""
         task = self._task
         for shard in range(len(self.specs)) if ends is None else ends:
             settings: Any = {"compression": task.compression, "resume_at": None if ends is None else ends[shard]}
             self.writers[shard] = TableWriter(self.specs[shard], task.sink_kind, self._outputs, **settings)
-        pattern = parse_wspecifier(task.sink).ark or ""
-        beyond = pattern.replace(SHARD_MARK, str(task.shards + 1))
-        if task.shards and task.only_shard is None and beyond != pattern and os.path.isfile(beyond):
-            messages.warn(f"{beyond} is left over from a job with more shards, and is no part of this job's output")
 
     def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> tuple[NDArray[np.bool_], Prepared]:
         spec, writer = self.specs[0], next(iter(self.writers.values()))
@@ -139,6 +142,10 @@ class TableSink(Sink):
             done, archives = outcomes.done, [spec.ark or "" for spec in self.specs]
             names = picked(archives, outcomes.shards[done])
             self._index.write(picked(outcomes.keys, done), names, outcomes.offsets[done].tolist())
+        if folder := self.specs[0].npy:  # A key that an archive would now lack must not keep an earlier job's file.
+            lacking = [outcomes.keys[row] for row, x in outcomes.problems.items() if not isinstance(x, RepeatedKey)]
+            for key in self._task.output_keys(lacking):
+                self._outputs.remove_afterwards(_npy_names(folder)(key))
 
     def _encode_natively(self, backend: Backend, features: Features, must_copy: bool) -> tuple[Any, Prepared]:
         from featpipe.io.matrices.encoder import ArchiveEncoder
@@ -167,3 +174,15 @@ def shard_specs(task: Task) -> list[Wspecifier]:
     if task.shards > 1 and SHARD_MARK not in spec.ark:
         raise OptionError(f"--shards={task.shards} needs {SHARD_MARK} in the archive's name, as in ark:feats.JOB.ark")
     return [spec._replace(ark=spec.ark.replace(SHARD_MARK, str(n + 1)), scp=None) for n in range(task.shards)]
+
+
+def _refuse_left_over_shards(task: Task) -> None:
+    """A pattern such as feats.*.ark would take them for part of this job's output."""
+    pieces = (parse_wspecifier(task.sink).ark or "").split(SHARD_MARK)
+    if not task.shards or len(pieces) == 1:
+        return
+    shape = re.compile(r"([1-9]\d*)".join(map(re.escape, pieces)))
+    found = filter(None, map(shape.fullmatch, glob.glob("*".join(map(glob.escape, pieces)))))
+    if beyond := sorted((int(match[1]), match[0]) for match in found if int(match[1]) > task.shards):
+        names = beyond[0][1] if len(beyond) == 1 else f"{beyond[0][1]} to {beyond[-1][1]}"
+        raise OptionError(f"a job with more shards has left {names}; delete that first, or choose another name")

@@ -29,6 +29,7 @@ class Task(NamedTuple):
     min_duration: float = 0.0  # Seconds
     any_corpus: bool = False  # The source may be a folder, a manifest or shards, and not only a table.
     skip_unreadable: bool = False  # Otherwise an utterance that cannot be read ends the job, unless the table has `p`.
+    as_kaldi: bool = True  # Unless the job is strict, use cut-off WAV, the first channel and repeated keys, and warn.
     clear_saved_work: bool = False  # On success, delete what an interrupted job with --resume kept of this output.
     skip_empty: bool = False  # Skip an utterance that yields no rows.
     guarded: bool = True  # Skip features with a NaN, even if no stage takes statistics of them.
@@ -38,8 +39,12 @@ class Task(NamedTuple):
     num_frames: str = ""
     utt2dur: str = ""
     stats: str = ""
+    key_prefix: str = ""  # Put before each key of every output
     resume: bool = False
     progress: bool = False  # Whether a terminal gets a progress bar
+
+    def output_keys(self, keys: list[str]) -> list[str]:
+        return [self.key_prefix + key for key in keys] if self.key_prefix else keys
 
     @property
     def kind(self) -> str:

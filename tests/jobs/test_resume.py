@@ -158,10 +158,10 @@ def test_other_statistics_in_a_stages_table_are_refused(corpus, whole, table):
 
 
 def test_resuming_into_npy_leaves_earlier_files_until_it_succeeds(corpus, whole):
-    featpipe("run audio npy:out fbank")
-    earlier = corpus.files("out")
+    featpipe("run audio npy:out")
+    earlier = {path: path.stat().st_mtime_ns for path in Path("out").glob("u*")}
     interrupt(5, line="run --resume=true audio npy:out")
-    assert {name: data for name, data in corpus.files("out").items() if name[0] != "."} == earlier
+    assert {path: path.stat().st_mtime_ns for path in Path("out").glob("u*")} == earlier
 
 
 @pytest.mark.parametrize("lost", ["out/.u02.npy.resume", "out"])

@@ -1,6 +1,7 @@
 """A regular file that is written under a hidden name beside its own, and renamed when it is complete."""
 
 import contextlib
+import errno
 import os
 import zlib
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from featpipe.io.files.locks import BusyError, mark_as_growing, open_locked, ref
 from featpipe.io.files.output import Output, write_error
 
 _MAX_STEM_BYTES = 200  # File systems allow 255 for a name.
+_MOST_SYNCED_ONE_BY_ONE = 1000  # Each takes a few milliseconds.
 
 
 def partial_name(target: str, *, resumable: bool) -> str:
@@ -21,6 +23,23 @@ def partial_name(target: str, *, resumable: bool) -> str:
     return os.fsdecode(os.path.join(folder, b".%s.%s" % (stem, b"resume" if resumable else b"partial")))
 
 
+def force_to_disk(paths: Sequence[str]) -> None:
+    """Return when these files would survive a power cut."""
+    if len(paths) > _MOST_SYNCED_ONE_BY_ONE:
+        os.sync()
+        return
+    for path in paths:
+        try:
+            fd = os.open(path, os.O_WRONLY)
+            try:
+                os.fsync(fd)
+            finally:
+                os.close(fd)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # Some file systems cannot do it.
+                raise write_error(path, error) from None
+
+
 class PartialFile(Output):
     """Becomes `target`, a path with no symbolic link in it, on `publish`. It is locked for as long as it is open.
 
@@ -29,6 +48,7 @@ class PartialFile(Output):
     """
 
     seekable = True
+    replaces = False  # Whether its name had a file when it was opened
 
     def __init__(self, name: str, target: str, *, in_place: bool, resume_at: int | None) -> None:
         self.target = target
@@ -50,18 +70,21 @@ class PartialFile(Output):
         if in_place:
             mark_as_growing(fd)
 
-    def settle(self, *, durable: bool) -> None:
+    def settle(self) -> None:
         """Bring out any error that closing would, and keep the lock. Network file systems report a full disk then."""
         if self._fd >= 0:
             self.flush()
             try:
-                if durable:
-                    os.fsync(self._fd)
                 os.close(os.dup(self._fd))
             except OSError as error:
                 raise self._error(error) from None
         elif self._path is not None and self._closed_as != _identity(self._path):
             raise BusyError.about(self.name)
+
+    @property
+    def hidden_path(self) -> str | None:
+        """None once it is published."""
+        return self._path
 
     @property
     def stamp(self) -> int:
@@ -89,10 +112,10 @@ class PartialFile(Output):
             with contextlib.suppress(OSError):
                 os.unlink(self.target)
 
-    def close(self, *, durable: bool = False) -> None:
+    def close(self) -> None:
         """A job with a file for each key cannot keep them all locked, so `settle` checks for another writer instead."""
         if self._fd >= 0:
-            super().close(durable=durable)
+            super().close()
             self._closed_as = _identity(self._path) if self._path else None
 
     def abandon(self) -> None:
@@ -115,6 +138,7 @@ class PartialFile(Output):
     def _inherit_permissions(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             earlier = os.stat(self.target)
+            self.replaces = True
             for owner in (-1, earlier.st_uid):  # Any member may set the group, and only root the owner.
                 with contextlib.suppress(OSError):
                     os.fchown(self._fd, owner, earlier.st_gid)

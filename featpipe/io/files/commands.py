@@ -28,7 +28,7 @@ class ShellCommand:
     def __init__(self, text: str, *, writes: bool = False, allow_commands: bool = True) -> None:
         self.text = text = text.strip()
         if not allow_commands:
-            raise DataError(f"'{text}' is a command, and commands are not allowed (--allow-commands=false)")
+            raise DataError(f"'{text}' is a command, which runs only with --allow-commands=true")
         self._process, self.fd = _start(text, writes)
         _running.add(self)
 

@@ -103,8 +103,7 @@ class Output:
         except OSError as error:
             raise self._error(error) from None
 
-    def close(self, *, durable: bool = False) -> None:
-        """With `durable`, a seekable output is on the disk when this returns."""
+    def close(self) -> None:
         if self._fd < 0:
             return
         held, self._held = self._held, None
@@ -112,8 +111,6 @@ class Output:
             self._send([piece], len(piece))
         self.flush()
         try:
-            if durable and self.seekable:
-                os.fsync(self._fd)
             self._release()
         except OSError as error:  # Network file systems report a full disk only now.
             raise self._error(error) from None

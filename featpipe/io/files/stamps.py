@@ -12,6 +12,9 @@ from featpipe import native
 
 HASHED_BYTES = 256 << 20  # A larger file is known by its size and time.
 _OFFSET_AND_RANGE = re.compile(r"(:\d+)?(\[[\d:,]*\])?$")
+_WORD = re.compile(r"""(?:\\.|[^\s|;&<>()'"`\[\]])+""")
+# What a command writes to, and its programs' absolute paths, which lead to other files on other machines
+_PASSED_OVER = re.compile(r">+\s*[^\s|;&]+|(?:^|[|;&])\s*/\S+")
 
 
 def is_file(name: str) -> bool:
@@ -53,6 +56,25 @@ def location_stamps(locations: Sequence[str | None]) -> list[list[int]]:
     names = files_at(locations)
     distinct = list(dict.fromkeys(names))
     return list(map(dict(zip(distinct, file_stamps(distinct).tolist(), strict=True)).__getitem__, names))
+
+
+def names_in_command(command: str) -> list[str]:
+    """The words of a shell command that may be the names of files that it reads.
+
+    They are looked for inside quotes and specifiers too, as in `--impulse-response="cat a.wav |"` and `ark:feats.ark`.
+    """
+    command = _PASSED_OVER.sub(" ", os.path.expandvars(command).replace("\0", " "))
+    quoted = re.findall(r'"([^"]*)"', command) + re.findall(r"'([^']*)'", command)
+    words = [word.replace("\\", "") for word in _WORD.findall(command)]
+    parts = [part for word in words for part in re.split("[=,:]", word)]
+    return list(filter(None, map(os.path.expanduser, dict.fromkeys([*quoted, *words, *parts]))))
+
+
+def command_stamps(command: str) -> dict[str, list[int]]:
+    """`file_stamps` of the files that a shell command names. Empty ones hold no audio, and may be its markers."""
+    names = names_in_command(command)
+    stamps = zip(names, file_stamps(names).tolist(), strict=True)
+    return {name: stamp for name, stamp in stamps if stamp[0] > 0 and is_file(name)}
 
 
 def tail_checksum(name: str, end: int) -> int:

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Self
 
-from featpipe.errors import OptionError
-from featpipe.io.files.atomic import PartialFile
+from featpipe.errors import OptionError, OutputError
+from featpipe.io.files.atomic import PartialFile, force_to_disk
 from featpipe.io.files.commands import ShellCommand, widen_pipe
 from featpipe.io.files.output import CommandOutput, Output, write_error
 
@@ -21,7 +21,8 @@ _STANDARD = {"": 1, "-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 class Outputs:
     """A context manager that publishes what was opened through it on a clean exit, and discards it on an exception.
 
-    With `durable`, files reach the disk before they get their names, and so survive a power cut too.
+    A file that replaces an earlier one reaches the disk before it gets its name, so that a power cut leaves one of the
+    two. With `durable`, every file does.
     """
 
     def __init__(self, *, allow_commands: bool = True, durable: bool = False) -> None:
@@ -33,6 +34,7 @@ class Outputs:
         self._finished: dict[str, PartialFile] = {}  # By their targets
         self._lock = threading.Lock()  # For those two. The tables of a job may be written by different threads.
         self._folders: list[str] = []
+        self._obsolete: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -78,6 +80,15 @@ class Outputs:
                 self._targets.remove(output.target)
         self._data.remove(output)
 
+    def remove_afterwards(self, name: str) -> None:
+        """Once the outputs are published, remove the file `name`, unless it is one of those that were set aside."""
+        self._obsolete.append(name)
+
+    def replaced(self) -> set[str]:
+        """The real paths of the files that `publish` would replace or remove."""
+        targets = {file.target for file in self._files() if file.replaces and file.hidden_path}
+        return targets | set(map(os.path.realpath, filter(os.path.isfile, self._obsolete)))
+
     def publish(self) -> None:
         everything = self._data + self._indexes
         # Whatever can fail comes before the first rename. Files close last, as that ends their locks.
@@ -87,13 +98,17 @@ class Outputs:
             if not output.seekable and not output.held:
                 output.close()
         for file in self._files():
-            file.settle(durable=self.durable)
+            file.settle()
+        force_to_disk([file.hidden_path for file in self._to_sync() if file.hidden_path])
         try:
             self._rename(lambda _: True)
         except BaseException as error:
             if not isinstance(error, OSError):  # After a signal, a whole new set is better than half of one.
                 self._rename(PartialFile.is_waiting)
             raise
+        for name in self._obsolete:
+            if os.path.isfile(name) and os.path.realpath(name) not in self._finished:
+                _remove(name)
         for output in everything:
             output.close()
         self._forget()
@@ -108,12 +123,20 @@ class Outputs:
 
     def _forget(self) -> None:
         self._data, self._indexes, self._targets, self._finished, self._folders = [], [], set(), {}, []
+        self._obsolete = []
 
     def _everything(self) -> Iterator[Output]:
         return itertools.chain(self._finished.values(), self._data, self._indexes)
 
     def _files(self) -> Iterator[PartialFile]:
         return (output for output in self._everything() if isinstance(output, PartialFile))
+
+    def _to_sync(self) -> list[PartialFile]:
+        """Also the new archives beside a replaced file, since a replaced scp may point into them."""
+        if not (replacing := [file for file in self._files() if file.replaces or self.durable]):
+            return []
+        beside = [output for output in self._data if isinstance(output, PartialFile)]
+        return list(dict.fromkeys(replacing + beside))
 
     def _rename(self, wanted: Callable[[PartialFile], bool]) -> None:
         for index in self._indexes:  # An earlier scp must not be seen pointing into a new archive.
@@ -143,6 +166,13 @@ class Outputs:
                 raise OptionError(f"{name} would be written twice; give each output a name of its own")
             self._targets.add(target)
         return PartialFile(name, target, in_place=in_place, resume_at=resume_at)
+
+
+def _remove(name: str) -> None:
+    try:
+        os.unlink(name)
+    except OSError as error:
+        raise OutputError(f"cannot remove {name}, which is out of date: {error.strerror}") from None
 
 
 def _descriptor(name: str) -> int | None:

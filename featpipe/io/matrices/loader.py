@@ -1,12 +1,13 @@
 """From the places of stored matrices to packed rows on a device. Compressed ones cross the bus as they are."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featpipe import native
-from featpipe.backends.base import Backend, Lanes
+from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array
 from featpipe.io.matrices.table import MATRIX, launch_tiles
 from featpipe.io.places import Places
@@ -29,16 +30,18 @@ class MatrixLoader:
     `read_matrix_rows`, which explains any fault.
     """
 
-    def __init__(self, backend: Backend, *, max_values: int, lanes: Lanes | None = None) -> None:
-        self._backend, self.max_values, self._lanes = backend, max_values, lanes or Lanes()
+    def __init__(self, backend: Backend, *, max_values: int) -> None:
+        self._backend, self.max_values = backend, max_values
         self._buffer: NDArray[np.float32] = np.empty(0, np.float32)
 
-    def load(self, places: Places) -> LoadedMatrices:
-        """As many leading places as fit and have one width. The result is valid until the next call."""
+    def read(self, places: Places) -> Callable[[], LoadedMatrices]:
+        """As many leading places as fit and have one width, read on the host.
+
+        The function that it returns brings them to the device. They are valid until the next call.
+        """
         backend, kernels, count = self._backend, native.load(), len(places)
         sizes, declined = np.zeros(count, np.int64), np.ones(count, bool)
         table, summary = np.empty(count, MATRIX), np.zeros(5, np.int64)
-        self._lanes.leave()
         if kernels:
             backend.wait()  # The last batch may still be on its way out of the buffer.
             if not len(self._buffer):
@@ -48,10 +51,13 @@ class MatrixLoader:
         rows, columns, words, any_compressed, is_full = summary.tolist()
         if is_full and len(self._buffer) < self.max_values:
             self._buffer = backend.staging_buffer(4 * self.max_values).view(np.float32)[: self.max_values]
-            return self.load(places)
-        self._lanes.take()
-        data = backend.upload(self._buffer[:words])
-        if any_compressed and not backend.on_host:
-            bodies, data = data, backend.empty((rows, columns), np.float32)
-            launch_tiles("expand", backend.upload(table[:count].view(np.uint8)), count, data, bodies)
-        return LoadedMatrices(count, data.reshape(rows, columns), sizes[:count], declined[:count])
+            return self.read(places)
+
+        def upload() -> LoadedMatrices:
+            data = backend.upload(self._buffer[:words])
+            if any_compressed and not backend.on_host:
+                bodies, data = data, backend.empty((rows, columns), np.float32)
+                launch_tiles("expand", backend.upload(table[:count].view(np.uint8)), count, data, bodies)
+            return LoadedMatrices(count, data.reshape(rows, columns), sizes[:count], declined[:count])
+
+        return upload

@@ -4,26 +4,25 @@ A round is a run of consecutive utterances, and is recorded when all of it is wr
 for one shard and one thread. A batch waits only for batches that were cut before it, so threads cannot deadlock.
 """
 
-import dataclasses
 import itertools
 import threading
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.errors import DeviceError
+from featpipe.common import messages
+from featpipe.errors import DataError, DeviceError
 from featpipe.io import limits
 from featpipe.io.corpora.source import Listing, Source
-from featpipe.io.files.stamps import location_stamps
 from featpipe.io.places import picked
-from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.batch.rounds import Batch, Inputs, Round
+from featpipe.jobs.outcomes import Outcomes, RepeatedKey
 from featpipe.jobs.task import Task
 
 if TYPE_CHECKING:
-    from featpipe.engine.speakers import Speakers, Turn
-    from featpipe.stages.lookup import Lookup
+    from featpipe.engine.speakers import Speakers
 
 # The bytes that a batch aims at. Light work on features should stay in the cache. Otherwise a batch's native work must
 # outweigh its Python, which threads cannot run side by side.
@@ -37,6 +36,7 @@ LEAST_BYTES = 64 << 10
 MAX_UTTERANCES = 1024
 MAX_BATCHES_IN_ROUND = 32
 FADING = 0.9  # What is left of the sizes of earlier batches when another is observed
+REPEATED = "an earlier utterance has the same key; if they are files of one name, --path-keys=true tells them apart"
 
 
 class Sizing:
@@ -50,7 +50,7 @@ class Sizing:
         on_card = GPU_BYTES if is_heavy else GPU_LIGHT_BYTES
         self.target = on_card * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
         self.capacity = max(BUFFER_BYTES, self.target * 5 // 4)
-        self.count, self.most = 1, MAX_UTTERANCES  # The utterances of a batch, and how many the loader advises
+        self.count, self._most = 1, MAX_UTTERANCES  # The utterances of a batch, and the most that it may have
         self.most_held = 4 * threads  # How many batches' bytes a round may hold in memory, however many shards it has
         self._nbytes = self._utterances = 0.0  # Fading sums over recent batches
 
@@ -59,10 +59,12 @@ class Sizing:
         """The bytes of a long utterance to take at a time."""
         return min(self.target, limits.PIECE_BYTES)
 
-    def observe(self, nbytes: float, utterances: int) -> None:
+    def observe(self, nbytes: float, utterances: int, most: int | None = None) -> None:
+        """Learn from a part of a batch. `most` is how many utterances its loader advises."""
         self._nbytes = nbytes = FADING * self._nbytes + nbytes
         self._utterances = count = FADING * self._utterances + utterances
-        self.count = max(1, min(MAX_UTTERANCES, self.most, int(self.target * count / max(1.0, nbytes))))
+        self._most = self._most if most is None else min(most, MAX_UTTERANCES)
+        self.count = max(1, min(self._most, int(self.target * count / max(1.0, nbytes))))
 
     def shrink(self, failed_bytes: float) -> None:
         """The device had no memory for a batch of this size."""
@@ -72,28 +74,6 @@ class Sizing:
         self.target = min(self.target, self.capacity // 2)
 
 
-@dataclasses.dataclass(eq=False)
-class Round:
-    outcomes: Outcomes
-    inputs: list[tuple[Any, ...]]  # With --resume: each utterance's key, index, speaker, location, details and stamp
-    unfinished: set["Batch"] = dataclasses.field(default_factory=set)
-    ends: dict[int, int] = dataclasses.field(default_factory=dict)  # With --resume: the archives' sizes, by shard
-    states: list[bytes] = dataclasses.field(default_factory=list)  # With --resume: of speakers, after each batch
-
-
-@dataclasses.dataclass(eq=False, slots=True)
-class Batch:
-    number: int
-    round: Round
-    rows: NDArray[np.int64]  # Where its utterances are in the round
-    listing: Listing
-    shard: int
-    params: "Lookup | None"  # What the stages' tables hold for its utterances
-    speaker_turn: "Turn | None"  # Its place among the batches that share its speakers
-    write_after: threading.Event | None  # Set when the batch before it in its shard is written
-    written: threading.Event
-
-
 class Batcher:
     """Gives each utterance its speaker and its shard. Without `speaker_of`, the source may name speakers."""
 
@@ -101,6 +81,7 @@ class Batcher:
         self._task, self._source, self._speaker_of = task, source, speaker_of
         self._shards = task.shards or 1
         self._homes: dict[str, int] = {}  # Each speaker's shard
+        self._seen: set[str] = set()
         self._written: dict[int, threading.Event] = {}
         self.taken, self._numbers = 0, itertools.count()
 
@@ -115,6 +96,7 @@ class Batcher:
         if (listing := self._source.take(count, nbytes)) is None:
             return None
         task, indexes = self._task, np.arange(self.taken, self.taken + len(listing))
+        repeats = self._repeats(listing.keys)
         self.taken += len(listing)
         if self._speaker_of is not None:
             listing.speakers = list(map(self._speaker_of.get, listing.keys))
@@ -122,12 +104,31 @@ class Batcher:
         if task.only_shard is not None:
             rows = np.flatnonzero(shards == task.only_shard)
             listing, indexes, shards = listing.select(rows), indexes[rows], shards[rows]
-        outcomes = Outcomes.planned(listing.keys, indexes, shards)
+        planned = Outcomes.planned(listing.keys, indexes, shards)
+        for row, index in enumerate(indexes.tolist() if repeats else ()):
+            if index in repeats:
+                planned.problems[row] = RepeatedKey(REPEATED, where=listing.entry(row).where, key=listing.keys[row])
         if listing.speakers and None in listing.speakers:
-            problem = f"{task.utt2spk or task.spk2utt or f'the field {task.reading.speaker_field}'} gives it no speaker"
-            nameless = (row for row, name in enumerate(listing.speakers) if name is None)
-            outcomes.problems = {row: str(listing.entry(row).damage or problem) for row in nameless}
-        return Round(outcomes, _inputs(listing, indexes) if task.resume else []), listing
+            table = task.utt2spk or task.spk2utt or f"the field {task.reading.speaker_field}"
+            for row in (row for row, name in enumerate(listing.speakers) if name is None):
+                planned.problems.setdefault(row, listing.entry(row).damage or DataError(f"{table} gives it no speaker"))
+        return Round(planned, Inputs.of(listing, indexes) if task.resume else None), listing
+
+    def _repeats(self, keys: list[str]) -> set[int]:
+        """The indexes of those of the next keys that are skipped, because they have come before."""
+        limits.check_key_count(len(self._seen), self._source.name)
+        if len(distinct := set(keys)) == len(keys) and self._seen.isdisjoint(distinct):
+            self._seen |= distinct
+            return set()
+        repeats = set()
+        for index, key in enumerate(keys, self.taken):
+            if key in self._seen and self._task.as_kaldi:
+                text = f"the key {key} stands more than once in the input, and in the output"
+                messages.warn(text, topic="repeated keys")
+            elif key in self._seen:
+                repeats.add(index)
+            self._seen.add(key)
+        return repeats
 
     def _shards_of(self, speakers: list[str | None]) -> NDArray[np.int64]:
         """Speakers go to the shards in turn, as they first appear."""
@@ -137,7 +138,7 @@ class Batcher:
         return np.fromiter(map(homes.get, speakers, itertools.repeat(0)), np.int64, len(speakers))
 
     def _cut(self, round_: Round, listing: Listing, count: int, speakers: "Speakers | None") -> list[Batch]:
-        program, outcomes, batches = self._task.program, round_.outcomes, []
+        program, outcomes, batches = self._task.program, round_.planned, []
         rows, params = outcomes.done, None
         if program and program.has_utterance_params and len(rows):  # Tables must be asked in input order.
             params = program.look_up(picked(listing.keys, rows), listing.speakers and picked(listing.speakers, rows))
@@ -149,16 +150,15 @@ class Batcher:
                 own = listing if len(part) == len(listing) else listing.select(rows[part])
                 turn = speakers.reserve(own.speakers) if speakers is not None and own.speakers else None
                 before, self._written[shard] = self._written.get(shard), threading.Event()
-                found = None if params is None else params[part]
-                facts = round_, rows[part], own, shard, found, turn, before, self._written[shard]
-                batches.append(Batch(next(self._numbers), *facts))
-        round_.unfinished = set(batches)
+                batch = Batch(
+                    number=next(self._numbers),
+                    rows=rows[part],
+                    listing=own,
+                    shard=shard,
+                    params=None if params is None else params[part],
+                    speaker_turn=turn,
+                    write_after=before,
+                    written=self._written[shard],
+                )
+                batches.append(batch)
         return batches
-
-
-def _inputs(listing: Listing, indexes: NDArray[np.int64]) -> list[tuple[Any, ...]]:
-    """Files are stamped before they are read, so a change while the job runs is noticed too."""
-    absent = [None] * len(listing)
-    speakers, locations, details = (x or absent for x in (listing.speakers, listing.locations, listing.details))
-    stamps = location_stamps(listing.locations or absent)
-    return list(zip(listing.keys, indexes.tolist(), speakers, locations, details, stamps, strict=True))

@@ -1,19 +1,23 @@
-"""Reads a batch: natively, many utterances in a call, or else by the slow path, one at a time."""
+"""Reads a batch: natively, many utterances in a call, or else by the slow path, one at a time.
 
+Reading happens on the host. Only `Staged.upload` and `Packed.divided` use the device, and the worker calls those.
+"""
+
+import functools
 import itertools
-from collections.abc import Generator, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.backends.base import Backend, Lanes
+from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError
-from featpipe.io.corpora.source import Listing, Unlisted
+from featpipe.io.corpora.source import Listing
 from featpipe.io.rows import FLOAT, ArrayRows, Rows
-from featpipe.jobs.batch.batching import Sizing
+from featpipe.jobs.outcomes import LeftOut
 from featpipe.jobs.task import Task
 from featpipe.ragged import offsets_of
 
@@ -23,21 +27,31 @@ class Packed(NamedTuple):
 
     first: int
     signal: Signal
-    data: Array  # On the device
+    data: Array
     sizes: NDArray[np.int64]
 
     @property
     def span(self) -> slice:
         return slice(self.first, self.first + len(self.sizes))
 
-    def divided(self, backend: Backend) -> "list[Packed | Long]":
-        """The same work in smaller parts."""
-        first, signal, data, sizes = self
+    def divided(self, backend: Backend) -> "list[Part]":
+        """The same work in smaller parts, on the host."""
+        first, signal, data, sizes = self._replace(data=backend.download(self.data))
         if len(sizes) == 1:
-            return [Long(first, signal, ArrayRows(backend.download(data)))]
+            return [Long(first, signal, ArrayRows(data))]
         half = len(sizes) // 2
         cut = int(sizes[:half].sum())
         return [Packed(first, signal, data[:cut], sizes[:half]), Packed(first + half, signal, data[cut:], sizes[half:])]
+
+
+class Staged(NamedTuple):
+    """Utterances whose bytes native code has read. On a GPU they may be still to decode.
+
+    `upload` gives them all on the device or, if native code has declined any, the parts to take one by one.
+    """
+
+    first: int
+    upload: "Callable[[], Packed | Iterator[Part]]"
 
 
 class Long(NamedTuple):
@@ -48,100 +62,84 @@ class Long(NamedTuple):
     rows: Rows
 
 
-class Unusable(NamedTuple):
+class Unread(NamedTuple):
+    """An utterance that cannot be read, or that is not wanted."""
+
     first: int
-    reason: object
-    is_unreadable: bool = False  # That ends a Kaldi tool, which skips an utterance for other reasons.
+    error: DataError
+
+
+Part: TypeAlias = Staged | Packed | Long | Unread
 
 
 class Loader:
-    """Each thread has its own. Each part that it yields is valid until the next is taken."""
+    """Each thread has its own. No part has more than `capacity` bytes, and each is valid until the next is taken."""
 
-    def __init__(self, task: Task, backend: Backend, lanes: Lanes, sizing: Sizing) -> None:
-        self._task, self._backend, self._lanes, self._sizing = task, backend, lanes, sizing
-        self._native: Any = None
-        self._capacity = 0
+    def __init__(self, task: Task, backend: Backend, capacity: int) -> None:
+        self._task, self._backend, self.capacity = task, backend, capacity
+        self.most_utterances: int | None = None  # How many a batch should have, if decoding them takes long
 
-    def parts(self, listing: Listing) -> Iterator[Packed | Long | Unusable]:
-        """In order, and none of more bytes than the sizing's capacity."""
-        if self._sizing.capacity != self._capacity:
-            self._capacity, self._native = self._sizing.capacity, None
-        places, start = listing.places, 0
-        is_raw = self._task.audio and self._task.audio.raw
-        if is_raw or self._task.kind not in ("audio", "matrix") or not (places.contents or any(places.files)):
-            yield from self._slowly(listing, range(len(listing)))
+    def next_parts(self, listing: Listing, start: int) -> Iterator[Part]:
+        """The parts of one or more utterances from the row `start` on, in order."""
+        task, places = self._task, listing.places
+        is_raw = task.audio and task.audio.raw
+        if is_raw or task.kind not in ("audio", "matrix") or not (places.contents or any(places.files)):
+            yield from self._slowly(listing, range(start, len(listing)))
             return
-        while start < len(listing):
-            start += yield from self._next_parts(listing, start)
+        places = places[start:] if start else places
+        upload = self._native.read(places) if task.kind == "matrix" else lambda: self._native.load(places)
+        if task.kind == "audio":
+            self.most_utterances = self._native.most_places
+        yield Staged(start, lambda: self._uploaded(listing, start, upload()))
 
-    def _next_parts(self, listing: Listing, start: int) -> Generator[Packed | Long | Unusable, None, int]:
-        """Those of one native call, and then their count of utterances.
-
-        The device's memory is bounded by its lanes, so this keeps none of it while the thread may be out of its lane.
-        """
-        signal, data, sizes, declined = self._natively(listing.places[start:] if start else listing.places)
-        if not declined.any():
-            held, data = [Packed(start, signal, data, sizes)], None
-            yield held.pop()
-            return len(sizes)
-        data, offsets = self._backend.download(data), offsets_of(sizes).tolist()
-        edges = [0, *(np.flatnonzero(declined[1:] != declined[:-1]) + 1).tolist(), len(sizes)]
-        for first, end in itertools.pairwise(edges):
-            if declined[first]:
-                yield from self._slowly(listing, range(start + first, start + end))
-            else:
-                self._lanes.take()
-                rows = data[offsets[first] : offsets[end]]
-                yield Packed(start + first, signal, self._backend.upload(rows), sizes[first:end])
-        return len(sizes)
-
-    def _natively(self, places: Any) -> tuple[Signal, Array, NDArray[np.int64], NDArray[np.bool_]]:
-        task = self._task
-        if self._native is None:
-            self._native = self._native_loader()
-        loaded = self._native.load(places)
-        if task.kind == "matrix":
-            return Signal(loaded.data.shape[1]), loaded.data, loaded.sizes, loaded.declined
-        self._sizing.most = self._native.most_places
-        return Signal(rate=loaded.rate), loaded.data, loaded.sizes, loaded.declined
-
-    def _native_loader(self) -> Any:
+    @functools.cached_property
+    def _native(self) -> Any:
         """A command imports only the one that it uses."""
         task = self._task
         if task.kind == "matrix":
             from featpipe.io.matrices.loader import MatrixLoader
 
-            return MatrixLoader(self._backend, max_values=self._capacity // 4, lanes=self._lanes)
+            return MatrixLoader(self._backend, max_values=self.capacity // 4)
         from featpipe.io.audio.loader import AudioLoader
 
-        assert task.audio
-        return AudioLoader.for_job(
-            self._backend, task.audio, max_samples=self._capacity // 2, min_seconds=task.min_duration, lanes=self._lanes
+        return AudioLoader(
+            self._backend, max_samples=self.capacity // 2, min_seconds=task.min_duration, options=task.audio
         )
 
-    def _slowly(self, listing: Listing, span: range) -> Iterator[Packed | Long | Unusable]:
+    def _uploaded(self, listing: Listing, start: int, loaded: Any) -> Packed | Iterator[Part]:
+        signal = Signal(loaded.data.shape[1]) if self._task.kind == "matrix" else Signal(rate=loaded.rate)
+        whole = Packed(start, signal, loaded.data, loaded.sizes)
+        if not loaded.declined.any():
+            return whole
+        return self._around_declined(listing, whole._replace(data=self._backend.download(whole.data)), loaded.declined)
+
+    def _around_declined(self, listing: Listing, whole: Packed, declined: NDArray[np.bool_]) -> Iterator[Part]:
+        start, offsets = whole.first, offsets_of(whole.sizes).tolist()
+        edges = [0, *(np.flatnonzero(declined[1:] != declined[:-1]) + 1).tolist(), len(declined)]
+        for first, end in itertools.pairwise(edges):
+            if declined[first]:
+                yield from self._slowly(listing, range(start + first, start + end))
+            else:
+                data = whole.data[offsets[first] : offsets[end]]
+                yield Packed(start + first, whole.signal, data, whole.sizes[first:end])
+
+    def _slowly(self, listing: Listing, span: range) -> Iterator[Part]:
         """Neighbours with one signal and one type are read into one array, and go on together."""
         kind, room, used, sizes = (Signal(), FLOAT), np.empty(0), 0, list[int]()
 
         def flush(end: int) -> Iterator[Packed]:
             nonlocal used
             if sizes:
-                self._lanes.take()
-                yield Packed(end - len(sizes), kind[0], self._backend.upload(room[:used]), np.array(sizes, np.int64))
+                yield Packed(end - len(sizes), kind[0], room[:used], np.array(sizes, np.int64))
             used = 0
             sizes.clear()
 
         for row in span:
-            self._lanes.leave()
             entry = listing.entry(row)
             try:
                 with entry.open() as whole:
-                    if isinstance(found := self._checked(entry.key, whole), str):
-                        yield from flush(row)
-                        yield Unusable(row, found)
-                        continue
-                    rows, size, signal, dtype = found
-                    count = self._capacity // (dtype.itemsize * max(1, signal.dim))
+                    rows, size, signal, dtype = self._checked(entry.key, whole)
+                    count = self.capacity // (dtype.itemsize * max(1, signal.dim))
                     if (signal, dtype) != kind or used + size > count:
                         yield from flush(row)
                     if size > count:
@@ -155,22 +153,20 @@ class Loader:
                     sizes.append(size)
             except DataError as error:
                 yield from flush(row)
-                yield Unusable(row, error, is_unreadable=not isinstance(error, Unlisted))
+                yield Unread(row, error)
             finally:
                 entry.content = None  # It may hold an open file, or all that a pipe gave.
         yield from flush(span.stop)
 
-    def _checked(self, key: str, rows: Rows) -> tuple[Rows, int, Signal, np.dtype[Any]] | str:
-        """The rows to read with their count, signal and type, or why the utterance is skipped."""
+    def _checked(self, key: str, rows: Rows) -> tuple[Rows, int, Signal, np.dtype[Any]]:
+        """The rows to read, with their count, signal and type."""
         task, (size, columns) = self._task, rows.shape
         if not rows.rate:
             return (rows, size, Signal(columns), FLOAT) if size and columns else (rows, 0, Signal(), FLOAT)
-        from featpipe.io.audio.channels import usable_samples
+        from featpipe.io.audio.checks import checked_mono
 
-        if size / rows.rate < task.min_duration:
-            return f"it lasts {size / rows.rate:g} s, and --min-duration is {task.min_duration:g}"
         assert task.audio
-        if isinstance(samples := usable_samples(key, rows, task.audio), str):
-            return samples
-        rows = samples
+        rows = checked_mono(rows, key, task.audio, as_kaldi=task.as_kaldi)  # First, since a cut-off file is short too.
+        if (seconds := size / rows.rate) < task.min_duration:
+            raise LeftOut(f"it lasts {seconds:g} s, and --min-duration is {task.min_duration:g}")
         return rows, size, Signal(rate=rows.rate), rows.dtype if rows.dtype == np.int16 else FLOAT

@@ -6,9 +6,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from featpipe.io.files.commands import kill_all
-from featpipe.jobs.batch.batching import Batch, Round
+from featpipe.jobs.batch.rounds import Batch, BatchResult, FinishedRound, Round
 
 MAX_WAITING_ROUNDS = 64
 SHUTDOWN_SECONDS = 2.0  # How long a failed job waits for its threads, which may be stuck on a pipe
@@ -19,33 +20,53 @@ class Stopped(BaseException):
     """The job has failed in another thread."""
 
 
-class Scheduler:
-    """Each thread calls `work` on its share of the batches, and has done a batch when it asks for the next."""
+class Stop:
+    """Tells the threads of a job that one of them has failed."""
 
-    def __init__(self, rounds: Iterator[tuple[Round, list[Batch]]], recorders: list[Callable[[Round], None]]) -> None:
-        self.stopped = False
-        self._rounds, self._recorders = rounds, recorders
-        self._unrecorded: deque[Round] = deque()
-        self._unstarted: deque[Batch] = deque()
+    is_set = False
+
+    def set(self) -> None:
+        self.is_set = True
+
+    def check(self) -> None:
+        if self.is_set:
+            raise Stopped
+
+
+class _OpenRound(NamedTuple):
+    round: Round
+    batches: int
+    results: list[BatchResult]
+
+
+class Scheduler:
+    """Each thread enters `worker()`, and calls what that gives on its share of the batches."""
+
+    def __init__(
+        self,
+        rounds: Iterator[tuple[Round, list[Batch]]],
+        worker: Callable[[], contextlib.AbstractContextManager[Callable[[Batch], BatchResult]]],
+        record: Callable[[FinishedRound], None],
+        stop: Stop,
+    ) -> None:
+        self._rounds, self._worker, self._record, self._stop = rounds, worker, record, stop
+        self._unrecorded: deque[_OpenRound] = deque()
+        self._unstarted: deque[tuple[Batch, _OpenRound]] = deque()
         self._cutting, self._recording = threading.Lock(), threading.Lock()
         self._endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()  # One from each thread
         self._busy: set[int] = set()  # The threads that have a batch in hand
         self._started = self._most = 1
         self._input_error: Exception | None = None
 
-    def run(self, work: Callable[[Iterator[Batch]], None], threads: int) -> None:
+    def run(self, threads: int) -> None:
         """Return when all is done, or raise the first error."""
-        self._work, self._most = work, threads
+        self._most = threads
         if threads == 1:
-            work(self._batches_for_this_thread())
+            self._work()
         else:
             self._supervise()
         if self._input_error:  # It comes after any error in the utterances before it.
             raise self._input_error
-
-    def check(self) -> None:
-        if self.stopped:
-            raise Stopped
 
     def _supervise(self) -> None:
         """The caller's thread only waits, so that an error or a signal ends the job even if the others are blocked."""
@@ -58,7 +79,8 @@ class Scheduler:
                         raise error
                     ended += 1
         except BaseException:
-            self.stopped, deadline = True, time.monotonic() + SHUTDOWN_SECONDS
+            self._stop.set()
+            deadline = time.monotonic() + SHUTDOWN_SECONDS
             while self._busy and time.monotonic() < deadline:
                 if threading.current_thread() is threading.main_thread():  # Else other jobs may have commands too.
                     kill_all()
@@ -71,24 +93,26 @@ class Scheduler:
     def _serve(self) -> None:
         ending = None
         try:
-            self._work(self._batches_for_this_thread())
+            self._work()
         except Stopped:
             pass
         except BaseException as error:
-            self.stopped, ending = True, error
+            self._stop.set()
+            ending = error
         self._busy.discard(threading.get_ident())
         self._endings.put(ending)
 
-    def _batches_for_this_thread(self) -> Iterator[Batch]:
-        while batch := self._next_batch():
-            self._busy.add(threading.get_ident())
-            yield batch
-            batch.round.unfinished.remove(batch)
-            self._record_finished()
-            self._busy.discard(threading.get_ident())
+    def _work(self) -> None:
+        with self._worker() as work:
+            while taken := self._next_batch():
+                self._busy.add(threading.get_ident())
+                batch, open_round = taken
+                open_round.results.append(work(batch))
+                self._record_finished()
+                self._busy.discard(threading.get_ident())
 
-    def _next_batch(self) -> Batch | None:
-        while not self.stopped:
+    def _next_batch(self) -> tuple[Batch, _OpenRound] | None:
+        while not self._stop.is_set:
             with contextlib.suppress(IndexError):  # Without the lock: once threads queue for one, they keep queueing.
                 return self._unstarted.popleft()
             with self._cutting:
@@ -105,8 +129,8 @@ class Scheduler:
         except Exception as error:
             self._input_error = error
             return False
-        self._unrecorded.append(round_)
-        self._unstarted.extend(batches)
+        self._unrecorded.append(open_round := _OpenRound(round_, len(batches), []))
+        self._unstarted.extend((batch, open_round) for batch in batches)
         for _ in range(min(len(batches), self._most - self._started)):  # A small job starts few threads.
             self._started += 1
             self._start_thread()
@@ -117,18 +141,18 @@ class Scheduler:
         while self._has_finished() and self._recording.acquire(blocking=len(self._unrecorded) > MAX_WAITING_ROUNDS):
             try:
                 while self._has_finished():
-                    self.check()
-                    round_ = self._unrecorded.popleft()
-                    for record in self._recorders:
-                        record(round_)
+                    self._stop.check()
+                    oldest = self._unrecorded.popleft()
+                    self._record(oldest.round.finished(oldest.results))
             except BaseException:
-                self.stopped = True  # At once, since a journal must have no gap.
+                self._stop.set()  # At once, since a journal must have no gap.
                 raise
             finally:
                 self._recording.release()
 
     def _has_finished(self) -> bool:
         try:
-            return not self._unrecorded[0].unfinished
+            oldest = self._unrecorded[0]
         except IndexError:
             return False
+        return len(oldest.results) == oldest.batches

@@ -1,22 +1,26 @@
-"""One thread's part in a job: it loads, computes, encodes and writes whole batches."""
+"""One thread's part in a job: it loads, computes, encodes and writes whole batches.
+
+Nothing else takes a GPU's lanes, or undoes and closes the turns of speakers.
+"""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from featpipe.backends.base import TOO_LOUD, Backend, Lanes
-from featpipe.common import messages
+from featpipe.backends.base import Backend, Lanes
 from featpipe.common.arrays import Array
-from featpipe.engine.graph import NOT_FINITE_REASON
+from featpipe.engine.graph import EMPTIED_REASON, NOT_FINITE_REASON
 from featpipe.errors import DataError, OptionError
+from featpipe.io.corpora.source import Unlisted
 from featpipe.io.rows import FLOAT, spooled
 from featpipe.io.tables.specifiers import parse_rspecifier
-from featpipe.jobs.batch.batching import Batch, Sizing
-from featpipe.jobs.batch.loader import Loader, Long, Packed, Unusable
-from featpipe.jobs.batch.scheduler import Scheduler
+from featpipe.jobs.batch.batching import Sizing
+from featpipe.jobs.batch.loader import Loader, Long, Packed, Part, Staged, Unread
+from featpipe.jobs.batch.rounds import Batch, BatchResult
+from featpipe.jobs.batch.scheduler import Stop
+from featpipe.jobs.outcomes import LeftOut
 from featpipe.jobs.sink import Features, Sink
 from featpipe.jobs.task import Task
 
@@ -24,10 +28,6 @@ if TYPE_CHECKING:
     from featpipe.execution.executor import Executor
 
 NO_FRAMES = "it yields no frames"
-
-
-class Unreadable(DataError):
-    """The fault is in reading a long utterance, not in computing it."""
 
 
 class Shared(NamedTuple):
@@ -38,155 +38,198 @@ class Shared(NamedTuple):
     executor: "Executor | None"  # None if matrices are only copied
     sink: Sink
     sizing: Sizing
-    scheduler: Scheduler
     lanes: Lanes
+    stop: Stop
 
 
-def work(shared: Shared, batches: Iterable[Batch]) -> None:
-    backend = shared.backend
-    with backend.active(), backend.own_stream():
-        loader = Loader(shared.task, backend, shared.lanes, shared.sizing)
-        for batch in batches:
-            try:
-                with shared.lanes.batch(batch.number):
-                    BatchWork(shared, batch).run(loader)
-            except BaseException:
-                shared.scheduler.stopped = True  # Before any thread that waits for this batch goes on
-                raise
-            finally:
-                if batch.speaker_turn:
-                    batch.speaker_turn.close()
-                batch.written.set()
+@contextlib.contextmanager
+def worker(shared: Shared) -> Iterator[Callable[[Batch], BatchResult]]:
+    """Prepares this thread, and gives the function that does a batch in it."""
+    loader = Loader(shared.task, shared.backend, shared.sizing.capacity)
+
+    def work(batch: Batch) -> BatchResult:
+        nonlocal loader
+        if loader.capacity != shared.sizing.capacity:
+            loader = Loader(shared.task, shared.backend, shared.sizing.capacity)
+        try:
+            with shared.lanes.batch(batch.number):
+                return BatchWork(shared, batch, loader).run()
+        except BaseException:
+            shared.stop.set()  # Before any thread that waits for this batch goes on
+            raise
+        finally:
+            if batch.speaker_turn:
+                batch.speaker_turn.close()
+            batch.written.set()
+
+    with shared.backend.active(), shared.backend.own_stream():
+        yield work
 
 
 class BatchWork:
     """A batch usually loads as one part. Up to a buffer's worth of results waits until it may write."""
 
-    def __init__(self, shared: Shared, batch: Batch) -> None:
-        self._task, self._backend, self._executor, self._sink, self._sizing, self._scheduler, self._lanes = shared
-        self._batch, self._outcomes = batch, batch.round.outcomes
+    def __init__(self, shared: Shared, batch: Batch, loader: Loader) -> None:
+        self._task, self._backend, self._executor, self._sink, self._sizing, self._lanes, self._stop = shared
+        self._batch, self._loader, self._turn, self._count = batch, loader, batch.speaker_turn, len(batch.rows)
+        self._result = BatchResult(
+            number=batch.number,
+            rows=batch.rows,
+            shard=batch.shard,
+            problems={},
+            seconds=np.zeros(self._count),
+            frames=np.zeros(self._count, np.int64),
+            offsets=np.zeros(self._count, np.int64),
+            stats={},
+        )
+        self._next_row = 0  # The first that is neither computed nor skipped
         self._waiting: list[tuple[slice, Any]] = []
         self._waiting_bytes = 0
         self._is_due = False  # Whether what waits must be written before the next part
 
-    def run(self, loader: Loader) -> None:
-        batch = self._batch
-        for part in loader.parts(batch.listing):
-            self._do(part)
-            del part  # Its memory is the lane's.
-            if self._is_due:
-                self._write()
-        if batch.speaker_turn:
-            batch.speaker_turn.close()
+    def run(self) -> BatchResult:
+        while self._next_row < self._count:
+            for part in self._loader.next_parts(self._batch.listing, self._next_row):
+                self._do(part)
+        if self._turn:
+            self._turn.close()
         self._write()
-        if self._task.resume:
-            batch.round.ends[batch.shard] = self._sink.flush(batch.shard)
-            batch.round.states += [batch.speaker_turn.saved()] if batch.speaker_turn else []
+        if not self._task.resume:
+            return self._result
+        states = self._turn.saved() if self._turn else b""
+        return self._result._replace(archive_size=self._sink.flush(self._batch.shard), speaker_states=states)
 
-    def _do(self, part: Packed | Long | Unusable) -> None:
-        self._scheduler.check()
+    def _do(self, part: Part) -> None:
+        self._stop.check()
+        remaining: Iterable[Part] = ()
         try:
-            if isinstance(part, Unusable):
-                self._unusable(*part)
+            if isinstance(part, Unread):
+                self._unread(part.first, part.error)
             elif isinstance(part, Long):
                 self._long(part)
-            elif not self._try_packed(part):
-                for half in part.divided(self._backend):
-                    self._do(half)
-                    if self._is_due:
-                        self._write(keeps_lane=True)  # The whole is still on the device.
+            else:
+                self._lanes.take()
+                remaining = self._on_device(part)
+                self._lanes.leave()
         except OptionError as error:
             raise OptionError(self._located(part.first, error)) from None
+        if self._is_due:
+            self._write()
+        for smaller in remaining:
+            self._do(smaller)
+
+    def _on_device(self, part: Staged | Packed) -> Iterable[Part]:
+        """Computes and encodes the part, or else returns smaller ones, which lie on the host.
+
+        No array on the device outlives this call, so the next batch in the lane can use the same memory.
+        """
+        found = part.upload() if isinstance(part, Staged) else part._replace(data=self._backend.upload(part.data))
+        if not isinstance(found, Packed):
+            return found
+        if not self._try_packed(found):
+            return found.divided(self._backend)
+        self._next_row = found.span.stop
+        return ()
 
     def _try_packed(self, part: Packed) -> bool:
         """False if it has to be divided: it is too large, or one of its utterances raises an error."""
-        self._lanes.take()
-        rows, is_last = self._batch.rows[part.span], part.span.stop == len(self._batch.rows)
+        span, is_last = part.span, part.span.stop == self._count
         if (nbytes := max(part.data.nbytes, len(part.data) * self._row_bytes(part))) > 2 * self._sizing.capacity:
             return False
-        seconds = self._outcomes.seconds[rows] = part.sizes / (part.signal.rate or np.inf)
         writes_now = is_last or self._may_write() or self._waiting_bytes > self._sizing.capacity
         with self._attempt(nbytes) as failures:
-            features = Features(self._batch.listing.keys[part.span], part.data, part.sizes, seconds, {})
-            features = self._computed(part, features, is_last)
-            self._note_frames_and_stats(features, rows)
-            self._waiting.append((part.span, self._sink.encode(self._backend, features, must_copy=not writes_now)))
+            features = self._computed(part, is_last)
+            self._note(features, span)
+            self._waiting.append((span, self._sink.encode(self._backend, features, must_copy=not writes_now)))
         if failures:
-            if len(rows) > 1 or isinstance(failures[0], MemoryError):
+            if len(part.sizes) > 1 or isinstance(failures[0], MemoryError):
                 return False
-            self._fail(part.first, failures[0])
+            self._skip(part.first, failures[0])
             return True
-        self._sizing.observe(nbytes, len(rows))
+        self._sizing.observe(nbytes, len(part.sizes), self._loader.most_utterances)
         self._waiting_bytes += features.rows.nbytes
         for row, reason in features.problems.items():
-            self._fail(part.first + row, reason)
+            self._skip(part.first + row, reason)
         self._is_due = writes_now and not is_last
         return True
 
-    def _computed(self, part: Packed, features: Features, is_last: bool) -> Features:
+    def _computed(self, part: Packed, is_last: bool) -> Features:
+        listing, span = self._batch.listing, part.span
+        keys, seconds = listing.keys[span], part.sizes / (part.signal.rate or np.inf)
         if self._executor is None or not any(part.signal):
-            return features
-        batch, span = self._batch, part.span
-        speakers, params = batch.listing.speakers and batch.listing.speakers[span], self._params(span)
-        facts = {"keys": features.keys, "speakers": speakers, "params": params, "turn": batch.speaker_turn}
-        result = self._executor.run(part.data, part.sizes, part.signal, ends_turn=is_last, **facts)
-        for row in np.flatnonzero(result.failed).tolist():
-            features.problems[row] = result.reason(row)
-        for row in np.flatnonzero(result.flags == TOO_LOUD).tolist():
-            text = f"the float samples of {features.keys[row]} go far past the range from -1 to 1"
-            messages.warn(text, topic="float samples out of range")
-        return features._replace(rows=result.data, sizes=result.sizes)
+            return Features(keys, part.data, part.sizes, seconds, {})
+        result = self._executor.run(
+            part.data,
+            part.sizes,
+            part.signal,
+            keys=keys,
+            speakers=listing.speakers and listing.speakers[span],
+            params=self._params(span),
+            turn=self._turn,
+            ends_turn=is_last,
+        )
+        if self._turn and is_last:
+            self._turn.release()
+        problems = {row: result.reason(row) for row in np.flatnonzero(result.failed).tolist()}
+        return Features(keys, result.data, result.sizes, seconds, problems)
 
-    def _note_frames_and_stats(self, features: Features, rows: NDArray[np.int64]) -> None:
-        self._outcomes.frames[rows] = features.sizes
+    def _note(self, features: Features, span: slice) -> None:
+        self._result.seconds[span], self._result.frames[span] = features.seconds, features.sizes
         if self._task.skip_empty:
             features.fail(features.sizes == 0, NO_FRAMES)
         if self._task.stats and len(features.rows):
             from featpipe.engine.statistics import measure
 
             stats, failed = measure(self._backend, features.rows, features.sizes)
-            self._outcomes.stats.update(zip(rows.tolist(), stats, strict=True))
+            self._result.stats.update(enumerate(stats, span.start))
             features.fail(failed, NOT_FINITE_REASON)
 
     def _long(self, part: Long) -> None:
-        batch, row = self._batch, int(self._batch.rows[part.first])
-        self._lanes.leave()  # Its pieces are small, and take the thread's own stream.
+        """It needs no lane: its pieces are small, and use the thread's own stream."""
+        batch, row, key = self._batch, part.first, self._batch.listing.keys[part.first]
+        self._next_row = row + 1
         self._sizing.observe(self._sizing.capacity, 1)
-        seconds = self._outcomes.seconds[row] = part.rows.shape[0] / (part.signal.rate or np.inf)
+        seconds = self._result.seconds[row] = part.rows.shape[0] / (part.signal.rate or np.inf)
         while True:
             with self._attempt(2 * self._sizing.piece) as failures:
-                pieces = self._output_pieces(part, row)
+                pieces = self._output_pieces(part)
                 if not self._may_write():  # Threads compute side by side even though they write in turn.
                     pieces = spooled(pieces).pieces()
-                    if batch.speaker_turn and part.first == len(batch.rows) - 1:
-                        batch.speaker_turn.release()
+                    if self._turn and row == self._count - 1:
+                        self._turn.release()
                 self._write()
-                key = batch.listing.keys[part.first]
-                self._outcomes.offsets[row] = self._sink.write_long(self._backend, batch.shard, key, seconds, pieces)
+                self._result.offsets[row] = self._sink.write_long(self._backend, batch.shard, key, seconds, pieces)
             if not failures:
                 return None
-            if isinstance(error := failures[0], DataError):
-                return self._unusable(part.first, error, is_unreadable=isinstance(error, Unreadable))
+            if isinstance(error := failures[0], _ReadFailed):
+                return self._unread(row, error.original)
+            if isinstance(error, DataError):
+                return self._skip(row, error)
 
-    def _output_pieces(self, part: Long, row: int) -> Iterator[Array]:
+    def _output_pieces(self, part: Long) -> Iterator[Array]:
         """On the host. No piece is empty, and each is valid until the next is taken."""
         from featpipe.engine.statistics import Measurement
 
-        backend, batch, listing, at = self._backend, self._batch, self._batch.listing, part.first
+        backend, listing, row = self._backend, self._batch.listing, part.first
         pieces: Iterable[Array] = self._input_pieces(part)
         if self._executor:
-            speaker, params = listing.speakers[at] if listing.speakers else None, self._params(slice(at, at + 1))
-            facts = {"key": listing.keys[at], "speaker": speaker, "params": params, "turn": batch.speaker_turn}
-            pieces = self._executor.run_long(map(backend.upload, pieces), part.signal, **facts)
+            pieces = self._executor.run_long(
+                map(backend.upload, pieces),
+                part.signal,
+                key=listing.keys[row],
+                speaker=listing.speakers[row] if listing.speakers else None,
+                params=self._params(slice(row, row + 1)),
+                turn=self._turn,
+            )
         measurement, frames = Measurement(backend) if self._task.stats else None, 0
         for piece in filter(len, pieces):
             frames += len(piece)
             if measurement:
                 measurement.add(backend.upload(piece))
             yield backend.download(piece)
-        self._outcomes.frames[row] = frames
+        self._result.frames[row] = frames
         if measurement and (stats := measurement.result()) is not None:
-            self._outcomes.stats[row] = stats
+            self._result.stats[row] = stats
         if not frames and self._task.skip_empty:
             raise DataError(NO_FRAMES)
 
@@ -195,11 +238,11 @@ class BatchWork:
         row_bytes = max(self._row_bytes(part), dtype.itemsize * max(1, part.signal.dim))
         buffer = np.empty((int(self._sizing.piece / row_bytes) + 1, *part.signal.row_shape), dtype)
         for start in range(0, size, len(buffer)):
-            self._scheduler.check()
+            self._stop.check()
             try:
                 part.rows.read_into(piece := buffer[: size - start], start)
             except DataError as error:
-                raise Unreadable(error) from None
+                raise _ReadFailed(error) from None
             yield piece
 
     def _params(self, span: slice) -> Any:
@@ -214,46 +257,57 @@ class BatchWork:
     def _attempt(self, nbytes: float) -> Iterator[list[Exception]]:
         """Catches bad data and a lack of memory into the list, and leaves things so that the work can be redone."""
         failures: list[Exception] = []
-        if self._batch.speaker_turn:
-            self._batch.speaker_turn.begin_call()
+        if self._turn:
+            self._turn.begin_call()
         try:
             yield failures
         except (DataError, MemoryError) as error:
             failures.append(error.with_traceback(None))  # The traceback holds the arrays.
-            if self._batch.speaker_turn:
-                self._batch.speaker_turn.undo()
+            # An utterance with no voiced frame still counts for its speaker, as it does within a batch.
+            if self._turn and getattr(error, "cause", None) != EMPTIED_REASON:
+                self._turn.undo()
         if failures and isinstance(failures[0], MemoryError):
             self._backend.release_memory()
             self._sizing.shrink(nbytes)
 
-    def _unusable(self, row: int, reason: object, is_unreadable: bool) -> None:
-        self._scheduler.check()  # A command that failed may have been ended by this job.
-        if is_unreadable and not (self._task.skip_unreadable or parse_rspecifier(self._task.source).permissive):
+    def _unread(self, row: int, error: DataError) -> None:
+        self._stop.check()  # A command that failed may have been ended by this job.
+        self._next_row = row + 1
+        if not (self._task.skip_unreadable or _is_readable(error) or parse_rspecifier(self._task.source).permissive):
             self._write()  # So the first such utterance is the one reported, and a pipe gets all before it.
-            raise DataError(self._located(row, reason))
-        self._fail(row, reason)
+            raise self._located(row, error)
+        self._skip(row, error)
 
-    def _fail(self, row: int, reason: object) -> None:
-        self._outcomes.problems[int(self._batch.rows[row])] = self._located(row, reason)
+    def _skip(self, row: int, reason: object) -> None:
+        self._result.problems[row] = self._located(row, reason)
 
-    def _located(self, row: int, reason: object) -> str:
-        """The reason, after the place in the input and the key, as a reader's own errors have them."""
+    def _located(self, row: int, reason: object) -> DataError:
         entry = self._batch.listing.entry(row)
-        place = entry.where.rpartition(" line ")[0] or entry.where
-        return str(reason) if str(reason).startswith(place) else f"{entry.where}, {entry.key}: {reason}"
+        return (reason if isinstance(reason, DataError) else DataError(reason)).located(entry.where, entry.key)
 
     def _may_write(self) -> bool:
         return self._batch.write_after is None or self._batch.write_after.is_set()
 
-    def _write(self, *, keeps_lane: bool = False) -> None:
+    def _write(self) -> None:
         batch, self._is_due = self._batch, False
-        if keeps_lane:
-            self._backend.wait()
-        else:
-            self._lanes.leave()
         if batch.write_after:
             batch.write_after.wait()
-        self._scheduler.check()
+        self._stop.check()
         for span, encoded in self._waiting:
-            self._outcomes.offsets[batch.rows[span]] = self._sink.write(batch.shard, encoded)
+            self._result.offsets[span] = self._sink.write(batch.shard, encoded)
         self._waiting, self._waiting_bytes = [], 0
+
+
+class _ReadFailed(DataError):
+    """The fault is in reading a long utterance, not in computing it."""
+
+    def __init__(self, original: DataError) -> None:
+        super().__init__(original.cause)
+        self.original = original
+
+
+def _is_readable(error: DataError) -> bool:
+    """Whether even a Kaldi tool goes on after it."""
+    from featpipe.io.audio.recording import UnusableAudio
+
+    return isinstance(error, (LeftOut, Unlisted, UnusableAudio))

@@ -1,22 +1,31 @@
 """A file of finished rounds: a checksum and a line of JSON for each, after a header that says whose they are.
 
-Each run that goes on with a journal adds a header, whose version holds for the lines after it.
+A header's version holds for the lines after it. Since version 3, a header is written only when all the work before it
+is on the disk. Rounds after the last header may still be in the memory of the machine that did them, so they count
+only there, and only until it restarts.
 """
 
 import base64
+import contextlib
+import dataclasses
 import json
+import math
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.errors import StateError
-from featpipe.jobs.batch.batching import Round
-from featpipe.jobs.outcomes import Outcomes
+from featpipe.errors import DataError, StateError
+from featpipe.jobs.batch.rounds import FinishedRound
+from featpipe.jobs.outcomes import LeftOut, Outcomes, RepeatedKey
 
-VERSION = 2
+VERSION = 3
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_MARK = "featpipe-journal"
+_PROBLEMS: dict[str, type[DataError]] = {"left out": LeftOut, "repeated": RepeatedKey, "skipped": DataError}
 
 
 class Header(NamedTuple):
@@ -24,15 +33,15 @@ class Header(NamedTuple):
     job: str  # A digest of the options
     device: str
     inodes: list[int]  # Of the archives
+    boot: str = ""  # Which machine wrote it, and after which of its starts
 
 
-class Finished(NamedTuple):
-    """A round, as a journal has it."""
-
+class SavedRound(NamedTuple):
     header: Header
     outcomes: Outcomes
     inputs: str  # A digest of what it was made from
-    ends: dict[int, int]
+    command_files: dict[str, list[int]]  # The stamps of the files that its commands name. Versions 1 and 2 have none.
+    ends: dict[int, int]  # The archives' sizes, by shard
     tails: dict[int, int]  # A checksum of what stands before each end. Version 1 has none.
     states: list[bytes]
     cmvn: dict[str, NDArray[np.float64]]  # Version 1 has each speaker's statistics instead of `states`.
@@ -40,41 +49,90 @@ class Finished(NamedTuple):
 
 
 def header_line(job: str, device: str, inodes: list[int]) -> bytes:
-    return _line({"featpipe-journal": VERSION, "job": job, "device": device, "inodes": inodes})
+    return _line({_MARK: VERSION, "job": job, "device": device, "inodes": inodes, "boot": _boot()})
 
 
-def round_line(round_: Round, inputs: str, tails: dict[int, int]) -> bytes:
-    stats = {row: _text(matrix.astype("<f8").tobytes()) for row, matrix in round_.outcomes.stats.items()}
-    utterances = list(round_.outcomes.rows(stats))
-    states = list(map(_text, round_.states))
-    archives = {"ends": list(round_.ends.items()), "tails": list(tails.items())}
-    return _line({"inputs": inputs, **archives, "states": states, "utterances": utterances})
+def round_line(round_: FinishedRound, inputs: str, command_files: dict[str, list[int]], tails: dict[int, int]) -> bytes:
+    outcomes = round_.outcomes
+    problems: Any = {row: _problem_fields(problem) for row, problem in outcomes.problems.items()}
+    stats: Any = {row: _text(matrix.astype("<f8").tobytes()) for row, matrix in outcomes.stats.items()}
+    record = {
+        "inputs": inputs,
+        "files": command_files,
+        "ends": list(round_.archive_sizes.items()),
+        "tails": list(tails.items()),
+        "states": list(map(_text, round_.speaker_states)),
+        "utterances": list(dataclasses.replace(outcomes, problems=problems, stats=stats).rows()),
+    }
+    return _line(record)
 
 
-def read_rounds(path: str) -> Iterator[Finished]:
-    """Up to the first line that is torn or damaged."""
-    try:
-        file = open(path, "rb")  # noqa: SIM115
-    except FileNotFoundError:
-        return
-    with file:
+def read_rounds(path: str, *, unsynced: bool = False) -> Iterator[SavedRound]:
+    """Up to the first line that is torn or damaged or, unless `unsynced`, whose work a power cut may have lost."""
+    trusted = math.inf if unsynced else _trusted_length(path)
+    for header, text, length in _lines(path):
+        if length > trusted:
+            return
+        if text:
+            yield _saved_round(header, json.loads(text), length)
+
+
+def _trusted_length(path: str) -> int:
+    trusted, boot = 0, _boot()
+    for header, text, length in _lines(path):
+        if not text or header.version < 3 or (boot and header.boot == boot):
+            trusted = length
+    return trusted
+
+
+def _lines(path: str) -> Iterator[tuple[Header, bytes, int]]:
+    """For each line: its header, its JSON unless it is that header, and where it ends."""
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         header, length = None, 0
         for line in file:
             text, length = line[9:-1], length + len(line)
             if not text or line != _checked(text):
                 return
-            record = json.loads(text)
-            if "featpipe-journal" in record or header is None:
-                if record.get("featpipe-journal") not in range(1, VERSION + 1):
+            if header is None or text.startswith(b'{"%s"' % _MARK.encode()):
+                record = json.loads(text)
+                if record.get(_MARK) not in range(1, VERSION + 1):
                     raise StateError(f"{path} is from a later version of featpipe; delete it to start over")
-                header = Header(*record.values())
-                continue
-            outcomes = Outcomes.from_rows(record["utterances"])
-            outcomes.stats = {row: _matrix(text) for row, text in outcomes.stats.items()}
-            states = list(map(base64.b64decode, record.get("states", ())))
-            cmvn = {name: _matrix(text) for name, text in record.get("speakers", {}).items()}
-            ends, tails = dict(record["ends"]), dict(record.get("tails", ()))
-            yield Finished(header, outcomes, record["inputs"], ends, tails, states, cmvn, length)
+                header, text = Header(*record.values()), b""
+            yield header, text, length
+
+
+def _saved_round(header: Header, record: dict[str, Any], length: int) -> SavedRound:
+    outcomes = Outcomes.from_rows(record["utterances"])
+    outcomes.stats = {row: _matrix(text) for row, text in outcomes.stats.items()}
+    outcomes.problems = {row: _problem(saved, outcomes.keys[row]) for row, saved in outcomes.problems.items()}
+    return SavedRound(
+        header=header,
+        outcomes=outcomes,
+        inputs=record["inputs"],
+        command_files=record.get("files", {}),
+        ends=dict(record["ends"]),
+        tails=dict(record.get("tails", ())),
+        states=list(map(base64.b64decode, record.get("states", ()))),
+        cmvn={name: _matrix(text) for name, text in record.get("speakers", {}).items()},
+        length=length,
+    )
+
+
+def _problem_fields(problem: DataError) -> list[str]:
+    name = next(name for name, kind in _PROBLEMS.items() if isinstance(problem, kind))
+    return [name, problem.where, problem.key, problem.cause]
+
+
+def _problem(saved: Any, key: str) -> DataError:
+    if isinstance(saved, str):  # Versions 1 and 2 have the whole message.
+        return DataError(saved, key=key)
+    name, where, own_key, cause = saved
+    return _PROBLEMS[name](cause, where=where, key=own_key)
+
+
+def _boot() -> str:
+    """Empty where the system does not tell."""
+    return BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""
 
 
 def _line(record: dict[str, Any]) -> bytes:

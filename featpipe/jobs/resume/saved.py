@@ -7,19 +7,21 @@ import contextlib
 import functools
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from featpipe.common import messages
 from featpipe.errors import OptionError, StateError
 from featpipe.io.corpora.source import Source
-from featpipe.io.files.atomic import partial_name
+from featpipe.io.files.atomic import force_to_disk, partial_name
 from featpipe.io.files.locks import open_locked
 from featpipe.io.files.output import Output, write_error
-from featpipe.io.files.stamps import is_file, tail_checksum
+from featpipe.io.files.stamps import file_stamps, is_file, tail_checksum
 from featpipe.io.places import picked
 from featpipe.io.tables.destinations import Files
-from featpipe.jobs.batch.batching import THREADED_BYTES, Batcher, Round
+from featpipe.jobs.batch.batching import THREADED_BYTES, Batcher
+from featpipe.jobs.batch.rounds import FinishedRound
 from featpipe.jobs.job import Job
 from featpipe.jobs.outcomes import Outcomes
 from featpipe.jobs.resume import journal
@@ -29,6 +31,8 @@ from featpipe.jobs.task import Task
 
 if TYPE_CHECKING:
     from featpipe.engine.speakers import Speakers
+
+CHECKPOINT_SECONDS = 30.0  # A power cut loses the work of about this long.
 
 
 class SavedWork:
@@ -46,6 +50,7 @@ class SavedWork:
         # A cluster keeps a journal for each shard, and one machine one for them all, of the same hidden archives.
         self._rivals = [journal_name(task, n) for n in (specs if task.only_shard is None else [None])]
         self._rounds = self._length = 0
+        self._has_unsynced = False
         if task.resume and any(spec.flush or (spec.ark and not _is_plain(spec.ark)) for spec in specs.values()):
             raise OptionError(f"--resume and --scheduler need plain files, without the option f, and not {task.sink}")
 
@@ -58,13 +63,16 @@ class SavedWork:
         self._job.afterwards(self._unlock, even_on_failure=True)
         return self
 
-    def load(self, source: Source) -> None:
-        """Find what was kept of this job. The work of any other job is refused."""
+    def load(self, source: Source, *, just_finished: bool = False) -> None:
+        """Find what was kept of this job. The work of any other job is refused.
+
+        A shard that a worker has `just_finished` has met no power cut, and counts even if it is not on the disk yet.
+        """
         if rivals := [path for path in self._rivals if next(journal.read_rounds(path), None)]:
             raise _refusal("another --scheduler", " ".join(rivals))
         self._digest = functools.cache(functools.partial(job_digest, self._task, source))
         self._digest(journal.VERSION)  # Refuses an input that cannot be read again.
-        rounds = functools.partial(journal.read_rounds, self.path)
+        rounds = functools.partial(journal.read_rounds, self.path, unsynced=just_finished)
         if (first := next(rounds(), None)) and first.header.job != self._digest(first.header.version):
             raise _refusal("other options or inputs", self.path)
         if not all(os.path.exists(_hidden(name)) for name in self._archives.values()):
@@ -86,8 +94,8 @@ class SavedWork:
         if self.device not in (None, device.partition(":")[0]):
             raise _refusal(f"--device={self.device}", self.path)
 
-    def rounds(self) -> Iterator[journal.Finished]:
-        return itertools.islice(journal.read_rounds(self.path), self._rounds)
+    def rounds(self) -> Iterator[journal.SavedRound]:
+        return itertools.islice(journal.read_rounds(self.path, unsynced=True), self._rounds)
 
     def replay(self, batcher: Batcher, speakers: "Speakers | None", record: Callable[[Outcomes], None]) -> None:
         """Take the finished utterances from `batcher`, check and `record` them, and restore their speakers."""
@@ -96,9 +104,13 @@ class SavedWork:
             outcomes, inputs = finished.outcomes, list[tuple[Any, ...]]()
             end = int(outcomes.indexes[-1]) + 1
             while batcher.taken < end and (taken := batcher.take(end - batcher.taken, THREADED_BYTES)):
-                inputs += taken[0].inputs
+                inputs += taken[0].inputs.utterances if taken[0].inputs else ()
             if finished.inputs != self._inputs_digest(inputs, outcomes, finished.header.version):
                 raise _refusal(f"other inputs, from {outcomes.keys[0]} on", self.path)
+            names = list(finished.command_files)
+            for name, stamp in zip(names, file_stamps(names).tolist(), strict=True):
+                if stamp != finished.command_files[name]:
+                    raise _refusal(f"another {name}, which a command of the list names", self.path)
             record(outcomes)
             count += len(inputs)
             if speakers is not None and self._task.program:
@@ -113,7 +125,9 @@ class SavedWork:
         self.hand_over(sink)
         inodes = [os.stat(_hidden(name)).st_ino for name in self._archives.values()]
         self._journal.truncate(self._length)
-        self._journal.write(journal.header_line(self._digest(journal.VERSION), device.partition(":")[0], inodes))
+        self._header = journal.header_line(self._digest(journal.VERSION), device.partition(":")[0], inodes)
+        self._has_unsynced = self._rounds > 0
+        self._checkpoint()
 
     def hand_over(self, sink: TableSink) -> None:
         """A sink with a file for each key takes over the finished files, to publish them with its own."""
@@ -121,10 +135,23 @@ class SavedWork:
             for finished in self.rounds():
                 sink.writers[0].adopt(picked(finished.outcomes.keys, finished.outcomes.done))
 
-    def record(self, round_: Round) -> None:
-        inputs = self._inputs_digest(round_.inputs, round_.outcomes)
-        self._journal.write(journal.round_line(round_, inputs, self._tails(round_.ends)))
+    def record(self, round_: FinishedRound) -> None:
+        outcomes, inputs = round_.outcomes, round_.inputs
+        assert inputs
+        digest = self._inputs_digest(inputs.utterances, outcomes)
+        used = (stamps for row, stamps in inputs.command_files.items() if row not in outcomes.problems)
+        files = {name: stamp for stamps in used for name, stamp in stamps.items()}
+        self._journal.write(journal.round_line(round_, digest, files, self._tails(round_.archive_sizes)))
         self._journal.flush()
+        self._has_unsynced = True
+        if time.monotonic() > self._checkpointed + CHECKPOINT_SECONDS:
+            self._checkpoint()
+
+    def finish(self) -> None:
+        """All is done, so there is no need for another checkpoint. A shard's work is kept for the cluster's client."""
+        self._has_unsynced = False
+        if self._task.only_shard is None:
+            self._job.afterwards(self.remove)
 
     def remove(self) -> None:
         """Of a whole job, with the journals of its shards. Its own is emptied, and goes when the lock does."""
@@ -140,13 +167,28 @@ class SavedWork:
         """They show whether an archive was cut short, or written anew by another job."""
         return {n: tail_checksum(_hidden(self._archives[n]), end) for n, end in ends.items() if n in self._archives}
 
+    def _checkpoint(self) -> None:
+        """Force the work so far to the disk, and then write the header that says so."""
+        if self._has_unsynced and self._archives:
+            force_to_disk(list(map(_hidden, self._archives.values())))
+        elif self._has_unsynced:
+            os.sync()  # There is a file for each key.
+        self._journal.write(self._header)
+        self._journal.flush()
+        if self._has_unsynced:
+            force_to_disk([self.path])
+        self._has_unsynced, self._checkpointed = False, time.monotonic()
+
     def _unlock(self) -> None:
+        """Work that is kept gets a checkpoint, so that another machine can go on from it."""
         with contextlib.suppress(OSError):
             if not os.path.getsize(self.path):
                 os.unlink(self.path)
+            elif self._has_unsynced:
+                self._checkpoint()
         self._journal.abandon()
 
-    def _take_back(self, rounds: Iterator[journal.Finished]) -> None:
+    def _take_back(self, rounds: Iterator[journal.SavedRound]) -> None:
         """A job that died while it published has given some archives their names already."""
         ends, inodes = dict[int, int](), list[int]()
         for finished in rounds:

@@ -50,7 +50,7 @@ def test_matrices(device, rng, method):
         for shape, rows in zip(plain_shapes(places), expected, strict=False):
             assert not shape[0] or tuple(shape) == rows.shape
         with backend.active():
-            loaded = loader.load(places)
+            loaded = loader.read(places)()
             matrices = np.split(backend.download(loaded.data), loaded.sizes.cumsum())
         for row in np.flatnonzero(~loaded.declined):
             np.testing.assert_array_equal(matrices[row], expected[row].read())

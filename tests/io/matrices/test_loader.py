@@ -48,7 +48,7 @@ def batches(device, places, max_values=1 << 16):
     loader = MatrixLoader(backend, max_values=max_values)
     while len(places):
         with backend.active():
-            loaded = loader.load(places)
+            loaded = loader.read(places)()
             *parts, rest = np.split(backend.download(loaded.data).copy(), loaded.sizes.cumsum())
         assert not len(rest)
         result.append([None if declined else x for x, declined in zip(parts, loaded.declined, strict=True)])

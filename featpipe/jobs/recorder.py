@@ -6,19 +6,18 @@ from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io.places import picked
 from featpipe.jobs.job import Job
-from featpipe.jobs.outcomes import Outcomes
+from featpipe.jobs.outcomes import LeftOut, Outcomes
 from featpipe.jobs.sink import Sink
 from featpipe.jobs.task import Task
 
 
-class Results:
+class Recorder:
     def __init__(self, job: Job, task: Task, sink: Sink) -> None:
         if task.utt2dur and task.kind != "audio":
             raise OptionError("--write-utt2dur needs audio, and the input is features")
         self._job, self._task, self._sink = job, task, sink
         self._num_frames = job.writer(task.num_frames, "int") if task.num_frames else None
         self._durations = job.writer(task.utt2dur, "float") if task.utt2dur else None
-        self._seen: set[str] = set()
         if task.stats:
             from featpipe.engine.statistics import Totals
 
@@ -26,16 +25,11 @@ class Results:
 
     def record(self, outcomes: Outcomes) -> None:
         done = outcomes.done
-        keys = picked(outcomes.keys, done) if outcomes.problems else outcomes.keys
         self._job.done(len(done))
-        for row, reason in sorted(outcomes.problems.items()):
-            self._job.skip(outcomes.keys[row], reason)
-        for key in keys:
-            if key in self._seen:
-                text = f"the key {key} stands more than once in the input, and in the output"
-                messages.warn(text, topic="repeated keys")
-            self._seen.add(key)
+        for row in sorted(outcomes.problems):
+            self._report(outcomes.keys[row], outcomes.problems[row])
         self._sink.record(outcomes)
+        keys = self._task.output_keys(picked(outcomes.keys, done) if outcomes.problems else outcomes.keys)
         for writer, column in (self._num_frames, outcomes.frames), (self._durations, outcomes.seconds):
             if writer:
                 writer.write_many(keys, column[done].tolist())
@@ -43,11 +37,19 @@ class Results:
             self._add_statistics(outcomes, done[outcomes.frames[done] > 0].tolist())
 
     def close(self) -> None:
-        if self._task.stats and (self._job.num_done or not self._job.num_skipped):
+        if self._task.stats and not self._job.has_lost_all:
             from featpipe.io.formats.stats import encode_stats
 
             total = np.zeros((0, 0)) if self._totals.total is None else self._totals.total
             self._stats_file.write(*encode_stats(self._task.stats, total))
+
+    def _report(self, key: str, problem: DataError) -> None:
+        if not isinstance(problem, LeftOut):
+            self._job.skip(key, problem)
+            return
+        self._job.num_left_out += 1
+        if self._task.as_kaldi:
+            messages.warn(f"left out {key}: {problem.cause}", topic="left out by --min-duration")
 
     def _add_statistics(self, outcomes: Outcomes, rows: list[int]) -> None:
         stats = list(map(outcomes.stats.__getitem__, rows))
