@@ -9,6 +9,7 @@ MAX_LINE_BYTES = 64 << 20  # A line of spk2utt may list a million utterances.
 MAX_JSON_CHARACTERS = 10**7  # Of one utterance in a manifest. Parsed, it can take 25 times as many bytes.
 MAX_JSON_ARRAY_BYTES = 256 << 20  # A manifest that is one JSON value is read whole.
 MAX_ROW_GROUP_BYTES = 2 << 30  # Of Parquet or Arrow, unpacked; also a packed member of a tar or zip.
+MAX_INPUTS = 1_000_000  # That the braces of a pattern stand for
 MAX_ROWS = 2**31 - 1  # The most that Kaldi's header can state.
 MAX_COLUMNS = 1 << 20
 MAX_TEXT_COLUMNS = 1 << 25  # In text a vector looks like a matrix of one row, and may be read as one.
@@ -23,7 +24,6 @@ MAX_SAMPLE_RATE = 10**7
 # These refuse nothing; they bound what is held at once.
 SPOOL_MEMORY_BYTES = 32 << 20  # What a spool holds before it moves to a temporary file.
 MAP_MEMORY_BYTES = 32 << 20  # The same for a map of keys, for each thread of the job.
-TOTAL_MEMORY_BYTES = 128 << 20  # The same for a sum of matrices; in a file, each one that is added rewrites it.
 PAGE_ITEMS = 64  # How many items of a spooled list or map are read at a time, which costs little more than one.
 SORTED_ITEMS = 1 << 17  # How many items of a list are sorted in memory.
 PIECE_BYTES = 4 << 20  # How much of a long entry is converted at a time.
@@ -35,6 +35,14 @@ def check_shape(rows: int, columns: int) -> None:
         raise DataError(
             f"a size of {rows} x {columns} is negative or past the limits "
             f"({MAX_ROWS} rows, {MAX_COLUMNS} columns, {MAX_VALUES} values)"
+        )
+
+
+def check_matrix_bytes(count: int) -> None:
+    if count > MAX_MATRIX_BYTES:
+        raise DataError(
+            f"a matrix of {count / (1 << 30):.1f} GB is past the limit of {MAX_MATRIX_BYTES >> 30} GB for one that is "
+            "held whole; `featpipe run` takes any length, and a range in an scp, such as [0:99999], takes a part"
         )
 
 

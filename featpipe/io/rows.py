@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.io import limits
-from featpipe.io.files.buffers import FileSpan, Store
+from featpipe.io.files.buffers import Store
 from featpipe.io.files.spool import Spool
 
 FLOAT, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
@@ -20,20 +20,18 @@ class Rows:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     rate: int = 0
-    in_file = False  # Whether the rows are still in their file, and so take no memory.
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> None:
         """Fill the C-contiguous `out` with len(out) rows from `start` on, as its type. One column may come as 1-D."""
         raise NotImplementedError
 
     def read(self) -> NDArray[Any]:
+        """All the rows at once. A matrix past the limit for that is refused."""
+        if not self.rate:
+            limits.check_matrix_bytes(math.prod(self.shape) * self.dtype.itemsize)
         out = np.empty(self.shape, self.dtype)
         self.read_into(out)
         return out
-
-    def span(self) -> FileSpan | None:
-        """The part of a file that holds the very bytes that `read` would give, if there is one."""
-        return None
 
     def pieces(self, dtype: np.dtype[Any] | None = None) -> Iterator[NDArray[Any]]:
         """All the rows in order, a few megabytes at a time."""
@@ -85,7 +83,6 @@ class StoredRows(Rows):
     def __init__(self, store: Store, shape: tuple[int, ...], stored: np.dtype[Any], rate: int = 0) -> None:
         self._store, self.shape, self._stored, self.rate = store, shape, stored, rate
         self.dtype = stored if stored.isnative else stored.newbyteorder()
-        self.in_file = isinstance(store, FileSpan)
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> None:
         if not start and out.shape == self.shape and out.dtype == self._stored:
@@ -103,11 +100,6 @@ class StoredRows(Rows):
             values = np.empty(part.shape, self._stored)
             self._store.read_into(values, (start + first) * row_bytes)
             convert_into(part, values)
-
-    def span(self) -> FileSpan | None:
-        if not isinstance(self._store, FileSpan) or not self._stored.isnative:
-            return None
-        return FileSpan(self._store.file, self._store.start, math.prod(self.shape) * self.dtype.itemsize)
 
     def close(self) -> None:
         self._store.close()
@@ -135,12 +127,6 @@ class PartRows(Rows):
             self._whole.read_into(wide, self._first + start + first)
             convert_into(part, wide[:, self._columns])
 
-    def span(self) -> FileSpan | None:
-        if self._columns is not None or (whole := self._whole.span()) is None:
-            return None
-        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        return FileSpan(whole.file, whole.start + self._first * row_bytes, self.shape[0] * row_bytes)
-
     def close(self) -> None:
         if self._owned:
             self._whole.close()
@@ -158,8 +144,9 @@ class Undecoded(NamedTuple):
 
 def spooled(pieces: Iterable[NDArray[Any]]) -> Rows:
     """The rows of all the pieces, taken now and kept in a spool."""
-    spool, length, columns, dtype = Spool(), 0, 0, FLOAT
+    spool, dtype = Spool(), FLOAT
+    shape: tuple[int, ...] = (0, 0)
     for piece in pieces:
-        spool.write(piece)
-        length, columns, dtype = length + len(piece), piece.shape[1], piece.dtype
-    return StoredRows(spool, (length, columns), dtype)
+        spool.write(np.ascontiguousarray(piece))
+        shape, dtype = (shape[0] + len(piece), *piece.shape[1:]), piece.dtype
+    return StoredRows(spool, shape, dtype)

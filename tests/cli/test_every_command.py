@@ -13,7 +13,7 @@ from signals import frames, speech, stats_of
 
 import featpipe as fp
 from featpipe.cli.commands import COMMANDS
-from featpipe.io.formats.encoding import matrix_header
+from featpipe.io.formats.forms import matrix_header
 from featpipe.io.formats.objects import write_matrix
 
 # <name> is a further input. IN and OUT are the table that is read and the file that is written.

@@ -1,38 +1,28 @@
 """Sums of matrices, and functions of their values."""
 
-import math
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.listings import Stack, matrix_stacks
 from featpipe.cli.tools.matrices import (
-    ABSENT,
     TABLE_JOB,
     Binary,
-    ComputedRows,
-    Counted,
     Floats,
-    Unusable,
+    Skip,
     as_floats,
-    combine,
-    floats,
+    counting,
+    map_matrices,
+    read_entries,
+    read_floats,
+    warn_or_skip,
     write_result,
 )
-from featpipe.common import messages
 from featpipe.common.options import Options, option
 from featpipe.errors import DataError, OptionError
-from featpipe.io import limits
-from featpipe.io.rows import ArrayRows, PartRows, Rows, spooled
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
 
 LOG_FLOOR = 1e-20
-Total = NDArray[np.float64] | Rows  # A large one lies in a spool.
 
 
 class Functions(Options):
@@ -46,22 +36,21 @@ class Functions(Options):
         if self.apply_log + self.apply_exp + self.apply_softmax_per_row > 1:
             raise OptionError("give only one of --apply-log, --apply-exp and --apply-softmax-per-row")
 
-    def apply(self, key: str, x: Floats) -> Floats:
+    def apply(self, x: Floats) -> Floats:
         """In place."""
-        with np.errstate(all="ignore"):
-            if self.scale != 1:
-                x *= self.scale
-            if self.apply_log:
-                np.log(np.maximum(x, LOG_FLOOR, out=x), out=x)
-            elif self.apply_exp:
-                np.exp(x, out=x)
-            elif self.apply_softmax_per_row:
-                x -= x.max(1, keepdims=True, initial=-np.inf)
-                x /= np.exp(x, out=x).sum(1, keepdims=True)
-            if self.apply_power % 1 and x.min(initial=0) < 0:
-                raise DataError(f"{key}: --apply-power={self.apply_power:g} cannot be taken of its negative values")
-            if self.apply_power != 1:
-                x **= self.apply_power
+        if self.scale != 1:
+            x *= self.scale
+        if self.apply_log:
+            np.log(np.maximum(x, LOG_FLOOR, out=x), out=x)
+        elif self.apply_exp:
+            np.exp(x, out=x)
+        elif self.apply_softmax_per_row:
+            x -= x.max(1, keepdims=True, initial=-np.inf)
+            x /= np.exp(x, out=x).sum(1, keepdims=True)
+        if self.apply_power % 1 and x.min(initial=0) < 0:
+            raise DataError(f"--apply-power={self.apply_power:g} cannot be taken of its negative values")
+        if self.apply_power != 1:
+            x **= self.apply_power
         return x
 
 
@@ -71,13 +60,7 @@ def copy_matrix(call: Call) -> int:
 
     INPUT and OUTPUT are both tables, or both single files.
     """
-    functions = call[Functions]
-
-    def mapped(key: str, inputs: list[Rows]) -> Rows:
-        [rows] = inputs
-        return ComputedRows(rows.shape, lambda start, count: functions.apply(key, floats(rows, start, count)))
-
-    return combine(call, mapped)
+    return map_matrices(call, call[Functions].apply)
 
 
 class Weights(Options):
@@ -102,90 +85,59 @@ def matrix_sum(call: Call) -> int:
     One table and an output file give the total of the table, as when speakers' statistics become global ones.
     """
     *sources, sink = call.args
-    if len(sources) == 1 and is_rspecifier(sources[0]) and not is_wspecifier(sink):
+    if is_wspecifier(sink):
+        return _sum_by_key(call)
+    if len(sources) == 1 and is_rspecifier(sources[0]):
         return _total(call)
-    weights, counts = call[Weights].of(len(sources)), {"keys": 0, "missing": 0}
 
-    def added(key: str, inputs: list[Rows]) -> Rows:
-        counts["keys"] += 1
-        counts["missing"] += inputs.count(ABSENT)
-        terms = []
-        for name, rows, weight in zip(sources, inputs, weights, strict=True):
-            if rows is ABSENT:
-                messages.warn(f"{name} has no entry for {key}, so its sum lacks that term")
-            elif rows.shape == inputs[0].shape:
-                terms.append((rows, weight))
-            elif is_wspecifier(sink):
-                messages.warn(f"{key} has the shape {rows.shape} in {name}, not {inputs[0].shape}; its sum lacks that")
-            else:
-                raise DataError(f"{name} has the shape {rows.shape}, but {sources[0]} has {inputs[0].shape}")
-        return _weighted_sum(terms)
+    def added(*terms: Floats) -> Floats:
+        for name, term in zip(sources, terms, strict=True):
+            if term.shape != terms[0].shape:
+                raise DataError(f"{name} has the shape {term.shape}, but {sources[0]} has {terms[0].shape}")
+        first, *others = map(np.multiply, terms, call[Weights].of(len(terms)))
+        return sum(others, first)
 
-    status = combine(call, added, optional=True)
-    return status or (INCOMPLETE if 2 * counts["missing"] >= counts["keys"] else 0)
+    return map_matrices(call, added)
 
 
-def _weighted_sum(terms: Sequence[tuple[Rows, float]]) -> Rows:
-    def term(index: int, start: int, count: int) -> Floats:
-        rows, weight = terms[index]
-        x = floats(rows, start, count)
-        return x if weight == 1 else np.multiply(x, weight, out=x)
-
-    def compute(start: int, count: int) -> Floats:
-        with np.errstate(all="ignore"):
-            total = term(0, start, count)
-            for index in range(1, len(terms)):
-                total += term(index, start, count)
-        return total
-
-    return ComputedRows(terms[0][0].shape, compute)
-
-
-def _zeros(shape: tuple[int, ...]) -> Total:
-    is_large = 8 * math.prod(shape) > limits.TOTAL_MEMORY_BYTES
-    return ArrayRows(np.broadcast_to(0.0, shape)) if is_large else np.zeros(shape)
-
-
-def _added(total: Total, rows: Rows) -> Total:
-    """A matrix that is refused leaves the total as it was."""
-    if rows.shape != total.shape:
-        raise Unusable(f"it has the shape {rows.shape}, but those before it have {total.shape}")
-    if isinstance(total, Rows):
-        return spooled(a + _finite(b) for a, b in zip(total.pieces(), rows.pieces(), strict=True))
-    total += _finite(rows.read())
-    return total
-
-
-def _addable(stack: Stack, shape: tuple[int, ...]) -> NDArray[Any] | None:
-    """The matrices, if there are several and none has to be skipped."""
-    if len(stack.keys) > 1 and stack.shape == shape and np.isfinite(matrices := stack.read()).all():
-        return matrices
-    return None
-
-
-def _finite(values: NDArray[Any]) -> NDArray[Any]:
-    if not np.isfinite(values).all():
-        raise Unusable("it holds a NaN or an infinity")
-    return values
+def _sum_by_key(call: Call) -> int:
+    first, *others, sink = call.args
+    (first_weight, *weights), missing = call[Weights].of(1 + len(others)), 0
+    with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
+        matrices, writer = read_floats(job, first), job.writer(sink, "matrix")
+        tables = [job.lookup(name, "matrix") for name in others]  # WHOLE
+        for key, total in matrices:
+            with counting(job, key):
+                total *= first_weight
+                for table, weight in zip(tables, weights, strict=True):
+                    if (term := table.get(key)) is None:
+                        missing += 1
+                        warn_or_skip(job, f"{table.name} has no entry for {key}", "its sum lacks that term")
+                    elif term.shape != total.shape:
+                        trouble = f"{key} has the shape {term.shape} in {table.name}, not {total.shape}"
+                        warn_or_skip(job, trouble, "its sum lacks that term")
+                    else:
+                        total += weight * as_floats(term)
+                writer.write(key, total)
+    return job.status or (INCOMPLETE if 2 * missing >= job.num_done else 0)
 
 
 def _total(call: Call) -> int:
     if call[Weights].changed():
         raise OptionError("--scale1, --scale2 and --average do not apply to the total of one table")
-    total: Total | None = None
+    total = None
     with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
-        for stack in matrix_stacks(job, call.args[0]):
-            keys, (length, _) = stack.keys, stack.shape
-            if isinstance(total, np.ndarray) and (matrices := _addable(stack, total.shape)) is not None:
-                total = np.add.reduce(np.concatenate([total[None], matrices]))  # NumPy adds these one after another.
-                job.done(len(keys))
-                continue
-            for index, key in enumerate(keys):
-                with Counted(job, key):
-                    if not length:
-                        raise Unusable("the matrix is empty")
-                    total = _zeros(stack.shape) if total is None else total
-                    total = _added(total, PartRows(stack.rows, index * length, length))
+        for key, matrix in read_entries(job, call.args[0]):
+            with counting(job, key):
+                if not len(matrix):
+                    raise Skip("the matrix is empty")
+                if not np.isfinite(matrix).all():
+                    raise Skip("it holds a NaN or an infinity")
+                if total is None:
+                    total = np.zeros(matrix.shape)
+                if matrix.shape != total.shape:
+                    raise Skip(f"it has the shape {matrix.shape}, but those before it have {total.shape}")
+                total += matrix
         if total is not None:
-            write_result(call, job, as_floats(total if isinstance(total, Rows) else ArrayRows(total)))
+            write_result(call, job, as_floats(total))
     return job.status or (INCOMPLETE if job.num_skipped >= job.num_done else 0)

@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import TABLE_JOB, Counted, Lookup, Unusable, floats, spans
+from featpipe.cli.tools.matrices import TABLE_JOB, Floats, Skip, counting, find, read_floats
 from featpipe.common import messages
 from featpipe.common.options import Options, option
 from featpipe.errors import DataError
-from featpipe.io.rows import Rows
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
+
+BLOCK_FRAMES = 4096  # More would lose precision as they are summed in float32.
 
 
 class Threshold(Options):
@@ -26,12 +27,12 @@ def compare_feats(call: Call) -> int:
     """
     threshold, total = call[Threshold].threshold, None
     with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
-        others = Lookup(job, call.args[1])
-        for key, rows in job.rows(call.args[0], "matrix"):
-            with Counted(job, key):
-                sums = _products(key, rows, others.find(key))
+        others = job.lookup(call.args[1], "matrix")  # WHOLE
+        for key, feats in read_floats(job, call.args[0]):
+            with counting(job, key):
+                sums = _products(feats, find(others, key))
                 if total is not None and total.shape != sums.shape:
-                    raise DataError(f"{key} has dimension {rows.shape[1]}, but those before it have {total.shape[1]}")
+                    raise DataError(f"it has dimension {feats.shape[1]}, but those before it have {total.shape[1]}")
                 total = sums if total is None else total + sums
         if total is not None:
             squares = total[0] + total[1]
@@ -43,16 +44,16 @@ def compare_feats(call: Call) -> int:
     return job.status or (0 if total is not None and is_similar else INCOMPLETE)
 
 
-def _products(key: str, first: Rows, second: Rows) -> NDArray[np.float64]:
+def _products(first: Floats, second: Floats) -> NDArray[np.float64]:
     """For each column, the sums of x x, y y and x y."""
     if first.shape[1] != second.shape[1]:
-        raise Unusable(f"it has dimension {first.shape[1]} in the first table and {second.shape[1]} in the second")
+        raise Skip(f"it has dimension {first.shape[1]} in the first table and {second.shape[1]} in the second")
     if first.shape != second.shape:  # Skipping these could make tables with different framing pass for alike.
-        raise DataError(f"{key} has {first.shape[0]} frames in the first table and {second.shape[0]} in the second")
+        raise DataError(f"it has {first.shape[0]} frames in the first table and {second.shape[0]} in the second")
     if not first.shape[0]:
-        raise Unusable("it has no frames")
+        raise Skip("it has no frames")
     sums = np.zeros((3, first.shape[1]))
-    for start, count in spans(first):
-        x, y = floats(first, start, count), floats(second, start, count)
+    for start in range(0, len(first), BLOCK_FRAMES):
+        x, y = first[start : start + BLOCK_FRAMES], second[start : start + BLOCK_FRAMES]
         sums += [np.einsum("ij,ij->j", *pair) for pair in ((x, x), (y, y), (x, y))]
     return sums

@@ -1,15 +1,11 @@
 """Copying features, or some of them, or shifted in time."""
 
-import numpy as np
-
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.listings import matrix_groups
-from featpipe.cli.tools.matrices import TABLE_JOB, Binary, ComputedRows, Floats, Unusable, as_floats, combine
+from featpipe.cli.tools.matrices import TABLE_JOB, Binary, Floats, Skip, map_matrices, read_floats
 from featpipe.common.options import Options, option
-from featpipe.errors import OptionError
-from featpipe.io.files.key_map import KeyMap
+from featpipe.errors import DataError, OptionError
+from featpipe.io import limits
 from featpipe.io.files.lines import read_lines, words
-from featpipe.io.rows import Rows
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
@@ -47,29 +43,23 @@ def copy_feats(call: Call) -> int:
     """
     options, (source, sink) = call[Copy], call.args
     kind = "htk" if options.htk_in else "sphinx" if options.sphinx_in else "matrix"
-    if is_rspecifier(source) or is_wspecifier(sink):
-        if not options.compress and call[JobOptions].threads == 1:
-            return _copy_table(call, kind)
-        from featpipe.cli.tools.staged import run_stages
-
-        compression = options.compression_method if options.compress else None
-        return run_stages(call, [], source_kind=kind, compression=compression, num_frames=options.write_num_frames)
-    if options.compress or options.write_num_frames:
-        raise OptionError("--compress and --write-num-frames are for tables, such as ark:in.ark ark:out.ark")
-    return combine(call, lambda _, inputs: as_floats(inputs[0]), [kind])
-
-
-def _copy_table(call: Call, kind: str) -> int:
-    """With nothing to compute, entries need not be gathered into batches, and often need not be read at all."""
-    (source, sink), lengths = call.args, call[Copy].write_num_frames
+    if not (is_rspecifier(source) or is_wspecifier(sink)):
+        if options.compress or options.write_num_frames:
+            raise OptionError("--compress and --write-num-frames are for tables, such as ark:in.ark ark:out.ark")
+        return map_matrices(call, lambda matrix: matrix, [kind])
     with Job(call[JobOptions]) as job:
-        groups, writer = matrix_groups(job, source, kind), job.writer(sink, "matrix")
-        num_frames = job.writer(lengths, "int") if lengths else None
-        for group in groups:
-            writer.write_group([(key, as_floats(rows)) for key, rows in group])
+        matrices = read_floats(job, source, kind)
+        writer = job.writer(sink, "matrix", compression=options.compression_method if options.compress else None)
+        num_frames = job.writer(options.write_num_frames, "int") if options.write_num_frames else None
+        for key, matrix in matrices:
+            try:
+                writer.write(key, matrix)
+            except DataError as error:  # It cannot be compressed.
+                job.skip(key, error)
+                continue
             if num_frames:
-                num_frames.write_many([key for key, _ in group], [rows.shape[0] for _, rows in group])
-            job.done(len(group))
+                num_frames.write(key, len(matrix))
+            job.done()
     return job.status
 
 
@@ -91,18 +81,22 @@ def subset_feats(call: Call) -> int:
     with Job(call[JobOptions]) as job:
         job.may_be_idle = not listing
         writer = job.writer(sink, "matrix")
-        lines = read_lines(listing, allow_commands=job.options.allow_commands) if listing else ()
-        listed = KeyMap[None]()
-        for _, line in lines:
-            listed.add(words(line, 1)[0], None)
-        for group in matrix_groups(job, source):
-            wanted = [(key, as_floats(rows)) for key, rows in group if (key in listed) == bool(options.include)]
-            wanted = wanted if listing else wanted[: options.n - job.num_done]
-            writer.write_group(wanted)
-            job.done(len(wanted))
+        listed = _first_words(listing, job.options.allow_commands) if listing else set()
+        for key, matrix in read_floats(job, source):
+            if (key in listed) == bool(options.include):
+                writer.write(key, matrix)
+                job.done()
             if not listing and job.num_done == options.n:
                 break
     return job.status
+
+
+def _first_words(rxfilename: str, allow_commands: bool) -> set[str]:
+    keys = set()
+    for _, line in read_lines(rxfilename, allow_commands=allow_commands):
+        keys.add(words(line, 1)[0])
+        limits.check_key_count(len(keys), rxfilename)
+    return keys
 
 
 class Shift(Options):
@@ -115,23 +109,13 @@ def shift_feats(call: Call) -> int:
 
     INPUT and OUTPUT are both tables, or both single files.
     """
+    from featpipe.io.recipes.features import shifted
+
     shift = call[Shift].shift
-    return combine(call, lambda _, inputs: _shifted(inputs[0], shift))
 
+    def shift_frames(matrix: Floats) -> Floats:
+        if not len(matrix):
+            raise Skip("it has no frames")
+        return shifted(matrix, shift)
 
-def _shifted(rows: Rows, shift: int) -> Rows:
-    length = rows.shape[0]
-    if not length:
-        raise Unusable("it has no frames")
-
-    def compute(start: int, count: int) -> Floats:
-        out = np.empty((count, rows.shape[1]), np.float32)
-        # The input rows that these show, and the first place in `out` that is no repeat.
-        first, last = (min(max(row - shift, 0), length - 1) for row in (start, start + count - 1))
-        begin = min(max(first + shift - start, 0), count - 1)
-        end = begin + last - first + 1
-        rows.read_into(out[begin:end], first)
-        out[:begin], out[end:] = out[begin], out[end - 1]
-        return out
-
-    return ComputedRows(rows.shape, compute)
+    return map_matrices(call, shift_frames)

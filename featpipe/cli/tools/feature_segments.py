@@ -1,14 +1,13 @@
 """Cutting segments out of features."""
 
+import functools
 import math
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import ABSENT, TABLE_JOB, Lookup, Unusable, as_floats, floats
+from featpipe.cli.tools.matrices import TABLE_JOB, Skip, find
 from featpipe.common.options import Options, option
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.formats.segments import TO_THE_END, BadSegment, Segment, parse_segment
-from featpipe.io.rows import PartRows, Rows, piece_rows
-from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 
@@ -20,59 +19,22 @@ class Cutting(Options):
     min_segment_length: float = option(0.1, "Skip segments no longer than this, in seconds.", low=0, high=1e9)
     max_overshoot: float = option(0.0, "Trim a segment that ends less than this many seconds late.", low=0, high=1e9)
 
-
-class Cutter:
-    """Segments that follow one another in a recording are read and written together."""
-
-    def __init__(self, options: Cutting, feats: Lookup, writer: TableWriter) -> None:
-        self._feats, self._writer, self._shift = feats, writer, options.frame_shift
-        self._snipped = math.ceil(options.frame_length / self._shift) - 1 if options.snip_edges else 0
-        self._too_late = max(1, self._frames(options.max_overshoot))
-        self._too_few = self._frames(options.min_segment_length)
-        self._recording = ""
-        self._rows: Rows = ABSENT
-        self._waiting: list[tuple[str, int, int]] = []  # The key, the first row from `_first` on, and the rows
-        self._first = self._stop = self._most = 0  # The rows that waiting segments cover, and their limit
-
-    def cut(self, segment: Segment) -> None:
-        if segment.recording != self._recording:
-            self.flush()
-            self._recording = ""  # The rows so far are closed even if the next are not found.
-            self._rows, self._recording = self._feats.find(segment.recording), segment.recording
-            self._most = piece_rows(self._rows.shape[1])
-        first, count = self._span(segment.start, segment.end)
-        if not self._first <= first <= self._stop + count or first + count > self._first + self._most:
-            self.flush()
-        if count > self._most:
-            self._writer.write_rows(segment.key, as_floats(PartRows(self._rows, first, count)))
-            return
-        if not self._waiting:
-            self._first = self._stop = first
-        self._waiting.append((segment.key, first - self._first, count))
-        self._stop = max(self._stop, first + count)
-
-    def flush(self) -> None:
-        if self._waiting:
-            keys, starts, sizes = zip(*self._waiting, strict=True)
-            self._writer.write_batch(keys, floats(self._rows, self._first, self._stop - self._first), sizes, starts)
-            self._waiting.clear()
+    def rows(self, segment: Segment, length: int) -> slice:
+        """The segment's frames, among the `length` of its recording."""
+        if segment.end == TO_THE_END:
+            raise Skip("an end of -1 is for audio only; give the time")
+        snipped = math.ceil(self.frame_length / self.frame_shift) - 1 if self.snip_edges else 0
+        first, stop = self._frames(segment.start), self._frames(segment.end) - snipped
+        if first >= length:
+            raise Skip(f"it starts at frame {first}, but there are only {length}")
+        if stop - length >= max(1, self._frames(self.max_overshoot)):
+            raise Skip(f"it ends at frame {stop}, but there are only {length}; see --max-overshoot")
+        if (count := min(stop, length) - first) <= self._frames(self.min_segment_length):
+            raise Skip(f"it has only {max(count, 0)} frames; see --min-segment-length")
+        return slice(first, first + count)
 
     def _frames(self, seconds: float) -> int:
-        return math.floor(seconds * 1000 / self._shift + 0.5)
-
-    def _span(self, start: float, end: float) -> tuple[int, int]:
-        """The first row and the number of rows."""
-        if end == TO_THE_END:
-            raise Unusable("an end of -1 is for audio only; give the time")
-        length, first, stop = self._rows.shape[0], self._frames(start), self._frames(end) - self._snipped
-        if first >= length:
-            raise Unusable(f"it starts at frame {first}, but there are only {length}")
-        if stop - length >= self._too_late:
-            raise Unusable(f"it ends at frame {stop}, but there are only {length}; see --max-overshoot")
-        count = min(stop, length) - first
-        if count <= self._too_few:
-            raise Unusable(f"it has only {max(count, 0)} frames; see --min-segment-length")
-        return first, count
+        return math.floor(seconds * 1000 / self.frame_shift + 0.5)
 
 
 @command("FEATS-RSPECIFIER SEGMENTS FEATS-WSPECIFIER", Cutting, TABLE_JOB, example="scp:feats.scp segments ark:cut.ark")
@@ -81,16 +43,17 @@ def extract_feature_segments(call: Call) -> int:
 
     Each line of SEGMENTS is a new key, the key to cut from, and a start and an end in seconds.
     """
-    source, segments, sink = call.args
+    options, (source, segments, sink) = call[Cutting], call.args
     with Job(call[JobOptions]) as job:
-        writer = job.writer(sink, "matrix")
-        cutter = Cutter(call[Cutting], Lookup(job, source), writer)
+        writer, table = job.writer(sink, "matrix"), job.lookup(source, "matrix")  # WHOLE
+        recording = functools.lru_cache(1)(functools.partial(find, table))  # Its segments usually follow one another.
         for number, line in read_lines(segments, allow_commands=job.options.allow_commands):
             try:
-                cutter.cut(parse_segment(line))
-            except (BadSegment, Unusable) as reason:
-                job.skip(words(line, 1)[0], f"{segments} line {number}: {reason}")
+                segment = parse_segment(line)
+                feats = recording(segment.recording)
+                writer.write(segment.key, feats[options.rows(segment, len(feats))])
+            except (BadSegment, Skip) as reason:
+                job.skip(words(line, 1)[0], reason.located(f"{segments} line {number}"))
             else:
                 job.done()
-        cutter.flush()
     return job.status

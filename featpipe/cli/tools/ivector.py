@@ -1,13 +1,18 @@
 """Online i-vectors of features."""
 
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.staged import run_stages
 from featpipe.common.options import Options, option
-from featpipe.io.corpora.kaldi import Reordered
 from featpipe.io.corpora.settings import ReadingOptions
-from featpipe.io.corpora.source import Listing, Reading, Source, Unlisted
-from featpipe.io.corpora.weighted import WeightsAsColumn
-from featpipe.io.rows import Rows
+from featpipe.io.corpora.source import EntrySource, Listing, Reading, Source, Unlisted
+from featpipe.io.rows import ArrayRows, Rows
+from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.speakers import read_spk2utt
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
@@ -19,11 +24,16 @@ class FrameWeights(Options):
     frame_weights_rspecifier: str = option("", "A vector for each utterance, such as vad.scp, that weighs its frames.")
     length_tolerance: int = option(0, "Frames by which that vector may differ; a missing weight is 0.", low=0)
 
-    def check_weights(self, weights: Rows, frames: int) -> None:
-        if abs(weights.shape[0] - frames) > self.length_tolerance:
-            raise Unlisted(f"it has {frames} frames and {weights.shape[0]} weights; see --length-tolerance")
-        if not all((piece >= 0).all() for piece in weights.pieces()):
+    def appended(self, entry: Entry, weights: NDArray[Any]) -> Rows:
+        """The entry's features, with each frame's weight as one more column."""
+        feats = entry.value()
+        if len(feats) and abs(len(weights) - len(feats)) > self.length_tolerance:
+            raise Unlisted(f"it has {len(feats)} frames and {len(weights)} weights; see --length-tolerance")
+        if len(feats) and not (weights >= 0).all():
             raise Unlisted("a weight is negative or a NaN")
+        column = np.zeros(len(feats), np.float32)
+        column[: len(weights)] = weights[: len(feats)]
+        return ArrayRows(np.column_stack([feats, column]))
 
 
 class _WeightedIvector(Ivector):
@@ -55,17 +65,24 @@ def ivector_extract_online2(call: Call) -> int:
     return run_stages(call, [stage], make_source=make_source, reading=reading, skip_empty=True)
 
 
-class _WeightedBySpeaker(WeightsAsColumn):
+class _WeightedBySpeaker(EntrySource):
     """The weighted features in their speakers' order."""
 
     def __init__(self, job: Job, rspecifier: str, spk2utt: str, options: FrameWeights) -> None:
-        allowed = job.options.allow_commands
-        self._speaker_of = read_spk2utt(spk2utt, allow_commands=allowed, threads=job.options.threads)
-        table = job.lookup(options.frame_weights_rspecifier, "vector")
-        features = Reordered(rspecifier, Reading("matrix", allowed), self._speaker_of)
-        super().__init__(features, table, options.check_weights)
+        self._speaker_of = read_spk2utt(spk2utt, allow_commands=job.options.allow_commands)
+        feats_table = job.lookup(rspecifier, "matrix")  # WHOLE
+        weights_table = job.lookup(options.frame_weights_rspecifier, "vector")  # WHOLE
+
+        def entry_of(key: str) -> Entry:
+            feats, weights = feats_table.entry(key), weights_table.get(key)
+            if feats is None or weights is None:
+                lacking = weights_table if feats else feats_table
+                return Entry(key, rspecifier, Unlisted(f"{lacking.name} has no entry for {key}"))
+            return Entry(key, feats.where, functools.partial(options.appended, feats, weights), nbytes=feats.nbytes)
+
+        super().__init__(rspecifier, Reading("matrix"), map(entry_of, self._speaker_of), feats_table.ready)
 
     def take(self, count: int, nbytes: int) -> Listing | None:
         if listing := super().take(count, nbytes):
-            listing.speakers = self._speaker_of.get_many(listing.keys)
+            listing.speakers = list(map(self._speaker_of.get, listing.keys))
         return listing

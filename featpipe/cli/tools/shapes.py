@@ -1,8 +1,12 @@
 """The sizes of matrices. Only their headers are read."""
 
+from collections.abc import Iterable, Iterator
+
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import TABLE_JOB, open_file
+from featpipe.cli.tools.matrices import TABLE_JOB, read_entries
 from featpipe.errors import DataError
+from featpipe.io.formats.objects import open_object
+from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
@@ -21,7 +25,7 @@ def feat_to_dim(call: Call) -> int:
         if is_wspecifier(sink):
             _write_sizes(job, source, sink, COLUMNS)
         else:
-            shapes = (rows.shape for _, rows in job.rows(source, "matrix"))
+            shapes = (shape for _, shape in _shapes(job, source))
             first = next(shapes, None)
             if first is None:
                 raise DataError(f"{source} holds no features")
@@ -40,8 +44,8 @@ def feat_to_len(call: Call) -> int:
             _write_sizes(job, call.args[0], call.args[1], ROWS)
         else:
             job.may_be_idle, total = True, 0
-            for _, rows in job.rows(call.args[0], "matrix"):
-                total += rows.shape[ROWS]
+            for _, shape in _shapes(job, call.args[0]):
+                total += shape[ROWS]
                 job.done()
             job.outputs.open("-").write(b"%d\n" % total)
     return job.status
@@ -52,17 +56,24 @@ def matrix_dim(call: Call) -> int:
     """Print the rows and columns of a matrix, or the key, rows and columns of each in a table."""
     [source] = call.args
     with Job(call[JobOptions]) as job:
-        out, is_table = job.outputs.open("-"), is_rspecifier(source)
-        for key, rows in job.rows(source, "matrix") if is_table else [("", open_file(job, source))]:
-            fields = [key, *rows.shape] if is_table else rows.shape
+        out = job.outputs.open("-")
+        if is_rspecifier(source):
+            lines: Iterable[Iterable[object]] = ((key, *shape) for key, shape in _shapes(job, source))
+        else:
+            lines = [job.hold(open_object(source, "matrix", allow_commands=job.options.allow_commands)).shape]
+        for fields in lines:
             out.write("\t".join(map(str, fields)).encode(errors="surrogateescape") + b"\n")
             job.done()
     return job.status
 
 
+def _shapes(job: Job, rspecifier: str) -> Iterator[tuple[str, tuple[int, ...]]]:
+    return ((key, rows.shape) for key, rows in read_entries(job, rspecifier, read=Entry.open))
+
+
 def _write_sizes(job: Job, source: str, sink: str, axis: int) -> None:
     job.may_be_idle = True
     writer = job.writer(sink, "int")
-    for key, rows in job.rows(source, "matrix"):
-        writer.write(key, rows.shape[axis])
+    for key, shape in _shapes(job, source):
+        writer.write(key, shape[axis])
         job.done()

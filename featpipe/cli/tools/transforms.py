@@ -1,23 +1,24 @@
 """Composing feature transforms."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.listings import matrix_stacks
 from featpipe.cli.tools.matrices import (
     TABLE_JOB,
     Binary,
-    Counted,
     Floats,
-    Lookup,
-    Unusable,
-    as_floats,
-    open_file,
-    write_result,
+    Skip,
+    counting,
+    find,
+    map_matrices,
+    read_file,
+    read_floats,
 )
 from featpipe.common.options import Options, option
 from featpipe.errors import DataError, OptionError
-from featpipe.io.rows import Rows
+from featpipe.io import limits
 from featpipe.io.tables.speakers import read_utt2spk
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
@@ -28,21 +29,17 @@ class Composing(Options):
     b_is_affine: bool = option(False, "The last column of B is an offset. This matters only if A has one too.")
     utt2spk: str = option("", "Rspecifier of each utterance's speaker, where A is by utterance and B by speaker.")
 
-    def composed(self, name: str, a: Floats, b: Floats) -> Floats:
-        """Either may be a stack of matrices."""
+    def composed(self, a: Floats, b: Floats) -> Floats:
         if not a.size or not b.size:
-            raise Unusable("a transform is empty")
-        dim = b.shape[-2]
-        if a.shape[-1] - dim not in (0, 1):
-            wanted = f"{dim}, or one more for an offset"
-            raise DataError(f"{name}: A has {a.shape[-1]} columns, but to follow B it needs {wanted}")
-        product, offset = a[..., :dim] @ b, a[..., dim:]
-        if not offset.size:
+            raise Skip("a transform is empty")
+        if a.shape[1] - len(b) not in (0, 1):
+            raise DataError(f"A has {a.shape[1]} columns, but to follow B it needs {len(b)}, or one more for an offset")
+        limits.check_matrix_bytes(a.itemsize * len(a) * b.shape[1])
+        product, offset = a[:, : len(b)] @ b, a[:, len(b) :]
+        if offset.size and self.b_is_affine:
+            product[:, -1:] += offset
             return product
-        if self.b_is_affine:
-            product[..., -1:] += offset
-            return product
-        return np.concatenate([product, np.broadcast_to(offset, (*product.shape[:-1], 1))], -1)
+        return np.concatenate([product, offset], axis=1)
 
 
 @command(
@@ -62,46 +59,33 @@ def compose_transforms(call: Call) -> int:
         raise OptionError(f"--utt2spk needs two tables, but {b if is_rspecifier(a) else a} names one matrix")
     if (is_rspecifier(a) or is_rspecifier(b)) != is_wspecifier(sink):
         raise OptionError(f"{sink} must be a table, such as ark:FILE, if and only if {a} or {b} is one")
+    if not is_wspecifier(sink):
+        return map_matrices(call, options.composed)
+    a_leads = is_rspecifier(a)  # The first of the two that is a table sets the order.
+    leading, other = (a, b) if a_leads else (b, a)
     with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
-        if is_wspecifier(sink):
-            _compose_tables(job, options, a, b, sink)
-        else:
-            with Counted(job, a):
-                pair = (_read(open_file(job, name)) for name in (a, b))
-                write_result(call, job, options.composed(f"{a} and {b}", *pair))
+        job.may_be_idle = True
+        writer, partner_of = job.writer(sink, "matrix"), _partners(job, other, options.utt2spk)
+        for key, own in read_floats(job, leading):
+            with counting(job, key):
+                pair = (own, partner_of(key)) if a_leads else (partner_of(key), own)
+                writer.write(key, options.composed(*pair))
     return job.status
 
 
-def _compose_tables(job: Job, options: Composing, a: str, b: str, sink: str) -> None:
-    """The first of the two that is a table sets the order."""
-    job.may_be_idle = True
-    a_leads = is_rspecifier(a)
-    leading, other = (a, b) if a_leads else (b, a)
-    writer, table = job.writer(sink, "matrix"), Lookup(job, other) if is_rspecifier(other) else None
-    single = None if table else _read(open_file(job, other))
-    speakers = read_utt2spk(options.utt2spk, allow_commands=job.options.allow_commands) if options.utt2spk else None
+def _partners(job: Job, name: str, utt2spk: str) -> Callable[[str], Floats]:
+    """A function from a key to the other transform: the one in a file, or the key's or its speaker's in a table."""
+    if not is_rspecifier(name):
+        single = read_file(job, name)
+        return lambda _: single
+    table = job.lookup(name, "matrix")  # WHOLE
+    if not utt2spk:
+        return lambda key: find(table, key)
+    speakers = read_utt2spk(utt2spk, allow_commands=job.options.allow_commands)
 
-    def composed(key: str, own: Floats, partner: Floats) -> Floats:
-        return options.composed(key, own, partner) if a_leads else options.composed(key, partner, own)
+    def by_speaker(key: str) -> Floats:
+        if key not in speakers:
+            raise Skip(f"{utt2spk} does not name its speaker")
+        return find(table, speakers[key])
 
-    for stored in matrix_stacks(job, leading):
-        keys, stack = stored.keys, stored.read().astype(np.float32, copy=False)
-        if single is not None and single.size and stack.size:
-            products = composed(keys[0], stack, single)
-            writer.write_batch(keys, products.reshape(-1, products.shape[2]), [products.shape[1]] * len(keys))
-            job.done(len(keys))
-            continue
-        kept, results = [], []
-        for key, own in zip(keys, stack, strict=True):
-            with Counted(job, key):
-                if speakers is not None and key not in speakers:
-                    raise Unusable(f"{options.utt2spk} does not name its speaker")
-                partner = _read(table.find(speakers[key] if speakers else key)) if table else single
-                assert partner is not None
-                results.append(composed(key, own, partner))
-                kept.append(key)
-        writer.write_many(kept, results)
-
-
-def _read(rows: Rows) -> Floats:
-    return as_floats(rows).read()
+    return by_speaker

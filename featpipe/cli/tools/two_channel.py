@@ -1,24 +1,16 @@
 """Statistics of telephone calls, in which each side counts while it is the louder."""
 
-import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-
 import numpy as np
+from numpy.typing import NDArray
 
-from featpipe.backends import device_name, get_backend
-from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import Counted, Floats, Lookup, Unusable, floats, spans
-from featpipe.common import messages
+from featpipe.cli.tools.matrices import Floats, Skip, as_floats, counting, warn_or_skip
+from featpipe.cli.tools.stats import statistics_of
 from featpipe.common.options import Options, option
-from featpipe.engine.graph import NOT_FINITE_REASON
-from featpipe.engine.statistics import Stats, measure
 from featpipe.errors import DataError
+from featpipe.io import limits
 from featpipe.io.files.lines import read_lines, words
-from featpipe.io.files.spool import Spool
-from featpipe.io.files.spooled_list import in_order
-from featpipe.io.rows import Rows, piece_rows
+from featpipe.io.rows import ArrayRows
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 
@@ -27,31 +19,6 @@ class Quieter(Options):
     quieter_channel_weight: float = option(
         0.01, "Weight of a frame in which the other side is louder.", low=0, high=1e6
     )
-
-
-class Side:
-    """The frames of one side. A short side is read only once. `weigh` takes a first frame and a count."""
-
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        self._held = floats(rows, 0, rows.shape[0]) if 0 < rows.shape[0] <= piece_rows(rows.shape[1]) else None
-        self.weigh: Callable[[int, int], Floats] | None = None
-
-    def measured(self, backend: Backend) -> Stats:
-        stats = None
-        for start, piece in self.pieces():
-            weights = self.weigh(start, len(piece)) if self.weigh else None
-            stats, failed = measure(backend, piece, np.array([len(piece)]), weights, stats)
-            if failed[0]:
-                raise Unusable(NOT_FINITE_REASON)
-        if stats is None:
-            raise Unusable("it has no frames")
-        return stats[0]
-
-    def pieces(self) -> Iterable[tuple[int, Floats]]:
-        if self._held is not None:
-            return [(0, self._held)]
-        return ((start, floats(self._rows, start, count)) for start, count in spans(self._rows))
 
 
 @command(
@@ -68,52 +35,41 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
     listing, source, sink = call.args
     quiet = call[Quieter].quieter_channel_weight
     with Job(call[JobOptions]) as job:
-        # Adding up is quicker than sending to a GPU.
-        backend = get_backend("reference" if device_name(job.options.device) == "reference" else "cpu")
-        writer, feats = job.writer(sink, "matrix"), Lookup(job, source, keep=2)
+        writer, table = job.writer(sink, "matrix"), job.lookup(source, "matrix")  # WHOLE
         for name, keys in _calls(listing, job.options.allow_commands):
-            sides = _weighted(keys, [feats.get(key) for key in keys], quiet) if len(keys) == 2 else {}
-            if len(keys) != 2:
-                messages.warn(f"the call {name} has {len(keys)} sides, not 2, so each counts in full")
-            for key in keys:
-                with Counted(job, key):
-                    writer.write(key, (sides.get(key) or Side(feats.find(key))).measured(backend))
+            sides = [None if (feats := table.get(key)) is None else as_floats(feats) for key in keys]
+            for index, (key, feats) in enumerate(zip(keys, sides, strict=True)):
+                with counting(job, key):
+                    if feats is None:
+                        raise Skip(f"{source} has no entry for {key}")
+                    try:
+                        weights = np.where(_is_louder(index, sides), np.float32(1), np.float32(quiet))
+                    except Skip as reason:
+                        warn_or_skip(job, f"the call {name} {reason}", f"{key} counts in full")
+                        weights = None
+                    writer.write(key, statistics_of(job, ArrayRows(feats), weights))
     return job.status
 
 
-def _calls(listing: str, allow_commands: bool) -> Iterator[tuple[str, list[str]]]:
+def _calls(listing: str, allow_commands: bool) -> list[tuple[str, list[str]]]:
     """Each call and its utterances, in the byte order of the calls' names."""
-    sides = in_order(_sides(listing, allow_commands), lambda side: side[1].encode(errors="surrogateescape"))
-    return ((name, [key for key, _ in own]) for name, own in itertools.groupby(sides, lambda side: side[1]))
-
-
-def _sides(listing: str, allow_commands: bool) -> Iterator[tuple[str, str]]:
+    calls: dict[str, list[str]] = {}
     for number, line in read_lines(listing, allow_commands=allow_commands):
-        fields = words(line)
-        if len(fields) != 3:
-            raise DataError(f"{listing} line {number}: expected an utterance, a call and a side, not {line!r}")
-        yield fields[0], fields[1]
+        limits.check_key_count(number, listing)
+        if len(fields := words(line)) != 3:
+            raise DataError(f"expected an utterance, a call and a side, not {line!r}", where=f"{listing} line {number}")
+        calls.setdefault(fields[1], []).append(fields[0])
+    return sorted(calls.items(), key=lambda call: call[0].encode(errors="surrogateescape"))
 
 
-def _weighted(keys: list[str], rows: list[Rows | None], quiet: float) -> dict[str, Side]:
-    """The two sides of a call with their weights, or nothing if they cannot be compared."""
-    first, second = rows
-    if first is None or second is None:
-        return {}
+def _is_louder(index: int, sides: list[Floats | None]) -> NDArray[np.bool_]:
+    """For each frame, whether that side is the louder. A tie goes to the second."""
+    present = [side for side in sides if side is not None and len(side)]
+    if len(sides) != 2 or len(present) != 2:
+        raise Skip(f"has {len(sides)} sides, not 2" if len(sides) != 2 else "has a side with no features")
+    first, second = present
     if first.shape != second.shape:
-        messages.warn(f"{keys[0]} has the shape {first.shape} and {keys[1]} {second.shape}, so each counts in full")
-        return {}
-    one, other, first_is_louder = Side(first), Side(second), Spool()
-    for (_, a), (_, b) in zip(one.pieces(), other.pieces(), strict=True):
-        energy = np.array([a[:, 0], b[:, 0]])  # MFCC and PLP keep it in the first column.
-        if not np.isfinite(energy).all():
-            return {}
-        first_is_louder.write(energy[0] > energy[1])
-
-    def weigh(start: int, count: int, *, if_first_louder: float, otherwise: float) -> Floats:
-        first_is_louder.read_into(flags := np.empty(count, np.uint8), start)
-        return np.array([otherwise, if_first_louder], np.float32).take(flags)
-
-    one.weigh = functools.partial(weigh, if_first_louder=1, otherwise=quiet)
-    other.weigh = functools.partial(weigh, if_first_louder=quiet, otherwise=1)
-    return {keys[0]: one, keys[1]: other}
+        raise Skip(f"has sides of the shapes {first.shape} and {second.shape}")
+    if not np.isfinite([first[:, 0], second[:, 0]]).all():
+        raise Skip("has a side whose loudness is a NaN or an infinity")
+    return (first[:, 0] > second[:, 0]) == (index == 0)

@@ -4,24 +4,13 @@ from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from featpipe.backends.base import Backend
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import (
-    TABLE_JOB,
-    ComputedRows,
-    Floats,
-    Unusable,
-    combine,
-    end_to_end,
-    floats,
-    spans,
-)
+from featpipe.cli.tools.matrices import TABLE_JOB, Floats, Skip, map_matrices
 from featpipe.common import messages
 from featpipe.common.options import Options, option
 from featpipe.errors import DataError
-from featpipe.io.rows import PartRows, Rows, piece_rows
 from featpipe.jobs.job import INCOMPLETE, Job
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.sink import Features, Sink
@@ -76,7 +65,7 @@ class _Marks(Sink):
             if not self._keeps(key, voiced, frames):
                 raise DataError(UNVOICED)
 
-        return self._writer.write_pieces(key, counted())
+        return self._writer.write_chunks(key, counted())
 
     def _keeps(self, key: str, voiced: int, frames: int) -> bool:
         """Counts an utterance's frames, and says whether it is to be written."""
@@ -91,33 +80,12 @@ class _Marks(Sink):
 )
 def select_voiced_frames(call: Call) -> int:
     """Keep the frames that compute-vad marked as voiced."""
-    return combine(call, _voiced, ["matrix", "vector"])
+    return map_matrices(call, _voiced, ["matrix", "vector"])
 
 
-def _voiced(_: str, inputs: list[Rows]) -> Rows:
-    feats, marks = inputs
-    if feats.shape[0] != marks.shape[0]:
-        raise Unusable(f"it has {feats.shape[0]} frames but {marks.shape[0]} marks of voice activity")
-    if feats.shape[0] <= piece_rows(feats.shape[1]):
-        voiced = _voiced_piece(feats, marks, hold_marks=True)
-    else:
-        voiced = end_to_end([_voiced_piece(PartRows(feats, *span), PartRows(marks, *span)) for span in spans(feats)])
-    if not voiced.shape[0]:
-        raise Unusable(UNVOICED)
-    return voiced
-
-
-def _voiced_piece(feats: Rows, marks: Rows, *, hold_marks: bool = False) -> Rows:
-    """The voiced frames of one piece. Unless it holds its marks, it reads them again with the frames."""
-    kept = _marked(marks)
-    held = kept if hold_marks else None
-
-    def compute(start: int, count: int) -> Floats:
-        places = _marked(marks) if held is None else held
-        return floats(feats, 0, feats.shape[0]).take(places[start : start + count], axis=0)
-
-    return ComputedRows((len(kept), feats.shape[1]), compute)
-
-
-def _marked(marks: Rows) -> NDArray[np.intp]:
-    return marks.read().astype(bool).nonzero()[0]
+def _voiced(feats: Floats, marks: Floats) -> Floats:
+    if len(feats) != len(marks):
+        raise Skip(f"it has {len(feats)} frames but {len(marks)} marks of voice activity")
+    if not marks.any():
+        raise Skip(UNVOICED)
+    return feats.compress(marks != 0, axis=0)

@@ -4,13 +4,13 @@ import os
 import re
 import select
 import stat
+from typing import Self
 
 import numpy as np
 
 from featpipe.errors import DataError, input_error
 from featpipe.io import limits
 from featpipe.io.files.buffers import CLOSED, Buffer, File, FileSpan, Held, Store, bytes_of
-from featpipe.io.files.closing import Closing
 from featpipe.io.files.commands import PIPE_BYTES, ShellCommand, standard_readers, widen_pipe
 from featpipe.io.files.spool import Spool, SpoolSpan
 
@@ -19,10 +19,30 @@ BUFFER_BYTES = 1 << 16
 _NOT_SPACE = re.compile(rb"\S")
 
 
+class Closing:
+    """A block that ends well calls `close`, which may raise. One that fails calls `abort`, so its error stands."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def abort(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure:
+            self.abort()
+        else:
+            self.close()
+
+
 class Input(Closing):
     """A buffered reader. It never waits for more bytes than were asked for, so live pipes work."""
 
     fd: int | None = None  # Of a regular file.
+    for_whole_matrices = False  # If so, a value past the limit for those is refused before it is copied from a pipe.
     read_ahead = 0  # The fewest bytes to ask the system for at a time
 
     def __init__(self, name: str, position: int = 0) -> None:
@@ -116,6 +136,8 @@ class Input(Closing):
         if count is not None and count <= limits.SPOOL_MEMORY_BYTES:
             held = np.empty(count, np.uint8)
             return Held(held[: self.readinto(held)])
+        if self.for_whole_matrices and count:
+            limits.check_matrix_bytes(count)
         spool, piece = Spool(), np.empty(1 << 20, np.uint8)
         while size := self.readinto(piece if count is None else piece[: count - len(spool)]):
             spool.write(piece[:size])

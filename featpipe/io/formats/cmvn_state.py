@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from featpipe.errors import DataError
 from featpipe.io.files.input import Input, open_input
 from featpipe.io.files.lines import shown, skip_bom
-from featpipe.io.formats.encoding import BINARY, encode
+from featpipe.io.formats.forms import BINARY, encode
 from featpipe.io.formats.objects import write_file
 from featpipe.io.formats.values import named
 from featpipe.io.matrices.matrix import is_binary, read_unmarked

@@ -1,10 +1,13 @@
-"""The forms that a table's values take as bytes: Kaldi's binary, text and compressed ones, WAV, HTK and npy."""
+"""The forms that a value takes as bytes: Kaldi's binary, text and compressed ones, WAV, HTK and npy.
 
-import contextlib
+A matrix, a vector or a waveform may be an array or `Rows`, which are then encoded a chunk at a time.
+"""
+
+import functools
 import io
 import itertools
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,15 +15,17 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
-from featpipe.io.files.buffers import Buffer, bytes_of
+from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.lines import NOT_IN_KEY
 from featpipe.io.files.output import size_of
-from featpipe.io.formats.encoding import compressed, encode, encode_floats, matrix_header, real_array, vector_header
-from featpipe.io.matrices.text import text_rows
-from featpipe.io.rows import DOUBLE, FLOAT, Rows, convert_into
+from featpipe.io.rows import DOUBLE, FLOAT, Rows
 
-_NOT_IN_KEY = b"".join(NOT_IN_KEY.findall(bytes(range(256))))
+BINARY = b"\0B"
 _KINDS = ("audio", "matrix", "vector", "int", "ints", "float", "token", "tokens")
+_MATRIX_HEADER = struct.Struct("<5sbibi")
+
+Values = NDArray[Any] | Rows
+Form = Callable[[str, Any], Iterable[Buffer]]  # From a key and a value to the bytes that follow the key
 
 
 class Htk(NamedTuple):
@@ -30,53 +35,103 @@ class Htk(NamedTuple):
     code: int  # HTK's parameter kind
 
 
-class Layout(NamedTuple):
-    """What the header of a matrix or a recording states, apart from its length."""
+class Waveform(NamedTuple):
+    """The kind of a table of mono audio with a full scale of 1. An archive gets WAV: 16-bit, unless that would clip."""
 
-    key: str
-    columns: int
-    dtype: np.dtype[Any]
-    rate: int = 0
+    rate: int
 
 
-class Prepared(NamedTuple):
-    """Whole entries, ready to be written."""
+Kind = str | Htk | Waveform
+
+
+class EncodedBatch(NamedTuple):
+    """Whole entries, as the bytes of an archive."""
 
     keys: Sequence[str]
-    buffers: list[Buffer]  # For each entry, its key and then the parts of its value
-    firsts: Sequence[int]  # Where in `buffers` each key is
-    offsets: list[int]  # Of each value, in bytes
+    buffers: list[Buffer]
+    firsts: Sequence[int]  # Where in `buffers` each key is. Only a table with a file for each key needs that.
+    offsets: list[int]  # The byte at which each key's value starts
     size: int
+    problems: dict[int, str] = {}  # noqa: RUF012  # The utterances that were left out, by their rows, and why
 
     @classmethod
-    def of(cls, keys: Sequence[str], values: Iterable[Iterable[Buffer]]) -> "Prepared":
+    def of(cls, keys: Sequence[str], values: Iterable[Iterable[Buffer]]) -> "EncodedBatch":
         buffers: list[Buffer] = []
-        firsts, offsets, size = [], [], 0
+        firsts = []
         for key, value in zip(keys, values, strict=True):
             firsts.append(len(buffers))
-            buffers.append(label := key_label(key))
-            size += len(label)
-            offsets.append(size)
-            try:
-                for buffer in value:
-                    buffers.append(buffer)
-                    size += size_of(buffer)
-            except DataError as error:
-                raise type(error)(f"{key}: {error}") from None
-        return cls(keys, buffers, firsts, offsets, size)
-
-    @classmethod
-    def of_columns(cls, keys: Sequence[str], *parts: Sequence[bytes | memoryview]) -> "Prepared":
-        """The same without a Python loop, where each value has one item of each of the `parts`."""
-        columns, step = (key_labels(keys), *parts), 1 + len(parts)
-        buffers: list[Buffer] = [b""] * (step * len(keys))
-        for first, column in enumerate(columns):
-            buffers[first::step] = column
-        starts = list(itertools.accumulate(map(len, buffers), initial=0))
-        return cls(keys, buffers, range(0, len(buffers), step), starts[1::step], starts[-1])
+            buffers += [key_label(key), *value]
+        ends = list(itertools.accumulate(map(size_of, buffers)))
+        return cls(keys, buffers, firsts, [ends[first] for first in firsts], ends[-1] if ends else 0)
 
     def values(self) -> list[list[Buffer]]:
         return [self.buffers[first + 1 : end] for first, end in itertools.pairwise([*self.firsts, len(self.buffers)])]
+
+
+Prepared = EncodedBatch  # BRIDGE
+
+
+def form_of(kind: Kind, *, binary: bool = True, compression: int | None = None, npy: bool = False) -> Form:
+    """A value that the form cannot hold raises DataError before any of its bytes are given."""
+    if isinstance(kind, str) and kind not in _KINDS:
+        raise OptionError(f"a table of the kind {kind!r} cannot be written; these can: {', '.join(_KINDS)}")
+    if compression is not None and (npy or kind != "matrix"):
+        raise OptionError("only matrices in Kaldi's own format can be compressed")
+    if npy:
+        if isinstance(kind, Htk) or kind == "audio":
+            raise OptionError("npy: holds neither WAV nor HTK files; write to ark:")
+        return lambda _, value: _npy(value, kind)
+    if not isinstance(kind, str) or kind == "audio":
+        if not binary:
+            raise OptionError("audio and HTK files have no text form; leave the t out of the wspecifier")
+        if isinstance(kind, Htk):
+            return functools.partial(_htk, kind)
+        return functools.partial(_wav, kind) if isinstance(kind, Waveform) else _pcm16_wav
+    if compression is None or not binary:  # Text has no compressed form, and keeps all the digits.
+        return lambda _, value: encode(value, kind, binary)
+    from featpipe.io.matrices.compressed import check_method
+
+    check_method(compression)
+    return lambda _, value: compressed(value, compression)
+
+
+def encode(value: Any, kind: str, binary: bool) -> Iterable[Buffer]:
+    """In Kaldi's own form. A matrix or vector of doubles is written as doubles, and any other as float32."""
+    match kind:
+        case "matrix":
+            return _matrix(_checked(value, kind), binary)
+        case "vector":
+            return _vector(_checked(value, kind), binary)
+        case "int":
+            return [BINARY + _int32(value) if binary else b"%d \n" % value]
+        case "float":
+            single = np.float32(value)
+            return [b"\0B\4" + single.tobytes() if binary else b"%.7g \n" % float(single)]
+        case "ints" if binary:
+            return [BINARY + b"".join(map(_int32, [len(value), *value]))]
+        case "ints":
+            return [b"".join(b"%d " % number for number in value) + b"\n"]
+        case "token":
+            return [_word(value) + b"\n"]
+    return [b"".join(_word(token) + b" " for token in value) + b"\n"]
+
+
+def compressed(matrix: Values, method: int) -> Iterable[Buffer]:
+    """By one of Kaldi's compression methods. A NaN or an infinity raises DataError at once."""
+    from featpipe.io.matrices.compressed import compress
+
+    matrix = _checked(matrix, "matrix")
+    if not all(matrix.shape):  # Kaldi cannot read past the empty compressed matrix that it writes itself.
+        return [matrix_header(0, 0, FLOAT)]
+    return compress(matrix if isinstance(matrix, Rows) else np.ascontiguousarray(matrix, FLOAT), method)
+
+
+def matrix_header(rows: int, columns: int, dtype: np.dtype[Any]) -> bytes:
+    """The 15-byte header of a plain matrix. Any empty matrix is written as 0 x 0, as Kaldi requires."""
+    if not rows or not columns:
+        rows = columns = 0
+    limits.check_shape(rows, columns)
+    return _MATRIX_HEADER.pack(b"\0BDM " if dtype == DOUBLE else b"\0BFM ", 4, rows, 4, columns)
 
 
 def key_label(key: str) -> bytes:
@@ -90,195 +145,102 @@ def key_label(key: str) -> bytes:
     return data + b" "
 
 
-def key_labels(keys: Sequence[str]) -> list[bytes]:
-    """`key_label` of many keys, which are checked together."""
-    with contextlib.suppress(TypeError, UnicodeEncodeError):
-        text = " \0".join([*keys, ""]).encode("utf-8", "surrogateescape")
-        labels = text.split(b"\0")[:-1]
-        are_words = len(text) - len(text.translate(None, _NOT_IN_KEY)) == 2 * len(keys) and b" " not in labels
-        if are_words and max(map(len, labels), default=0) <= limits.MAX_KEY_BYTES + 1:
-            return labels
-    return list(map(key_label, keys))
+def _matrix(matrix: Values, binary: bool) -> Iterator[Buffer]:
+    dtype = _float_type(matrix)
+    if binary:
+        yield matrix_header(matrix.shape[0], matrix.shape[1], dtype)
+        yield from _chunks(matrix, dtype)
+    else:
+        from featpipe.io.matrices.text import text_rows
+
+        yield b" [" if all(matrix.shape) else b" [ "
+        yield from map(text_rows, _chunks(matrix, dtype))
+        yield b"]\n"
 
 
-class Form:
-    """Encodes one kind of value in Kaldi's own format. Subclasses encode other formats."""
+def _vector(vector: Values, binary: bool) -> Iterator[Buffer]:
+    dtype = _float_type(vector)
+    if binary:
+        yield (b"\0BDV " if dtype == DOUBLE else b"\0BFV ") + _int32(vector.shape[0])
+        yield from _chunks(vector, dtype)
+    else:
+        from featpipe.io.matrices.text import text_rows
 
-    is_plain = False  # Whether a value is a header of fixed length and then its `stored` rows
-
-    def __init__(self, kind: str = "matrix", binary: bool = True) -> None:
-        self.kind, self.binary = kind, binary
-
-    def encode(self, key: str, value: Any) -> Iterable[Buffer]:
-        """The result is lazy, so any error is raised only when it is iterated."""
-        yield from encode(value, self.kind, self.binary)
-
-    def prepare(self, keys: Sequence[str], values: Sequence[Any]) -> Prepared:
-        return Prepared.of(keys, map(self.encode, keys, values))
-
-    def prepare_rows(
-        self, keys: Sequence[str], rows: NDArray[Any], starts: Iterable[int], sizes: Sequence[int]
-    ) -> Prepared:
-        """Each key's matrix is `sizes` of the `rows`, from its start on."""
-        return self.prepare(keys, [rows[start : start + size] for start, size in zip(starts, sizes, strict=False)])
-
-    def encode_rows(self, rows: Rows, layout: Layout) -> Iterable[Buffer]:
-        """Encode a matrix or a recording a piece at a time. Its values must fit `layout.dtype`."""
-        if self.is_plain:
-            return itertools.chain([self.header(rows.shape[0], layout)], rows.pieces(layout.dtype))
-        if not all(rows.shape):
-            return self.encode(layout.key, rows.read())
-        return itertools.chain([b" ["], map(text_rows, rows.pieces()), [b"]\n"])
-
-    def stored_dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
-        return DOUBLE if given.char == "d" else FLOAT
-
-    def keeps(self, dtype: np.dtype[Any]) -> bool:
-        """Whether rows of that type are written unchanged after the header."""
-        return self.is_plain and self.stored_dtype(dtype) == dtype
-
-    def stored(self, rows: NDArray[Any], layout: Layout) -> NDArray[Any]:
-        if rows.dtype == layout.dtype:
-            return np.ascontiguousarray(rows)
-        out = np.empty(rows.shape, layout.dtype)
-        convert_into(out, rows)
-        return out
-
-    def header(self, length: int, layout: Layout) -> bytes:
-        """Raises DataError if the form cannot hold that many rows."""
-        return matrix_header(length, layout.columns, layout.dtype)
+        yield b" [ "
+        yield from (text_rows(chunk.reshape(1, -1)).lstrip() for chunk in _chunks(vector, dtype))
+        yield b"]\n"
 
 
-class _BinaryMatrices(Form):
-    is_plain = True
-
-    def prepare_rows(
-        self, keys: Sequence[str], rows: NDArray[Any], starts: Iterable[int], sizes: Sequence[int]
-    ) -> Prepared:
-        columns, dtype = rows.shape[1], self.stored_dtype(rows.dtype)
-        data, step = bytes_of(np.ascontiguousarray(rows, dtype)), columns * dtype.itemsize
-        header_of = {size: matrix_header(size, columns, dtype) for size in set(sizes)}
-        bodies = [data[start * step : (start + size) * step] for start, size in zip(starts, sizes, strict=False)]
-        return Prepared.of_columns(keys, list(map(header_of.__getitem__, sizes)), bodies)
-
-
-class _Vectors(Form):
-    """In pieces, a vector comes as rows of one column."""
-
-    def __init__(self, binary: bool) -> None:
-        super().__init__("vector", binary)
-        self.is_plain = binary
-
-    def encode_rows(self, rows: Rows, layout: Layout) -> Iterable[Buffer]:
-        if self.binary:
-            return super().encode_rows(rows, layout)
-        return itertools.chain([b" [ "], (text_rows(piece.T).lstrip() for piece in rows.pieces()), [b"]\n"])
-
-    def header(self, length: int, layout: Layout) -> bytes:
-        return vector_header(length, layout.dtype)
+def _npy(value: Any, kind: Kind) -> Iterator[Buffer]:
+    file = io.BytesIO()
+    if kind in ("matrix", "vector") or isinstance(kind, Waveform):
+        value = _checked(value, kind) if isinstance(kind, str) else value
+        shape, dtype = value.shape if kind == "matrix" else value.shape[:1], _float_type(value)
+        np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+        yield file.getvalue()
+        yield from _chunks(value, dtype)
+    else:
+        np.save(file, value, allow_pickle=False)
+        yield file.getvalue()
 
 
-class _Floats(Form):
-    def prepare(self, keys: Sequence[str], values: Sequence[Any]) -> Prepared:
-        return Prepared.of_columns(keys, encode_floats(values, self.binary))
+def _htk(htk: Htk, key: str, value: Any) -> Iterator[Buffer]:
+    length, columns = (matrix := _checked(value, "matrix")).shape
+    try:
+        yield struct.pack(">iihH", length, htk.period, 4 * columns, htk.code)
+    except struct.error:
+        raise DataError(f"an HTK file cannot hold {length} x {columns} values at this frame shift") from None
+    yield from _chunks(matrix, np.dtype(">f4"))
 
 
-class _Compressed(Form):
-    def __init__(self, method: int) -> None:
-        from featpipe.io.matrices.compressed import check_method
+def _pcm16_wav(key: str, value: tuple[Any, int]) -> list[Buffer]:
+    """Of (samples, rate). The samples are at Kaldi's scale, with a column for each channel."""
+    from featpipe.io.audio.wav_writing import as_pcm16, wav_header
 
-        super().__init__()
-        check_method(method)
-        self._method = method
-
-    def encode(self, key: str, value: Any) -> Iterable[Buffer]:
-        yield from compressed(real_array(value, "matrix"), self._method)
-
-    def encode_rows(self, rows: Rows, layout: Layout) -> Iterable[Buffer]:
-        return compressed(rows, self._method)
-
-    def stored_dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
-        return FLOAT
+    samples, rate = _checked(value[0], "matrix"), value[1]
+    return [wav_header(samples.shape[0], samples.shape[1], rate), as_pcm16(np.asarray(samples), key)]
 
 
-class _Foreign(Form):
-    """A format from outside Kaldi, which has no text form."""
+def _wav(waveform: Waveform, key: str, samples: Values) -> Iterator[Buffer]:
+    from featpipe.common.samples import FULL_SCALE
+    from featpipe.io.audio.wav_writing import as_pcm16, wav_header
 
-    is_plain = True
-
-    def encode(self, key: str, value: Any, rate: int = 0) -> Iterable[Buffer]:
-        rows = real_array(value, "matrix")
-        layout = Layout(key, rows.shape[1], self.stored_dtype(rows.dtype), rate)
-        yield self.header(len(rows), layout)
-        yield self.stored(rows, layout)
-
-
-class _Wavs(_Foreign):
-    def encode(self, key: str, value: Any, rate: int = 0) -> Iterable[Buffer]:
-        return super().encode(key, *value)
-
-    def stored_dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
-        return np.dtype("<i2")
-
-    def stored(self, rows: NDArray[Any], layout: Layout) -> NDArray[Any]:
-        from featpipe.io.audio.wav_writing import as_pcm16
-
-        return as_pcm16(rows, layout.key)
-
-    def header(self, length: int, layout: Layout) -> bytes:
-        from featpipe.io.audio.wav_writing import wav_header
-
-        return wav_header(length, layout.columns, layout.rate)
+    peak = np.max([np.abs(chunk).max(initial=0) for chunk in _chunks(samples, FLOAT)], initial=0)
+    if not np.isfinite(peak):
+        raise DataError("the audio holds a NaN or an infinity")
+    extra: Any = {"floats": True} if peak > 1 else {}  # BRIDGE
+    yield wav_header(samples.shape[0], 1, waveform.rate, **extra)
+    for chunk in _chunks(samples, FLOAT):
+        yield chunk if peak > 1 else as_pcm16(chunk * FULL_SCALE, key)
 
 
-class _HtkFiles(_Foreign):
-    def __init__(self, htk: Htk) -> None:
-        super().__init__()
-        self._htk = htk
-
-    def stored_dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
-        return np.dtype(">f4")
-
-    def header(self, length: int, layout: Layout) -> bytes:
-        try:
-            return struct.pack(">iihH", length, self._htk.period, 4 * layout.columns, self._htk.code)
-        except struct.error:
-            raise DataError(f"an HTK file cannot hold {length} x {layout.columns} values at this frame shift") from None
+def _checked(value: Any, kind: str) -> Values:
+    """`kind` is matrix or vector."""
+    if isinstance(value, Rows):
+        return value
+    array = np.asarray(value)
+    if array.ndim != (2 if kind == "matrix" else 1) or array.dtype.kind not in "fiub":
+        raise DataError(f"expected a {kind} of real numbers, not {array.dtype} of shape {array.shape}")
+    return array
 
 
-class _NpyFiles(_Foreign):
-    def encode(self, key: str, value: Any, rate: int = 0) -> Iterable[Buffer]:
-        if self.kind == "matrix":
-            yield from super().encode(key, value)
-        else:
-            file = io.BytesIO()
-            np.save(file, value, allow_pickle=False)
-            yield file.getvalue()
-
-    def header(self, length: int, layout: Layout) -> bytes:
-        file, shape = io.BytesIO(), (length,) if self.kind == "vector" else (length, layout.columns)
-        fields = {"descr": layout.dtype.str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, fields)
-        return file.getvalue()
+def _float_type(values: Values) -> np.dtype[Any]:
+    return DOUBLE if values.dtype.char == "d" else FLOAT
 
 
-def form_of(kind: str | Htk, *, binary: bool = True, compression: int | None = None, npy: bool = False) -> Form:
-    if not isinstance(kind, Htk) and kind not in _KINDS:
-        raise OptionError(f"a table of the kind {kind!r} cannot be written; these can: {', '.join(_KINDS)}")
-    if compression is not None and (npy or kind != "matrix"):
-        raise OptionError("only matrices in Kaldi's own format can be compressed")
-    if npy:
-        if isinstance(kind, Htk) or kind == "audio":
-            raise OptionError("npy: holds neither audio nor HTK files; write to ark:")
-        return _NpyFiles(kind)
-    if isinstance(kind, Htk) or kind == "audio":
-        if not binary:
-            raise OptionError("audio and HTK files have no text form; leave the t out of the wspecifier")
-        return _HtkFiles(kind) if isinstance(kind, Htk) else _Wavs()
-    if kind == "float":
-        return _Floats(kind, binary)
-    if kind == "vector":
-        return _Vectors(binary)
-    if kind != "matrix" or not binary:  # Text has no compressed form, and keeps all the digits.
-        return Form(kind, binary)
-    return _BinaryMatrices() if compression is None else _Compressed(compression)
+def _chunks(values: Values, dtype: np.dtype[Any]) -> Iterable[NDArray[Any]]:
+    return values.pieces(dtype) if isinstance(values, Rows) else [np.ascontiguousarray(values, dtype)]
+
+
+def _int32(value: Any) -> bytes:
+    try:
+        return struct.pack("<bi", 4, value)
+    except struct.error:
+        raise DataError(f"{value!r} is not a 32-bit integer") from None
+
+
+def _word(token: str) -> bytes:
+    data = token.encode("utf-8", "surrogateescape")
+    if not data or NOT_IN_KEY.search(data):
+        raise DataError(f"{token!r} is not one word")
+    return data

@@ -1,36 +1,22 @@
 """Numbers and words in a table's entry, as text or binary."""
 
-import itertools
 import re
 import struct
-from collections.abc import Iterator
 from typing import Any
 
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.input import Input
-from featpipe.io.files.lines import STRAY_RETURN, decode, shown
+from featpipe.io.files.lines import STRAY_RETURN, shown
 from featpipe.io.matrices.matrix import is_binary, read_exactly
 from featpipe.io.matrices.text import parse_number
 
 _NEWLINE = re.compile(rb"\n")
-_RUN = re.compile(rb".{1,65536}\S*")  # Of whole words
 _INTEGER = re.compile(rb"[-+]?\d{1,10}")
 
 
 def read_words(source: Input) -> list[bytes]:
     """Read the rest of the line, and split it into words."""
-    return _rest_of_line(source).split()
-
-
-def read_many_words(source: Input) -> Iterator[str]:
-    """The same for a line whose words, all at once, could take much memory."""
-    return itertools.chain.from_iterable(
-        decode(b" ".join(words)).split(" ") for run in _RUN.finditer(_rest_of_line(source)) if (words := run[0].split())
-    )
-
-
-def _rest_of_line(source: Input) -> bytes:
     line = source.read_until(_NEWLINE, limits.MAX_LINE_BYTES)
     if source.read(1) not in (b"\n", b""):
         raise DataError(f"the line is longer than the limit of {limits.MAX_LINE_BYTES} bytes")
@@ -38,7 +24,7 @@ def _rest_of_line(source: Input) -> bytes:
         raise DataError("expected a line of text, but this is binary data")
     if b"\r" in line.strip():
         raise DataError(STRAY_RETURN)
-    return line
+    return line.split()
 
 
 def parse_integer(word: bytes) -> int:

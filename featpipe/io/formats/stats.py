@@ -11,10 +11,10 @@ from featpipe.io import limits
 from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.input import Input, open_input
 from featpipe.io.files.lines import skip_bom
-from featpipe.io.formats.encoding import encode
+from featpipe.io.formats.forms import encode
 from featpipe.io.formats.objects import write_file
 from featpipe.io.formats.values import named
-from featpipe.io.matrices.matrix import read_matrix_rows
+from featpipe.io.matrices.matrix import NotOneMatrix, read_matrix_rows
 from featpipe.io.tables.specifiers import is_rspecifier
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ def read_stats(name: str | os.PathLike[str], *, allow_commands: bool = True) -> 
         try:
             stats = _read(source)
         except DataError as error:
-            hint = f"; {_SUM_HINT}" if "is an archive" in str(error) else ""
-            raise DataError(f"{named(error, source)}{hint}") from None
+            hint = f"; {_SUM_HINT}" if isinstance(error, NotOneMatrix) else ""
+            raise named(DataError(error.cause + hint), source) from None
     return check_stats(stats, name)
 
 
@@ -71,7 +71,7 @@ def encode_stats(name: str, stats: NDArray[Any], *, format: str | None = None, b
     if format not in FORMATS:
         raise OptionError(f"{format!r} is not a format of statistics; these are: {', '.join(FORMATS)}")
     if format == "kaldi":
-        return encode(np.asarray(stats, np.float64), "matrix", binary)
+        return list(encode(np.asarray(stats, np.float64), "matrix", binary))
     from featpipe.io.formats.other_stats import WRITERS
 
     return [WRITERS[format](check_stats(stats, name))]

@@ -63,17 +63,21 @@ _READERS: dict[str, Callable[[Input], Any]] = {
 
 
 class Opener:
-    """Reads the value that an rxfilename names: a file, an offset in one or a command, perhaps with a range."""
+    """Reads the value that an rxfilename names: a file, an offset in one or a command, perhaps with a range.
 
-    def __init__(self, kind: str, allow_commands: bool, raw: "Coding | None" = None) -> None:
+    `whole` says that matrices will be held whole, so that one past the limit for that is refused from its header.
+    """
+
+    def __init__(self, kind: str, allow_commands: bool, raw: "Coding | None" = None, *, whole: bool = False) -> None:
         self._read, self._allow_commands = reader_of(kind, in_archive=False, raw=raw), allow_commands
-        self._takes_range = kind in ("matrix", "vector")
+        self._takes_range, self._whole = kind in ("matrix", "vector"), whole
         self._archives: dict[str, tuple[File, int]] = {}
 
     def __call__(self, rxfilename: str) -> Any:
         ranged = self._takes_range and rxfilename.endswith("]") and _RANGE.fullmatch(rxfilename)
         name = ranged[1] if ranged else rxfilename
         with open_input(name, allow_commands=self._allow_commands, archives=self._archives) as source:
+            source.for_whole_matrices = self._whole and not ranged
             try:
                 value = self._read(source)
                 return _cut(value, ranged[2], source.name) if ranged else value
@@ -82,9 +86,10 @@ class Opener:
 
 
 def named(error: DataError, source: Input) -> DataError:
-    """Add the input's name to an error, unless the message has it already."""
-    text = str(error)
-    return error if source.name.strip("'| ") in text else DataError(f"{source.name}: {text}{list_hint(source)}")
+    """The error with the input's name as its `where`, unless it names the input already."""
+    if error.where or source.name.strip("'| ") in error.cause:
+        return error
+    return type(error)(error.cause + list_hint(source), where=source.name)
 
 
 def list_hint(source: Input) -> str:

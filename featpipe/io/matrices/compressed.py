@@ -5,7 +5,6 @@ CM2 and CM3 spread 16-bit or 8-bit codes evenly over the span, row after row. CM
 column, 8-bit codes that are spread over the three intervals between them. `quantise.py` has the arithmetic.
 """
 
-import functools
 import math
 import struct
 from collections.abc import Iterable, Iterator
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
-from featpipe.io.files.buffers import Buffer, FileSpan, Store
+from featpipe.io.files.buffers import Buffer, Store
 from featpipe.io.files.spool import Spool
 from featpipe.io.matrices import quantise
 from featpipe.io.rows import FLOAT, Rows, StoredRows, convert_into, piece_rows
@@ -98,38 +97,26 @@ def _compress_in_pieces(matrix: Rows, header: bytes, token: bytes, least: float,
         yield from (quantise.to_even(piece, least, span, CODE_TYPES[token]) for piece in _pieces(matrix))
         return
     with Spool() as waiting:  # All the marks come before any codes.
-        for marks, pieces in _column_groups(matrix, least, span):
-            for codes in pieces:
-                waiting.write(codes)
+        for marks, codes in _column_groups(matrix, least, span):
+            waiting.write(codes)
             yield marks
         yield from StoredRows(waiting, (len(waiting),), CODE_TYPES[token]).pieces()
 
 
-def _column_groups(matrix: Rows, least: float, span: float) -> Iterator[tuple[Buffer, Iterable[Buffer]]]:
+def _column_groups(matrix: Rows, least: float, span: float) -> Iterator[tuple[Buffer, Buffer]]:
     """The marks and codes of a few columns at a time. They are regrouped in a spool, to read the matrix only once."""
     rows, columns = matrix.shape
     width, step = max(1, limits.SPOOL_MEMORY_BYTES // (4 * rows)), piece_rows(columns)
-
-    def tile(left: int, top: int, out: NDArray[np.float32]) -> NDArray[np.float32]:
-        tiles.read_into(out, 4 * (top * columns + left * len(out)))
-        return out
-
-    def column(left: int) -> Iterator[NDArray[np.float32]]:
-        return (tile(left, top, np.empty(min(step, rows - top), FLOAT)) for top in range(0, rows, step))
-
     with Spool() as tiles:
         for piece in _pieces(matrix):
             for left in range(0, columns, width):
                 tiles.write(np.ascontiguousarray(piece[:, left : left + width]))
         for left in range(0, columns, width):
-            if 4 * rows > limits.SPOOL_MEMORY_BYTES:
-                yield quantise.to_long_column(functools.partial(column, left), least, span)
-                continue
             group = np.empty((rows, min(width, columns - left)), FLOAT)
             for top in range(0, rows, step):
-                tile(left, top, group[top : top + step])
-            marks, codes = quantise.to_columns(group, least, span)
-            yield marks, [codes]
+                tile = group[top : top + step]
+                tiles.read_into(tile, 4 * (top * columns + left * len(tile)))
+            yield quantise.to_columns(group, least, span)
 
 
 def body_bytes(token: bytes, rows: int, columns: int) -> int:
@@ -143,7 +130,6 @@ class CompressedRows(Rows):
 
     def __init__(self, store: Store, token: bytes, least: float, span: float, shape: tuple[int, int]) -> None:
         self._store, self._token, self._range, self.shape = store, token, (least, span), shape
-        self.in_file = isinstance(store, FileSpan)
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> None:
         self.check_span(out, start)

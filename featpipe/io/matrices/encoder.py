@@ -14,8 +14,7 @@ from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array
 from featpipe.errors import DataError
 from featpipe.io import limits
-from featpipe.io.formats.encoding import compressed, encode
-from featpipe.io.formats.forms import key_label
+from featpipe.io.formats.forms import compressed, encode, key_label
 from featpipe.io.matrices.compressed import FEW_ROWS, FORMS, check_method, form_for, warn_of_clipping
 from featpipe.io.matrices.table import GROUP_COLUMNS, MATRIX, launch, launch_tiles
 

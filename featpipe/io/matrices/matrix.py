@@ -22,6 +22,10 @@ _SIZES = struct.Struct("<bibi")
 _USUAL_HEADER = re.compile(rb"\0BFM (\x04....\x04....)", re.DOTALL)
 
 
+class NotOneMatrix(DataError):
+    """An archive that stands where a single matrix or vector should."""
+
+
 def read_exactly(source: Input, count: int) -> bytes:
     data = source.read(count)
     if len(data) < count:
@@ -140,7 +144,7 @@ def _read_text(source: Input, vector: bool) -> Rows:
         )
     key, *rest = found.split(None, 1)
     if rest and rest[0].startswith((b"\0B", b"[", b"RIFF")):
-        raise DataError(
+        raise NotOneMatrix(
             f"expected a single {wanted[2:]}, but this is an archive (the key {shown(key)} comes first); "
             "read it with ark:, or name one entry by its offset, as in feats.ark:5"
         )

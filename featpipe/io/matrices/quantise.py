@@ -3,7 +3,6 @@
 `quantise.c` gives the same results, and is used if it was compiled.
 """
 
-from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -48,15 +47,6 @@ def to_columns(values: Floats, least: float, span: float) -> tuple[Marks, Codes]
     for start in range(0, rows, step):
         codes[:, start : start + step] = _codes(values[:, start : start + step], levels)
     return marks, codes
-
-
-def to_long_column(pieces: Callable[[], Iterable[Floats]], least: float, span: float) -> tuple[Marks, Iterator[Codes]]:
-    """The same for one column that is too long to hold. Marks rise with the values, so counting them finds a rank's."""
-    counts = sum(np.bincount(to_even(piece, least, span, _MARK), minlength=1 << 16) for piece in pieces())
-    reached = np.cumsum(counts)
-    marks = _marks(reached.searchsorted([_ranks(int(reached[-1]))], "right"))
-    levels = _levels(marks, least, span)
-    return marks, (_codes(piece[None], levels).astype(np.uint8) for piece in pieces())
 
 
 def _ranks(rows: int) -> list[int]:

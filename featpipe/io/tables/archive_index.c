@@ -4,7 +4,7 @@
 #include "../matrices/matrix_header.h"
 
 enum { WINDOW_BYTES = 512 }; /* An entry whose key and header are longer than this is left to Python. */
-enum { START, OFFSET, LENGTH, ROWS, COLUMNS, FIELDS };
+enum { START, OFFSET, LENGTH, ROWS, COLUMNS, RATE, FIELDS };
 
 static int64_t u16(const uint8_t *at) { return at[0] | at[1] << 8; }
 static int64_t u32(const uint8_t *at) { return u16(at) | u16(at + 2) << 16; }
@@ -19,7 +19,7 @@ static int64_t measure_matrix(const uint8_t *head, int64_t length, int64_t *rows
 }
 
 /* Takes only integer or float samples that end where the RIFF size says, so that the next entry's start is certain. */
-static int64_t measure_wav(const uint8_t *head, int64_t length, int64_t *samples, int64_t *channels) {
+static int64_t measure_wav(const uint8_t *head, int64_t length, int64_t *samples, int64_t *channels, int64_t *rate) {
     enum { FORMAT_END = 36, CHUNK_HEADER = 8, PLACEHOLDERS = 0x7FFF0000 };
     if (memcmp(head, "RIFF", min64(length, 4))) return UNKNOWN;
     if (length < FORMAT_END) return CUT_OFF;
@@ -27,6 +27,7 @@ static int64_t measure_wav(const uint8_t *head, int64_t length, int64_t *samples
     *channels = u16(head + 22);
     if (memcmp(head + 8, "WAVEfmt ", 8) || u32(head + 16) < 16 || (tag != 1 && tag != 3)) return UNKNOWN;
     if (!block || 8 * block != *channels * u16(head + 34)) return UNKNOWN;
+    if (tag == 1 && *channels == 1 && block == 2) *rate = u32(head + 24);
     for (int64_t at = 12, size; at + CHUNK_HEADER <= length; at += CHUNK_HEADER + size) {
         size = u32(head + at + 4);
         if (size % 2 || size >= PLACEHOLDERS || at + CHUNK_HEADER + size > total) return UNKNOWN;
@@ -45,17 +46,17 @@ KERNEL(index_archive, const void *block; int64_t fd; int64_t size; int64_t start
     for (; count < a->room && at < a->size; count++) {
         uint8_t window[WINDOW_BYTES];
         const uint8_t *head = a->block ? (const uint8_t *)a->block + at : window;
-        int64_t length = min64(WINDOW_BYTES, a->size - at), rows = 0, columns = 0;
+        int64_t length = min64(WINDOW_BYTES, a->size - at), rows = 0, columns = 0, rate = 0;
         if (!a->block && (length = pread(a->fd, window, length, at)) <= 0) break;
         if (length >= 3 && !memcmp(head, "\xef\xbb\xbf", 3)) break; /* A byte order mark is no part of a key. */
         const int key = parse_key(head, length), label = key + 1;
         const int64_t value = key <= 0      ? key
-                              : a->is_audio ? measure_wav(head + label, length - label, &rows, &columns)
+                              : a->is_audio ? measure_wav(head + label, length - label, &rows, &columns, &rate)
                                             : measure_matrix(head + label, length - label, &rows, &columns);
         if (value == CUT_OFF && length < WINDOW_BYTES) wanted = length + 1;
         if (value > 0 && label + value > a->size - at) wanted = label + value;
         if (value <= 0 || wanted) break;
-        const int64_t fields[FIELDS] = {at, at + label, value, rows, columns};
+        const int64_t fields[FIELDS] = {at, at + label, value, rows, columns, rate};
         for (int field = 0; field < FIELDS; field++) a->table[field * a->room + count] = fields[field];
         memcpy(a->keys + key_bytes, head, label);
         key_bytes += label, at += label + value;

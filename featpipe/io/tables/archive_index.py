@@ -28,6 +28,7 @@ class ArchiveIndex(NamedTuple):
     lengths: NDArray[np.int64]  # The bytes of each value.
     rows: NDArray[np.int64]  # For audio, these are samples and channels.
     columns: NDArray[np.int64]
+    rates: NDArray[np.int64]  # Of 16-bit mono WAV, whose samples are the last bytes of its value. Otherwise 0.
     end: int  # The byte after the last of these entries.
     wanted: int  # If the next entry is only cut off, it needs at least this many bytes from `end` on. Otherwise 0.
 
@@ -80,11 +81,11 @@ def index_pipe(pipe: PipeInput, kind: str, max_entries: int, nbytes: int) -> tup
 
 
 def _index(block: memoryview | None, fd: int, size: int, start: int, kind: str, room: int) -> ArchiveIndex:
-    table, labels = np.empty((5, room), np.int64), np.empty(room * _WINDOW_BYTES, np.uint8)
+    table, labels = np.empty((6, room), np.int64), np.empty(room * _WINDOW_BYTES, np.uint8)
     count, summary = 0, np.array([start, 0, 0], np.int64)
     if kind in ("matrix", "audio") and start >= 0 and (kernels := native.load()):
         count = kernels.index_archive(block, fd, size, start, kind == "audio", room, table, labels, summary)
     end, wanted, label_bytes = summary.tolist()
     keys = str(labels[:label_bytes].data, "utf-8", "surrogateescape").split(" ")[:-1]
-    starts, offsets, lengths, rows, columns = table[:, :count]
-    return ArchiveIndex(keys, starts, offsets, lengths, rows, columns, end, wanted)
+    starts, offsets, lengths, rows, columns, rates = table[:, :count]
+    return ArchiveIndex(keys, starts, offsets, lengths, rows, columns, rates, end, wanted)

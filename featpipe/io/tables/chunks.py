@@ -19,8 +19,6 @@ from featpipe.io.tables.reader import Entry, TableReader
 
 BACKLOG_VALUES = 1 << 18  # The most of a single stream that is taken at once, if that much has arrived
 READ_BYTES = 2 << 20  # Of an archive, at a time
-_WAV_FORMAT = np.dtype([("tag", "<u2"), ("channels", "<u2"), ("rate", "<u4"), ("bytes", "<u4"), ("block", "<u2")])
-_WAV_FORMAT_AT = 20
 
 
 class Chunks(NamedTuple):
@@ -87,12 +85,9 @@ def _buffered_chunks(source: Input, kind: str) -> Chunks | None:
     block, base = source.buffered(), source.tell()
     index, raw = index_block(block, kind), np.frombuffer(block, np.uint8)
     if kind == "audio":
-        fields = raw[index.offsets[:, None] + _WAV_FORMAT_AT + np.arange(_WAV_FORMAT.itemsize)].view(_WAV_FORMAT)[:, 0]
-        rates, sizes = fields["rate"], 2 * index.rows
-        plain = (fields["tag"] == 1) & (fields["channels"] == 1) & (fields["block"] == 2)
-        plain &= (rates > 0) & (rates <= MAX_SAMPLE_RATE)
+        sizes, plain = 2 * index.rows, (index.rates > 0) & (index.rates <= MAX_SAMPLE_RATE)
     else:
-        rates, sizes = np.zeros_like(index.rows), 4 * index.rows * index.columns
+        sizes = 4 * index.rows * index.columns
         plain = (raw[index.offsets + 2] == ord("F")) & (raw[index.offsets + 3] == ord("M"))
     count = len(plain) if plain.all() else int(plain.argmin())
     if not count:
@@ -105,7 +100,7 @@ def _buffered_chunks(source: Input, kind: str) -> Chunks | None:
         data = [np.ndarray(shape, "<f4", x) if x else x for x, shape in zip(data, shapes, strict=False)]
     places = [f"{name} byte {start}" for start in (base + index.starts[:count]).tolist()]
     rows, nbytes = int(index.rows[:count].sum()), source.skip(int(ends[-1]))
-    return Chunks(index.keys[:count], data, rates[:count].tolist(), places, rows, nbytes)
+    return Chunks(index.keys[:count], data, index.rates[:count].tolist(), places, rows, nbytes)
 
 
 def _entry_chunks(entry: Entry, channel: int | None) -> Iterator[Chunks]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featpipe.io.files.key_map import KeyMap
 from featpipe.io.formats.objects import open_object
 from featpipe.io.rows import DOUBLE, Rows
 from featpipe.io.tables.random_access import RandomAccess
@@ -17,12 +16,12 @@ from featpipe.io.tables.specifiers import is_rspecifier
 class Difference(NamedTuple):
     past: int = 0  # How many values are past the tolerance
     size: float = 0.0  # The largest; infinite where only one value is a NaN
-    place: tuple[int, ...] = ()
+    position: tuple[int, ...] = ()
     values: tuple[float, ...] = ()
 
     def __str__(self) -> str:
-        place = ", ".join(f"{axis} {index}" for axis, index in zip(("row", "column"), self.place, strict=False))
-        return f"{self.size:.3g} ({self.values[0]:.7g} against {self.values[1]:.7g}) at {place}"
+        at = ", ".join(f"{axis} {index}" for axis, index in zip(("row", "column"), self.position, strict=False))
+        return f"{self.size:.3g} ({self.values[0]:.7g} against {self.values[1]:.7g}) at {at}"
 
 
 def compare(first: Rows, second: Rows, tolerance: float, relative: float) -> Difference:
@@ -56,12 +55,12 @@ def pairs(
         TableReader(first, kind, allow_commands=allow_commands) as reader,
         RandomAccess(second, kind, allow_commands=allow_commands, keep_all=True) as table,
     ):
-        seen = KeyMap[None]()
+        seen = set()
         for entry, rows in reader.values(Entry.open):
-            seen.add(entry.key, None)
+            seen.add(entry.key)
             with rows, table.open(entry.key) or contextlib.nullcontext() as other:
                 yield entry.key, rows, other
-        for key in table.all_keys():
+        for key in table.keys():  # noqa: SIM118
             if key not in seen:
                 yield key, None, _PRESENT
 

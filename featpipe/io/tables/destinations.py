@@ -1,5 +1,6 @@
 """Where the entries of a table go: one after another into an archive, or each into a file of its own."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,7 @@ from featpipe.io.files.lines import read_lines, words
 from featpipe.io.files.output import Output
 from featpipe.io.files.stamps import file_stamps
 from featpipe.io.files.transaction import Outputs
-from featpipe.io.formats.forms import Prepared, key_label
+from featpipe.io.formats.forms import EncodedBatch, key_label
 from featpipe.io.tables.specifiers import Wspecifier
 
 _OFFSET = re.compile(r"^[^|].*:\d+(\[.*\])?$")
@@ -19,7 +20,7 @@ _LISTING_HINT = "scp: alone reads where each key goes, and ark,scp:FILE.ark,FILE
 
 
 class Destination(Protocol):
-    def write(self, prepared: Prepared) -> list[int]:
+    def write(self, batch: EncodedBatch) -> list[int]:
         """Write whole entries, and return the offset of each value."""
 
     def start(self, key: str) -> Output:
@@ -33,10 +34,10 @@ class Archive:
     def __init__(self, output: Output) -> None:
         self.output = output
 
-    def write(self, prepared: Prepared) -> list[int]:
+    def write(self, batch: EncodedBatch) -> list[int]:
         start = self.output.tell()
-        self.output.write_sized(prepared.buffers, prepared.size)
-        return [start + offset for offset in prepared.offsets]
+        self.output.write_sized(batch.buffers, batch.size)
+        return [start + offset for offset in batch.offsets]
 
     def start(self, key: str) -> Output:
         self.output.write(key_label(key))
@@ -54,11 +55,11 @@ class Files:
 
     def __init__(self, spec: Wspecifier, outputs: Outputs, *, in_place: bool = False, resumable: bool = False) -> None:
         self._outputs, self._in_place, self._resumable = outputs, in_place, resumable
-        self._name = _npy_names(spec.npy) if spec.npy is not None else _listed_names(spec, outputs.allow_commands)
+        self._name = functools.partial(npy_path, spec.npy) if spec.npy else _listed_names(spec, outputs.allow_commands)
 
-    def write(self, prepared: Prepared) -> list[int]:
+    def write(self, batch: EncodedBatch) -> list[int]:
         stamps = []
-        for key, value in zip(prepared.keys, prepared.values(), strict=True):
+        for key, value in zip(batch.keys, batch.values(), strict=True):
             output = self.start(key)
             output.write(*value)
             stamps.append(self.finish(output, 0))
@@ -97,10 +98,10 @@ def _hidden(name: str) -> str:
     return partial_name(os.path.realpath(name), resumable=True)
 
 
-def _npy_names(folder: str) -> Callable[[str], str]:
+def npy_path(folder: str, key: str) -> str:
     """For the wspecifier `npy:FOLDER`. With its slashes escaped, no key can leave the folder."""
     folder = os.path.join(os.curdir, folder) if folder.startswith("|") else folder
-    return lambda key: os.path.join(folder, key.replace("/", "%2F") + ".npy")
+    return os.path.join(folder, key.replace("/", "%2F") + ".npy")
 
 
 def _listed_names(spec: Wspecifier, allow_commands: bool) -> Callable[[str], str]:

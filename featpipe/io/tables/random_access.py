@@ -1,30 +1,31 @@
 """Looking values up by key, reading no more of the table than that takes."""
 
 import functools
-import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import KeysView
 from typing import TYPE_CHECKING, Any
 
 from featpipe.common import messages
 from featpipe.errors import DataError, FeatpipeError
-from featpipe.io.files.closing import Closing
-from featpipe.io.files.key_map import KeyMap
+from featpipe.io import limits
+from featpipe.io.files.input import Closing
 from featpipe.io.rows import Rows
-from featpipe.io.tables.reader import Entry, Place, TableReader
+from featpipe.io.tables.reader import Entry, TableReader
 from featpipe.io.tables.specifiers import parse_rspecifier
 
 if TYPE_CHECKING:
     from featpipe.io.audio.samples import Coding
 
+_LINES_AT_ONCE = 4096
+
 
 class RandomAccess(Closing):
-    """Entries read past on the way to a key are remembered by their place: in the file, or in a copy of the pipe.
+    """Entries read past on the way to a key are remembered by their offset: in the file, or in a copy of the pipe.
 
     With `s` (the archive is sorted), a search stops at the first later key. With `cs` as well (keys are asked for in
-    order), no entry is remembered. With `o`, an entry may be asked for only once.
+    order), no entry is remembered. With `o`, an entry may be asked for only once. `keep_all` overrides both.
 
     A forked process may go on using the table. If a command gives it, the process runs that command again.
     """
@@ -37,13 +38,15 @@ class RandomAccess(Closing):
         allow_commands: bool = True,
         keep_all: bool = False,
         raw: "Coding | None" = None,
+        whole: bool = False,
     ) -> None:
         self.name = rspecifier
         self.spec = spec = parse_rspecifier(rspecifier)
         self._sorted = spec.sorted and spec.kind == "ark"
         self._in_step = self._sorted and spec.called_sorted and not keep_all
+        self._once = spec.once and spec.kind == "ark" and not keep_all
         self._open = functools.partial(
-            TableReader, rspecifier, kind, allow_commands=allow_commands, raw=raw, keep=not self._in_step
+            TableReader, rspecifier, kind, allow_commands=allow_commands, raw=raw, keep=not self._in_step, whole=whole
         )
         self._lock = threading.Lock()
         self._start()
@@ -51,15 +54,15 @@ class RandomAccess(Closing):
 
     def _start(self) -> None:
         self._reader = self._open()
-        self._must_restart = False
-        self._places, self._asked = KeyMap[Place](), KeyMap[None]()
+        self._must_restart = self._has_ended = False
+        self._known: dict[str, tuple[int, str | None]] = {}  # An offset in the archive, or a line and its location
+        self._asked: set[str] = set()
         self._latest: Entry | None = None  # With `s` and `cs`, the last that was read
         self._last_read = self._last_asked = b""
         self._failure: FeatpipeError | None = None
         if self.spec.kind != "ark":  # Reading all of a list finds its faults before work starts.
             with self._reader:
-                for entry in self._reader:
-                    self._remember(entry)
+                self._read_list()
 
     def get(self, key: str) -> Any:
         """The value, or None if the table has none."""
@@ -74,11 +77,13 @@ class RandomAccess(Closing):
         with self._lock:
             return self._find(key)
 
-    def all_keys(self) -> Iterator[str]:
-        """The last use of a table that was opened with `keep_all`: this reads it to the end."""
+    def keys(self) -> KeysView[str]:
+        """This reads the table to its end. It must have been opened with `keep_all`."""
         with self._lock:
             self._restart_if_forked()
-            return itertools.chain(self._places, (entry.key for entry in self._reader))
+            while self._next_entry():
+                pass
+            return self._known.keys()
 
     def ready(self) -> bool:
         """Whether the table has more to give without a wait."""
@@ -88,7 +93,7 @@ class RandomAccess(Closing):
         """Raises DataError if the table was found damaged or its command has failed."""
         failure, self._failure, self._must_restart = self._failure, None, False
         _tables.discard(self)
-        self._places, self._latest = KeyMap(), None
+        self._known, self._latest = {}, None
         self._reader.close()
         if failure:
             raise failure
@@ -110,7 +115,7 @@ class RandomAccess(Closing):
         """Plan to reopen the table if the parent still owns its command, or if another thread was searching it."""
         is_command = self.spec.name.endswith("|")
         is_torn = self._lock.locked() and (is_command or os.path.isfile(self.spec.name) or self.spec.kind == "npy")
-        self._must_restart |= is_torn or (is_command and self.spec.kind == "ark")
+        self._must_restart |= is_torn or (is_command and self.spec.kind == "ark" and not self._has_ended)
         self._lock = threading.Lock()
 
     def _restart_if_forked(self) -> None:
@@ -124,8 +129,10 @@ class RandomAccess(Closing):
             raise self._failure
         try:
             entry = self._search(key)
-            if entry and self.spec.once and self.spec.kind == "ark" and not self._asked.add(key, None):
-                raise DataError(f"{self.name}: {key} is asked for twice; drop the option o")
+            if entry and self._once:
+                if key in self._asked:
+                    raise DataError(f"{key} is asked for twice; drop the option o", where=self.name)
+                self._asked.add(key)
         except FeatpipeError as error:
             self._failure = error
             self._reader.abort()
@@ -136,35 +143,56 @@ class RandomAccess(Closing):
         wanted = _bytes(key)
         if self._in_step:
             if wanted < self._last_asked:
-                raise DataError(f"{self.name}: {key} is asked for after a later key; sort the input, or drop cs")
+                raise DataError(f"{key} is asked for after a later key; sort the input, or drop cs", where=self.name)
             self._last_asked = wanted
         if self._latest and self._latest.key == key:
             return self._latest
-        if place := self._places.get(key):
-            return self._reader.entry_at(key, place)
-        if self._sorted and wanted < self._last_read:
-            return None
-        for entry in self._reader:
-            if entry.damage:
-                messages.warn(str(entry.damage))
-                break
-            found = _bytes(entry.key)
-            if self._sorted and found <= self._last_read:
-                raise DataError(f"{entry.where}: {entry.key} is out of order; sort with LC_ALL=C, or drop the option s")
-            self._last_read = found
-            if self._in_step:
-                self._latest = entry
-            else:
-                self._remember(entry)
-            if found == wanted:
+        if key in self._known:
+            position, location = self._known[key]
+            if location is None:
+                return self._reader.stored_at(key, position)
+            return self._reader.listed(position, key, location)
+        while not (self._sorted and wanted < self._last_read) and (entry := self._next_entry()):
+            if entry.key == key:
                 return entry
-            if self._sorted and found > wanted:
-                break
         return None
 
-    def _remember(self, entry: Entry) -> None:
-        if not self._places.add(entry.key, entry.place):
-            raise DataError(f"{entry.where}: the key {entry.key} stands twice, so looking it up has two answers")
+    def _next_entry(self) -> Entry | None:
+        """Read on in an archive."""
+        entry = next(iter(self._reader), None) if self.spec.kind == "ark" else None
+        if entry is None or entry.damage:
+            self._has_ended = True
+            if entry:
+                messages.warn(str(entry.damage))
+            return None
+        if self._sorted and _bytes(entry.key) <= self._last_read:
+            raise DataError(f"{entry.key} is out of order; sort with LC_ALL=C, or drop the option s", where=entry.where)
+        self._last_read = _bytes(entry.key)
+        if self._in_step:
+            self._latest = entry
+        elif not self._remember(entry.key, entry.offset, None):
+            raise _stands_twice(entry)
+        return entry
+
+    def _read_list(self) -> None:
+        if self.spec.kind == "npy":
+            lines = ((0, entry.key, entry.location or "") for entry in self._reader)
+        else:
+            blocks = iter(functools.partial(self._reader.take_lines, _LINES_AT_ONCE), ([], [], []))
+            lines = (line for columns in blocks for line in zip(*columns, strict=True))
+        for number, key, location in lines:
+            if not self._remember(key, number, location):
+                raise _stands_twice(self._reader.listed(number, key, location))
+
+    def _remember(self, key: str, position: int, location: str | None) -> bool:
+        """Returns whether the key is new."""
+        limits.check_key_count(count := len(self._known) + 1, self.name)
+        self._known[key] = position, location
+        return len(self._known) == count
+
+
+def _stands_twice(entry: Entry) -> DataError:
+    return DataError(f"the key {entry.key} stands twice, so looking it up has two answers", where=entry.where)
 
 
 _tables: weakref.WeakSet[RandomAccess] = weakref.WeakSet()  # Those that are open

@@ -1,20 +1,17 @@
 """Reading a table in order. Entries are found here. A value is read later, by the thread that asks for it."""
 
 import functools
-import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from featpipe.common import messages
-from featpipe.errors import DataError, FeatpipeError, input_error
+from featpipe.errors import DataError, input_error
 from featpipe.io import limits
-from featpipe.io.files.closing import Closing
-from featpipe.io.files.input import BytesInput, FileInput, Input, PipeInput, SpoolInput, open_input
+from featpipe.io.files.input import BytesInput, Closing, FileInput, Input, PipeInput, SpoolInput, open_input
 from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom, words
 from featpipe.io.files.spool import Spool
-from featpipe.io.files.spooled_list import in_order
 from featpipe.io.formats.values import Opener, list_hint, reader_of
 from featpipe.io.matrices.matrix import AUDIO_MARKS
 from featpipe.io.rows import PartRows, Rows, Undecoded
@@ -24,15 +21,16 @@ if TYPE_CHECKING:
     from featpipe.io.audio.samples import Coding
 
 _USUAL_KEY = re.compile(rb"([!-~]{1,%d}) " % limits.MAX_KEY_BYTES)
+_KEY_AND_LOCATION = re.compile(r"([^ \t\f\v\n]+)[ \t\f\v]*(.*)")
 _ONE_LINE_KINDS = ("token", "tokens")  # These have no binary form.
-Place = tuple[str, str | None, int, int]  # What it takes to find an entry again
 
 
 class Entry:
-    """`content` is the value (Rows or a scalar), a function that reads it, or the DataError of a damaged entry.
+    """A key and its value, which may not have been read yet.
 
-    `where` is the file with the line or byte. `location` is what an scp says of the entry. In an archive,
-    `nbytes` is its size and `offset` the byte at which its value starts; elsewhere both are 0.
+    `content` is the value (Rows or a scalar), a function that reads it, or the DataError of a damaged entry.
+    `where` is the file with the line or byte, for messages. `location` is what an scp says of the entry. In an
+    archive, `nbytes` is its size and `offset` the byte at which its value starts; elsewhere both are 0.
     """
 
     __slots__ = ("content", "key", "location", "nbytes", "offset", "where")
@@ -42,10 +40,6 @@ class Entry:
     ) -> None:
         self.key, self.where, self.content, self.location = key, where, content, location
         self.nbytes, self.offset = nbytes, offset
-
-    @property
-    def place(self) -> Place:
-        return self.where, self.location, self.nbytes, self.offset
 
     @property
     def damage(self) -> DataError | None:
@@ -63,7 +57,7 @@ class Entry:
         try:
             return loaded.read()
         except DataError as error:
-            raise self._fault(error) from None
+            raise self.located(error) from None
         finally:
             if loaded is not self.content:
                 loaded.close()
@@ -74,11 +68,12 @@ class Entry:
         try:
             return self.content() if callable(self.content) else self.content
         except DataError as error:
-            raise self._fault(error) from None
+            raise self.located(error) from None
 
-    def _fault(self, error: DataError) -> DataError:
-        place = f"{self.where}, {self.key}: "
-        return type(error)(place + str(error).removeprefix(place).removeprefix(f"{self.where}: "))
+    def located(self, error: DataError) -> DataError:
+        """The error as this entry's. One that lies elsewhere, as in the file that an scp names, becomes its cause."""
+        is_own = error.where in ("", self.where) and error.key in ("", self.key)
+        return type(error)(error.cause if is_own else error, where=self.where, key=self.key)
 
 
 class TableReader(Closing):
@@ -87,8 +82,7 @@ class TableReader(Closing):
     Nothing after damage in an archive can be trusted, so it raises DataError. With `p` in the rspecifier it instead
     makes one last entry that cannot be read, and is skipped like any other.
 
-    With `keep`, what a pipe gives is copied to a spool for `entry_at`. `read` replaces the kind's way of reading a
-    value in an archive.
+    With `keep`, what a pipe gives is copied to a spool for `stored_at`. `whole` is as `Opener` takes it.
     """
 
     def __init__(
@@ -99,21 +93,22 @@ class TableReader(Closing):
         allow_commands: bool = True,
         raw: "Coding | None" = None,
         keep: bool = False,
-        read: Callable[[Input], Any] | None = None,
+        whole: bool = False,
     ) -> None:
         self.spec, self.kind = parse_rspecifier(rspecifier), kind
-        self._read = read or reader_of(kind, in_archive=self.spec.kind == "ark", raw=raw)
+        self._read = reader_of(kind, in_archive=self.spec.kind == "ark", raw=raw)
         is_folder, name = self.spec.kind == "npy", self.spec.name
         self.source = BytesInput(b"", name) if is_folder else open_input(name, allow_commands=allow_commands)
-        self._lines = Lines(self.source) if self.spec.kind == "scp" else None
-        self._opener = Opener(kind, allow_commands and not is_folder, None if is_folder else raw)
+        self.source.for_whole_matrices = whole
+        self._lines = Lines(self.source)
+        self._opener = Opener(kind, allow_commands and not is_folder, None if is_folder else raw, whole=whole)
         if is_folder:
-            self._entries = _npy_entries(name, self._opener)
-        elif self._lines is None:
+            self._entries: Iterator[Entry] = (self.listed(0, key, path) for key, path in _npy_files(name))
+        elif self.spec.kind == "scp":
+            self._entries = self._script_entries()
+        else:
             self._entries = self._archive_entries()
             self._input_at = _way_back(self.source) if keep else None
-        else:
-            self._entries = self._script_entries(self._lines)
         self._line = 1
         self._pending_error: DataError | None = None
 
@@ -137,21 +132,46 @@ class TableReader(Closing):
             else:
                 yield entry, value
 
-    def entry_at(self, key: str, place: Place) -> Entry:
-        """An earlier entry again, unread."""
-        where, location, nbytes, offset = place
-        if self.spec.kind == "ark":
-            return Entry(key, where, functools.partial(self._read_again, offset), None, nbytes, offset)
-        if location is None:
-            return script_entry(where, key, self._opener)
+    def take_lines(self, count: int) -> tuple[list[int], list[str], list[str]]:
+        """The numbers, keys and locations of up to `count` lines of an scp, and none at its end.
+
+        It waits only for the first line. A fault is raised once the lines before it have been taken.
+        """
+        numbers, lines = self._lines.take(count)
+        if not lines:
+            self._raise_pending()
+            return [], [], []
+        keys, locations = map(list, zip(*_KEY_AND_LOCATION.findall("\n".join(lines)), strict=True))
+        if not "".join(keys).isprintable() or 4 * max(map(len, keys)) > limits.MAX_KEY_BYTES:
+            for row, key in enumerate(keys):
+                if problem := _key_problem(key.encode("utf-8", "surrogateescape")):
+                    if not row:
+                        raise DataError(problem, where=f"{self.source.name} line {numbers[0]}")
+                    self._lines.give_back(len(lines) - row)
+                    return numbers[:row], keys[:row], locations[:row]
+        return numbers, keys, locations
+
+    def listed(self, number: int, key: str, location: str) -> Entry:
+        """The entry of a line of an scp. A file in a folder has the `number` 0."""
+        where = f"{self.source.name} line {number}" if number else self.source.name
+        if not location:
+            cause = "nothing follows the key; a line holds a key, then a file or a command"
+            return Entry(key, where, DataError(cause, where=where, key=key))
         return Entry(key, where, functools.partial(self._opener, location), location)
+
+    def stored_at(self, key: str, offset: int) -> Entry:
+        """An earlier entry of an archive again, unread."""
+        start = offset - len(key.encode("utf-8", "surrogateescape")) - 1
+        return Entry(
+            key, f"{self.source.name} byte {start}", functools.partial(self._read_again, offset), offset=offset
+        )
 
     def ready(self) -> bool:
         """Whether the next entry has begun to arrive, or the table has ended."""
         if isinstance(self.source, FileInput):
             return True
         try:
-            if self._lines is not None:
+            if self.spec.kind == "scp":
                 return self._lines.ready()
             return self.source.skip_space(wait=False) or self.source.ready()
         except DataError as error:  # It belongs after the entries that the caller already has.
@@ -177,10 +197,9 @@ class TableReader(Closing):
         value = self._read(self._input_at(offset))
         return value() if isinstance(value, Undecoded) else value
 
-    def _script_entries(self, lines: Lines) -> Iterator[Entry]:
-        for number, line in lines:
-            yield script_entry(f"{self.source.name} line {number}", line, self._opener)
-        self._raise_pending()
+    def _script_entries(self) -> Iterator[Entry]:
+        while (line := self.take_lines(1))[0]:
+            yield from map(self.listed, *line)
 
     def _archive_entries(self) -> Iterator[Entry]:
         source, key, start = self.source, "", self.source.tell()
@@ -197,12 +216,12 @@ class TableReader(Closing):
                 key, start, value = "", source.tell(), None
             self._raise_pending()
         except DataError as error:
-            where = f"{source.name} {self._place(start)}"
-            damage = DataError(f"{where}, {key}: {error}{list_hint(source)}" if key else f"{where}: {error}")
+            where, cause = f"{source.name} {self._line_or_byte(start)}", f"{error}{list_hint(source) if key else ''}"
             source.abort()
             if not self.spec.permissive:
-                raise damage from None
-            yield Entry(key or f"byte-{start}", where, DataError(f"{damage}; the rest of the archive is not read"))
+                raise DataError(cause, where=where, key=key) from None
+            damage = DataError(f"{cause}; the rest of the archive is not read", where=where, key=key)
+            yield Entry(key or f"byte-{start}", where, damage)
 
     def _skip_blank_lines(self) -> bool:
         while (first := self.source.peek(1)).isspace():
@@ -225,10 +244,11 @@ class TableReader(Closing):
         found = key + source.read_some(24)
         if found.startswith((b"\0B", *AUDIO_MARKS)):
             raise DataError("this is a single matrix or recording, not an archive; name it without ark:, or in an scp")
-        _check_key(key, "this is not an archive")
+        if problem := _key_problem(key):
+            raise DataError(f"this is not an archive: {problem}")
         raise DataError(f"expected a key and a space, not {shown(found)}" if end else "the data is cut off in a key")
 
-    def _place(self, start: int) -> str:
+    def _line_or_byte(self, start: int) -> str:
         """People look at text by the line. Where entries span lines, they are counted only now that it is needed."""
         if self.kind in _ONE_LINE_KINDS:
             return f"line {self._line}"
@@ -243,7 +263,8 @@ class TableReader(Closing):
 def script_entry(where: str, line: str, opener: Opener) -> Entry:
     """For one line of an scp."""
     key, *rest = words(line, 1)
-    _check_key(key.encode("utf-8", "surrogateescape"), where)
+    if problem := _key_problem(key.encode("utf-8", "surrogateescape")):
+        raise DataError(problem, where=where)
     if not rest:
         hint = "a line holds a key, then a file or a command"
         return Entry(key, where, DataError(f"{where}, {key}: nothing follows the key; {hint}"))
@@ -259,29 +280,21 @@ def _way_back(source: Input) -> Callable[[int], Input]:
     return functools.partial(SpoolInput, source.copy, source.name)
 
 
-def _npy_entries(folder: str, opener: Opener) -> Iterator[Entry]:
-    """In the order of their keys, which are the files' stems, with the "/" that writing turned into %2F."""
+def _npy_files(folder: str) -> list[tuple[str, str]]:
+    """Each key and path, in the keys' order. A key is a file's stem, with the "/" that writing turned into %2F."""
     try:
-        with os.scandir(folder) as items:
-            # macOS leaves a hidden ._ twin of each file on other systems' disks.
-            names = (item.name for item in items if item.name.endswith(".npy") and not item.name.startswith("._"))
-            named = in_order((_npy_key(name), name) for name in names)
-    except FeatpipeError:  # Of the temporary file
-        raise
+        # macOS leaves a hidden ._ twin of each file on other systems' disks.
+        names = [name for name in os.listdir(folder) if name.endswith(".npy") and not name.startswith("._")]
     except OSError as error:
         raise input_error(f"cannot read the folder {folder}", error) from None
-    if not (first := next(named, None)):
+    if not names:
         raise DataError(f"the folder {folder} holds no .npy files")
-    paths = ((decode(key), os.path.join(folder, name)) for key, name in itertools.chain([first], named))
-    return (Entry(key, folder, functools.partial(opener, path), path) for key, path in paths)
+    limits.check_key_count(len(names), folder)
+    keys = (NOT_IN_KEY.sub(b"_", os.fsencode(name)[:-4].replace(b"%2F", b"/")) or b"_" for name in names)
+    return [(decode(key), os.path.join(folder, name)) for key, name in sorted(zip(keys, names, strict=True))]
 
 
-def _npy_key(name: str) -> bytes:
-    return NOT_IN_KEY.sub(b"_", os.fsencode(name)[:-4].replace(b"%2F", b"/")) or b"_"
-
-
-def _check_key(key: bytes, where: str) -> None:
+def _key_problem(key: bytes) -> str | None:
     if len(key) > limits.MAX_KEY_BYTES:
-        raise DataError(f"{where}: the key {shown(key)} is longer than the limit of {limits.MAX_KEY_BYTES} bytes")
-    if NOT_IN_KEY.search(key):
-        raise DataError(f"{where}: the key {shown(key)} holds a control character")
+        return f"the key {shown(key)} is longer than the limit of {limits.MAX_KEY_BYTES} bytes"
+    return f"the key {shown(key)} holds a control character" if NOT_IN_KEY.search(key) else None

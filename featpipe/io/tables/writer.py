@@ -1,30 +1,33 @@
-"""Writing a table: whole entries, batches of them, or one long entry in pieces."""
+"""Writing a table: one entry, a batch of entries, or one long entry in chunks."""
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import threading
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from featpipe.common import messages
-from featpipe.errors import DataError, OptionError, OutputError
-from featpipe.io.files.buffers import Buffer, FileSpan
+from featpipe.errors import DataError, OptionError
+from featpipe.io.files.buffers import Buffer, bytes_of
 from featpipe.io.files.output import Output
 from featpipe.io.files.transaction import Outputs
-from featpipe.io.formats.forms import Htk, Layout, Prepared, form_of, key_label
-from featpipe.io.rows import Rows, piece_rows
+from featpipe.io.formats.forms import EncodedBatch, Kind, form_of, key_label, matrix_header
+from featpipe.io.rows import FLOAT, spooled
 from featpipe.io.tables.destinations import Archive, Destination, Files, Index
-from featpipe.io.tables.long_entry import LongEntry, PatchedEntry, SpooledEntry
 from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 
+if TYPE_CHECKING:
+    from featpipe.backends.base import Backend
+    from featpipe.common.arrays import Array
+
 _ARCHIVE_AND_LIST = re.compile(r"[^|].*,.+\.scp")
-_LEAST_SPAN_BYTES = 1 << 14  # Less is quicker to read and gather than to copy by system calls of its own.
 
 
 class TableWriter:
-    """Writes values of one `kind` to `outputs`, which publishes them. One thread at a time may write.
+    """Writes values of one `kind` to `outputs`, which publishes them. Any thread may encode, and one at a time write.
 
     A value of the kind "audio" is (samples, rate). `compression` is one of Kaldi's methods, from 1 to 7.
     `resume_at` is a `position()` that an earlier attempt reached. With it, what is written outlasts a failure.
@@ -33,7 +36,7 @@ class TableWriter:
     def __init__(
         self,
         wspecifier: str | Wspecifier,
-        kind: str | Htk,
+        kind: Kind,
         outputs: Outputs,
         *,
         compression: int | None = None,
@@ -41,11 +44,12 @@ class TableWriter:
         resume_at: int | None = None,
     ) -> None:
         self.spec = spec = parse_wspecifier(wspecifier) if isinstance(wspecifier, str) else wspecifier
-        self.form = form_of(kind, binary=spec.binary, compression=compression, npy=spec.npy is not None)
+        self._form = form_of(kind, binary=spec.binary, compression=compression, npy=spec.npy is not None)
+        self._is_binary_matrices = kind == "matrix" and spec.binary and spec.ark is not None
+        self._compression, self._encoders = compression, threading.local()
         self._in_place = in_place = in_place or spec.flush
         self._archive: Archive | None = None
         self._index: Index | None = None
-        self._entry: LongEntry | None = None
         self._destination: Destination
         if spec.ark is None:
             self._destination = Files(spec, outputs, in_place=in_place, resumable=resume_at is not None)
@@ -60,102 +64,87 @@ class TableWriter:
                 if not self._archive.output.seekable:
                     messages.warn(f"the scp {spec.scp} points into {self._archive.output.name}, which is not a file")
 
-    def write(self, key: str, value: Any) -> None:
-        self.write_prepared(Prepared.of([key], [self.form.encode(key, value)]))
+    def write(self, key: str, value: Any) -> int:
+        """Here and below, the result is the offset that an scp gives. A value that is refused leaves no trace."""
+        return self.write_batch(self.encode([key], [value]))[0]
 
-    def write_many(self, keys: Sequence[str], values: Sequence[Any]) -> None:
-        self.write_prepared(self.form.prepare(keys, values))
-
-    def encode(self, key: str, value: Any) -> list[Buffer]:
-        """For `Prepared.of`. Any thread may call it."""
-        return list(self.form.encode(key, value))
-
-    def write_batch(
-        self,
-        keys: Sequence[str],
-        rows: NDArray[Any],
-        sizes: Sequence[int] | NDArray[np.int64],
-        starts: Iterable[int] | None = None,
-    ) -> None:
-        """Write matrices of `sizes` rows each. They lie one after another in `rows`, or else begin at `starts`."""
-        counts = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
-        starts = itertools.accumulate(counts, initial=0) if starts is None else starts
-        self.write_prepared(self.form.prepare_rows(keys, rows, starts, counts))
-
-    def write_prepared(self, prepared: Prepared) -> list[int]:
-        """Returns the offset that an scp gives for each entry."""
-        self._check_idle()
-        offsets = self._destination.write(prepared)
-        self._written(prepared.keys, offsets)
+    def write_batch(self, batch: Any, *old: Any) -> list[int]:
+        if old:  # BRIDGE
+            batch = self.encode(batch, np.split(old[0], old[1].cumsum()[:-1]))
+        offsets = self._destination.write(batch)
+        self._written(batch.keys, offsets)
         return offsets
 
-    def write_rows(self, key: str, rows: Rows) -> None:
-        """Copy a matrix or a recording of any length. If it cannot be read, nothing of it stays in the table."""
-        length, columns = rows.shape
-        if span := self._span_of(rows):
-            self._write_unchanged([(key, rows)], [span])
-            return
-        if length <= piece_rows(columns):
-            self.write(key, (rows.read(), rows.rate) if rows.rate else rows.read())
-            return
-        self.write_pieces(key, rows.pieces(), rate=rows.rate)
-
-    def write_pieces(self, key: str, pieces: Iterator[NDArray[Any]], *, rate: int = 0) -> int:
-        """Write one entry from one or more pieces, and return its offset. If taking them raises, nothing stays."""
-        first = next(pieces)
-        self.begin(key, first.shape[1], first.dtype, rate=rate)
-        try:
-            for piece in itertools.chain([first], pieces):
-                self.append(piece)
-            return self.commit()
-        except (DataError, MemoryError):
-            self.abort()
-            raise
-
-    def write_group(self, entries: Sequence[tuple[str, Rows]]) -> None:
-        """`write_rows` for a few matrices. Where it can, it makes all the headers before it touches any rows."""
-        spans = [self._span_of(rows) for _, rows in entries]
-        if all(span or self._is_piece(rows) for span, (_, rows) in zip(spans, entries, strict=True)):
-            self._write_unchanged(entries, spans)
+    def write_chunks(self, key: str, chunks: Iterable[NDArray[np.float32]]) -> int:
+        """Write one entry of any length. If taking its chunks raises DataError, nothing of it stays."""
+        archive = self._archive if self._is_binary_matrices and not (self._compression or self._in_place) else None
+        if archive and archive.output.seekable:
+            offset = _write_and_correct(archive.output, key, chunks)
         else:
-            for key, rows in entries:
-                self.write_rows(key, rows)
-
-    def begin(self, key: str, columns: int, dtype: DTypeLike, *, rate: int = 0) -> None:
-        """Begin an entry whose length is not known yet. `commit` or `abort` ends it."""
-        self._check_idle()
-        key_label(key)
-        layout = Layout(key, columns, self.form.stored_dtype(np.dtype(dtype)), rate)
-        if self._archive and self._archive.output.seekable and self.form.is_plain and not self._in_place:
-            self._entry = PatchedEntry(layout, self.form, self._archive)
-        else:
-            self._entry = SpooledEntry(layout, self.form, self._destination)
-
-    def append(self, rows: NDArray[Any]) -> None:
-        self._open_entry().append(rows)
-
-    def commit(self) -> int:
-        """Returns the offset that an scp gives for the entry."""
-        entry = self._open_entry()
-        offset = entry.commit()
-        self._entry = None
-        self._written([entry.layout.key], [offset])
+            with spooled(chunks) as rows:
+                buffers = iter(self._form(key, rows))
+                header = next(buffers)  # Values that the form cannot hold are refused here, before the key is written.
+                output = self._destination.start(key)
+                offset = output.tell()
+                for buffer in itertools.chain([header], buffers):
+                    output.write(buffer)
+                offset = self._destination.finish(output, offset)
+        self._written([key], [offset])
         return offset
 
-    def abort(self) -> None:
-        """Take back the entry that was begun, if there is one."""
-        entry, self._entry = self._entry, None
-        if entry:
-            entry.abort()
+    # BRIDGE, down to `encode`
+    write_prepared, write_pieces = write_batch, write_chunks
+    form: Any = property(lambda self: self)
+
+    def prepare_rows(self, keys: Any, rows: Any, starts: Any, sizes: Any) -> EncodedBatch:
+        return _around_rows(keys, rows, sizes)
+
+    def write_many(self, keys: Any, values: Any) -> None:
+        self.write_batch(self.encode(keys, values))
+
+    def write_rows(self, key: str, rows: Any) -> None:
+        self.write(key, (rows.read(), rows.rate))
+
+    def encode(self, keys: Sequence[str], values: Iterable[Any]) -> Any:
+        if isinstance(keys, str):  # BRIDGE
+            return self._encoded(keys, values)
+        return EncodedBatch.of(keys, map(self._encoded, keys, values))
+
+    def encode_packed(
+        self,
+        backend: "Backend",
+        keys: list[str],
+        rows: "Array",
+        sizes: NDArray[np.int64],
+        keep: NDArray[np.bool_] | None = None,
+        *,
+        copy: bool = False,
+    ) -> EncodedBatch:
+        """Encode float32 `rows` on a device, of which each key has `sizes`. What cannot be encoded gets a problem.
+
+        Unless `copy`, the result shares memory with `rows`, or with this thread's next result.
+        """
+        keep = np.ones(len(keys), bool) if keep is None else keep
+        if not self._is_binary_matrices:
+            rows = backend.download(rows)
+            return self._encode_each(keys, np.split(rows.copy() if copy else rows, sizes.cumsum()[:-1]), keep)
+        if backend.on_host and keep.all() and not (copy or self._compression):
+            return _around_rows(keys, rows, sizes.tolist())
+        from featpipe.io.matrices.compressed import CANNOT_COMPRESS
+        from featpipe.io.matrices.encoder import ArchiveEncoder
+
+        if not hasattr(self._encoders, "own"):
+            self._encoders.own = ArchiveEncoder(backend, self._compression)
+        encoded = self._encoders.own.encode(keys, rows, sizes, keep)
+        data, kept = encoded.data.copy() if copy else encoded.data, keep & ~encoded.failed
+        problems = dict.fromkeys(np.flatnonzero(encoded.failed).tolist(), CANNOT_COMPRESS)
+        keys = list(itertools.compress(keys, kept.tolist()))
+        return EncodedBatch(keys, [data], (), encoded.value_offsets[kept].tolist(), data.nbytes, problems)
 
     def adopt(self, keys: Sequence[str]) -> None:
         """With a file for each key: take over those that an earlier attempt finished."""
         if isinstance(self._destination, Files):
             self._destination.adopt(keys)
-
-    @property
-    def archive(self) -> Output | None:
-        return self._archive.output if self._archive else None
 
     def position(self) -> int:
         """The size of the archive so far. After `flush`, that much survives the death of the process."""
@@ -166,32 +155,20 @@ class TableWriter:
             if part:
                 part.output.flush()
 
-    def _span_of(self, rows: Rows) -> FileSpan | None:
-        """The bytes of the rows in their file, if the system can copy those as they are."""
-        span = rows.span()
-        return span if span and len(span) >= _LEAST_SPAN_BYTES and self.form.keeps(rows.dtype) else None
+    def _encoded(self, key: str, value: Any) -> list[Buffer]:
+        try:
+            return list(self._form(key, value))
+        except DataError as error:
+            raise error.located(key=key) from None
 
-    def _is_piece(self, rows: Rows) -> bool:
-        """Whether the rows can be read at once, and written as they are."""
-        return self.form.keeps(rows.dtype) and 0 < rows.shape[0] <= piece_rows(rows.shape[1])
-
-    def _write_unchanged(self, entries: Sequence[tuple[str, Rows]], spans: Iterable[FileSpan | None]) -> None:
-        """Rows that have no span are written as soon as they are read, while they are still in the cache."""
-        self._check_idle()
-        headers = [self.form.header(x.shape[0], Layout(key, x.shape[1], x.dtype, x.rate)) for key, x in entries]
-        offsets = []
-        for (key, rows), header, span in zip(entries, headers, spans, strict=True):
-            body = np.empty(0) if span else rows.read()
-            output = self._destination.start(key)
-            offsets.append(output.tell())
-            output.write_sized([header, body], len(header) + body.nbytes)
-            if span:
-                try:
-                    output.write_span(span)
-                except DataError as error:  # Skipping is no way out once a part has been written.
-                    raise OutputError(f"cannot finish writing {key}: {error}") from None
-            self._destination.finish(output, offsets[-1])
-        self._written([key for key, _ in entries], offsets)
+    def _encode_each(self, keys: list[str], values: list[Any], keep: NDArray[np.bool_]) -> EncodedBatch:
+        encoded, problems = {}, {}
+        for row in np.flatnonzero(keep).tolist():
+            try:
+                encoded[row] = self._encoded(keys[row], values[row])
+            except DataError as error:
+                problems[row] = error.cause
+        return EncodedBatch.of([keys[row] for row in encoded], encoded.values())._replace(problems=problems)
 
     def _written(self, keys: Sequence[str], offsets: Sequence[int]) -> None:
         if self._archive and (self._in_place or not self._archive.output.seekable):
@@ -201,11 +178,31 @@ class TableWriter:
             if self._in_place:
                 self._index.output.flush()
 
-    def _check_idle(self) -> None:
-        if self._entry:
-            raise OptionError(f"the entry {self._entry.layout.key} must be committed or aborted first")
 
-    def _open_entry(self) -> LongEntry:
-        if not self._entry:
-            raise OptionError("no entry has been begun")
-        return self._entry
+def _around_rows(keys: list[str], rows: NDArray[np.float32], sizes: list[int]) -> EncodedBatch:
+    """Plain matrices on the host are written from where they lie, which spares a copy of them all."""
+    data, row_bytes = bytes_of(np.ascontiguousarray(rows, FLOAT)), rows.shape[1] * FLOAT.itemsize
+    header_of = {size: matrix_header(size, rows.shape[1], FLOAT) for size in set(sizes)}
+    edges = list(itertools.accumulate((size * row_bytes for size in sizes), initial=0))
+    buffers: list[Buffer] = [b""] * (3 * len(keys))
+    buffers[0::3] = map(key_label, keys)
+    buffers[1::3] = map(header_of.__getitem__, sizes)
+    buffers[2::3] = map(data.__getitem__, map(slice, edges, edges[1:]))
+    starts = list(itertools.accumulate(map(len, buffers), initial=0))
+    return EncodedBatch(keys, buffers, (), starts[1::3], starts[-1])
+
+
+def _write_and_correct(archive: Output, key: str, chunks: Iterable[NDArray[np.float32]]) -> int:
+    """Write a matrix straight into a regular file. Its header gets the true length at the end."""
+    start, length, header = archive.tell(), 0, matrix_header(0, 0, FLOAT)
+    archive.write(label := key_label(key), header)
+    try:
+        for chunk in chunks:
+            length += len(chunk)
+            header = matrix_header(length, chunk.shape[1], FLOAT)
+            archive.write(np.ascontiguousarray(chunk, FLOAT))
+    except (DataError, MemoryError):
+        archive.truncate(start)
+        raise
+    archive.patch(start + len(label), header)
+    return start + len(label)

@@ -1,15 +1,17 @@
-"""What the table tools do beyond Kaldi's: long matrices in pieces, and input that Kaldi lets through."""
+"""What the table tools do beyond Kaldi's: long matrices, limits, and input that Kaldi lets through."""
 
+import resource
+import struct
+import subprocess
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import featpipe
+from commands import PROGRAM, featpipe
 from signals import assert_close, frames, stats_of
 
 from featpipe import read_table, write_table
-from featpipe.io import limits
 from featpipe.io.formats.objects import read_matrix
 
 LONG = 600_000  # Frames of 16 columns, which make many pieces
@@ -21,44 +23,108 @@ def save(name, kind="matrix", **entries):
             table[key] = value
 
 
-@pytest.fixture(scope="module")
-def long(tmp_path_factory):
-    folder, x = tmp_path_factory.mktemp("long"), frames(LONG, 16)
-    marks = np.float32(x[:, 1] > x[:, 1].mean())
-    marks[1000:300_000] = 0
-    save(folder / "x", u=x)
-    save(folder / "marks", "vector", u=marks)
-    save(folder / "vector", "vector", u=x[0])
-    (folder / "segments").write_text("u u 1 5000.02\n")
-    return folder, x, marks
-
-
-@pytest.mark.parametrize(
-    "line, expected",
-    [
-        ("subset-feats ark:{0}/x ark:out", lambda x, _: x),
-        ("paste-feats ark:{0}/x ark:{0}/x ark:out", lambda x, _: np.hstack([x, x])),
-        ("concat-feats {0}/x:2 {0}/x:2 out", lambda x, _: np.vstack([x, x])),
-        ("append-vector-to-feats ark:{0}/x ark:{0}/vector ark:out", lambda x, _: np.hstack([x, x[[0] * LONG]])),
-        ("extract-feature-segments ark:{0}/x {0}/segments ark:out", lambda x, _: x[100:500_000]),
-        ("select-voiced-frames ark:{0}/x ark:{0}/marks ark:out", lambda x, marks: x[marks > 0]),
-        ("copy-matrix --scale=2 ark:{0}/x ark:out", lambda x, _: 2 * x),
-        ("matrix-sum --scale2=2 ark:{0}/x ark:{0}/x ark:out", lambda x, _: 3 * x),
-        ("compute-cmvn-stats ark:{0}/x ark:out", lambda x, _: stats_of(x)),
-        ("compute-cmvn-stats --weights=ark:{0}/marks ark:{0}/x ark:out", lambda x, marks: stats_of(x[marks > 0])),
-    ],
-)
-def test_a_long_matrix_passes_in_pieces(long, line, expected):
-    folder, x, marks = long
+@pytest.mark.parametrize("weighted", [False, True])
+def test_statistics_of_a_long_matrix_are_summed_in_pieces(weighted):
+    x = frames(LONG, 16)
+    marks = x[:, 1] > x[:, 1].mean() if weighted else np.ones(LONG, bool)
+    save("x", u=x)
+    save("marks", "vector", u=marks)
     tracemalloc.start()
     try:
-        featpipe(line.format(folder))
+        featpipe(f"compute-cmvn-stats {'--weights=ark:marks' * weighted} ark:x ark:out")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    got = read_matrix("out:2" if "ark:out" in line else "out")
-    assert np.allclose(got, want := expected(x, marks), rtol=1e-6, atol=0) and got.shape == want.shape
+    np.testing.assert_allclose(read_matrix("out:2"), stats_of(x[marks]), rtol=1e-6)
     assert peak < x.nbytes * 0.75
+
+
+def huge(name):
+    """A whole matrix of 4.5 GB, in a sparse file."""
+    with open(name, "wb") as file:
+        file.write(b"u \0BFM " + struct.pack("<bibi", 4, 15_000_000, 4, 80))
+        file.truncate(17 + 15_000_000 * 320)
+
+
+def capped():
+    for kind, most in (resource.RLIMIT_DATA, 1 << 30), (resource.RLIMIT_FSIZE, 1 << 20), (resource.RLIMIT_CPU, 20):
+        resource.setrlimit(kind, (most, most))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["copy-feats", "ark:huge", "ark:out"],
+        ["copy-feats", "ark:cat huge |", "ark:out"],
+        ["shift-feats", "tail -c +3 huge |", "out"],
+        ["paste-feats", "ark:small", "ark:cat huge |", "ark:out"],
+        ["append-vector-to-feats", "ark:tall", "ark:wide", "ark:out"],
+    ],
+    ids=" ".join,
+)
+def test_a_matrix_past_the_limit_is_refused_before_memory_or_disk_is_taken(words):
+    huge("huge")
+    save("small", u=frames(2, 2))
+    save("tall", u=frames(50_000, 1))
+    save("wide", "vector", u=np.zeros(50_000))
+    done = subprocess.run([*PROGRAM, *words], capture_output=True, text=True, preexec_fn=capped, timeout=60)
+    assert done.returncode == 255 and "past the limit of 4 GB" in done.stderr
+    assert not Path("out").exists()
+
+
+def test_a_matrix_past_the_limit_still_gives_its_length_and_its_parts():
+    huge("huge")
+    assert featpipe("feat-to-len ark:huge").stdout == b"15000000\n"
+    featpipe("copy-feats huge:2[5:7] out")
+    assert read_matrix("out").shape == (3, 80)
+
+
+@pytest.mark.parametrize(
+    ("line", "trouble", "kaldis_keys", "strict_keys"),
+    [
+        ("matrix-sum ark:in ark:part ark:out", "ark:part has no entry for c", "abc", "a"),
+        ("matrix-sum ark:in ark:part ark:out", "b has the shape (4, 3)", "abc", "a"),
+        ("compute-cmvn-stats-two-channel sides ark:in ark:out", "has 1 sides", "abc", "ab"),
+        ("compute-cmvn-stats-two-channel pair ark:part ark:out", "has sides of the shapes", "ab", ""),
+        ("compute-cmvn-stats-two-channel pair ark:nan ark:out", "loudness is a NaN", "a", ""),
+    ],
+)
+def test_a_partial_result_that_kaldi_writes_is_skipped_when_strict(
+    monkeypatch, line, trouble, kaldis_keys, strict_keys
+):
+    save("in", a=frames(9, 3), b=frames(9, 3), c=frames(9, 3))
+    save("nan", a=frames(9, 3), b=frames(9, 3) * np.nan)
+    save("part", a=frames(9, 3), b=frames(4, 3))
+    Path("sides").write_text("a one A\nb one B\nc two A\n")
+    Path("pair").write_text("a one A\nb one B\n")
+    assert trouble in featpipe(line).stderr
+    assert "".join(dict(read_table("ark:out"))) == kaldis_keys
+    Path("out").write_bytes(b"")
+    monkeypatch.setenv("FEATPIPE_STRICT", "true")
+    assert trouble in featpipe(line, status=1).stderr
+    assert "".join(dict(read_table("ark:out"))) == strict_keys
+
+
+@pytest.mark.parametrize(("strict", "keys"), [("false", "aba"), ("true", "ab")])
+def test_a_repeated_key_is_copied_as_kaldi_does_unless_strict(strict, keys):
+    Path("in").write_text("a [ 1 ]\nb [ 2 ]\na [ 3 ]\n")
+    featpipe(f"copy-feats --strict={strict} ark:in ark:out", status=int(strict == "true"))
+    assert "".join(key for key, _ in read_table("ark:out")) == keys
+
+
+@pytest.mark.parametrize("location", ["in:3", "absent.mat", "false |"])
+def test_a_pipe_gets_all_the_matrices_before_one_that_cannot_be_read(location):
+    save("in", a=frames(9, 3))
+    Path("list").write_text(f"a in:2\nbad {location}\nc in:2\n")
+    assert featpipe("copy-feats scp:list ark:-", status=255).stdout == Path("in").read_bytes()
+
+
+@pytest.mark.parametrize("location", ["in:3", "touch ran |"])
+def test_subset_feats_neither_runs_nor_blames_what_follows_its_last_entry(location):
+    save("in", a=frames(9, 3))
+    Path("list").write_text(f"a in:2\nbad {location}\n")
+    assert "1 done, 0 skipped" in featpipe("subset-feats --n=1 scp,p:list ark:out").stderr
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize(
@@ -66,7 +132,6 @@ def test_a_long_matrix_passes_in_pieces(long, line, expected):
     [
         "compute-cmvn-stats ark:in ark:out",
         "compute-cmvn-stats --weights=ark:ones ark:in ark:out",
-        "compute-cmvn-stats-two-channel sides ark:in ark:out",
         "compute-vad --vad-energy-threshold=-99 ark:in ark:out",
     ],
 )
@@ -75,7 +140,6 @@ def test_a_nan_skips_its_utterance_and_touches_no_other(line, device):
     bad[4, 0] = np.nan
     save("in", bad=bad, good=good)
     save("ones", "vector", bad=np.ones(9), good=np.ones(9))
-    Path("sides").write_text("bad call A\ngood call B\n")
     name, rest = line.split(maxsplit=1)
     featpipe(f"{name} --device={device} --strict --failed-keys=failed {rest}", status=1)
     [(key, value)] = read_table("ark:out", "vector" if "vad" in line else "matrix")
@@ -108,7 +172,7 @@ def test_the_dimension_is_not_that_of_an_empty_utterance():
 @pytest.mark.parametrize(
     "line, message",
     [
-        ("compute-cmvn-stats ark:in out", "b has dimension 4"),
+        ("compute-cmvn-stats ark:in out", "b: it has dimension 4"),
         ("concat-feats in:2 wide out", "wide has 5 columns"),
         ("matrix-sum in:2 wide out", "wide has the shape (1, 5)"),
         ("copy-matrix --apply-power=0.5 wide out", "negative"),
@@ -140,8 +204,7 @@ def test_a_side_may_stand_in_two_calls():
     assert counts == [("a", pytest.approx(0.09)), ("b", 9), ("a", 9), ("c", pytest.approx(0.09))]
 
 
-def test_segments_in_any_order_and_of_any_length_get_their_own_rows(rng, monkeypatch):
-    monkeypatch.setattr(limits, "PIECE_BYTES", 40 * 8)
+def test_segments_in_any_order_and_of_any_length_get_their_own_rows(rng):
     table = {"a": frames(100, 2), "b": frames(100, 2, seed=1)}
     save("in", **table)
     spans = [("a", first, first + 5) for first in range(0, 90, 4)] + [("lost", 0, 5), ("a", 2, 9), ("a", 0, 100)]

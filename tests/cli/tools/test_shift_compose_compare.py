@@ -65,5 +65,5 @@ def test_other_lengths_or_a_nan_never_pass_for_similar():
     save("a", u=[[1]], v=[[1]])
     save("longer", u=[[1]], v=[[1], [1]])
     save("nan", u=[[1]], v=[[np.nan]])
-    assert "v has 1 frames" in featpipe("compare-feats ark:a ark:longer", status=255).stderr
+    assert "v: it has 1 frames" in featpipe("compare-feats ark:a ark:longer", status=255).stderr
     featpipe("compare-feats ark:a ark:nan", status=1)

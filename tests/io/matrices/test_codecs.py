@@ -11,8 +11,8 @@ from featpipe.io import limits
 from featpipe.io.files.input import BytesInput
 from featpipe.io.files.spool import Spool
 from featpipe.io.formats.alignments import kaldi_io
-from featpipe.io.formats.encoding import compressed, encode
-from featpipe.io.formats.objects import open_object, read_matrix, write_matrix
+from featpipe.io.formats.forms import compressed, encode
+from featpipe.io.formats.objects import open_object, read_matrix
 from featpipe.io.matrices.compressed import compress
 from featpipe.io.matrices.matrix import read_matrix_rows, read_vector_rows
 from featpipe.io.matrices.text import text_rows
@@ -73,13 +73,12 @@ def test_c_and_numpy_compress_and_expand_alike_at_awkward_sizes(codec, shape, mo
 
 
 @pytest.mark.parametrize("rows", [257, 1000, 1003])
-def test_columns_too_long_to_hold_have_the_bytes_of_the_whole(codec, small_pieces, monkeypatch, rng, rows):
+def test_a_matrix_compressed_a_column_at_a_time_has_the_bytes_of_the_whole(codec, small_pieces, rng, rows):
     noise = rng.normal(size=rows)
     matrix = np.float32(
         [noise, noise.round(), noise * 1e-6, np.full(rows, 9), np.full(rows, -9), np.sort(noise)]
     ).T.copy()
     want = b"".join(map(bytes, compress(matrix, 2)))
-    monkeypatch.delattr("featpipe.io.matrices.quantise.to_columns")
     assert b"".join(map(bytes, compress(ArrayRows(matrix), 2))) == want
 
 
@@ -216,12 +215,6 @@ def test_long_entry_is_read_in_bounded_memory(form, name, monkeypatch):
     tracemalloc.stop()
     assert total == pytest.approx(matrix.sum(dtype=np.float64), rel=1e-3)
     assert peak < matrix.nbytes / 2
-
-
-@pytest.mark.parametrize("binary", [True, False])
-def test_matrix_written_in_pieces_has_the_bytes_of_the_whole(small_pieces, binary):
-    write_matrix("a.mat", ArrayRows(frames(100, 3)), binary=binary)
-    assert Path("a.mat").read_bytes() == joined(encode(frames(100, 3), "matrix", binary))
 
 
 @pytest.mark.parametrize("values", [[1, np.nan], [1, np.inf], [3e38, -3e38]])

@@ -8,7 +8,7 @@ from signals import GOLDEN, frames
 from featpipe import native, read_table
 from featpipe.backends import get_backend
 from featpipe.io.files.input import BytesInput
-from featpipe.io.formats.encoding import compressed, encode
+from featpipe.io.formats.forms import compressed, encode
 from featpipe.io.matrices.loader import MatrixLoader
 from featpipe.io.matrices.matrix import read_matrix_rows
 from featpipe.io.places import Places

@@ -23,8 +23,7 @@ def save(keys, rows=30):
 
 
 @pytest.mark.parametrize("rspecifier", ["scp:a.scp", "ark:a.ark", "ark:cat a.ark |"])
-def test_keys_are_found_in_any_order_and_again(small_pieces, small_maps, rspecifier):
-    small_maps()
+def test_keys_are_found_in_any_order_and_again(small_pieces, rspecifier):
     save("dbeac")
     with RandomAccess(rspecifier, "matrix") as table:
         for key in "ebbd":

@@ -144,7 +144,7 @@ def test_range_that_does_not_fit_is_refused(text):
     [
         (b"a \0BFM " + struct.pack("<bibi", 4, 2**31 - 1, 4, 2**31 - 1), "past the limits"),
         (b"a \0BCM " + struct.pack("<ffii", 0, 1, -3, 4), "negative"),
-        (b"a \0BFM " + struct.pack("<bibi", 4, 10**8, 4, 80), "cut off"),
+        (b"a \0BFM " + struct.pack("<bibi", 4, 10**7, 4, 80), "cut off"),
         (b"k" * 5000, "longer than the limit"),
         (b"\0BFM ", "single matrix"),
         (b"a RIFF....WAVE", "this is audio"),

@@ -1,6 +1,5 @@
 import os
 import struct
-from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +8,10 @@ from recordings import ramp, wav
 from signals import assert_close, frames
 
 import featpipe as fp
-from featpipe.errors import DataError, FeatpipeWarning, OptionError, OutputError
-from featpipe.io import limits
+from featpipe.backends import get_backend
+from featpipe.errors import DataError, OptionError, OutputError
 from featpipe.io.files.transaction import Outputs
-from featpipe.io.formats.forms import Htk
-from featpipe.io.formats.objects import open_object, write_matrix
-from featpipe.io.rows import ArrayRows
+from featpipe.io.formats.forms import Htk, Waveform
 from featpipe.io.tables.writer import TableWriter
 
 TABLE = {"a": frames(30, 5), "empty": frames(0, 5), "b/\udce9": frames(9, 5, seed=1)}
@@ -46,52 +43,65 @@ def one_by_one(writer):
 
 
 def as_a_batch(writer):
-    writer.write_batch(list(TABLE), np.concatenate(list(TABLE.values())), np.array([30, 0, 9]))
+    writer.write_batch(writer.encode(list(TABLE), TABLE.values()))
 
 
-def in_pieces_between_aborted_entries(writer):
+def packed(writer, keys=tuple(TABLE), keep=None, copy=False):
+    matrices = [TABLE.get(key, frames(4, 5)) for key in keys]
+    rows, sizes = np.concatenate(matrices), np.array(list(map(len, matrices)))
+    writer.write_batch(writer.encode_packed(get_backend("cpu"), list(keys), rows, sizes, keep, copy=copy))
+
+
+def packed_and_copied(writer):
+    packed(writer, copy=True)
+
+
+def packed_with_one_left_out(writer):
+    packed(writer, ["unwanted", *TABLE], np.array([False, True, True, True]))
+
+
+def in_chunks_between_entries_that_fail(writer):
+    def failing():
+        yield frames(5000, 5)
+        raise DataError("spoilt")
+
     for key, matrix in TABLE.items():
-        writer.begin(key, 5, np.float32)
-        for piece in np.array_split(matrix, 4):
-            writer.append(piece)
-        writer.commit()
-        writer.begin("spoilt", 5, np.float32)
-        writer.append(frames(5000, 5))
-        writer.abort()
+        writer.write_chunks(key, np.array_split(matrix, 4))
+        with pytest.raises(DataError, match="spoilt"):
+            writer.write_chunks("spoilt", failing())
 
 
-def from_rows(writer):
-    for key, matrix in TABLE.items():
-        writer.write_rows(key, ArrayRows(matrix))
-
-
-@pytest.mark.parametrize("write", [as_a_batch, in_pieces_between_aborted_entries, from_rows])
+@pytest.mark.parametrize(
+    "write", [as_a_batch, packed, packed_and_copied, packed_with_one_left_out, in_chunks_between_entries_that_fail]
+)
 @pytest.mark.parametrize("sink", SINKS)
-def test_every_way_of_writing_gives_the_same_bytes(monkeypatch, sink, write):
-    expected = written(sink, one_by_one)
-    monkeypatch.setattr(limits, "PIECE_BYTES", 200)
-    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 400)
-    assert written(sink, write) == expected
+def test_every_way_of_writing_gives_the_same_bytes(sink, write):
+    assert written(sink, write) == written(sink, one_by_one)
 
 
-@pytest.mark.parametrize("refused", [False, True])
-@pytest.mark.parametrize("sink", SINKS)
-def test_entries_copied_within_the_kernel_have_the_same_bytes(monkeypatch, tmp_path_factory, sink, refused):
-    matrix, source = frames(3000, 5), tmp_path_factory.mktemp("source") / "a.mat"
-    write_matrix(str(source), matrix)
-    if refused:  # As for an output that the shell opened with >>
-        monkeypatch.setattr(os, "sendfile", lambda *_: os.close(-1))
-    for cut, part in {"": matrix, "[7:2000]": matrix[7:2001], "[:,1:3]": matrix[:, 1:4]}.items():
-        copied = written(sink, methodcaller("write_rows", "a", open_object(f"{source}{cut}", "matrix")))
-        assert copied == written(sink, methodcaller("write", "a", part))
+@pytest.mark.parametrize("wspecifier", ["ark:a.ark", "scp:places"])
+def test_a_packed_matrix_that_cannot_be_compressed_is_left_out_with_its_reason(wspecifier):
+    Path("places").write_text("a a.mat\nb b.mat\n")
+    with Outputs() as outputs:
+        writer = TableWriter(wspecifier, "matrix", outputs, compression=1)
+        batch = writer.encode_packed(get_backend("cpu"), ["a", "b"], np.float32([[np.nan], [1]]), np.array([1, 1]))
+    assert batch.keys == ["b"] and list(batch.problems) == [0] and "NaN" in batch.problems[0]
 
 
-def test_a_source_that_shrinks_while_it_is_copied_fails_the_table():
-    write_matrix("a.mat", frames(3000, 5))
-    rows = open_object("a.mat", "matrix")
-    os.truncate("a.mat", 20000)
-    with pytest.raises(OutputError, match="became shorter"):
-        written("binary", methodcaller("write_rows", "a", rows))
+@pytest.mark.parametrize("in_chunks", [False, True])
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_a_waveform_is_16_bit_unless_that_would_clip_and_has_one_axis_in_npy(in_chunks, shape):
+    waves = {"soft": np.float32([0, 0.5, -1, 0.25]), "loud": np.float32([0, 0.3, 0.1, -1.5])}
+    with Outputs() as outputs:
+        for writer in (TableWriter(name, Waveform(8000), outputs) for name in ("ark:a.ark", "npy:out")):
+            for key, wave in waves.items():
+                value = wave.reshape(shape)
+                writer.write_chunks(key, np.split(value, 2)) if in_chunks else writer.write(key, value)
+    table = dict(fp.read_table("ark:a.ark", "audio"))
+    assert (table["soft"][0].tolist(), table["soft"][1]) == ([0, 16384, -32768, 8192], 8000)
+    assert_close(table["loud"][0], waves["loud"], atol=0)
+    for key, wave in waves.items():
+        assert_close(np.load(f"out/{key}.npy"), wave, atol=0)
 
 
 @pytest.mark.parametrize("wspecifier", ["ark:a.ark,a.scp", "scp:absent.scp", "scp:feats.scp"])
@@ -102,7 +112,8 @@ def test_a_wspecifier_that_was_meant_to_be_ark_scp_gets_a_hint(wspecifier):
 
 
 def test_an_archive_and_its_scp_are_laid_out_as_kaldi_s():
-    files = written("binary", lambda writer: writer.write_batch(["a", "bb"], np.ones((1, 2), np.float32), [1, 0]))
+    matrices = np.ones((1, 2), np.float32), np.ones((0, 2), np.float32)
+    files = written("binary", lambda writer: writer.write_batch(writer.encode(["a", "bb"], matrices)))
     assert files["a.ark"] == b"a \0BFM " + struct.pack("<bibi2f", 4, 1, 4, 2, 1, 1) + b"bb \0BFM \4\0\0\0\0\4\0\0\0\0"
     assert files["a.scp"] == b"a a.ark:2\nbb a.ark:28\n"
 
@@ -155,11 +166,13 @@ def test_a_refused_value_leaves_the_table_usable():
     assert [key for key, _ in fp.read_table("ark:a.ark")] == ["good"]
 
 
-def test_audio_is_rounded_and_clipped_to_16_bits():
-    with pytest.warns(FeatpipeWarning, match="loud: 1 samples"), fp.write_table("ark:a.ark", "audio") as table:
+def test_audio_is_rounded_to_16_bits_and_never_clipped():
+    with fp.write_table("ark:a.ark", "audio") as table:
         table["stereo"] = ramp(9, 2), 8000
-        table["loud"] = np.array([0.6 / 32768, -1, 1, 2]), 16000
-    loud = wav(np.array([1, -32768, 32767, 32767]))
+        table["loud"] = np.array([0.6 / 32768, -1, 1]), 16000
+        with pytest.raises(DataError, match="louder: samples that reach 2 would be clipped"):
+            table["louder"] = np.array([0, 2.0]), 16000
+    loud = wav(np.array([1, -32768, 32767]))
     assert Path("a.ark").read_bytes() == b"stereo " + wav(ramp(9, 2), 8000) + b"loud " + loud
 
 
@@ -193,4 +206,4 @@ def test_samples_are_written_at_their_types_full_scale(samples):
 @pytest.mark.parametrize("key", ["", "two words", "nul\0", "\x7f", "\ud800", "x" * 4097, 7], ids=range(7))
 def test_an_illegal_key_in_a_batch_is_named(key):
     with pytest.raises(DataError, match="cannot be a key"), Outputs() as outputs:
-        TableWriter("ark:out", "matrix", outputs).write_batch(["a", key, "b"], np.ones((3, 2), np.float32), [1, 1, 1])
+        packed(TableWriter("ark:out", "matrix", outputs), ["a", key, "b"])
