@@ -10,13 +10,27 @@ import pytest
 from recordings import encoded
 
 from featpipe.io.corpora.layouts import open_corpus
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.settings import Reading, ReadingOptions
 
 
-def entries_of(name, count=3, **reading):
-    with open_corpus(str(name), Reading(**reading)) as source:
-        listings = list(iter(lambda: source.take(count, 1 << 20), None))
-    return [listing.entry(row) for listing in listings for row in range(len(listing))]
+def opened(name, segments="", **settings):
+    """`settings` are fields of `Reading`, and flags."""
+    flags = {flag: settings.pop(flag) for flag in list(settings) if flag not in Reading._fields}
+    return open_corpus(str(name), Reading(options=ReadingOptions(**flags), **settings), segments)
+
+
+def listings_of(name, count=3, **settings):
+    with opened(name, **settings) as source:
+        return list(iter(lambda: source.take(count, 1 << 20), None))
+
+
+def entries_of(name, count=3, **settings):
+    return [listing.entry(row) for listing in listings_of(name, count, **settings) for row in range(len(listing))]
+
+
+def labels(name, field, **settings):
+    listings = listings_of(name, fields=(field,), **settings)
+    return {key: label for x in listings for key, label in zip(x.keys, x.fields[field], strict=True)}
 
 
 def lengths(name, **reading):
@@ -67,7 +81,8 @@ def paths(waves):
 
 def nemo(waves):
     return save(
-        "data/train.json", json_lines({"audio_filepath": path, "duration": 1} for path in clips(waves).values())
+        "data/train.json",
+        json_lines({"audio_filepath": x, "duration": len(waves[key]) / 16000} for key, x in clips(waves).items()),
     )
 
 

@@ -1,26 +1,27 @@
-"""Places, as the C code of io/stored.h takes them."""
+"""Where a listing's bytes lie, as the C code of io/stored.h takes it."""
 
 import ctypes
 import os
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.io.places import Places
+from featpipe.io.listing import Listing
 
 
-def place_columns(places: Places) -> tuple[bytes | None, NDArray[np.int64], NDArray[np.int64]]:
+def stored_columns(listing: Listing) -> tuple[bytes | None, NDArray[np.int64], NDArray[np.int64]]:
     """The names, each with its NUL, the offsets and the lengths. Contents have no names, and addresses for offsets."""
-    if places.contents is None:
-        names = _encoded("\0".join([*places.files, ""]))
-        if names.count(0) != len(places):  # Some name is one that no file can have.
-            names = b"".join(_encoded("" if "\0" in name else name) + b"\0" for name in places.files)
-        return names, np.ascontiguousarray(places.offsets), np.ascontiguousarray(places.lengths)
-    if set(map(type, places.contents)) == {bytes}:
-        addresses = np.frombuffer(bytes((ctypes.c_char_p * len(places))(*places.contents)), np.int64)
+    if listing.contents is None:
+        names = _encoded("\0".join([*listing.files, ""]))
+        if names.count(0) != len(listing):  # Some name is one that no file can have.
+            names = b"".join(_encoded("" if "\0" in name else name) + b"\0" for name in listing.files)
+        return names, np.ascontiguousarray(listing.offsets), np.ascontiguousarray(listing.lengths)
+    if set(map(type, listing.contents)) == {bytes}:
+        addresses = np.frombuffer(bytes((ctypes.c_char_p * len(listing))(*listing.contents)), np.int64)
     else:
-        addresses = np.fromiter(map(_address, places.contents), np.int64)
-    return None, addresses, np.fromiter(map(len, places.contents), np.int64)
+        addresses = np.fromiter(map(_address, listing.contents), np.int64)
+    return None, addresses, np.fromiter(map(len, listing.contents), np.int64)
 
 
 def _address(contents: bytes | memoryview) -> int:
@@ -35,3 +36,6 @@ def _encoded(names: str) -> bytes:
         return os.fsencode(names)
     except UnicodeEncodeError:
         return b""
+
+
+place_columns: Any = stored_columns

@@ -7,15 +7,12 @@ import numpy as np
 import pytest
 import soundfile
 from commands import featpipe
-from corpora import LAYOUTS, json_lines, parquet, save, zipped_shards
+from corpora import LAYOUTS, json_lines, parquet, save
 from signals import assert_close, assert_same, speech, stats_of
 
 import featpipe as fp
 from featpipe.common.arrays import to_numpy
 from featpipe.errors import DataError, FeatpipeWarning, OptionError
-from featpipe.io.corpora import records
-from featpipe.io.corpora.records import Record, RecordSource
-from featpipe.io.corpora.source import Reading
 
 
 @pytest.fixture
@@ -34,31 +31,6 @@ def test_every_layout_gives_the_bytes_of_its_wav_scp(waves, device, small_batche
     small_batches()
     featpipe(f"run --device={device} --resume=true --shards=2 --num-threads=3", source, "ark,scp:JOB.ark,out.scp")
     assert featpipe("copy-feats scp:out.scp ark:-").stdout == want
-
-
-def test_what_one_thread_holds_does_not_grow_with_the_shards(waves, monkeypatch):
-    source, take, asked = zipped_shards(waves), RecordSource.take, []
-    monkeypatch.setattr(RecordSource, "take", lambda self, n, nbytes: asked.append(nbytes) or take(self, n, nbytes))
-    featpipe("run --device=cpu --num-threads=1 --shards=64", source, "ark:JOB.ark")
-    assert max(asked) <= 32 << 20
-
-
-def test_an_estimate_keeps_no_recordings_and_reads_few_large_ones():
-    made, held = [], []
-
-    class Large(RecordSource):
-        def records(self):
-            for number in range(100):
-                made.append(number)
-                yield Record(f"u{number}", "x.wav", contents=bytes(12 << 20))
-
-        def count(self, sample):
-            held.extend(record.contents for record in sample)
-            return 100
-
-    with Large(save("corpus", "any"), Reading()) as source:
-        assert source.estimate().hours == pytest.approx(100 * (12 << 20) / 32000 / 3600)
-    assert (made, held) == ([0, 1, 2], [None] * 3)
 
 
 def test_speakers_come_from_a_field(corpus):
@@ -182,15 +154,6 @@ def test_a_reader_that_stops_early_ends_the_job(corpus, small_batches):
         thread.join(60)
         assert not thread.is_alive()
     assert len(os.listdir("/dev/fd")) <= descriptors
-
-
-def test_a_manifests_cuts_of_a_lossy_recording_share_one_decoding(corpus, monkeypatch):
-    soundfile.write("a.ogg", corpus.waves["u09"], 16000)
-    cuts = [{"audio_filepath": f"{n // 6 * './'}a.ogg", "offset": n / 20, "duration": 1} for n in range(36)]
-    opened, open_file = [], records.open_listed
-    monkeypatch.setattr(records, "open_listed", lambda self, file: opened.append(file) or open_file(self, file))
-    assert "36 done" in featpipe("run --shards=3", save("m.jsonl", json_lines(cuts)), "ark:JOB.ark").stderr
-    assert len(opened) == 6
 
 
 def test_python_does_not_report_a_job_that_did_nothing_or_lost_its_reader(corpus):

@@ -14,19 +14,19 @@ from featpipe.io.corpora.source import (
     SAMPLE,
     EntrySource,
     Estimate,
-    Listing,
     Reading,
     Source,
     Unlisted,
     count_lines,
     require_file,
 )
-from featpipe.io.files.buffers import Buffer, File, Held
+from featpipe.io.files.buffers import Buffer, File, Held, bytes_of
 from featpipe.io.files.input import FileInput, PipeInput, StoreInput, open_input
 from featpipe.io.files.lines import Lines
+from featpipe.io.files.opener import InputFile
 from featpipe.io.files.stamps import file_digest, is_file
 from featpipe.io.formats.values import Opener, reader_of
-from featpipe.io.places import Places
+from featpipe.io.listing import Listing
 from featpipe.io.tables.archive_index import MAX_ENTRIES, index_file, index_pipe
 from featpipe.io.tables.random_access import RandomAccess
 from featpipe.io.tables.reader import Entry, TableReader, script_entry
@@ -37,7 +37,7 @@ _KEY_AND_REST = re.compile(r"([^ \t\f\v\n]+)[ \t\f\v]*(.*)")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
-class Script(Source):
+class ScpSource(Source):
     """An scp. A block of its lines is taken apart at once."""
 
     def __init__(self, rspecifier: str, reading: Reading) -> None:
@@ -47,11 +47,15 @@ class Script(Source):
         self._input = self.resources.enter_context(open_input(name, allow_commands=reading.allow_commands))
         self._lines = Lines(self._input)
         self._damage: FeatpipeError | None = None
+        self._file = InputFile(name) if is_file(name) else None
+        self._archives: dict[str, InputFile | None] = {}  # Those that its lines point into
 
     def take(self, count: int, nbytes: int) -> Listing | None:
         if self._damage:
             raise self._damage
         numbers, lines = self._lines.take(count)
+        if self._file:
+            self._file.check_unchanged(self._input.fd)
         if not lines:
             return None
         keys, locations = map(list, zip(*_KEY_AND_REST.findall("\n".join(lines)), strict=True))
@@ -66,7 +70,12 @@ class Script(Source):
                     self._damage = error
                     del keys[row:], locations[row:], entries[row:]
                     break
-        return Listing(keys, Places.of(locations), entries, self._entry, locations)
+        listing = Listing.of(locations, keys, entries=entries, make_entry=self._entry)
+        if self._file:  # An scp from a pipe may point into an archive that is still being written.
+            names = set(itertools.compress(listing.files, (listing.offsets >= 0).tolist()))
+            self._archives.update({x: InputFile(x) if is_file(x) else None for x in names if x not in self._archives})
+            listing.containers = list(filter(None, map(self._archives.get, names)))
+        return listing
 
     def estimate(self) -> Estimate:
         return table_estimate(self.name, self.reading)
@@ -75,7 +84,7 @@ class Script(Source):
         return script_entry(f"{self._input.name} line {number}", line, self._opener)
 
 
-class Archive(EntrySource):
+class ArchiveSource(EntrySource):
     """An archive, in a file or from a pipe, or a folder of .npy files."""
 
     def __init__(self, rspecifier: str, reading: Reading) -> None:
@@ -83,31 +92,38 @@ class Archive(EntrySource):
         super().__init__(rspecifier, reading, iter(reader), reader.ready)
         self.resources.enter_context(reader)
         self._input, self._read = reader.source, reader_of(reading.kind, in_archive=True)
-        self._is_file = reader.spec.kind == "ark" and is_file(reader.spec.name)
+        self._file = InputFile(reader.spec.name) if reader.spec.kind == "ark" and is_file(reader.spec.name) else None
 
     def take(self, count: int, nbytes: int) -> Listing | None:
         """Plain entries are found natively. The reader takes the others, and explains any damage."""
         source = self._input
         if isinstance(source, PipeInput) and not (self._damage or self.reading.raw):
             return self._take_from_pipe(source, count, nbytes) or super().take(count, nbytes)
-        if not (self._is_file and isinstance(source, FileInput) and source.fd is not None):
+        if not (self._file and isinstance(source, FileInput) and source.fd is not None):
             return super().take(count, nbytes)
-        index = index_file(source.fd, source.tell(), self.reading.kind, min(count, MAX_ENTRIES * 4))
-        if not index.keys:
-            return super().take(count, nbytes)
+        listing = self._take_from_file(source, source.fd, count) or super().take(count, nbytes)
+        self._file.check_unchanged()
+        if listing:
+            listing.containers = [self._file]
+        return listing
+
+    def _take_from_file(self, source: FileInput, fd: int, count: int) -> Listing:
+        index = index_file(fd, source.tell(), self.reading.kind, min(count, MAX_ENTRIES * 4))
         source.skip(index.end - source.tell())
         entries = list(zip(index.keys, index.starts.tolist(), index.offsets.tolist(), strict=True))
-        return Listing(index.keys, index.places(source.name), entries, functools.partial(self._entry, source.file))
+        files, entry = [source.name] * len(entries), functools.partial(self._entry, source.file)
+        return Listing(index.keys, files, index.offsets, index.lengths, entries=entries, make_entry=entry)
 
-    def _take_from_pipe(self, pipe: PipeInput, count: int, nbytes: int) -> Listing | None:
+    def _take_from_pipe(self, pipe: PipeInput, count: int, nbytes: int) -> Listing:
         def entry(key: str, start: int, value: Buffer) -> Entry:
             return Entry(key, f"{pipe.name} byte {start}", lambda: self._read(StoreInput(Held(value), pipe.name)))
 
         base = pipe.tell()
         index, block = index_pipe(pipe, self.reading.kind, min(count, MAX_ENTRIES), nbytes)
-        places = index.places(block)
-        entries = list(zip(index.keys, (base + index.starts).tolist(), places.contents or [], strict=True))
-        return Listing(index.keys, places, entries, entry) if entries else None
+        spans = map(slice, index.offsets.tolist(), (index.offsets + index.lengths).tolist())
+        contents = list(map(bytes_of(block).__getitem__, spans))
+        entries = list(zip(index.keys, (base + index.starts).tolist(), contents, strict=True))
+        return Listing.of([""] * len(entries), index.keys, contents=contents, entries=entries, make_entry=entry)
 
     def _entry(self, file: File, key: str, start: int, offset: int) -> Entry:
         return Entry(key, f"{file.name} byte {start}", lambda: self._read(FileInput(file, 0, file.name, offset)))
@@ -119,7 +135,7 @@ class Archive(EntrySource):
         return table_fingerprint(self.name)
 
 
-class Reordered(EntrySource):
+class ReorderedSource(EntrySource):
     """The entries of a table that `keys` names, in that order."""
 
     def __init__(self, rspecifier: str, reading: Reading, keys: Iterable[str]) -> None:
@@ -166,3 +182,6 @@ def _size(entry: Entry, kind: str) -> int:
         with contextlib.suppress(FeatpipeError), entry.open() as rows:
             return 4 * rows.shape[0] * rows.shape[1]
     return UNSEEN_BYTES
+
+
+Reordered = ReorderedSource

@@ -1,136 +1,231 @@
-"""Which source an input's name stands for. To add a layout, write its `Source` and give it a line in `LAYOUTS`."""
+"""Which source an input's name stands for. To add a layout, write its generator and give it a line in `LAYOUTS`."""
 
+import functools
 import glob
 import importlib
+import itertools
 import os
-from collections.abc import Iterable, Sequence
-
-import numpy as np
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from featpipe.common import messages
-from featpipe.errors import DataError, FeatpipeError, OptionError
-from featpipe.io.corpora.source import Estimate, Listing, Reading, Source
-from featpipe.io.files.key_map import KeyMap
-from featpipe.io.files.spooled_list import SpooledList, in_order
-from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, parse_rspecifier
+from featpipe.errors import DataError, OptionError
+from featpipe.io import limits
+from featpipe.io.corpora.keys import suffix_of
+from featpipe.io.corpora.source import Estimate, Reading, Source, refuse_fields
+from featpipe.io.files.opener import is_url, shown
+from featpipe.io.listing import Listing
+from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, named_as_raw, parse_rspecifier
 
-# By the end of the name: a module of this package, and its class that takes the name and a Reading.
+if TYPE_CHECKING:
+    from featpipe.io.corpora.utterances import Layout
+
+# By the end of the name: a module of this package, and its function from a name and a Reading to utterances.
 LAYOUTS = {
-    (".txt", ".list", ".lst", ".json", ".jsonl", ".json.gz", ".jsonl.gz", ".list.gz"): "manifests.Lines",
-    (".tsv", ".csv", ".tsv.gz", ".csv.gz"): "manifests.Columns",
-    (".tar", ".tar.gz", ".tgz"): "tars.Tar",
-    (".parquet",): "parquet.Parquet",
+    (".txt", ".list", ".lst", ".json", ".jsonl", ".json.gz", ".jsonl.gz", ".list.gz"): "manifests.listed",
+    (".tsv", ".csv", ".tsv.gz", ".csv.gz"): "manifests.tabulated",
+    (".tar", ".tar.gz", ".tgz"): "tars.tar_utterances",
+    (".zip",): "zips.zip_utterances",
+    (".parquet",): "parquet.parquet_utterances",
+    (".arrow",): "parquet.arrow_utterances",
 }
-SHARDS = (".tar", ".tar.gz", ".tgz", ".parquet")  # Not to be passed over, as a transcript is
+SHARDS = (".tar", ".tar.gz", ".tgz", ".zip", ".parquet", ".arrow")  # Never passed over, as a transcript is
+MAX_INPUTS = 1_000_000
+_BRACES = re.compile(r"\{[^{}]*(\.\.|,)[^{}]*\}")
 
 
 def open_table(rspecifier: str, reading: Reading) -> Source:
-    from featpipe.io.corpora.kaldi import Archive, Script
+    from featpipe.io.corpora.kaldi import ArchiveSource, ScpSource
 
-    return (Script if parse_rspecifier(rspecifier).kind == "scp" else Archive)(rspecifier, reading)
-
-
-def open_corpus(name: str, reading: Reading) -> Source:
-    """A table or, for audio, any other layout."""
-    source = open_table(name, reading) if is_rspecifier(name) or reading.kind != "audio" else _open_files(name, reading)
-    if reading.speaker_field and not source.has_fields:
-        with source:
-            raise OptionError(f"--speaker-field names a field of a manifest, and {name} has none; use --utt2spk")
-    return source
+    kind = parse_rspecifier(rspecifier).kind
+    refuse_fields(rspecifier, reading)
+    return (ScpSource if kind == "scp" else ArchiveSource)(rspecifier, reading)
 
 
-def _open_files(name: str, reading: Reading) -> Source:
-    from featpipe.io.corpora.folders import Files, folder, matching
+def open_corpus(inputs: str | Sequence[str], reading: Reading, segments: str = "") -> Source:
+    """A table or, for audio, any other layout; or several, one after another. `segments` cuts their recordings."""
+    names = [name for given in ([inputs] if isinstance(inputs, str) else inputs) for name in _expanded(given)]
+    if not names:
+        raise OptionError("the list of inputs is empty")
+    if not segments:
+        return _open_all(inputs if isinstance(inputs, str) else names[0], reading, names)
+    from featpipe.io.corpora.data_directory import DataDirectory
+    from featpipe.io.corpora.segments import SegmentsSource
 
+    if reading.kind != "audio":
+        raise OptionError("--segments cuts audio, and the first stage takes features")
+    if len(names) == 1 and _is_data_directory(names[0]):
+        return DataDirectory(names[0], reading, segments)
+    refuse_fields(segments, reading)
+    is_table = len(names) == 1 and is_rspecifier(names[0])
+    return SegmentsSource(segments, reading, names[0] if is_table else _open_all(names[0], reading, names))
+
+
+def _expanded(name: str) -> list[str]:
+    """s-{08..10}.tar stands for three names, as in the shell."""
+    if not _BRACES.search(name) or is_rspecifier(name) or os.path.exists(name):
+        return [name]
+    from braceexpand import braceexpand
+
+    if any(abs(int(last) - int(first)) >= MAX_INPUTS for first, last in re.findall(r"(\d+)\.\.(\d+)", name)):
+        raise OptionError(f"{shown(name)} stands for more than the limit of {MAX_INPUTS} inputs")
+    try:
+        names = list(itertools.islice(braceexpand(name, escape=False), MAX_INPUTS + 1))
+    except ValueError:
+        raise OptionError(f"the braces of {shown(name)} do not match") from None
+    if len(names) > MAX_INPUTS:
+        raise OptionError(f"{shown(name)} stands for more than the limit of {MAX_INPUTS} inputs")
+    return names
+
+
+def _open_all(name: str, reading: Reading, parts: list[str]) -> Source:
+    """`name` stands for all the parts."""
+    if reading.kind == "audio" and all(map(_is_listed_by_layout, parts)):
+        from featpipe.io.corpora.utterances import UtteranceSource
+
+        return UtteranceSource(name, reading, [(_layout(part), part) for part in parts])
+    if len(parts) == 1:
+        return _open_one(parts[0], reading)
+    if reading.kind == "audio" and all(named_as_audio(part) and os.path.isfile(part) for part in parts):
+        return _audio_files(name, reading, parts)
+    return Chained(name, reading, parts)
+
+
+def _is_listed_by_layout(name: str) -> bool:
+    """Whether it is one manifest or shard."""
+    if is_url(name):
+        return bool(_layout_name(name)) and (name.startswith("http") or not glob.has_magic(name))
+    return bool(_layout_name(name)) and not is_rspecifier(name) and os.path.exists(name) and not os.path.isdir(name)
+
+
+def _open_one(name: str, reading: Reading) -> Source:
+    if is_rspecifier(name) or reading.kind != "audio":
+        return open_table(name, reading)
+    if is_url(name):
+        return _open_remote(name, reading)
+    if _is_data_directory(name):
+        from featpipe.io.corpora.data_directory import DataDirectory
+
+        return DataDirectory(name, reading)
     if os.path.isdir(name):
-        return folder(name, reading)
+        return _open_folder(name, reading)
     if name.endswith((".scp", ".ark")):
         raise OptionError(f"{name} is a table, and so needs its kind before it: {name[-3:]}:{name}")
     if name == "-" or os.path.exists(name):
-        layout = _layout(name)
-        return layout(name, reading) if layout else Files(name, reading, [name], os.path.dirname(name))
-    if not (matches := SpooledList(in_order(matching(name), os.fsencode))):
-        missing = "nothing matches the pattern" if glob.has_magic(name) else "there is no file or folder"
-        raise DataError(f"{missing} {name}; a table starts with ark: or scp:")
-    return _open_matches(name, reading, matches)
+        return _audio_files(name, reading, [name])
+    return _open_pattern(name, reading)
 
 
-def _open_matches(pattern: str, reading: Reading, matches: Iterable[str]) -> Source:
+def _is_data_directory(name: str) -> bool:
+    return os.path.isfile(os.path.join(name, "wav.scp"))
+
+
+def _open_folder(folder: str, reading: Reading) -> Source:
+    from featpipe.io.corpora.folders import FilesSource, files_in
+
+    files = sorted(files_in(folder, recursive=reading.options.recursive), key=os.fsencode)
+    audio, shards = _audio_and_shards(files, reading)
+    if audio and shards:
+        below = os.path.join(glob.escape(folder), "**" if reading.options.recursive else "", "*")
+        patterns = " or ".join(f"'{below}{suffix_of(file)}'" for file in (audio[0], shards[0]))
+        raise OptionError(f"{folder} holds both audio, such as {audio[0]}, and {shards[0]}; choose by {patterns}")
+    if not (audio or shards):
+        raise DataError(f"the folder {folder} {_why_no_audio(reading, files)}")
+    if passed := len(files) - len(audio or shards):
+        messages.log(f"{passed} files in {folder} are not named as audio is, and are passed over")
+    return FilesSource(folder, reading, audio, folder) if audio else _open_all(folder, reading, shards)
+
+
+def _why_no_audio(reading: Reading, files: list[str]) -> str:
+    if reading.raw:
+        return "holds no .raw or .pcm files; list other names in a wav.scp"
+    if any(map(named_as_raw, files)):
+        return "seems to hold bare samples; describe them with --raw and --raw-rate"
+    if scp := next((file for file in files if os.path.basename(file) == "wav.scp"), None):
+        return f"holds no audio files; name one of its data directories, such as {os.path.dirname(scp)}"
+    return "holds no audio files"
+
+
+def _open_pattern(pattern: str, reading: Reading) -> Source:
     """Transcripts may match too, and with ** the folders that hold the other matches."""
-    from featpipe.io.corpora.folders import Files
-
-    all_folders, files, parents = SpooledList[str](), SpooledList[str](), KeyMap[None]()
-    for match in matches:
-        (all_folders if os.path.isdir(match) else files).append(match)
-    for match in matches if all_folders else ():
-        parents.add(os.path.dirname(match.rstrip("/")), None)
+    matches = list(itertools.islice(glob.iglob(pattern, recursive=True), limits.MAX_KEYS + 1))
+    limits.check_key_count(len(matches), pattern)
+    if not matches:
+        missing = "nothing matches the pattern" if glob.has_magic(pattern) else "there is no file or folder"
+        raise DataError(f"{missing} {pattern}; a table starts with ark: or scp:")
+    all_folders = set(filter(os.path.isdir, matches))
+    parents = {os.path.dirname(match.rstrip("/")) for match in matches} if all_folders else set()
     folders = [path for path in all_folders if path.rstrip("/") not in parents and os.listdir(path)]
-    audio, shards = SpooledList(filter(named_as_audio, files)), [x for x in files if x.lower().endswith(SHARDS)]
+    files = sorted(set(matches) - all_folders, key=os.fsencode)
+    audio, shards = _audio_and_shards(files, reading)
     if audio and (others := folders + shards):
-        first = next(iter(audio))
-        raise OptionError(f"{pattern} matches both audio, such as {first}, and {min(others)}; narrow it to one kind")
-    parts = [] if audio else sorted(folders + (shards or list(filter(_layout, files))), key=os.fsencode)
+        raise OptionError(f"{pattern} matches both audio, such as {audio[0]}, and {min(others)}; narrow it to one kind")
+    parts = [] if audio else sorted(folders + (shards or list(filter(_layout_name, files))), key=os.fsencode)
     if passed := len(files) - (len(parts) - len(folders) if parts else len(audio or files)):
         messages.log(f"{passed} files that match {pattern} are of other kinds, and are passed over")
-    if parts and all(part.lower().endswith(".parquet") for part in parts):
-        from featpipe.io.corpora.parquet import Parquet
-
-        return Parquet(parts[0], reading, parts[1:])
-    if parts:
-        return Chained(pattern, reading, parts)
-    files = audio or files
-    root = os.path.commonprefix([min(files, default=""), max(files, default="")]).rpartition("/")[0]  # noqa: RUF071
-    return Files(pattern, reading, files, root)
+    return _open_all(pattern, reading, parts) if parts else _audio_files(pattern, reading, audio or files)
 
 
-def _layout(name: str) -> type[Source] | None:
-    for endings, path in LAYOUTS.items():
-        if name.lower().endswith(endings):
-            module, _, layout = path.partition(".")
-            return getattr(importlib.import_module(f"{__package__}.{module}"), layout)
-    return None
+def _open_remote(url: str, reading: Reading) -> Source:
+    """A pattern or a folder of shards, or one recording."""
+    from featpipe.io.corpora.utterances import UtteranceSource, one_recording
+    from featpipe.io.files.remote import remote_files
+
+    if (files := remote_files(url, shown(url), recursive=reading.options.recursive)) is None:
+        refuse_fields(shown(url), reading)
+        return UtteranceSource(url, reading, [(one_recording, url)])
+    audio, shards = _audio_and_shards(sorted(file for file in files if "/." not in file), reading)
+    if audio:
+        raise OptionError(f"{shown(url)} has audio files, such as {shown(audio[0])}; name only shards or a manifest")
+    if not (parts := shards or sorted(filter(_layout_name, files) if glob.has_magic(url) else ())):
+        raise DataError(f"there are no shards at {shown(url)}")
+    return UtteranceSource(url, reading, [(_layout(part), part) for part in parts])
+
+
+def _audio_and_shards(files: list[str], reading: Reading) -> tuple[list[str], list[str]]:
+    is_audio = functools.lru_cache(named_as_raw if reading.raw else named_as_audio)
+    return [x for x in files if is_audio(suffix_of(x))], [x for x in files if x.lower().endswith(SHARDS)]
+
+
+def _audio_files(name: str, reading: Reading, files: list[str]) -> Source:
+    from featpipe.io.corpora.folders import FilesSource
+
+    root = os.path.commonprefix(files).rpartition("/")[0]  # noqa: RUF071
+    return FilesSource(name, reading, files, root)
+
+
+def _layout_name(name: str) -> str:
+    return next((path for endings, path in LAYOUTS.items() if shown(name).lower().endswith(endings)), "")
+
+
+def _layout(name: str) -> "Layout":
+    module, _, function = _layout_name(name).partition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), function)
 
 
 class Chained(Source):
-    """The utterances of several inputs, one after another. Only one is open at a time."""
+    """The utterances of several inputs of any kinds, one after another. Only one is open at a time."""
 
-    def __init__(self, name: str, reading: Reading, parts: Sequence[str]) -> None:
+    def __init__(self, name: str, reading: Reading, parts: list[str]) -> None:
         super().__init__(name, reading)
+        for part in parts:  # Say so now, not after hours of work.
+            if not (is_rspecifier(part) or is_url(part) or os.path.exists(part) or glob.has_magic(part)):
+                raise DataError(f"there is no file or folder {part}")
         self._parts, self._waiting = parts, iter(parts[1:])
-        self._current = self.resources.enter_context(_open_files(parts[0], reading))
-        self.has_fields = self._current.has_fields
-        self._held: Listing | FeatpipeError | None = None  # What ended the last listing
+        self._current = self.resources.enter_context(_open_all(parts[0], reading, parts[:1]))
 
     def take(self, count: int, nbytes: int) -> Listing | None:
-        """It goes on into the next input, since small shards would otherwise make small batches."""
-        pieces: list[Listing] = []
-        while count > 0 and nbytes > 0:
-            try:
-                piece = self._next(count, nbytes)
-            except FeatpipeError as error:
-                if not pieces:
-                    raise
-                self._held = error
-                break
-            if not piece or (pieces and not pieces[0].is_like(piece)):
-                self._held = piece
-                break
-            pieces.append(piece)
-            count, nbytes = count - len(piece), nbytes - sum(map(len, piece.places.contents or ()))
-        return Listing.joined(pieces) if pieces else None
-
-    def _next(self, count: int, nbytes: int) -> Listing | None:
-        held, self._held = self._held, None
-        if isinstance(held, FeatpipeError):
-            raise held
-        if held and len(held) > count:
-            held, self._held = held.select(np.arange(count)), held.select(np.arange(count, len(held)))
-        while not (held := held or self._current.take(count, nbytes)) and (part := next(self._waiting, None)):
+        while not (listing := self._current.take(count, nbytes)) and (part := next(self._waiting, None)):
             self.resources.close()
-            self._current = self.resources.enter_context(open_corpus(part, self.reading))
-        return held
+            self._current = self.resources.enter_context(_open_all(part, self.reading, [part]))
+        return listing
 
     def estimate(self) -> Estimate:
-        with _open_files(self._parts[0], self.reading) as first:
-            utterances, hours, flac_share = first.estimate()
+        utterances, hours, flac_share = self._current.estimate()
         return Estimate(utterances * len(self._parts), hours * len(self._parts), flac_share)
+
+    def fingerprint(self) -> object:
+        from featpipe.io.corpora.kaldi import table_fingerprint
+
+        return list(map(table_fingerprint, filter(is_rspecifier, self._parts))) or None

@@ -1,218 +1,215 @@
-"""Manifests: lists of paths, the JSON lines of NeMo, WeNet and lhotse, and TSV or CSV as Common Voice has them."""
+"""Manifests: lists of paths, JSON lines and arrays, and TSV or CSV under a header."""
 
-import contextlib
 import csv
 import functools
-import gzip
+import io
 import itertools
 import json
-import math
 import os
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from featpipe.errors import DataError, OptionError, input_error
+from featpipe.errors import DataError, FeatpipeError
 from featpipe.io import limits
-from featpipe.io.corpora.folders import as_key, key_of
-from featpipe.io.corpora.records import Record, RecordSource
+from featpipe.io.corpora.fields import KEY, Schema
+from featpipe.io.corpora.keys import as_key, key_of
+from featpipe.io.corpora.lhotse import is_in_shar, is_lhotse, lhotse_utterance
+from featpipe.io.corpora.paths import find_files
 from featpipe.io.corpora.source import Reading
-from featpipe.io.formats.json_array import array_items
+from featpipe.io.corpora.utterances import Utterance
+from featpipe.io.files.opener import InputFile, shown
 
-_SAME_SECONDS = 1e-3
-_SAMPLED_BYTES = 1 << 18
+_TARS = (".tar", ".tar.gz", ".tgz")
+_AT_ONCE = 1024  # Lines whose files are looked for in one native call
+_HEADER_LINES = 16  # A title may stand above the header.
 
 
-class Manifest(RecordSource):
-    """A text file, perhaps gzipped, with about one utterance on each line."""
+def listed(name: str, reading: Reading) -> Iterator[Utterance]:
+    """Each line is a JSON object, or the path of a recording or of a tar shard. A .json file may be one array."""
+    manifest = InputFile(name)
+    for utterance in _found(_JsonReader(manifest, reading).utterances(), manifest, reading, [""]):
+        if utterance.location.endswith(_TARS) or (
+            "?" in utterance.location and shown(utterance.location).endswith(_TARS)
+        ):
+            from featpipe.io.corpora.tars import tar_utterances
 
-    has_fields = True
+            yield from tar_utterances(utterance.location, reading)
+        else:
+            yield utterance
 
-    def __init__(self, name: str, reading: Reading) -> None:
-        super().__init__(name, reading)
-        self.folders = [os.path.join(os.path.dirname(name), "")]
-        self._is_zipped = name.lower().endswith(".gz")
 
-    def lines(self) -> Iterator[str]:
-        opener: Any = gzip.open if self._is_zipped else open
+def tabulated(name: str, reading: Reading) -> Iterator[Utterance]:
+    """Common Voice keeps its audio in clips/, beside its tables."""
+    manifest = InputFile(name)
+    return _found(_table_rows(manifest, reading), manifest, reading, ["", "clips/"])
+
+
+def _found(
+    utterances: Iterator[Utterance], manifest: InputFile, reading: Reading, subfolders: list[str]
+) -> Iterator[Utterance]:
+    """The same utterances, each with the location of its file. An error comes after all that was before it."""
+    while True:
+        block: list[Utterance] = []
         try:
-            with opener(self.name, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-                for line in iter(functools.partial(file.readline, limits.MAX_LINE_BYTES), ""):
-                    if len(line) == limits.MAX_LINE_BYTES:
-                        raise DataError(f"{self.name} has a line longer than the limit of {len(line)} bytes")
-                    if "\0" in line:
-                        raise DataError(f"{self.name} is binary data or UTF-16; save it as UTF-8 text")
-                    yield line
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise DataError(f"{self.name} is damaged or cut off: {error}") from None
-        except OSError as error:
-            raise input_error(f"cannot read {self.name}", error) from None
-
-    def count(self, sample: Sequence[Record]) -> int:
-        with open(self.name, "rb") as file, contextlib.suppress(zlib.error):
-            start = file.read(_SAMPLED_BYTES)
-            text = zlib.decompressobj(31).decompress(start, 64 * len(start)) if self._is_zipped else start
-            return max(len(sample), text.count(b"\n") * os.path.getsize(self.name) // max(1, len(start)))
-        return 0
-
-    def file_record(self, where: str, path: str, fields: Mapping[str, Any]) -> Record:
-        speaker = fields.get(self.reading.speaker_field)
-        key = key_of(path, whole_path=self.reading.path_keys)
-        return Record(key, where, path, None, None if speaker in (None, "") else str(speaker))
-
-
-class Lines(Manifest):
-    """Each line is the path of a recording or a tar shard, or a JSON object. A JSON array of objects will do too."""
-
-    def records(self) -> Iterator[Record]:
-        numbered = ((number, line.strip().removeprefix("\ufeff")) for number, line in enumerate(self.lines(), 1))
-        is_json = ".json" in os.path.basename(self.name).lower()
-        for number, line in filter(lambda pair: pair[1], numbered):
-            where = f"{self.name} line {number}"
-            if is_json and line[0] == "[":
-                yield from self._array(where, line, (rest for _, rest in numbered))
-            elif is_json or line[0] == "{":
-                yield self._described(where, line)
-            elif line.endswith((".tar", ".tar.gz", ".tgz")):  # WeNet's list of shards
-                from featpipe.io.corpora.tars import Tar
-
-                yield from Tar(self.found([line])[0], self.reading).records()
-            else:
-                yield self.file_record(where, line, {})
-
-    def _array(self, where: str, first: str, lines: Iterator[str]) -> Iterator[Record]:
-        number = 0
-        try:
-            for number, item in enumerate(array_items(itertools.chain([first], lines)), 1):
-                yield self._described(f"{self.name} item {number}", item)
-        except DataError:
+            block.extend(itertools.islice(utterances, _AT_ONCE))
+        except FeatpipeError:
+            yield from find_files(block, manifest, reading, subfolders)
             raise
-        except (ValueError, RecursionError) as error:
-            reason = f"{getattr(error, 'msg', error)}, after {number} items"
-            raise DataError(f"{where}: the JSON array that starts here is not valid ({reason})") from None
+        if not block:
+            return
+        yield from find_files(block, manifest, reading, subfolders)
 
-    def _described(self, where: str, item: Any) -> Record:
-        key = None
+
+def _lines(manifest: InputFile) -> Iterator[str]:
+    with manifest.open() as file:
+        text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+        for line in iter(functools.partial(text.readline, limits.MAX_JSON_ARRAY_BYTES + 1), ""):
+            if len(line) > (limit := limits.MAX_JSON_ARRAY_BYTES):
+                raise DataError(f"{manifest.shown} has a line past the limit of {limit} bytes; use JSON lines")
+            if "\0" in line:
+                raise DataError(f"{manifest.shown} is binary data or UTF-16; save it as UTF-8 text")
+            yield line
+
+
+class _JsonReader:
+    """A bad line becomes an utterance with a problem, so that it is named and the others are still read."""
+
+    def __init__(self, manifest: InputFile, reading: Reading) -> None:
+        self._manifest, self._reading = manifest, reading
+        self._schema: Callable[[tuple[str, ...]], Schema] = functools.lru_cache(lambda names: Schema(names, reading))
+        self._tarred: Any = None
+
+    def utterances(self) -> Iterator[Utterance]:
+        name, lines = self._manifest.shown, _lines(self._manifest)
+        is_json = is_first = ".json" in os.path.basename(name).lower()
+        for number, line in enumerate(lines, 1):
+            if not (line := line.strip().removeprefix("\ufeff")):
+                continue
+            if is_first and (line[0] == "[" or line == "{"):
+                for count, item in enumerate(self._whole(number, line, lines), 1):
+                    yield self._described(f"{name} item {count}", item, f"item-{count}")
+            elif is_json or line[0] == "{":
+                yield self._described(f"{name} line {number}", line, f"line-{number}")
+            else:
+                key = key_of(shown(line), whole_path=self._reading.options.path_keys)
+                yield Utterance(key, f"{name} line {number}", line)
+            is_first = False
+
+    def _whole(self, number: int, first: str, lines: Iterator[str]) -> list[Any]:
+        """The items of a file that is one JSON value: an array, one object, or SpeechBrain's objects by their ids."""
+        name, limit, text = self._manifest.shown, limits.MAX_JSON_ARRAY_BYTES, io.StringIO()
+        for line in itertools.chain(["\n" * (number - 1), first, "\n"], lines):
+            if max(self._manifest.size, text.tell() + len(line)) > limit:
+                raise DataError(f"{name} is one JSON value past the limit of {limit} bytes; save it as JSON lines")
+            text.write(line)
+        try:
+            value = json.loads(text.getvalue())
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{name} is not valid JSON: {error}") from None
+        if isinstance(value, list):
+            return value
+        is_by_id = all(isinstance(item, dict) for item in value.values())
+        return [{"id": key, **item} for key, item in value.items()] if is_by_id else [value]
+
+    def _described(self, where: str, item: Any, spare_key: str) -> Utterance:
+        row = None
         try:
             if isinstance(item, str) and len(item) > (limit := limits.MAX_JSON_CHARACTERS):
                 raise DataError(f"it is longer than the limit of {limit} characters; keep only the fields of its audio")
-            fields = json.loads(item) if isinstance(item, str) else item
-            if not isinstance(fields, dict):
+            row = json.loads(item) if isinstance(item, str) else item
+            if not isinstance(row, dict):
                 raise DataError("expected a JSON object on each line")
-            given = fields.get("key", fields.get("id"))
-            key = None if given in (None, "") else as_key(str(given))
-            record = self._record(where, key, fields)
-            f"{record.key}{record.file}{record.speaker}".encode(errors="surrogateescape")  # They must be writable.
-            return record
+            utterance, tar = self._utterance(row, where)
+            f"{utterance.key}{utterance.location}".encode(errors="surrogateescape")  # They must be writable.
+            for value in (utterance.fields or {}).values():
+                str(value).encode(errors="surrogateescape")
         except UnicodeEncodeError:
-            key, problem = None, "its key, file or speaker has a \\u escape that is only half of a character"
+            row, problem = None, "its key, its file or a field has a \\u escape that is only half of a character"
         except DataError as error:
-            problem = str(error)
+            problem = error.cause
         except (json.JSONDecodeError, RecursionError) as error:
             problem = f"this is not a whole JSON object on one line ({getattr(error, 'msg', error)})"
         except (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
             problem = f"a field is missing or holds the wrong kind of value ({type(error).__name__}: {error})"
-        return Record(key or "-".join(where.split()[-2:]), where, problem=problem)
-
-    def _record(self, where: str, key: str | None, fields: dict[str, Any]) -> Record:
-        path: Any
-        if fields.keys() & {"recording", "sources", "tracks", "supervisions"}:
-            path, segment = _lhotse_audio(fields)
-            if (name := self.reading.speaker_field) and name not in fields:
-                fields = {name: _lhotse_speaker(fields, name)}
         else:
-            path, segment = fields.get("audio_filepath", fields.get("wav")), None
-            if fields.get("offset") is not None:
-                start, length = _seconds(fields["offset"]), _seconds(fields.get("duration") or 0)
-                segment = start, start + length if length else -1.0, -1
-            elif "wav" in fields and "end" in fields:
-                segment = _seconds(fields.get("start", 0)), _seconds(fields["end"]), -1
-        if not isinstance(path, str) or not path.strip():
-            raise DataError("it names no file in audio_filepath (NeMo), wav (WeNet) or sources (lhotse)")
-        record = self.file_record(where, path.strip(), fields)
-        if key is None and segment:
-            key = f"{record.key}-{round(1000 * segment[0])}"
-        return record._replace(key=key or record.key, segment=segment) if key or segment else record
+            return self._in_tar(utterance, tar) if tar else utterance
+        given = next((row[name] for name in KEY if row.get(name)), None) if isinstance(row, dict) else None
+        return Utterance(as_key(str(given or spare_key)), where, problem=problem)
+
+    def _utterance(self, row: dict[str, Any], where: str) -> tuple[Utterance, str]:
+        """With the name of the tar that holds its audio, if one does. Its location is then the member's name."""
+        if is_lhotse(row):
+            utterance = lhotse_utterance(row, where, self._reading)
+            if not is_in_shar(row):
+                return utterance, ""
+            utterance.location = row["id"] + ".flac"  # Any suffix matches.
+            return utterance, re.sub(r"^[^.]*(.*?)\.json.*", r"recording\1.tar", os.path.basename(self._manifest.shown))
+        schema = self._schema(tuple(row))
+        path = row.get(schema.audio)
+        if isinstance(path, dict):  # As Hugging Face writes it
+            path = path.get("path")
+        if not isinstance(path, str) or not (path := path.strip()):
+            raise DataError(schema.no_audio())
+        is_tarred = "shard_id" in row and "/" not in path  # NeMo's
+        return schema.utterance(row, where, path), f"audio_{row['shard_id']}.tar" if is_tarred else ""
+
+    def _in_tar(self, utterance: Utterance, tar: str) -> Utterance:
+        from featpipe.io.corpora.tarred import TarsBeside
+
+        self._tarred = self._tarred or TarsBeside(self._manifest, self._reading)
+        return self._tarred.located(utterance, tar)
 
 
-def _lhotse_audio(fields: dict[str, Any]) -> tuple[str, tuple[float, float, int] | None]:
-    """The file of a recording or a mono cut, and the cut's span in it."""
-    is_cut, kind = "sources" not in fields, fields.get("type", "MixedCut" if "tracks" in fields else "MonoCut")
-    if is_cut and kind not in ("MonoCut", "Cut"):
-        raise DataError(f"lhotse's {kind} cannot be read; only its recordings and mono cuts can")
-    if not (recording := fields.get("recording") if is_cut else fields):
-        raise DataError("this cut has no recording")
-    if transforms := recording.get("transforms"):
-        raise DataError(f"its recording has the transform {transforms[0]['name']}, which featpipe does not apply")
-    sources = [source for source in recording["sources"] if not is_cut or fields["channel"] in source["channels"]]
-    if len(sources) != 1:
-        raise DataError(f"its audio lies in {len(sources)} files, and featpipe reads one; list mono cuts of it")
-    [source] = sources
-    if source["type"] != "file":
-        raise DataError(f"its audio source is of the type {source['type']}, and a manifest may only name files")
-    if not is_cut:
-        return source["source"], None
-    start, length = _seconds(fields["start"]), _seconds(fields["duration"])
-    if not start and length == recording.get("duration") and len(source["channels"]) == 1:
-        return source["source"], None
-    return source["source"], (start, start + length, source["channels"].index(fields["channel"]))
+def _table_rows(manifest: InputFile, reading: Reading) -> Iterator[Utterance]:
+    name, lines = manifest.shown, _lines(manifest)
+    first, delimiter, names = _header(name, lines, reading)
+    # Beside a column `path`, as in Common Voice, the file's name is the key: an `id` there is often a sentence's.
+    schema = Schema(names, reading, () if "path" in map(str.lower, names) else KEY)
+    schema.require_columns(name)
+    columns = {column: names.index(column) for column in (schema.audio, *schema.used())}
+    # Common Voice does not quote its fields, and its sentences have quotation marks that are never closed.
+    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    cleaned = _unquoted if delimiter == "\t" else str.strip
+    try:
+        for cells in reader:
+            number = first + reader.line_num
+            row = {column: cleaned(cells[at]) for column, at in columns.items() if at < len(cells)}
+            path = row.get(schema.audio, "")
+            if path.lower() == schema.audio.lower() or not (path or any(map(str.strip, cells))):
+                continue  # Files that were joined have their header again.
+            try:
+                if not path:
+                    raise DataError(f"its {schema.audio} is empty")
+                if any(cells[len(names) :]) and len(columns) > 1:
+                    raise DataError(
+                        f"it has {len(cells)} cells and the header {len(names)}; is a {delimiter!r} unquoted?"
+                    )
+                yield schema.utterance(row, f"{name} line {number}", path)
+            except DataError as error:
+                yield Utterance(f"line-{number}", f"{name} line {number}", problem=error.cause)
+    except csv.Error as error:
+        raise DataError(f"{error}; is a quotation mark open?", where=f"{name} line {first + reader.line_num}") from None
 
 
-def _lhotse_speaker(cut: dict[str, Any], field: str) -> Any:
-    """A cut that was trimmed to a supervision keeps the others that overlap it, so the one of its span decides."""
-    every = cut.get("supervisions") or []
-    own = [x for x in every if abs(x["start"]) < _SAME_SECONDS and abs(x["duration"] - cut["duration"]) < _SAME_SECONDS]
-    names = {supervision.get(field) for supervision in own or every}
-    if len(names) > 1:
-        raise DataError(f"its supervisions differ in {field}; trim the cuts to their supervisions")
-    return next(iter(names), None)
+def _header(name: str, lines: Iterator[str], reading: Reading) -> tuple[int, str, list[str]]:
+    """Its line's number, its delimiter and its names."""
+    widest: list[str] = []
+    for number, line in enumerate(itertools.islice(lines, _HEADER_LINES), 1):
+        for delimiter in ",\t;|" if ".csv" in name.lower() else "\t,;|":
+            try:
+                names = [cell.strip().strip('"') for cell in next(csv.reader([line], delimiter=delimiter), [])]
+            except csv.Error as error:
+                raise DataError(error, where=f"{name} line {number}") from None
+            if Schema(names, reading).audio:
+                return number, delimiter, names
+            widest = max(widest, names, key=len)
+    raise DataError(Schema(widest, reading).no_audio(), where=f"the header of {name}")
 
 
-def _seconds(value: Any) -> float:
-    if isinstance(value, bool) or not 0 <= float(value) < math.inf:
-        raise DataError(f"{value!r} is not a time in seconds")
-    return float(value)
-
-
-class Columns(Manifest):
-    """A table with the column `path`, under a header."""
-
-    def __init__(self, name: str, reading: Reading) -> None:
-        super().__init__(name, reading)
-        self.folders = [*self.folders, os.path.join(self.folders[0], "clips", "")]
-
-    def records(self) -> Iterator[Record]:
-        lines, wanted = self.lines(), self.reading.speaker_field
-        first, delimiter, names = self._header(lines)
-        if wanted and wanted.lower() not in names:
-            raise OptionError(f"--speaker-field={wanted}: {self.name} has only the columns {', '.join(names)}")
-        columns = [names.index(name) for name in ("path", wanted.lower() or "path")]
-        # Common Voice does not quote its fields, and its sentences have quotation marks that are never closed.
-        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
-        try:
-            for row in reader:
-                number = first + reader.line_num
-                path, speaker = (_cell(row[column]) if column < len(row) else "" for column in columns)
-                if path and path.lower() != "path":  # Files that were joined have their header again.
-                    yield self.file_record(f"{self.name} line {number}", path, {wanted: speaker})
-                elif not path and any(map(str.strip, row)):
-                    yield Record(f"line-{number}", f"{self.name} line {number}", problem="its path is empty")
-        except csv.Error as error:
-            raise DataError(f"{self.name} line {first + reader.line_num}: {error}; is a quotation mark open?") from None
-
-    def _header(self, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-        """Its line's number, its delimiter and its names. A title may stand above it."""
-        for number, line in enumerate(itertools.islice(lines, 16), 1):
-            for delimiter in ",\t;|" if ".csv" in self.name.lower() else "\t,;|":
-                try:
-                    cells = next(csv.reader([line], delimiter=delimiter), [])
-                except csv.Error as error:
-                    raise DataError(f"{self.name} line {number}: {error}") from None
-                if "path" in (names := [_cell(cell).lower() for cell in cells]):
-                    return number, delimiter, names
-        raise DataError(f"{self.name} has no header with the column path")
-
-
-def _cell(text: str) -> str:
-    return text.strip().strip('"')
+def _unquoted(cell: str) -> str:
+    """Some programs quote every cell of a TSV, and spreadsheets those that hold a quotation mark or a comma."""
+    cell = cell.strip()
+    is_quoted = len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
+    return cell[1:-1].replace('""', '"') if is_quoted else cell

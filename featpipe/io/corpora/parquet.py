@@ -1,166 +1,228 @@
-"""Parquet files with an `audio` column of bytes and paths, as Hugging Face's data sets have."""
+"""Parquet and Arrow files, as Hugging Face's data sets are. pyarrow reads them, a row group at a time."""
 
 import contextlib
+import functools
+import io
 import itertools
-import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
-from featpipe.errors import DataError, FeatpipeError, OptionError, input_error
+import numpy as np
+
+from featpipe.errors import DataError, FeatpipeError, OptionError
 from featpipe.io import limits
-from featpipe.io.corpora.folders import as_key, key_of
-from featpipe.io.corpora.records import Record, RecordSource
-from featpipe.io.corpora.source import Estimate, Reading
+from featpipe.io.corpora.fields import Schema
+from featpipe.io.corpora.keys import key_of
+from featpipe.io.corpora.paths import find_files
+from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.utterances import Utterance
+from featpipe.io.files.opener import InputFile, shown
 
-# One thread cannot feed a GPU, so row groups are read ahead, side by side: this many bytes for each thread of the job
-# but the first. A group of more than half of that is read in pieces when its turn comes.
+# One thread cannot feed a GPU, so row groups are read ahead: this many bytes for each of the job's other threads.
 AHEAD_BYTES = 64 << 20
 MOST_READERS = 8
-MOST_GROUPS_AHEAD = 128  # However small they are
-_ROWS_AT_ONCE = 1024
-_VALUE_BYTES = 200  # What one takes in memory, besides its audio
-Row = tuple[int, str, str | None, str | None]  # Its number, path, id and speaker
+_ROWS_AT_ONCE = 64
+_ARROW_FILE, _END_OF_STREAM = b"ARROW1", b"\xff\xff\xff\xff\0\0\0\0"
 
 
-class RowGroup(NamedTuple):
-    file: str
-    rows: Iterator[Row]
-    audio: Iterator[Any]  # Each row's bytes, which are read as they are asked for
-    nbytes: int
+def parquet_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
+    shard = InputFile(name)
+    with _pyarrow(shard) as arrow:
+        with shard.open(read_ahead=False) as file:
+            opened = arrow.parquet.ParquetFile(file)
+        footer, rows = opened.metadata, _Rows(shard, reading, opened.schema_arrow, arrow)
+        sizes = [footer.row_group(number).total_byte_size for number in range(footer.num_row_groups)]
+        _check_size(max(sizes, default=0), shard)
+
+        def read_group(number: int) -> list[Any]:
+            batches, nbytes = [], 0
+            with shard.open(read_ahead=False) as file:
+                table = arrow.parquet.ParquetFile(
+                    file, metadata=footer, page_checksum_verification=True, pre_buffer=False
+                )
+                for batch in table.iter_batches(_ROWS_AT_ONCE, [number], rows.columns, use_threads=False):
+                    batches.append(batch)
+                    _check_size(nbytes := nbytes + batch.nbytes, shard)  # A value that repeats is stored only once.
+            return batches
+
+        readers = min(max(reading.threads - 1, 4 * shard.is_remote), MOST_READERS)
+        for group in _read_ahead(read_group, sizes, readers):
+            while group:
+                yield from rows.utterances(group.pop(0))
+        shard.check_unchanged()
+        if rows.count != footer.num_rows:
+            raise DataError(f"{shard.shown} is damaged: its row groups do not add up to its {footer.num_rows} rows")
 
 
-class Parquet(RecordSource):
-    """The file `name`, and then those of `more`. Reading ahead goes on from one into the next."""
+def arrow_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
+    shard = InputFile(name)
+    with _pyarrow(shard) as arrow:
+        with shard.open(read_ahead=False) as file:
+            file.seek(max(0, shard.size - len(_END_OF_STREAM)))
+            end = file.read()
+        if not end.endswith((_ARROW_FILE, _END_OF_STREAM)):
+            raise DataError(f"{shard.shown} is cut off or is not Arrow: it lacks the mark of its end")
+        with shard.open() as file:
+            file.seek(8 if end.endswith(_ARROW_FILE) else 0)  # Arrow's file format is its stream, in a frame.
+            stream = arrow.ipc.open_stream(_Bounded(file, shard))
+            rows = _Rows(shard, reading, stream.schema, arrow)
+            for batch in stream:
+                batch.validate(full=True)
+                yield from rows.utterances(batch)
 
-    has_fields = True
 
-    def __init__(self, name: str, reading: Reading, more: Sequence[str] = ()) -> None:
+class _Rows:
+    """Makes utterances of a file's batches of rows, in order."""
+
+    def __init__(self, shard: InputFile, reading: Reading, schema: Any, arrow: Any) -> None:
+        self._shard, self._reading, self._arrow, self.count = shard, reading, arrow, 0
+        # A column of audio comes before one of paths, whatever their names.
+        holding = [field.name for field in schema if _parts(field.type) & {"bytes", "array"} and not _is_picture(field)]
+        names = Schema(schema.names, reading, ["id"])
+        names.require_columns(shard.shown)
+        if not reading.options.audio_field and names.audio not in holding and len(holding) == 1:
+            names.audio = holding[0]
+        if not names.audio:
+            raise DataError(names.no_audio(), where=shard.shown)
+        speaker = names.fields.get(reading.options.speaker_field)
+        if speaker and arrow.types.is_nested(schema.field(speaker).type):
+            raise OptionError(
+                f"--speaker-field={speaker}: in {shard.shown} that column holds lists or structs, not names"
+            )
+        self._names, self._small = names, [name for name in names.used() if name != names.audio]
+        self.columns = [names.audio, *self._small]
+
+    def utterances(self, batch: Any) -> list[Utterance]:
+        paths, recordings = self._audio(batch[self._names.audio])
+        rows = batch.select(self._small).to_pylist() if self._small else itertools.repeat({})
+        utterances = []
+        for row, path, recording in zip(rows, paths, recordings, strict=False):
+            row = {name: _text(value) for name, value in row.items()}
+            utterances.append(self._utterance(row, path or "", recording))
+            self.count += 1
+        return find_files(utterances, self._shard, self._reading)
+
+    def _utterance(self, row: dict[str, Any], path: str, recording: Any) -> Utterance:
+        shard, spare_key = self._shard, f"{key_of(self._shard.shown)}-{self.count + 1}"
+        where = f"{shard.shown} row {self.count + 1} {shown(path)}".rstrip()
         try:
-            import pyarrow
-            import pyarrow.parquet
-        except ImportError:
-            advice = 'install featpipe with its extra: pip install ".[parquet]"'
-            raise OptionError(f"reading {name} needs pyarrow; {advice}") from None
-        super().__init__(name, reading)
-        self._arrow, self._files = pyarrow, [name, *more]
-        self._ahead = AHEAD_BYTES * min(reading.threads - 1, MOST_READERS)
-        self._file_rows = 0  # Those of the last file that was opened
+            utterance = self._names.utterance(row, where, path, is_file=not recording)
+        except DataError as error:
+            return Utterance(spare_key, where, problem=error.cause)
+        utterance.key = utterance.key or spare_key
+        if recording:
+            utterance.location, utterance.offset, utterance.container = shard.name, self.count, shard
+            utterance.contents, utterance.length = recording, len(recording)
+        elif not path:
+            utterance.problem = "it has no audio"
+        return utterance
 
-    def count(self, sample: Sequence[Record]) -> int:
-        return len(self._files) * self._file_rows
+    def _audio(self, column: Any) -> tuple[Iterable[str | None], Iterable[Any]]:
+        """Each row's path, and its recording's bytes; either may be None."""
+        types, nothing = self._arrow.types, [None] * len(column)
+        if types.is_struct(column.type):
+            parts = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+        else:
+            parts = {"bytes" if "binary" in str(column.type) else "path": column}
+        paths = list(map(_text, parts["path"].to_pylist())) if "path" in parts else nothing
+        if not all(isinstance(path, str | None) for path in paths):
+            raise self._no_audio(column)
+        if "array" in parts and "sampling_rate" in parts:
+            return paths, map(functools.partial(self._wav, column), parts["array"], parts["sampling_rate"].to_pylist())
+        if "bytes" not in parts or types.is_null(parts["bytes"].type):
+            return paths, nothing
+        if not str(parts["bytes"].type).startswith(("binary", "large_binary")):
+            raise self._no_audio(column)
+        stored = parts["bytes"].cast(self._arrow.large_binary())
+        _, offsets, data = stored.buffers()
+        ends = np.frombuffer(offsets, np.int64)[stored.offset : stored.offset + len(stored) + 1].tolist()
+        memory, is_there = memoryview(data or b"").cast("B"), stored.is_valid().to_pylist()
+        return paths, [memory[a:b] if there else None for a, b, there in zip(ends, ends[1:], is_there, strict=False)]
 
-    def estimate(self) -> Estimate:
-        """It needs only the first few rows, so it reads nothing ahead."""
-        with Parquet(self.name, self.reading._replace(threads=1), self._files[1:]) as alone:
-            return RecordSource.estimate(alone)
+    def _wav(self, column: Any, array: Any, rate: int | None) -> memoryview | None:
+        """Decoded samples go on as a WAV file, and so are checked and read as any other recording is."""
+        import soundfile
 
-    def records(self) -> Iterator[Record]:
-        pool = ThreadPoolExecutor(min(self.reading.threads, MOST_READERS), "featpipe")
-        try:
-            for group, begun in self._read_ahead(pool):
-                with self._errors_of(group.file):
-                    for row, value in zip(group.rows, begun.result() if begun else group.audio, strict=True):
-                        yield self._record(group.file, value, *row)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        if not array.is_valid or not rate:
+            return None
+        samples = array.values.to_numpy(zero_copy_only=False)
+        if samples.dtype != np.int16 and samples.dtype.kind != "f":
+            raise self._no_audio(column)
+        is_float = samples.dtype.kind == "f"
+        samples = samples.astype(np.float32) if is_float else samples
+        soundfile.write(file := io.BytesIO(), samples, rate, "FLOAT" if is_float else "PCM_16", format="WAV")
+        return file.getbuffer()
 
-    def _read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[tuple[RowGroup, Future[Iterator[Any]] | None]]:
-        """Each row group with its audio, or with None if it is too large. An error comes in its turn."""
-        waiting: deque[tuple[RowGroup, Future[Iterator[Any]] | None]] = deque()
-        try:
-            for group in itertools.chain.from_iterable(map(self._groups, self._files)):
-                if len(waiting) == MOST_GROUPS_AHEAD:
-                    yield waiting.popleft()
-                while waiting and group.nbytes + sum(held.nbytes for held, _ in waiting) > self._ahead:
-                    yield waiting.popleft()
-                waiting.append((group, pool.submit(_begun, group) if 2 * group.nbytes < self._ahead else None))
-        except FeatpipeError:
-            yield from waiting
-            raise
+    def _no_audio(self, column: Any) -> DataError:
+        wanted = "a path, bytes, {bytes, path}, or {array, sampling_rate} with one channel of floats or int16"
+        return DataError(f"its column {self._names.audio} holds {column.type}, not {wanted}", where=self._shard.shown)
+
+
+def _parts(kind: Any) -> set[str]:
+    return {field.name for field in kind} if str(kind).startswith("struct") else set()
+
+
+def _is_picture(field: Any) -> bool:
+    """Hugging Face stores pictures and films as it does audio."""
+    return field.name.lower() in ("image", "video")
+
+
+def _text(value: Any) -> Any:
+    """Some programs store text as plain bytes."""
+    return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else value
+
+
+def _read_ahead(read: Callable[[int], list[Any]], sizes: list[int], readers: int) -> Iterator[list[Any]]:
+    """`read` of each row group's number, in order."""
+    if not readers:
+        yield from map(read, range(len(sizes)))
+        return
+    waiting: deque[Future[list[Any]]] = deque()
+    pool = ThreadPoolExecutor(readers, "featpipe")
+    try:
+        for number in range(len(sizes)):
+            while waiting and (
+                len(waiting) > 2 * readers or sum(sizes[number - len(waiting) : number + 1]) > AHEAD_BYTES * readers
+            ):
+                yield waiting.popleft().result()
+            waiting.append(pool.submit(read, number))
         while waiting:
-            yield waiting.popleft()
-
-    def _groups(self, file: str) -> Iterator[RowGroup]:
-        from featpipe.io.parquet.column import read_values
-        from featpipe.io.parquet.footer import read_footer, schema_of
-
-        done = 0
-        with self._errors_of(file), open(file, "rb") as raw:
-            for footer in read_footer(raw):
-                self._file_rows = footer.num_rows
-                names, column = self._columns(file, schema_of(footer))
-                rows = self._rows(file, footer, names, done + 1)
-                for number, group in enumerate(map(footer.row_group, range(footer.num_row_groups))):
-                    if group.num_rows > 0:
-                        audio, done = read_values(file, footer, number, column), done + group.num_rows
-                        yield RowGroup(file, itertools.islice(rows, group.num_rows), audio, group.total_byte_size)
-        if done != footer.num_rows:
-            raise DataError(f"{file} is damaged: its row groups do not add up to its {footer.num_rows} rows")
-
-    def _columns(self, file: str, stored: Any) -> tuple[list[str], int]:
-        """The names of those that pyarrow reads, and the number of the audio's bytes."""
-        schema, leaves = stored.to_arrow_schema(), list(map(stored.column, range(len(stored))))
-        field, names = self.reading.speaker_field, ", ".join(schema.names)
-        usable = {leaf.path: number for number, leaf in enumerate(leaves) if _is_part_of_audio(leaf)}
-        if len(usable) < 2 or "audio" not in schema.names:
-            raise DataError(f"{file} has no column audio with bytes and a path; it has {names}")
-        if field and field not in schema.names:
-            raise OptionError(f"--speaker-field={field}: {file} has only the columns {names}")
-        if field and self._arrow.types.is_nested(schema.field(field).type):
-            raise OptionError(f"--speaker-field={field}: in {file} that column holds lists or structs, not names")
-        small = [name for name in dict.fromkeys(["id", field]) if name in schema.names]
-        return ["audio.path", *small], usable["audio.bytes"]
-
-    def _rows(self, file: str, footer: Any, columns: list[str], first: int) -> Iterator[Row]:
-        numbers = itertools.count(first)
-        with self._arrow.OSFile(file) as raw:
-            opened = self._arrow.parquet.ParquetFile(raw, metadata=footer, buffer_size=1 << 16, pre_buffer=False)
-            for table in opened.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False):
-                paths = [path or "" for path in table["audio"].flatten()[0].to_pylist()]
-                ids, speakers = _texts(table, "id"), _texts(table, self.reading.speaker_field)
-                yield from zip(itertools.islice(numbers, len(table)), paths, ids, speakers, strict=True)
-
-    def _record(self, file: str, value: Any, number: int, path: str, id_: str | None, speaker: str | None) -> Record:
-        key = (as_key(id_) if id_ else key_of(path, whole_path=self.reading.path_keys)) or f"{key_of(file)}-{number}"
-        where = f"{file} row {number} {path}".rstrip()
-        if value:
-            return Record(key, where, file, None, speaker, -1, len(value), value)
-        if not path:
-            return Record(key, where, speaker=speaker, problem="it has no audio")
-        beside = os.path.join(os.path.dirname(file), path)
-        return Record(key, where, beside if os.path.exists(beside) else path, speaker=speaker)
-
-    @contextlib.contextmanager
-    def _errors_of(self, file: str) -> Iterator[None]:
-        try:
-            yield
-        except FeatpipeError:
-            raise
-        except (self._arrow.ArrowException, OSError, ValueError) as error:
-            if isinstance(error, OSError) and error.errno:
-                raise input_error(f"cannot read {file}", error) from None
-            raise DataError(f"{file} is damaged, cut off or not Parquet: {error}") from None
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _begun(group: RowGroup) -> Iterator[Any]:
-    """Reads all the audio now, unless it is larger in memory than in the file, as when recordings repeat."""
-    ready, room = [], group.nbytes + limits.PIECE_BYTES
-    for value in group.audio:
-        ready.append(value)
-        if (room := room - _VALUE_BYTES - len(value or b"")) < 0:
-            break
-    return itertools.chain(ready, group.audio)
+def _check_size(nbytes: int, shard: InputFile) -> None:
+    if nbytes > (limit := limits.MAX_ROW_GROUP_BYTES):
+        advice = "write it again with fewer rows in each, such as row_group_size=100"
+        raise DataError(f"{shard.shown} has a row group past the limit of {limit} bytes; {advice}")
 
 
-def _texts(table: Any, column: str) -> list[str | None]:
-    values = table[column].to_pylist() if column in table.schema.names else [None] * len(table)
-    return [value if value is None else str(value) for value in values]
+class _Bounded(io.RawIOBase):
+    """pyarrow asks for a whole batch of an Arrow stream in one read, so this is where its size is checked."""
+
+    def __init__(self, file: Any, shard: InputFile) -> None:
+        self._file, self._shard = file, shard
+
+    def read(self, count: int = -1) -> bytes:
+        _check_size(count, self._shard)
+        return self._file.read(count)
 
 
-def _is_part_of_audio(leaf: Any) -> bool:
-    """A part that is null in every row may have no type."""
-    kind = {"audio.bytes": "NONE", "audio.path": "STRING"}.get(leaf.path)
-    has_type = (leaf.physical_type, leaf.logical_type.type) == ("BYTE_ARRAY", kind) or str(leaf.logical_type) == "Null"
-    return bool(kind) and has_type and not leaf.max_repetition_level
+@contextlib.contextmanager
+def _pyarrow(shard: InputFile) -> Iterator[Any]:
+    """The library, whose errors become ours."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        advice = 'install featpipe with its extra: pip install ".[parquet]"'
+        raise OptionError(f"reading {shard.shown} needs pyarrow; {advice}") from None
+    try:
+        yield pyarrow
+    except FeatpipeError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise shard.damage(error) from None

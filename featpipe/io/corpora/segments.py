@@ -10,17 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.errors import DataError, OptionError
+from featpipe.io import limits
 from featpipe.io.audio.segments import Recording, SegmentRules, is_seekable, segment_entry
 from featpipe.io.corpora.kaldi import table_estimate, table_fingerprint
-from featpipe.io.corpora.records import open_listed
-from featpipe.io.corpora.source import SAMPLE, Estimate, Listing, Reading, Source, count_lines
+from featpipe.io.corpora.source import SAMPLE, Estimate, Reading, Source, count_lines
+from featpipe.io.corpora.utterances import open_listed
 from featpipe.io.files.input import open_input
-from featpipe.io.files.key_map import KeyMap
 from featpipe.io.files.lines import Lines, read_lines, words
+from featpipe.io.files.opener import InputFile, shown
 from featpipe.io.files.stamps import is_file
-from featpipe.io.formats.segments import TO_THE_END, BadSegment, parse_segment
+from featpipe.io.formats.segments import KALDI_SEGMENT, TO_THE_END, BadSegment, parse_segment
 from featpipe.io.formats.values import Opener
-from featpipe.io.places import Places
+from featpipe.io.listing import Listing
 from featpipe.io.tables.random_access import RandomAccess
 from featpipe.io.tables.reader import Entry
 
@@ -29,24 +30,29 @@ _USUAL = r"[!-~]++[ \t]++[!-~]++(?:[ \t]++[0-9]{1,9}+(?:\.[0-9]{0,30}+)?+){2}"
 _USUAL_BLOCKS = {4: re.compile(rf"(?:{_USUAL}\n)*+"), 5: re.compile(rf"(?:{_USUAL}[ \t]++[0-9]{{1,4}}+\n)*+")}
 
 
-class Segments(Source):
-    """`recordings` is an rspecifier or a source of whole files. With `any_channels`, a line need not name a channel."""
+class SegmentsSource(Source):
+    """`recordings` is an rspecifier or a source of whole files."""
 
-    def __init__(self, rxfilename: str, reading: Reading, recordings: str | Source, *, any_channels: bool) -> None:
+    def __init__(self, rxfilename: str, reading: Reading, recordings: str | Source) -> None:
         super().__init__(rxfilename, reading)
-        self._recordings, self._any_channels, self._rules = recordings, any_channels, SegmentRules()
+        self._recordings, self._rules = recordings, SegmentRules()
         self._find: Callable[[str], Entry | None]
         if isinstance(recordings, str):
             table = RandomAccess(recordings, "audio", allow_commands=reading.allow_commands, raw=reading.raw)
             self._find = self.resources.enter_context(table).entry
         else:
             self._find = _WholeFiles(self.resources.enter_context(recordings)).entry
-        self._lines = Lines(self.resources.enter_context(open_input(rxfilename, allow_commands=reading.allow_commands)))
+        self._input = self.resources.enter_context(open_input(rxfilename, allow_commands=reading.allow_commands))
+        self._lines = Lines(self._input)
+        self._file = InputFile(rxfilename) if is_file(rxfilename) else None
         self._latest: tuple[str | None, Recording | Entry | None, str] = None, None, ""
         self._is_piped = isinstance(recordings, str) and not is_file(table.spec.name)
+        self._tables = [InputFile(table.spec.name)] if isinstance(recordings, str) and not self._is_piped else []
 
     def take(self, count: int, nbytes: int) -> Listing | None:
         numbers, lines = self._lines.take(count)
+        if self._file:
+            self._file.check_unchanged(self._input.fd)
         if not lines:
             return None
         keys, names, times = _columns(lines)
@@ -63,22 +69,20 @@ class Segments(Source):
                 nbytes -= entry.nbytes if entry and self._is_piped else 0  # What a pipe gave is in memory.
             recordings += [self._latest[1]] * (length := len(list(run)))
             locations += [self._latest[2]] * length
-        places = Places.of(locations)
-        places.segments = times
+        listing = Listing.of(locations, keys, segments=times, details=lines, containers=self._tables)
+        listing.entries, listing.make_entry = list(zip(numbers, lines, recordings, strict=True)), self._entry
+        listing.seconds = np.where(times[:, 1] > times[:, 0], times[:, 1] - times[:, 0], np.nan)
         for row in np.flatnonzero((times[:, 1] <= times[:, 0]) & (times[:, 1] != TO_THE_END)).tolist():
-            places.files[row] = ""
-        entries = list(zip(numbers, lines, recordings, strict=True))
-        return Listing(keys, places, entries, self._entry, locations, details=lines)
+            listing.files[row] = ""
+        return listing
 
     def estimate(self) -> Estimate:
         whole = self._recordings
         recordings = table_estimate(whole, self.reading) if isinstance(whole, str) else whole.estimate()
         if not is_file(self.name):
             return recordings._replace(utterances=0)
-        count, times = (
-            count_lines(self.name),
-            _columns([x for _, x in itertools.islice(read_lines(self.name), SAMPLE)])[2],
-        )
+        count = count_lines(self.name)
+        _, _, times = _columns([line for _, line in itertools.islice(read_lines(self.name), SAMPLE)])
         seconds = (times[:, 1] - times[:, 0])[times[:, 1] > times[:, 0]]
         hours = float(count * seconds.mean() / 3600) if len(seconds) else recordings.hours
         return recordings._replace(utterances=count, hours=hours)
@@ -89,7 +93,7 @@ class Segments(Source):
 
     def _entry(self, number: int, line: str, recording: Recording | Entry | None) -> Entry:
         recording = Recording(recording) if isinstance(recording, Entry) else recording
-        return segment_entry(f"{self.name} line {number}", line, recording, self._rules, self._any_channels)
+        return segment_entry(f"{self.name} line {number}", line, recording, self._rules, self.reading.any_channels)
 
 
 def _recording(entry: Entry | None) -> tuple[Recording | Entry | None, str]:
@@ -101,8 +105,8 @@ def _recording(entry: Entry | None) -> tuple[Recording | Entry | None, str]:
 
 
 def _columns(lines: list[str]) -> tuple[list[str], list[str], NDArray[np.float64]]:
-    """The keys, the recordings, and each start, end and channel. A line that is rejected gets an empty span."""
-    text, times = "\n".join([*lines, ""]), np.tile([0.0, 0.0, -1.0], (len(lines), 1))
+    """The keys, the recordings, and the column `segments` of a listing. A rejected line gets an empty span."""
+    text, times = "\n".join([*lines, ""]), np.tile([0.0, 0.0, -1.0, KALDI_SEGMENT], (len(lines), 1))
     for width, block in _USUAL_BLOCKS.items():
         if block.fullmatch(text):
             fields = text.split()
@@ -121,19 +125,27 @@ class _WholeFiles:
 
     def __init__(self, source: Source) -> None:
         opener = Opener("audio", allow_commands=False, raw=source.reading.raw)
-        self._open = opener if source.name == "-" else functools.partial(open_listed, opener)
-        self._known = KeyMap[tuple[str, str, DataError | None]](source.reading.threads)  # Where, the file, its damage
+        self._open = opener if source.name == "-" else functools.partial(open_listed, opener, reading=source.reading)
+        self._known: dict[str, tuple[str, str, DataError | None]] = {}  # Where it is listed, its file, its damage
         while listing := source.take(1 << 14, 1):
-            places = listing.places
-            if places.contents is not None or places.segments is not None or places.offsets.max() >= 0:
-                raise OptionError(f"--segments cuts whole files, and {source.name} holds other utterances")
+            if listing.contents is not None or listing.offsets.max() >= 0:
+                raise OptionError(f"--segments cuts whole files, and {shown(source.name)} holds other utterances")
+            if listing.segments is not None and listing.segments[:, 0].any():
+                raise OptionError(
+                    f"--segments cuts whole files, and {shown(source.name)} names spans; give --spans=false"
+                )
             for entry in map(listing.entry, range(len(listing))):
-                if not self._known.add(key := entry.key, (entry.where, entry.location or "", entry.damage)):
-                    earlier = self._known[key][0]
-                    raise DataError(f"{earlier} and {entry.where} share the key {key}, so segments cannot name one")
+                if earlier := self._known.get(key := entry.key):
+                    raise DataError(f"{earlier[0]} and {entry.where} share the key {key}, so segments cannot name one")
+                self._known[key] = entry.where, entry.location or "", entry.damage
+            limits.check_key_count(len(self._known), shown(source.name))
 
     def entry(self, key: str) -> Entry | None:
         if not (known := self._known.get(key)):
             return None
         where, file, damage = known
         return Entry(key, where, damage or functools.partial(self._open, file), file)
+
+
+def Segments(name: str, reading: Reading, recordings: str | Source, *, any_channels: bool) -> Source:
+    return SegmentsSource(name, reading._replace(any_channels=any_channels), recordings)

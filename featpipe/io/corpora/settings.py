@@ -1,22 +1,38 @@
 """The options that say how a corpus is listed."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from featpipe.common.options import Options, option
 
 if TYPE_CHECKING:
-    from featpipe.io.audio.settings import AudioOptions
-    from featpipe.io.corpora.source import Reading
+    from featpipe.io.audio.samples import Coding
 
 
 class ReadingOptions(Options):
-    recursive: bool = option(False, "Search a folder's subfolders even if it has audio of its own.")
-    path_keys: bool = option(False, "In a folder, make a key of a file's path rather than of its name.")
-    speaker_field: str = option("", "The name of a manifest's field or column that gives each utterance's speaker.")
+    recursive: bool = option(True, "Search a folder's subfolders too.")
+    path_keys: bool = option(False, "Make a key of an utterance's path, rather than of its name or its id.")
+    audio_field: str = option("", "The manifest's field or column that has the audio, if its name is not a usual one.")
+    key_field: str = option("", "The manifest's field or column that has the key, if that is not `key` or `id`.")
+    speaker_field: str = option("", "The name of the field or column that gives each utterance's speaker.")
+    spans: bool = option(True, "Cut the span of its file that a manifest names; false takes whole files.")
+    allow_urls: bool = option(False, "Fetch the URLs that a manifest's lines name.")
 
-    def reading(self, kind: str, *, allow_commands: bool, audio: "AudioOptions | None", stage_rate: float) -> "Reading":
-        """What a `Source` is opened with. `stage_rate` is the first stage's sample rate, or 0 if it takes features."""
-        from featpipe.io.corpora.source import Reading
+    def reading(self, kind: str, *, allow_commands: bool, audio: Any, stage_rate: float) -> "Reading":
+        return Reading(kind, allow_commands, audio.coding(stage_rate) if audio else None, self)
 
-        raw = audio.coding(stage_rate) if audio else None
-        return Reading(kind, allow_commands, raw, self.recursive, self.path_keys, self.speaker_field)
+
+class Reading(NamedTuple):
+    """How a source is read."""
+
+    kind: str = "audio"  # As `TableReader` takes it
+    allow_commands: bool = True
+    raw: "Coding | None" = None
+    options: ReadingOptions = ReadingOptions()
+    fields: tuple[str, ...] = ()  # Those that each listing is to have
+    trusts_commands: bool = False  # The user gave --allow-commands=true, which a folder's wav.scp needs.
+    any_channels: bool = False  # The job chooses a channel, so a line of a segments file need not.
+    threads: int = 1
+
+    @property
+    def all_fields(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [*self.fields, self.options.speaker_field])))

@@ -1,20 +1,16 @@
 """What a job reads from: a `Source`, which lists its utterances a block at a time, as columns."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from featpipe.errors import DataError, FeatpipeError, OptionError
+from featpipe.io.corpora.settings import Reading as Reading
 from featpipe.io.files.stamps import is_file
-from featpipe.io.places import Places, joined, picked
+from featpipe.io.listing import Listing as Listing
 from featpipe.io.tables.reader import Entry
-
-if TYPE_CHECKING:
-    from featpipe.io.audio.samples import Coding
 
 HOUR_BYTES = 115_200_000  # Of 16-bit audio at 16 kHz, and of 80-dimensional features too
 SAMPLE = 16  # How many utterances an estimate looks at
@@ -22,66 +18,8 @@ SAMPLE = 16  # How many utterances an estimate looks at
 _SHRINKING = {"flac": 0.55, "mp3": 0.2, "opus": 0.12, "ogg": 0.15, "m4a": 0.2}
 
 
-class Reading(NamedTuple):
-    """How a source is read. `kind` is as `TableReader` takes it, and the rest are flags of `run`."""
-
-    kind: str = "audio"
-    allow_commands: bool = True
-    raw: "Coding | None" = None
-    recursive: bool = False
-    path_keys: bool = False
-    speaker_field: str = ""
-    threads: int = 1
-
-
 class Unlisted(DataError):
     """An utterance that the input lacks. It is skipped even where one that cannot be read is fatal."""
-
-
-@dataclasses.dataclass(slots=True)
-class Listing:
-    """Some utterances of a source, in order."""
-
-    keys: list[str]
-    places: Places  # For native code, which reads many at once
-    # For the slow path, which reads one and says what is wrong with it: each an Entry, or arguments for `make_entry`
-    entries: list[Any]
-    make_entry: Callable[..., Entry] = Entry
-    locations: Sequence[str | None] | None = None  # The file or command that each comes from, for a resume journal
-    details: Sequence[object] | None = None  # What else each depends on, such as its line in a segments file
-    speakers: list[str | None] | None = None  # If the source names them
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def entry(self, row: int) -> Entry:
-        if not isinstance(self.entries[row], Entry):
-            self.entries[row] = self.make_entry(*self.entries[row])
-        return self.entries[row]
-
-    def is_like(self, other: Self) -> bool:
-        """Whether the two have the same columns, and so can be joined."""
-        mine, theirs = (
-            [x.locations, x.details, x.speakers, x.places.segments, x.places.contents] for x in (self, other)
-        )
-        return [column is None for column in mine] == [column is None for column in theirs]
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        entries = [(part, row) for part in parts for row in range(len(part))]
-        keys, *optional = (
-            joined([getattr(x, name) for x in parts]) for name in ("keys", "locations", "details", "speakers")
-        )
-        return cls(keys, Places.joined([part.places for part in parts]), entries, cls.entry, *optional)
-
-    def select(self, rows: NDArray[np.int64]) -> Self:
-        optional: list[Any] = [
-            column and picked(column, rows) for column in (self.locations, self.details, self.speakers)
-        ]
-        keys, entries = picked(self.keys, rows), picked(self.entries, rows)
-        return type(self)(keys, self.places.select(rows), entries, self.make_entry, *optional)
 
 
 class Estimate(NamedTuple):
@@ -104,8 +42,6 @@ class Estimate(NamedTuple):
 
 class Source:
     """One thread at a time may use it. Leaving it as a context manager can still raise, as when its command failed."""
-
-    has_fields = False  # Whether --speaker-field can name one
 
     def __init__(self, name: str, reading: Reading) -> None:
         self.name, self.reading = name, reading
@@ -154,9 +90,25 @@ class EntrySource(Source):
             self._damage = error
         if self._damage and not entries:
             raise self._damage
-        locations = [entry.location for entry in entries]
-        places = Places.of([location or "" for location in locations])
-        return Listing([entry.key for entry in entries], places, entries, locations=locations) if entries else None
+        if not entries:
+            return None
+        keys, locations = [entry.key for entry in entries], [entry.location for entry in entries]
+        return Listing.of([location or "" for location in locations], keys, entries=entries, locations=locations)
+
+
+def refuse_fields(name: str, reading: Reading) -> None:
+    """For an input that has none."""
+    if reading.all_fields:
+        advice = "use --utt2spk" if reading.options.speaker_field else "give a manifest, shards or a data directory"
+        raise OptionError(f"{name} has no field {reading.all_fields[0]}, nor any other; {advice}")
+
+
+def add_fields(listing: Listing, reading: Reading, column: Callable[[str], list[Any]]) -> Listing:
+    """Give a listing the fields that were asked for, and its speakers if they come from one."""
+    listing.fields = {name: column(name) for name in reading.fields}
+    if name := reading.options.speaker_field:
+        listing.speakers = [None if value in (None, "") else str(value) for value in column(name)]
+    return listing
 
 
 def require_file(name: str) -> None:

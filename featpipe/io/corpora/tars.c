@@ -1,11 +1,9 @@
-/* Finds the usual members of a tar file, many in a call. tarfile takes over at anything else, and reports damage. */
+/* Finds the usual members of a tar file, many in a call. tarfile reads any other member, and reports damage. */
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "../../native/kernel.h"
+#include "../stored.h"
 
 enum { BLOCK = 512, WINDOW = 8 * BLOCK, NAME_BYTES = 512 };
 enum { SIZE_AT = 124, SUM_AT = 148, TYPE_AT = 156, MAGIC_AT = 257, PREFIX_AT = 345 };
@@ -36,19 +34,24 @@ static bool only_times(const char *text, int64_t size) {
     return true;
 }
 
-/* Starts at the byte position[0], and leaves there where to go on. `spans` gets `room` offsets and then `room` lengths.
- * `names` gets each name with a NUL, position[1] bytes in all. Returns the count. */
-KERNEL(index_tar, int64_t fd; int64_t room; int64_t *position; int64_t *spans; char *names;) {
-    struct stat file;
+/* The archive's `size` bytes are at `memory`, or else in the file `fd`. It starts at the byte position[0], and leaves
+ * there where to go on. `spans` gets `room` offsets and then `room` lengths. `names` gets each name with a NUL,
+ * position[1] bytes in all. Returns the count. */
+KERNEL(index_tar, const uint8_t *memory; int64_t fd; int64_t size; int64_t room; int64_t *position; int64_t *spans;
+       char *names;) {
+    Stored archive = {a->memory, a->fd, 0, a->size};
     int64_t count = 0, used = 0;
     char window[WINDOW]; /* The bytes from `start` to `end`. A transcript and the headers after it often fit too. */
     int64_t start = 0, end = 0;
-    if (fstat(a->fd, &file)) return 0;
     while (count < a->room) {
         int64_t at = a->position[0];
-        if (at + 3 * BLOCK > end) end = at + pread(a->fd, window, WINDOW, start = at);
+        if (at + 3 * BLOCK > a->size) break;
+        if (at + 3 * BLOCK > end) {
+            start = at, end = min64(at + WINDOW, a->size);
+            if (!fetch(&archive, start, end - start, (uint8_t *)window)) break;
+        }
         const char *blocks = window + (at - start), *header = blocks;
-        if (at + 3 * BLOCK > end || !is_sound(header)) break;
+        if (!is_sound(header)) break;
         int64_t size = octal(header + SIZE_AT, 12);
         if (header[TYPE_AT] == 'x') {
             if (size <= 0 || size > BLOCK || !only_times(blocks + BLOCK, size) || !is_sound(header += 2 * BLOCK)) break;
@@ -56,7 +59,7 @@ KERNEL(index_tar, int64_t fd; int64_t room; int64_t *position; int64_t *spans; c
             size = octal(header + SIZE_AT, 12);
         }
         bool is_folder = header[TYPE_AT] == '5' && size == 0;
-        if (size < 0 || !(is_folder || header[TYPE_AT] == '0') || at + BLOCK + size > file.st_size) break;
+        if (size < 0 || !(is_folder || header[TYPE_AT] == '0') || at + BLOCK + size > a->size) break;
         a->position[0] = at + BLOCK + (size + BLOCK - 1) / BLOCK * BLOCK;
         if (is_folder) continue;
         if (!memcmp(header + MAGIC_AT, "ustar", 6) && header[PREFIX_AT]) {

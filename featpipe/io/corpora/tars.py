@@ -1,56 +1,110 @@
-"""Tar shards, as WebDataset and WeNet make them. Members are read where they lie."""
+"""Tar shards, as WebDataset and WeNet make them. On a disk, the members of a plain tar are read where they lie."""
 
-import functools
-import gzip
+import io
+import itertools
 import os
 import tarfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
 
 from featpipe import native
-from featpipe.errors import DataError, input_error
-from featpipe.io import limits
-from featpipe.io.corpora.folders import key_of, suffix_of
-from featpipe.io.corpora.records import Record, RecordSource
-from featpipe.io.files.spool import Spool
-from featpipe.io.tables.specifiers import named_as_audio, named_as_raw
+from featpipe.io.corpora.samples import Member, Samples
+from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.utterances import Utterance, check_held_size
+from featpipe.io.files.opener import InputFile
 
 _MOST_ZEROS = 1 << 15  # Programs pad the end with about 10 kB.
 _AT_ONCE, _NAME_BYTES = 2048, 512  # The second is as in tars.c.
+_UNPACKED_BYTES = 4 << 20  # Of a gzipped tar, at a time
 
 
-class Tar(RecordSource):
-    def records(self) -> Iterator[Record]:
-        is_wanted = functools.cache(named_as_raw if self.reading.raw else named_as_audio)
-        is_zipped, count = not self.name.lower().endswith(".tar"), 0
-        opener: Any = gzip.open if is_zipped else open
-        try:
-            with opener(self.name, "rb") as file:
-                for name, offset, length in _members(file, natively=not is_zipped):
-                    if not is_wanted(suffix_of(name)) or name.rpartition("/")[2][0] == ".":
-                        continue
-                    key, where = key_of(name.removeprefix("./"), whole_path=True), f"{self.name} member {name}"
-                    count += 1
-                    if length < 0:
-                        yield Record(key, where, problem="it is a link or a sparse file, which cannot be read in place")
-                    else:
-                        contents = _contents(file, offset, length) if is_zipped else None
-                        yield Record(key, where, self.name, None, None, offset, length, contents)
-        except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise DataError(
-                f"{self.name} is damaged, cut off or not what its suffix says, after {count} recordings: {error}"
-            ) from None
-        except OSError as error:
-            raise input_error(f"cannot read {self.name}", error) from None
-        if not count:
-            raise DataError(f"{self.name} holds no audio files")
+def tar_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
+    shard = InputFile(name)
+    with shard.open() as file:
 
-    def count(self, sample: Sequence[Record]) -> int:
-        sampled = sample[-1].offset + sample[-1].length if sample else 1
-        return max(len(sample), len(sample) * os.path.getsize(self.name) // sampled)
+        def read(member: Member, count: int) -> bytes:
+            if member.contents is not None:
+                return bytes(member.contents[:count])
+            return os.pread(file.fileno(), min(count, member.length), member.offset)
+
+        blocks = member_blocks(shard, file)
+        if reading.all_fields and is_read_in_place(shard):  # Then a label may lie anywhere, as `tar -c` leaves them.
+            blocks = iter([list(itertools.chain.from_iterable(blocks))])
+        yield from Samples(shard, reading, read).utterances(blocks)
+
+
+def is_read_in_place(shard: InputFile) -> bool:
+    """Any other tar is a stream, whose members come with their contents."""
+    return bool(shard.stamp) and not (shard.is_remote or shard.is_gzipped)
+
+
+def member_blocks(shard: InputFile, file: IO[bytes]) -> Iterator[list[Member]]:
+    """All but folders. Native code finds a run of usual members, and then tarfile reads the one at which it stopped."""
+    in_place, index = is_read_in_place(shard), _NativeIndex()
+    stream: Any = io.BufferedReader(file, _UNPACKED_BYTES) if shard.is_gzipped else file
+    position, start, window = 0, 0, memoryview(b"")  # The window has a stream's bytes from `start` on.
+    try:
+        while True:
+            if in_place:
+                members, position = index.of_file(file.fileno(), shard.size, position)
+            else:
+                if position >= start + len(window):
+                    start, window = stream.seek(position), memoryview(stream.peek())
+                members, position = index.of_memory(window, start, position)
+            if not members:
+                stream.seek(position)
+                archive = tarfile.TarFile(fileobj=stream, tarinfo=_Header, ignore_zeros=True, encoding="utf-8")
+                if not (header := archive.next()):
+                    return
+                members = [] if header.isdir() else [_member(shard, header, None if in_place else stream)]
+                position = archive.offset
+            yield members
+    except tarfile.TarError as error:
+        raise shard.damage(error) from None
+
+
+def _member(shard: InputFile, header: tarfile.TarInfo, stream: IO[bytes] | None) -> Member:
+    """With the contents, if there is a stream to read them from."""
+    if not header.isreg() or header.issparse():
+        return Member(header.name, header.offset_data, -1)
+    contents = None
+    if stream:
+        check_held_size(header.size, f"{shard.shown} member {header.name}")
+        contents = stream.read(header.size)
+    if (shard.size - header.offset_data if contents is None else len(contents)) < header.size:
+        raise tarfile.ReadError(f"its member {header.name} ends early")
+    return Member(header.name, header.offset_data, header.size, contents)
+
+
+class _NativeIndex:
+    """Each method gives the usual members from a position on, and the position after them."""
+
+    def __init__(self) -> None:
+        self._kernels = native.load()
+        self._spans, self._names = np.empty((2, _AT_ONCE), np.int64), np.empty(_AT_ONCE * _NAME_BYTES, np.uint8)
+
+    def of_file(self, fd: int, size: int, position: int) -> tuple[list[Member], int]:
+        names, offsets, lengths, end = self._index(None, fd, size, position)
+        return list(map(Member, names, offsets, lengths)), end
+
+    def of_memory(self, window: memoryview, start: int, position: int) -> tuple[list[Member], int]:
+        """`window` has the tar's bytes from `start` on."""
+        names, offsets, lengths, end = self._index(window, -1, len(window), position - start)
+        found = zip(names, offsets, lengths, strict=True)
+        return [Member(name, start + at, length, window[at : at + length]) for name, at, length in found], start + end
+
+    def _index(
+        self, memory: memoryview | None, fd: int, size: int, position: int
+    ) -> tuple[list[str], list[int], list[int], int]:
+        count, summary = 0, np.array([position, 0], np.int64)
+        if self._kernels:
+            count = self._kernels.index_tar(memory, fd, size, _AT_ONCE, summary, self._spans, self._names)
+        end, name_bytes = summary.tolist()
+        names = str(self._names[:name_bytes].data, "utf-8", "surrogateescape").split("\0")
+        offsets, lengths = self._spans[:, :count].tolist()
+        return names[:count], offsets, lengths, end
 
 
 class _Header(tarfile.TarInfo):
@@ -72,31 +126,3 @@ class _Header(tarfile.TarInfo):
                 raise
             raise tarfile.ReadError(f"{error} at byte {archive.offset}") from None
         return member
-
-
-def _members(file: IO[bytes], *, natively: bool) -> Iterator[tuple[str, int, int]]:
-    """The name, offset and length of all but folders. The length is -1 if the bytes do not lie at the offset."""
-    kernels, position = native.load() if natively else None, np.zeros(2, np.int64)
-    spans, names = np.empty((2, _AT_ONCE), np.int64), np.empty(_AT_ONCE * _NAME_BYTES, np.uint8)
-    while kernels and (count := kernels.index_tar(file.fileno(), _AT_ONCE, position, spans, names)):
-        found = str(names[: position[1]].data, "utf-8", "surrogateescape").split("\0")
-        yield from zip(found[:count], *spans[:, :count].tolist(), strict=True)
-    file.seek(int(position[0]))
-    with tarfile.open(fileobj=file, mode="r:", tarinfo=_Header, ignore_zeros=True, encoding="utf-8") as archive:
-        while member := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]  # Or memory would grow with the shard.
-            if not member.isdir():
-                yield member.name, member.offset_data, member.size if member.isreg() and not member.issparse() else -1
-
-
-def _contents(file: IO[bytes], offset: int, length: int) -> bytes | Spool:
-    file.seek(offset)
-    if length <= limits.SPOOL_MEMORY_BYTES:
-        contents: bytes | Spool = file.read(length)
-    else:
-        contents = spool = Spool()
-        while piece := file.read(min(length - len(spool), limits.PIECE_BYTES)):
-            spool.write(piece)
-    if len(contents) < length:
-        raise EOFError("a member ends early")
-    return contents

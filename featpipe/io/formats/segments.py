@@ -7,6 +7,8 @@ from featpipe.errors import DataError
 from featpipe.io.files.lines import words
 
 TO_THE_END = -1.0
+# The kinds of segment, whose rules differ: a line of a segments file, and a manifest's span in either unit
+KALDI_SEGMENT, SPAN_SECONDS, SPAN_SAMPLES = range(3)
 _TIME = re.compile(r"[-+]?(\d{1,30}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 _USUAL = re.compile(r"(\S+) (\S+) (\d{1,9}(?:\.\d*)?) (\d{1,9}(?:\.\d*)?)", re.ASCII)
 _CHANNEL = re.compile(r"\+?\d{1,9}", re.ASCII)
@@ -22,6 +24,7 @@ class Segment(NamedTuple):
     start: float
     end: float  # Or TO_THE_END
     channel: int  # -1 if none is named
+    kind: int = KALDI_SEGMENT
 
 
 def parse_segment(line: str) -> Segment:

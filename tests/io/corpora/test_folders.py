@@ -1,13 +1,11 @@
-import glob
 import os
 from pathlib import Path
 
 import pytest
-from corpora import entries_of, save
+from corpora import entries_of
 from recordings import ramp, wav
 
-from featpipe.errors import FeatpipeError, FeatpipeWarning
-from featpipe.io.corpora.folders import matching
+from featpipe.errors import FeatpipeError
 
 
 def folder_of(*names):
@@ -34,9 +32,9 @@ def test_the_name_of_a_file_is_never_run():
     assert not os.path.exists("ran")
 
 
-def test_subfolders_are_not_passed_over_in_silence():
-    with pytest.warns(FeatpipeWarning, match="subfolders.*more"):
-        assert len(entries_of(folder_of("a.wav", "more/b.wav"))) == 1
+def test_one_stray_file_does_not_hide_the_corpus_below_it():
+    assert [entry.key for entry in entries_of(folder_of("a.wav", "more/b.wav"))] == ["a", "b"]
+    assert [entry.key for entry in entries_of("audio", recursive=False)] == ["a"]
 
 
 def test_subfolders_come_in_the_order_of_their_paths_and_links_do_not_loop():
@@ -47,7 +45,7 @@ def test_subfolders_come_in_the_order_of_their_paths_and_links_do_not_loop():
     assert [entry.key for entry in entries_of("audio/[xy]/*.wav", path_keys=True)] == ["x/a", "y/b"]
     assert [entry.key for entry in entries_of("./audio/[xy]/*.wav", path_keys=True)] == ["x/a", "y/b"]
     folder_of("z.wav")
-    assert [entry.key for entry in entries_of("audio", recursive=True)] == ["a", "c", "b", "z"]
+    assert [entry.key for entry in entries_of("audio")] == ["a", "c", "b", "z"]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +53,11 @@ def test_subfolders_come_in_the_order_of_their_paths_and_links_do_not_loop():
     [
         (["a.wav", "a.flac"], "audio", "share the key a"),
         (["x/a.wav", "y/a.wav"], "audio", "--path-keys=true"),
-        (["a.txt", "x/b.tar"], "audio", "no audio files; for its shards"),
+        (["a.txt"], "audio", "no audio files"),
+        (["x/wav.scp"], "audio", "data directories, such as audio/x"),
+        (["0.tar"], "audio/{0..1}.tar", "no file or folder audio/1.tar"),
+        ([], "{0..99999999999}.tar", "more than the limit"),
+        ([], "{0..999}{0..999}{0..9}}.tar", "braces"),
         (["a.wav", "x/b.wav"], "audio/*", "matches both audio"),
         ([], "*.tar", "nothing matches"),
         (["wav.scp"], "audio/wav.scp", "scp:audio/wav.scp"),
@@ -66,14 +68,3 @@ def test_what_cannot_be_listed_is_explained(names, path, cause):
     folder_of(*names)
     with pytest.raises(FeatpipeError, match=cause):
         entries_of(path)
-
-
-@pytest.mark.parametrize("start", ["", "./", "d/", "*/", "**/", "d/**/", "**/e/", "**/**/", "{}/", "{}/**/", "absent/"])
-@pytest.mark.parametrize("end", ["*", "*.wav", "?.wav", "[ab]*", ".*", "a.wav", "**", "*/", "none*"])
-def test_a_pattern_matches_what_glob_does(start, end):
-    for folder in "", "d/", "d/e/", ".hidden/", "d/.hidden/":
-        for name in "a.wav", "B.WAV", ".c.wav", "b\n.wav":
-            save(folder + name, "")
-    pattern = start.format(glob.escape(os.getcwd())) + end
-    wanted = {path for path in glob.glob(pattern, recursive=True) if end != "**" or not path.endswith("/")}
-    assert set(matching(pattern)) == wanted

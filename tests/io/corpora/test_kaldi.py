@@ -7,8 +7,8 @@ from signals import frames
 
 from featpipe import native
 from featpipe.errors import DataError
-from featpipe.io.corpora.kaldi import Archive
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.kaldi import ArchiveSource
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.formats.encoding import compressed, encode
 from featpipe.io.tables.reader import TableReader
 
@@ -44,7 +44,7 @@ def test_a_pipe_gives_the_entries_and_the_errors_of_the_reader(rng, options, com
     Path("a.txt").write_bytes(stored(b"text", 3, "text"))
     with TableReader(f"{options}:{command} |", "matrix") as reader:
         expected = until_the_end(reader)
-    with Archive(f"{options}:{command} |", Reading("matrix")) as source:
+    with ArchiveSource(f"{options}:{command} |", Reading("matrix")) as source:
         assert until_the_end(listed(source, count, nbytes)) == expected
 
 
@@ -53,7 +53,7 @@ def test_what_a_pipe_holds_is_listed_for_native_code_without_waiting_for_more():
     read_end, write_end = os.pipe()
     with open(write_end, "wb", buffering=0) as pipe, open(read_end, "rb"):
         pipe.write(stored(b"a", 50) + stored(b"b", 20, "small"))
-        with Archive(f"ark:/dev/fd/{read_end}", Reading("matrix")) as source:
+        with ArchiveSource(f"ark:/dev/fd/{read_end}", Reading("matrix")) as source:
             listing = source.take(100, 1 << 20)
     assert listing.keys == ["a", "b"]
-    assert np.array_equal(np.frombuffer(listing.places.contents[0][15:], np.float32), frames(50, 4).ravel())
+    assert np.array_equal(np.frombuffer(listing.contents[0][15:], np.float32), frames(50, 4).ravel())

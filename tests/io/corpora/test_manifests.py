@@ -5,12 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import featpipe
-from corpora import entries_of, json_lines, lengths, save
+from corpora import entries_of, json_lines, lengths, opened, save
 from recordings import ramp, wav
 
 from featpipe.errors import DataError, OptionError
-from featpipe.io.corpora.layouts import open_corpus
-from featpipe.io.corpora.source import Reading
 
 RECORDS = [{"audio_filepath": "a.wav", "who": "ann"}, {"audio_filepath": "b b.wav", "who": 7}]
 CLEAN = {
@@ -57,7 +55,7 @@ def test_a_manifest_as_people_save_it_reads_like_a_clean_one(name, saved):
 )
 def test_other_spellings_give_the_same_utterances_and_speakers(name, text):
     assert lengths(save(f"data/{name}", text)) == [("a", 16000), ("b_b", 5)]
-    with open_corpus(f"data/{name}", Reading(speaker_field="who")) as source:
+    with opened(f"data/{name}", speaker_field="who") as source:
         assert source.take(9, 1).speakers == ["ann", "7"]
 
 
@@ -93,7 +91,7 @@ def test_offsets_and_cuts_are_segments(record, key):
         ('"a.wav"', "expected a JSON object"),
         ('{"text": "words"}', "names no file"),
         ('{"audio_filepath": "a.wav", "offset": -1}', "not a time"),
-        ('{"audio_filepath": "a.wav", "offset": "soon"}', "wrong kind of value"),
+        ('{"audio_filepath": "a.wav", "offset": "soon"}', "not a time.*--spans=false"),
         ('{"audio_filepath": "touch ran |"}', "only an scp may run"),
         (json.dumps({"id": "m", "tracks": [], "type": "MixedCut"}), "MixedCut"),
         (json.dumps(CUT | {"recording": RECORDING | {"transforms": [{"name": "Speed"}]}}), "transform Speed"),
@@ -117,7 +115,7 @@ def test_damage_never_passes_for_the_end():
 
 
 def test_a_missing_column_is_named():
-    with pytest.raises(DataError, match="column path"):
+    with pytest.raises(DataError, match="one of file, text with --audio-field"):
         entries_of(save("data/m.csv", "file,text\na.wav,x\n"))
     with pytest.raises(OptionError, match="who, path, text"):
         entries_of(save("data/m.tsv", CLEAN["m.tsv"]), speaker_field="speaker")
@@ -128,10 +126,9 @@ def test_a_missing_column_is_named():
 def test_a_cuts_speaker_is_that_of_the_supervision_that_it_was_trimmed_to():
     other, own = {"start": -1, "duration": 1.2, "speaker": "bob"}, {"start": 0, "duration": 0.5, "speaker": "ann"}
     cuts = [CUT | {"supervisions": [other, own]}, CUT | {"supervisions": [other, own | {"start": 0.1}]}]
-    with open_corpus(save("data/m.jsonl", json_lines(cuts)), Reading(speaker_field="speaker")) as source:
-        assert source.take(9, 1).speakers == ["ann"]
-        with pytest.raises(DataError, match="differ in speaker"):
-            source.take(9, 1).entry(0).value()
+    with opened(save("data/m.jsonl", json_lines(cuts)), speaker_field="speaker") as source:
+        listing = source.take(9, 1)
+    assert listing.speakers == ["ann", None] and "differ in speaker" in str(listing.entry(1).damage)
 
 
 def test_a_short_cut_and_a_comma_in_a_header_are_read():
@@ -161,7 +158,7 @@ def test_a_huge_line_before_the_header_is_named():
 
 @pytest.mark.parametrize("end", [', {"a" 1}]', "]\n\n\n[]", ""])
 def test_a_broken_array_is_refused_with_the_place(end):
-    with pytest.raises(DataError, match=r"m\.json line 1: the JSON array .* not valid .*after 2 items"):
+    with pytest.raises(DataError, match=r"m\.json is not valid JSON: .* line \d"):
         entries_of(save("data/m.json", json.dumps(RECORDS)[:-1] + end))
 
 

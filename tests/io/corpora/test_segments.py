@@ -3,12 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import featpipe
-from corpora import flac, save
+from corpora import flac, opened, save
 from recordings import wav
 from signals import speech
-
-from featpipe.io.corpora.segments import Segments
-from featpipe.io.corpora.source import Reading
 
 GOOD = ["a r 0 0.5", "b r 0.25 1.", "c f 0.1 1.2"]
 ODD = ["d r 5e-1 -1", "é f .5 1 0", "late r 2 3", "back r 0.5 0.2", "less r -0.1 0.5", "x r 0", "alone", "e g 0 1"]
@@ -36,7 +33,7 @@ def test_a_recording_on_standard_input_is_cut():
 def test_few_of_the_recordings_of_a_pipe_are_held_at_once(options):
     save("a.ark", b"".join(b"r%d %s" % (number, wav(speech(1, number))) for number in range(5)))
     save("segments", "".join(f"s{number} r{number // 2} 0.1 0.5\n" for number in range(10)))
-    with Segments("segments", Reading(), f"{options}:cat a.ark |", any_channels=False) as source:
+    with opened(f"{options}:cat a.ark |", "segments") as source:
         listings = list(iter(lambda: source.take(100, 50_000), None))
     assert [listing.keys for listing in listings] == [["s0", "s1", "s2", "s3"], ["s4", "s5", "s6", "s7"], ["s8", "s9"]]
-    assert all(len(x.places) == len(x.places.segments) == len(x.entries) == len(x) for x in listings)
+    assert all(len(x.files) == len(x.segments) == len(x.entries) == len(x) for x in listings)

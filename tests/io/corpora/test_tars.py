@@ -3,13 +3,11 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from corpora import entries_of, lengths, save, tar_of
+from corpora import entries_of, lengths, opened, save, tar_of
 from recordings import ramp, wav
 
 from featpipe import native
 from featpipe.errors import DataError
-from featpipe.io.corpora.layouts import open_corpus
-from featpipe.io.corpora.source import Reading
 
 NAMES = ["./a.wav", "a.txt", "._a.wav", f"{'deep/' * 25}b.v2.wav", "c c.wav", "é.wav"]
 MEMBERS = {name: wav(ramp(300 + number)) for number, name in enumerate(NAMES)}
@@ -44,7 +42,7 @@ def test_a_shard_cut_anywhere_is_never_taken_for_whole(shard):
 def test_a_damaged_header_is_not_passed_over(shard):
     data = bytearray(tar_of(MEMBERS, tarfile.USTAR_FORMAT))
     data[data.index(b"c c.wav")] ^= 1
-    with pytest.raises(DataError, match=r"damaged.* after 2 recordings"):
+    with pytest.raises(DataError, match=r"damaged.* at byte 6144"):
         entries_of(shard(bytes(data)))
 
 
@@ -71,7 +69,7 @@ def test_a_listing_goes_on_across_shards_up_to_a_damaged_one_or_one_of_another_k
     for name in ("0.tar", "1.tar", "2.tar.gz", "3.tar"):
         save(f"shards/{name}", tar_of(MEMBERS))
     save("shards/4.tar", b"cut")
-    with open_corpus("shards/*", Reading()) as source:
+    with opened("shards/*") as source:
         listings = [source.take(count, 1 << 20) for count in (6, 9, 3, 9, 9)]
         with pytest.raises(DataError, match=r"4\.tar"):
             source.take(9, 1 << 20)

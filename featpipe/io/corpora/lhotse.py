@@ -1,0 +1,87 @@
+"""lhotse's recordings and cuts, whose files, spans and labels are nested."""
+
+from typing import Any
+
+from featpipe.errors import DataError
+from featpipe.io.corpora.keys import as_key, key_of
+from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.utterances import Utterance
+from featpipe.io.files.opener import shown
+from featpipe.io.formats.segments import SPAN_SECONDS
+
+_SAME_SECONDS = 1e-3
+
+
+def is_lhotse(row: dict[str, Any]) -> bool:
+    """Other manifests may have fields of these names too, but not of these shapes."""
+    recording = row.get("recording", row)
+    return (isinstance(recording, dict) and _has_sources(recording)) or str(row.get("type")).endswith("Cut")
+
+
+def is_in_shar(row: dict[str, Any]) -> bool:
+    """Whether its audio is the member of its id, in the tar beside its manifest."""
+    return row.get("recording", row)["sources"][0]["type"] == "shar"
+
+
+def lhotse_utterance(row: dict[str, Any], where: str, reading: Reading) -> Utterance:
+    is_cut, options = not _has_sources(row), reading.options
+    if is_cut and row.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
+        raise DataError(f"lhotse's {row['type']} cannot be read; only its recordings and the cuts of one recording can")
+    if not (recording := row.get("recording") if is_cut else row):
+        raise DataError("this cut has no recording")
+    path, channel = _file_and_channel(recording["sources"], row["channel"] if is_cut else None)
+    if transforms := recording.get("transforms"):
+        raise DataError(f"its recording has the transform {transforms[0]['name']}, which featpipe does not apply")
+    given = (
+        _field(row, options.key_field) if options.key_field else None if options.path_keys and path else row.get("id")
+    )
+    key = key_of(shown(path), whole_path=options.path_keys) if given in (None, "") else as_key(str(given))
+    utterance = Utterance(key, where, path, fields={name: _field(row, name) for name in reading.all_fields})
+    start, seconds = float(row.get("start", 0)), float(row.get("duration", 0))
+    if not (0 <= start < 1e9 and 0 <= seconds < 1e9 and (seconds or not is_cut)):
+        raise DataError(f"{seconds:g} s from {start:g} is not a time span")
+    if options.spans and seconds:
+        utterance.span, utterance.seconds = (start, start + seconds, channel, SPAN_SECONDS), seconds
+        if is_cut and (start or seconds != recording.get("duration") or channel >= 0):
+            utterance.details = (start, start + seconds, max(channel, 0)), -1
+            utterance.key += f"-{round(1000 * start)}" if given in (None, "") else ""
+    elif channel >= 0:
+        utterance.span = 0.0, -1.0, channel, SPAN_SECONDS
+    return utterance
+
+
+def _has_sources(row: dict[str, Any]) -> bool:
+    sources = row.get("sources")
+    return isinstance(sources, list) and bool(sources) and isinstance(sources[0], dict) and "type" in sources[0]
+
+
+def _file_and_channel(sources: list[dict[str, Any]], channels: int | list[int] | None) -> tuple[str, int]:
+    """The channel is counted within the file. It is -1 if all the file's channels are wanted."""
+    wanted = {channels} if isinstance(channels, int) else set(channels or ())
+    sources = [source for source in sources if not wanted or wanted & set(source["channels"])]
+    if len(sources) != 1:
+        raise DataError(f"its audio lies in {len(sources)} files, and featpipe reads one; list mono cuts of it")
+    [source] = sources
+    if source["type"] not in ("file", "url", "shar"):
+        raise DataError(f"its audio source is of the type {source['type']}, and a manifest may only name files")
+    if not wanted or wanted == set(source["channels"]):
+        return source["source"], -1
+    if len(wanted) > 1:
+        raise DataError(f"it takes {len(wanted)} of its file's channels, which is neither one nor all; list mono cuts")
+    return source["source"], source["channels"].index(*wanted)
+
+
+def _field(cut: dict[str, Any], name: str) -> Any:
+    """A cut that was trimmed to a supervision keeps the others that overlap it, so the one of its span decides."""
+    every = cut.get("supervisions") or []
+    if (value := _own_field(cut, name)) is not None or not every:
+        return value
+    own = [x for x in every if abs(x["start"]) < _SAME_SECONDS and abs(x["duration"] - cut["duration"]) < _SAME_SECONDS]
+    first, *others = (_own_field(supervision, name) for supervision in own or every)
+    if any(value != first for value in others):
+        raise DataError(f"its supervisions differ in {name}; trim the cuts to their supervisions")
+    return first
+
+
+def _own_field(item: dict[str, Any], name: str) -> Any:
+    return item.get(name, (item.get("custom") or {}).get(name))

@@ -1,0 +1,44 @@
+"""Where the files are that a manifest's lines name."""
+
+import os
+from collections.abc import Sequence
+
+from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.utterances import Utterance
+from featpipe.io.files.opener import InputFile, is_url, shown
+from featpipe.io.files.stamps import file_stamps
+
+
+def find_files(
+    utterances: list[Utterance], manifest: InputFile, reading: Reading, subfolders: Sequence[str] = ("",)
+) -> list[Utterance]:
+    """Complete each location. A relative one is tried beside the manifest, and is else left to the current folder."""
+    relative = []
+    for utterance in utterances:
+        path = utterance.location
+        if utterance.container or path[:1] in ("/", ""):
+            continue
+        if is_url(path):
+            if not reading.options.allow_urls:
+                utterance.location, utterance.problem = "", f"{shown(path)} is fetched only with --allow-urls=true"
+        elif path.startswith("~/"):
+            utterance.location = os.path.expanduser(path)
+        elif manifest.is_remote:
+            utterance.location = beside(manifest, path)
+        else:
+            relative.append(utterance)
+    for folder in (beside(manifest, subfolder) for subfolder in subfolders if relative):
+        tried = [folder + utterance.location for utterance in relative]
+        missing = []
+        for utterance, path, size in zip(relative, tried, file_stamps(tried)[:, 0].tolist(), strict=True):
+            if size < 0:
+                missing.append(utterance)
+            else:
+                utterance.location = path
+        relative = missing
+    return utterances
+
+
+def beside(manifest: InputFile, path: str) -> str:
+    """The name of a file in the manifest's folder."""
+    return os.path.join(os.path.dirname(manifest.name.partition("?")[0] if manifest.is_remote else manifest.name), path)

@@ -1,0 +1,140 @@
+"""The members of a tar or a zip as samples, as in WebDataset: utt1.flac, with utt1.txt and utt1.json beside it."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from featpipe.errors import DataError
+from featpipe.io import limits
+from featpipe.io.corpora.keys import as_key, suffix_of
+from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.utterances import Utterance
+from featpipe.io.files.opener import InputFile
+from featpipe.io.tables.specifiers import named_as_audio, named_as_raw
+
+# A member of one of these kinds is no sample that lacks its audio. Nor is any other text.
+_DOCUMENT = re.compile(
+    r"\.(txt|json|jsonl|[ct]sv|textgrid|jpe?g|png|gif|webp|bmp|tiff?|pdf|docx?|xlsx?)", re.IGNORECASE
+)
+_TEXT_BYTES = 4096  # Text has no NUL among its first bytes.
+_MOST_HELD = 256  # Members that are kept from one block to the next
+
+
+class Member(NamedTuple):
+    name: str
+    offset: int
+    length: int  # -1 for a link or a sparse file
+    contents: bytes | memoryview | None = None
+
+
+class Samples:
+    """`read` gives up to so many bytes of a member."""
+
+    def __init__(self, shard: InputFile, reading: Reading, read: Callable[[Member, int], bytes]) -> None:
+        self._shard, self._read, self._fields = shard, read, reading.all_fields
+        self._key_field = reading.options.key_field
+        self._is_audio = functools.cache(named_as_raw if reading.raw else named_as_audio)
+        self._keys: set[str] = set()  # Of the audio so far
+        self._unknown: list[str] = []  # The names of members that may be audio under another suffix
+
+    def utterances(self, blocks: Iterable[list[Member]]) -> Iterator[Utterance]:
+        """A recording's siblings are looked for in its own block of members, and among its neighbours."""
+        held: list[Member] = []
+        audio: list[int] = []
+        given = 0  # How many of the recordings that are held have been given already
+        for block in blocks:
+            if len(audio) > 1:
+                held, given = held[audio[-2] :], 1
+            if len(held) > _MOST_HELD:  # So long a run of other files is no sample's siblings.
+                held = [x for x in held[:-_MOST_HELD] if self._is_audio(suffix_of(x.name))] + held[-_MOST_HELD:]
+            held += (block := [x for x in block if not x.name.rpartition("/")[2].startswith(".")])
+            audio = [at for at, member in enumerate(held) if self._is_audio(suffix_of(member.name))]
+            yield from self._samples(held, audio, range(given, len(audio) - 1))  # The last may have more siblings.
+            self._note_unknown(block)
+        yield from self._samples(held, audio, range(len(audio))[-1:])
+        if not self._keys:
+            raise DataError(f"{self._shard.shown} holds no audio files")
+        yield from self._samples_without_audio()
+
+    def _samples(self, members: list[Member], audio: list[int], wanted: range) -> Iterator[Utterance]:
+        """`audio` has the indexes of the recordings among `members`, and `wanted` says which of those to give."""
+        shard = self._shard
+        by_name = {member.name: member for member in members} if self._fields or self._key_field else {}
+        for number in wanted:
+            name, offset, length, contents = members[audio[number]]
+            stem, where = name.rpartition(".")[0], f"{shard.shown} member {name}"
+            if "." in stem.rpartition("/")[2]:
+                first = audio[number - 1] if number else 0
+                last = audio[number + 1] if number + 1 < len(audio) else len(members)
+                stem = self._shared_stem(name, [member.name for member in members[first : last + 1]])
+            self._keys.add(stem)
+            key = as_key(stem.removeprefix("./"))
+            try:
+                if length < 0:
+                    raise DataError("it is a link or a sparse file, which cannot be read in place")
+                utterance = Utterance(key, where, shard.name, offset, length, contents, shard, details=(None, offset))
+                if by_name:
+                    self._label(utterance, stem, by_name)
+                yield utterance
+            except DataError as error:
+                yield Utterance(key, where, problem=error.cause)
+
+    def _shared_stem(self, name: str, neighbours: list[str]) -> str:
+        """Beside a.json, the key of a.audio.wav is a. It never gets so short that another recording shares it."""
+        for stem in _stems(name):
+            others = [other for other in neighbours if other != name and other.startswith(stem + ".")]
+            if any(self._is_audio(suffix_of(other)) for other in others):
+                break
+            if others:
+                return stem
+        return name.rpartition(".")[0]
+
+    def _label(self, utterance: Utterance, stem: str, by_name: dict[str, Member]) -> None:
+        """A field is the sibling with that suffix, or else an entry of the sibling .json."""
+        fields: dict[str, Any] = {}
+        entries = None
+        for name in filter(None, [*self._fields, self._key_field]):
+            if sibling := by_name.get(f"{stem}.{name}"):
+                fields[name] = self._text(sibling).strip()
+            elif sibling := by_name.get(f"{stem}.json"):
+                try:
+                    entries = json.loads(self._text(sibling)) if entries is None else entries
+                    fields[name] = entries.get(name)
+                    str(fields[name]).encode(errors="surrogateescape")  # It must be writable.
+                except (ValueError, AttributeError, RecursionError) as error:
+                    raise DataError(f"{sibling.name} is not a JSON object ({error})") from None
+        utterance.fields = fields
+        if self._key_field:
+            if fields.get(self._key_field) in (None, ""):
+                raise DataError(f"it has no key in {self._key_field}")
+            utterance.key = as_key(str(fields[self._key_field]))
+
+    def _text(self, member: Member) -> str:
+        if not 0 <= member.length <= (limit := limits.MAX_JSON_CHARACTERS):
+            raise DataError(f"{member.name} is a link, or is past the limit of {limit} bytes for a field")
+        return self._read(member, member.length).decode("utf-8-sig", "surrogateescape")
+
+    def _note_unknown(self, members: list[Member]) -> None:
+        for member in members:
+            if self._is_audio(suffix := suffix_of(member.name)) or _DOCUMENT.fullmatch(suffix) or member.length <= 0:
+                continue
+            if self._keys.isdisjoint(_stems(member.name)) and b"\0" in self._read(member, _TEXT_BYTES):
+                self._unknown.append(member.name)
+
+    def _samples_without_audio(self) -> Iterator[Utterance]:
+        """They are known only at the end, since the members of a sample need not be neighbours."""
+        shared = {stem for key in self._keys for stem in _stems(key)} if self._unknown else set()
+        for name in self._unknown:
+            stem = next(_stems(name), name)
+            if stem not in shared and self._keys.isdisjoint([stem, *_stems(name)]):
+                self._keys.add(stem)
+                problem = "its sample has no member with a suffix of audio, such as .wav or .flac"
+                yield Utterance(as_key(stem.removeprefix("./")), f"{self._shard.shown} member {name}", problem=problem)
+
+
+def _stems(name: str) -> Iterator[str]:
+    """x/a.b.wav gives x/a.b and then x/a."""
+    while "." in name.rpartition("/")[2]:
+        yield (name := name.rpartition(".")[0])

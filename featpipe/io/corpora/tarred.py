@@ -1,0 +1,74 @@
+"""The audio of NeMo's tarred manifests and of lhotse's Shar cuts, which lies in tars beside them."""
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterator
+
+from featpipe.io.corpora.keys import suffix_of
+from featpipe.io.corpora.paths import beside
+from featpipe.io.corpora.samples import Member
+from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.tars import is_read_in_place, member_blocks
+from featpipe.io.corpora.utterances import Utterance
+from featpipe.io.files.opener import InputFile
+from featpipe.io.tables.specifiers import named_as_audio
+
+_FURTHER_SPAN = re.compile(r"-sub\d+$")  # NeMo stores a file once, and numbers its further lines so.
+
+
+class TarsBeside:
+    """A tar on a disk is indexed once. One on a server is streamed, in step with its manifest's lines."""
+
+    def __init__(self, manifest: InputFile, reading: Reading) -> None:
+        self._manifest, self._is_audio = manifest, functools.cache(named_as_audio)
+        self._shard = functools.cache(self._find_shard)
+        self._index = functools.lru_cache(1024)(self._whole_index)
+        self._streamed: InputFile | None = None
+        self._blocks: Iterator[dict[str, Member]] = iter(())
+        self._block: dict[str, Member] = {}
+
+    def located(self, utterance: Utterance, tar: str) -> Utterance:
+        """The utterance whose location is the name of a member of `tar`, now with that member's bytes."""
+        if not (shard := self._shard(tar)):
+            return utterance  # Its shard_id means something else, or its tars have been unpacked.
+        stem = utterance.location.rpartition(".")[0]
+        stems = stem, _FURTHER_SPAN.sub("", stem)
+        member = _first(self._index(shard), stems) if is_read_in_place(shard) else self._from_stream(shard, stems)
+        if not member or member.length < 0:
+            return Utterance(utterance.key, utterance.where, problem=f"{shard.shown} has no recording {stem}")
+        _, utterance.offset, utterance.length, utterance.contents = member
+        utterance.location, utterance.container = shard.name, shard
+        utterance.details = utterance.span, member.offset
+        return utterance
+
+    def _find_shard(self, tar: str) -> InputFile | None:
+        folder, name = os.path.split(path := beside(self._manifest, tar))
+        if os.path.basename(folder if self._manifest.is_remote else os.path.abspath(folder)) == "sharded_manifests":
+            path = os.path.join(os.path.dirname(folder if self._manifest.is_remote else os.path.abspath(folder)), name)
+        is_needed = self._manifest.is_remote or name.startswith("recording")
+        return InputFile(path) if is_needed or os.path.exists(path) else None
+
+    def _whole_index(self, shard: InputFile) -> dict[str, Member]:
+        return {stem: member for block in self._recordings(shard) for stem, member in block.items()}
+
+    def _from_stream(self, shard: InputFile, stems: tuple[str, str]) -> Member | None:
+        """It reads on, and starts again from the top if the lines are in another order than the members."""
+        rest = itertools.chain([self._block], self._blocks) if shard is self._streamed else iter(())
+        for blocks in rest, self._recordings(shard):
+            if blocks is not rest:
+                self._streamed, self._blocks = shard, blocks
+            for self._block in blocks:
+                if member := _first(self._block, stems):
+                    return member
+        return None
+
+    def _recordings(self, shard: InputFile) -> Iterator[dict[str, Member]]:
+        with shard.open() as file:
+            for block in member_blocks(shard, file):
+                yield {x.name.rpartition(".")[0]: x for x in block if self._is_audio(suffix_of(x.name))}
+
+
+def _first(members: dict[str, Member], stems: tuple[str, str]) -> Member | None:
+    return members.get(stems[0]) or members.get(stems[1])

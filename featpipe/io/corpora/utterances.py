@@ -1,0 +1,219 @@
+"""One utterance as a layout finds it, and the source that gathers a layout's utterances into listings."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from featpipe.errors import DataError, FeatpipeError
+from featpipe.io import limits
+from featpipe.io.audio.segments import Recording, SegmentRules, cut, is_seekable
+from featpipe.io.corpora.keys import key_of
+from featpipe.io.corpora.source import SAMPLE, Estimate, Reading, Source, add_fields
+from featpipe.io.files.buffers import Held, Store
+from featpipe.io.files.input import StoreInput, open_input
+from featpipe.io.files.opener import InputFile, is_url, shown
+from featpipe.io.files.stamps import file_stamps, is_file
+from featpipe.io.formats.segments import SPAN_SECONDS, TO_THE_END, Segment
+from featpipe.io.formats.values import Opener, reader_of
+from featpipe.io.listing import Listing
+from featpipe.io.rows import Rows
+from featpipe.io.tables.reader import Entry
+
+Span = tuple[float, float, int, int]  # The start, end, channel and kind of a `Segment`
+_WHOLE_FILE: Span = 0.0, TO_THE_END, -1, SPAN_SECONDS
+_SAMPLED_BYTES = 1 << 18  # Of a manifest, to estimate its lines
+
+
+@dataclasses.dataclass(slots=True)
+class Utterance:
+    """Its audio is the file at `location`, or `length` bytes at an `offset` in that, or `contents`."""
+
+    key: str
+    where: str  # For messages, such as "train.json line 8"
+    location: str = ""  # A file or a URL
+    offset: int = -1  # Of a tar member's bytes; of a zip member's header; or a row's number in Parquet, from 0
+    length: int = -1
+    contents: bytes | memoryview | None = None
+    container: InputFile | None = None  # The file at `location`, if it holds other utterances too
+    span: Span | None = None
+    seconds: float = math.nan  # As its list states them
+    fields: Mapping[str, Any] | None = None  # At least those of `Reading.all_fields` that it has
+    problem: str = ""  # Why it cannot be read
+    details: object = (None, -1)  # For resume journals: a span and an offset, as the first release gave them
+
+
+Layout = Callable[[str, Reading], Iterator[Utterance]]  # Damage after which nothing can be trusted raises DataError.
+
+
+class UtteranceSource(Source):
+    """The utterances of some files, each with its layout. A listing goes on from one file into the next."""
+
+    def __init__(self, name: str, reading: Reading, parts: Sequence[tuple[Layout, str]]) -> None:
+        super().__init__(name, reading)
+        self._parts, self._lister = parts, Lister(reading)
+        self._utterances = _chained(parts, reading)
+        self.resources.callback(self._close)
+        self._next: Utterance | FeatpipeError | None = None  # What ended the last listing
+
+    def take(self, count: int, nbytes: int) -> Listing | None:
+        first, self._next = self._next, None
+        if isinstance(first, FeatpipeError):
+            raise first
+        taken: list[Utterance] = []
+        try:
+            for utterance in itertools.chain([first] if first else [], self._utterances):
+                if taken and (utterance.contents is None) != (taken[0].contents is None):
+                    self._next = utterance  # Native code reads either files or memory in one call.
+                    break
+                taken.append(utterance)
+                nbytes -= len(utterance.contents or b"")
+                if len(taken) == count or nbytes <= 0:
+                    break
+        except FeatpipeError as error:
+            if not taken:
+                raise
+            self._next = error
+        return self._lister.listing(taken) if taken else None
+
+    def estimate(self) -> Estimate:
+        """From the first few utterances of the first file, which stands for them all."""
+        name = self._parts[0][1]
+        if not (is_url(name) or is_file(name)):
+            return Estimate()
+        sample, room = [], limits.SPOOL_MEMORY_BYTES
+        with contextlib.closing(_chained(self._parts[:1], self.reading._replace(threads=1))) as utterances:
+            for utterance in itertools.islice(utterances, SAMPLE):
+                sample += [] if utterance.problem else [utterance]
+                if (room := room - len(utterance.contents or b"")) <= 0:
+                    break
+        sizes = file_stamps([utterance.location for utterance in sample])[:, 0].clip(0).tolist()
+        known = [(x.where, x.length) if x.container else (x.location, n) for x, n in zip(sample, sizes, strict=True)]
+        count = max(len(sample), _count(InputFile(name), sample)) * len(self._parts)
+        estimate = Estimate.from_sample(count, known)
+        if seconds := [utterance.seconds for utterance in sample if utterance.span and utterance.seconds > 0]:
+            return estimate._replace(hours=count * sum(seconds) / len(seconds) / 3600)
+        return estimate
+
+    def _close(self) -> None:
+        with contextlib.suppress(ValueError):  # If the job has failed, another thread may still be reading.
+            self._utterances.close()
+
+
+class Lister:
+    """Makes listings of utterances, and reads those that native code declines."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self._opener = reading, Opener("audio", allow_commands=False, raw=reading.raw)
+        self._latest: tuple[tuple[str, int], Recording] | None = None
+
+    def listing(self, utterances: Sequence[Utterance]) -> Listing:
+        """Either all of them have their contents, or none has."""
+
+        def column(name: str) -> list[Any]:
+            return list(map(operator.attrgetter(name), utterances))
+
+        files = ["" if utterance.problem else utterance.location for utterance in utterances]
+        listing = Listing(
+            keys=column("key"),
+            files=files,
+            offsets=np.array(column("offset"), np.int64),
+            lengths=np.array(column("length"), np.int64),
+            contents=None if utterances[0].contents is None else column("contents"),
+            entries=[(x, self._shared_recording(x) if x.span else None) for x in utterances],
+            make_entry=self._entry,
+            locations=column("location"),
+            details=column("details"),
+            seconds=np.array(column("seconds")),
+            containers=set(filter(None, column("container"))),
+        )
+        if any(spans := column("span")):
+            listing.segments = np.array([span or _WHOLE_FILE for span in spans], np.float64)
+        return add_fields(listing, self._reading, lambda name: [(x.fields or {}).get(name) for x in utterances])
+
+    def _shared_recording(self, utterance: Utterance) -> Recording | None:
+        """Neighbouring spans of a recording that is decoded from its start share one decoding."""
+        if is_seekable(utterance.location) and not is_url(utterance.location):
+            return None
+        if not self._latest or self._latest[0] != (utterance.location, utterance.offset):
+            self._latest = (utterance.location, utterance.offset), self._recording(utterance)
+        return self._latest[1]
+
+    def _recording(self, utterance: Utterance) -> Recording:
+        name = utterance.key if utterance.container else shown(utterance.location)
+        return Recording(Entry(name, utterance.where, functools.partial(self._open_whole, utterance)))
+
+    def _entry(self, utterance: Utterance, recording: Recording | None) -> Entry:
+        key, where = utterance.key, utterance.where
+        if utterance.problem:
+            return Entry(key, where, DataError(utterance.problem, where=where, key=key))
+        return Entry(key, where, functools.partial(self._open, utterance, recording), utterance.location)
+
+    def _open(self, utterance: Utterance, recording: Recording | None) -> Rows:
+        if not utterance.span:
+            return self._open_whole(utterance)
+        segment = Segment(utterance.key, shown(utterance.location), *utterance.span)
+        return cut(recording or self._recording(utterance), segment, SegmentRules(min_segment_length=0), True)
+
+    def _open_whole(self, utterance: Utterance) -> Rows:
+        store: Store
+        if utterance.contents is not None:
+            store = Held(utterance.contents)
+        elif utterance.offset >= 0:
+            with open_input(f"{utterance.location}:{utterance.offset}", allow_commands=False) as container:
+                store = container.take(utterance.length)
+        else:
+            return open_listed(self._opener, utterance.location, self._reading)
+        return _audio(store, utterance.where, self._reading)
+
+
+def one_recording(url: str, reading: Reading) -> Iterator[Utterance]:
+    """The layout of a recording on a server."""
+    yield Utterance(key_of(shown(url)), shown(url), url)
+
+
+def open_listed(opener: Opener, location: str, reading: Reading) -> Rows:
+    """A file or a URL that something other than an scp names."""
+    if is_url(location):
+        remote = InputFile(location)
+        check_held_size(remote.size, remote.shown)
+        with remote.open(read_ahead=False) as file:
+            return _audio(Held(file.read()), remote.shown, reading)
+    if location.endswith("|"):
+        raise DataError(f"'{location}' is a command, and only an scp may run one")
+    return opener(os.path.join(os.curdir, location) if location == "-" or location[0] == "|" else location)
+
+
+def check_held_size(nbytes: int, name: str) -> None:
+    """Of a recording that has to be in memory whole, because it is packed or on a server."""
+    if nbytes > (limit := limits.MAX_ROW_GROUP_BYTES):
+        raise DataError(f"{name} has {nbytes} bytes, past the limit of {limit}; make it a file of its own on a disk")
+
+
+def _audio(store: Store, name: str, reading: Reading) -> Rows:
+    return reader_of("audio", in_archive=False, raw=reading.raw)(StoreInput(store, name))
+
+
+def _chained(parts: Iterable[tuple[Layout, str]], reading: Reading) -> Generator[Utterance, None, None]:
+    for layout, name in parts:
+        yield from layout(name, reading)
+
+
+def _count(file: InputFile, sample: Sequence[Utterance]) -> int:
+    """Roughly how many utterances a shard or a manifest has."""
+    if sample and sample[0].location == file.name:
+        return len(sample) * file.size // max(1, sum(utterance.length for utterance in sample))
+    import zlib
+
+    with contextlib.suppress(zlib.error), file.open_packed() as opened:
+        start = opened.read(_SAMPLED_BYTES)
+        text = zlib.decompressobj(31).decompress(start, 64 * len(start)) if file.is_gzipped else start
+        return text.count(b"\n") * file.size // max(1, len(start))
+    return 0

@@ -1,0 +1,141 @@
+"""Files at URLs, through fsspec, which also finds the credentials. Nothing is stored on the disk.
+
+Each function takes a URL and the name to show for it, since the URL itself may hold a secret.
+"""
+
+import io
+import re
+import time
+import zlib
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from featpipe.errors import DataError, OptionError
+
+BLOCK_BYTES = 8 << 20
+CONNECTIONS = 4  # Each reads one block ahead.
+PAUSES = (0.1, 0.5, 2.0, 8.0)  # The seconds before each further try
+_VERSIONS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime")  # What the various stores call a file's version
+
+T = TypeVar("T")
+
+
+class RemoteFile(io.BufferedIOBase):
+    """It asks for ranges of bytes, so a read that breaks costs only its own range."""
+
+    def __init__(self, url: str, shown: str, size: int, *, read_ahead: bool) -> None:
+        self._pool = ThreadPoolExecutor(CONNECTIONS, "featpipe") if read_ahead else None
+        self._blocks: dict[int, Future[bytes]] = {}  # By their first byte
+        self._shown, self._size, self._position = shown, size, 0
+        self._store, self._path = _store_of(url, shown)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def read(self, count: int | None = -1) -> bytes:
+        end = self._size if count is None or count < 0 else min(self._position + count, self._size)
+        parts: list[bytes | memoryview] = []
+        while self._position < end:
+            parts.append(self.peek()[: end - self._position] if self._pool else self._fetch(self._position, end))
+            self._position += len(parts[-1])
+        return b"".join(parts)
+
+    read1 = read
+
+    def peek(self, count: int = 0) -> memoryview:
+        """The rest of the current block, without a copy."""
+        if self._position >= self._size or not self._pool:
+            return memoryview(b"")
+        first = self._position - self._position % BLOCK_BYTES
+        if first not in self._blocks or first - BLOCK_BYTES in self._blocks:
+            self._blocks = {
+                start: self._blocks.get(start) or self._pool.submit(self._fetch, start, start + BLOCK_BYTES)
+                for start in range(first, self._size, BLOCK_BYTES)[: CONNECTIONS + 1]
+            }
+        return memoryview(self._blocks[first].result())[self._position - first :]
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(wait=False, cancel_futures=True)
+        self._blocks = {}
+        super().close()
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        count = min(end, self._size) - start
+
+        def attempt() -> bytes:
+            with self._store.open(self._path, "rb", cache_type="none", size=self._size) as file:
+                file.seek(start)
+                data = file.read(count)
+            if len(data) != count:
+                raise OSError(f"the server gave {len(data)} of {count} bytes")
+            return data
+
+        return _patiently(attempt, f"cannot read {self._shown} at byte {start}")
+
+
+def remote_stamp(url: str, shown: str) -> list[int]:
+    """A file's size, and a number for its version."""
+    info = _info(url, shown)
+    if info.get("size") is None:
+        raise DataError(f"the server of {shown} does not state its size, so a cut could not be noticed; download it")
+    return [info["size"], zlib.crc32(str(next(filter(None, map(info.get, _VERSIONS)), "")).encode())]
+
+
+def remote_files(url: str, shown: str, *, recursive: bool) -> list[str] | None:
+    """The URLs that a pattern matches or that a folder holds, or None if `url` is a file. HTTP has only files."""
+    if url.startswith(("http://", "https://")):
+        return None
+    store, path = _store_of(url, shown)
+    if re.search(r"[*?\[]", path):
+        found = _patiently(lambda: store.glob(path), f"cannot list {shown}")
+    elif _info(url, shown)["type"] == "directory":
+        found = _patiently(lambda: store.find(path, maxdepth=None if recursive else 1), f"cannot list {shown}")
+    else:
+        return None
+    return list(map(store.unstrip_protocol, found))
+
+
+def _info(url: str, shown: str) -> dict[str, Any]:
+    store, path = _store_of(url, shown)
+    store.invalidate_cache()
+    return _patiently(lambda: store.info(path), f"cannot read {shown}")
+
+
+def _store_of(url: str, shown: str) -> tuple[Any, str]:
+    try:
+        import fsspec  # type: ignore[import-untyped]
+
+        return fsspec.url_to_fs(url)
+    except ImportError as error:
+        raise OptionError(f'reading {shown} needs the extra: pip install ".[remote]" ({error})') from None
+    except Exception as error:  # Each store's library has errors of its own.
+        raise DataError(f"cannot read {shown}: {_reason(error)}") from None
+
+
+def _patiently(attempt: Callable[[], T], failure: str) -> T:
+    pauses = list(PAUSES)
+    while True:
+        try:
+            return attempt()
+        except Exception as raised:  # Each store's library has errors of its own.
+            error = raised.__cause__ if type(raised.__cause__).__module__.startswith("aiohttp") else raised
+            status = getattr(error, "status", None)
+            is_final = status in (400, 401, 403, 404) or isinstance(error, FileNotFoundError | PermissionError)
+            if is_final or isinstance(error, ValueError) or not pauses:
+                raise DataError(f"{failure}: {_reason(error)}") from None
+        time.sleep(pauses.pop(0))
+
+
+def _reason(error: BaseException | None) -> str:
+    """A library's message, less any URL, which may be signed."""
+    text = re.sub(r",? ?\S*://\S*", "", str(error))
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
