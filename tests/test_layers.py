@@ -14,6 +14,7 @@ LAYERS = [
     ["__main__"],
     ["cli", "interop"],
     ["pipeline", "corpus", "ops", "extend"],
+    ["training"],
     ["jobs"],
     ["streams"],
     ["execution"],

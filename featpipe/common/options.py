@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import numpy as np
@@ -19,7 +19,7 @@ _EXPECTED = {
     float: "a finite number",
     str: "text",
     tuple: "whole numbers joined by colons, such as 0:1:2",
-    list: "a number, or numbers joined by colons, such as 0.5:1:2",
+    list: "a number, or numbers joined by colons or commas, with a point for decimals, such as 0.5,1,2",
 }
 
 
@@ -38,6 +38,7 @@ class Option(NamedTuple):
     choices: tuple[str, ...]
     read: Callable[[Any, bool], Any] | None  # (value, allow_commands) -> the checked contents
     cosmetic: bool  # It changes no result, so saved work stays valid without it.
+    repeats: bool  # Its value is a tuple of texts, one for each time that the flag is given.
 
     @property
     def flag(self) -> str:
@@ -83,8 +84,11 @@ class Option(NamedTuple):
             value = os.fspath(value)
         if self.read:
             return None if isinstance(value, str) and not value else value
-        kind = self.kind
+        kind = str if self.repeats else self.kind
         try:
+            if self.repeats:
+                texts = [f"{name}={x}" for name, x in value.items()] if isinstance(value, Mapping) else value
+                return tuple(_convert(text, str) for text in ([texts] if isinstance(texts, str) else texts))
             value = _convert(value, kind)
         except (TypeError, ValueError, OverflowError):
             raise OptionError(f"{self.flag}={value}: expected {_EXPECTED[kind]}") from None
@@ -103,7 +107,13 @@ def _convert(value: Any, kind: type) -> Any:
         parts = map(int, filter(None, value.split(":"))) if isinstance(value, str) else value
         return tuple(_convert(part, int) for part in parts)
     if kind is list:
-        listed = map(float, value.split(":")) if isinstance(value, str) else np.ravel(np.array(value, object))
+        if isinstance(value, str) and value.count(",") == 1 and "." not in value:
+            raise ValueError  # In many languages 1,5 is one and a half.
+        listed = (
+            map(float, value.replace(",", ":").split(":"))
+            if isinstance(value, str)
+            else np.ravel(np.array(value, object))
+        )
         return tuple(_convert(part, float) for part in listed)
     wanted: Any = {int: numbers.Integral, float: numbers.Real, str: str, bool: object}[kind]
     if isinstance(value, bool | np.bool_) != (kind is bool) or not isinstance(value, wanted):
@@ -122,9 +132,10 @@ def option(
     choices: tuple[str, ...] = (),
     read: Callable[[Any, bool], Any] | None = None,
     cosmetic: bool = False,
+    repeats: bool = False,
 ) -> Any:
     """Declare a field of an `Options` class."""
-    declaration = Option("", default, help, low, high, choices, read, cosmetic)
+    declaration = Option("", default, help, low, high, choices, read, cosmetic, repeats)
     return dataclasses.field(default=default, metadata={"option": declaration})
 
 

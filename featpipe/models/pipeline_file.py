@@ -37,8 +37,8 @@ def stages_from(
 ) -> list[Stage]:
     """The stages of a preset or a file, which may name commands only if it is `trusted`.
 
-    A change sets options of the stage of its name, or else adds that stage: at the start if it gives audio, and
-    otherwise at the end. With `before_stats`, a CMVN need not have any yet.
+    A change sets options of the file's stage of its name, or else adds that stage: before the file's own if it gives
+    audio, and otherwise at the end. With `before_stats`, a CMVN need not have any yet.
     """
     stages = _read(name)
     for stage, written in _with_branches(stages):
@@ -46,16 +46,21 @@ def stages_from(
         written |= {key: fields[key].from_file(written[key], trusted=trusted) for key in fields.keys() & written}
         if before_stats and issubclass(_class_of(stage), CmvnStage):
             written.pop("required", None)
+    own = list(_with_branches(stages))
+    added_at = int(stages[0][0] == "resample")  # Where the next audio stage goes
     for stage, options in changes:
         if not isinstance(options, Mapping):
             raise OptionError(f'changes go by stage, as in {{"fbank": {{"dither": 0}}}}, not {stage!r}: {options!r}')
-        matches = [values for other, values in _with_branches(stages) if other == stage]
+        matches = [values for other, values in own if other == stage]
         if any(values is not matches[0] for values in matches):  # An online.conf may use one stage in two branches.
             raise OptionError(f"{name} has {len(matches)} stages called {stage}, so it is unclear which to change")
         if matches:
             matches[0].update(options)
+        elif _class_of(stage).gives_audio:
+            stages.insert(added_at, (stage, dict(options)))
+            added_at += 1
         else:
-            stages.insert(0 if _class_of(stage).gives_audio else len(stages), (stage, dict(options)))
+            stages.append((stage, dict(options)))
     try:
         return [_made(stage, options) for stage, options in stages]
     except OptionError as error:

@@ -264,7 +264,7 @@ class Multiplexer:
         stream.partial = packet[whole:]
 
     def _feed_array(self, key: str, packet: Any) -> None:
-        array, gain = self._program.prepare(to_numpy(packet))
+        array, gain = self._program.prepare_packet(to_numpy(packet))
         encoding = "s16le" if array.itemsize == 2 else FLOATS
         with self._lock:
             stream, arrivals = self._unended(key), self._arrivals

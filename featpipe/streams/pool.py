@@ -86,7 +86,7 @@ class Pool:
             raise OptionError(f"out must be an array of float32, not {getattr(out, 'dtype', type(out).__name__)}")
         sizes, last = chunks.lengths, False if last is None else last
         with origin.ordered():
-            data, gain = self._program.prepare(origin.unwrap(chunks.data))
+            data, gain = self._program.prepare_packet(origin.unwrap(chunks.data))
             target = None if out is None else origin_of(out).unwrap(out)
             with backend.active():
                 data = backend.upload(data)

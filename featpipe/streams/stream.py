@@ -94,15 +94,13 @@ class Stream:
         self._check_live()
         backend = self._group.backend
         with origin.ordered():
-            data, gain = self._program.prepare(chunk if last else origin.unwrap(chunk))
+            data, gain = self._program.prepare_packet(chunk if last else origin.unwrap(chunk))
             with backend.active():
                 result = self._group.advance(backend.upload(data), gain, 0, len(data), last)
             self._origin = origin
             if result.flags.item(0):
                 self._finished = last
-                if result.failed[0]:
-                    raise DataError(f"the stream cannot be used: {result.reason(0)}")
-                result.warn_if_loud()
+                raise DataError(f"the stream cannot be used: {result.reason(0)}")
             return origin.wrap(result.data)
 
     def _check_live(self) -> None:

@@ -4,9 +4,11 @@ import pytest
 from pipelines import build
 from signals import frames, stats_of
 
+import featpipe as fp
 from featpipe import Pipeline
 from featpipe.errors import OptionError
 from featpipe.io.formats.stats import write_stats
+from featpipe.models.pipeline_file import stages_from
 
 FBANK = '[[stage]]\nname = "fbank"\nnum-mel-bins = 40\n'
 
@@ -71,3 +73,9 @@ def test_a_config_file_is_not_a_pipeline():
 def test_a_change_needs_its_stage():
     with pytest.raises(OptionError, match="changes go by stage"):
         Pipeline.load("icefall", {"dither": 1})
+
+
+def test_added_audio_stages_keep_their_order():
+    stages = stages_from("whisper", [("speed", {"factor": 0.9}), ("deltas", {}), ("speed", {"factor": 1.2})])
+    assert [stage.name for stage in stages] == ["speed", "speed", "whisper", "deltas"]
+    assert repr(stages[0]) == repr(fp.Speed(factor=0.9))

@@ -48,7 +48,7 @@ class FlagReader:
             if field.name == "config":
                 self.read_file(value)
             else:
-                self._given[field.name] = value
+                self._given[field.name] = self._given.get(field.name, ()) + value if field.repeats else value
 
     def read_file(self, name: str) -> None:
         from featpipe.io.formats.config import read_config
@@ -64,7 +64,7 @@ class FlagReader:
                     raise OptionError("one config file cannot include another; give --config twice")
             except OptionError as error:
                 raise OptionError(f"{where}: {error}") from None
-            self._from_files[field.name] = value
+            self._from_files[field.name] = self._from_files.get(field.name, ()) + value if field.repeats else value
 
     def _parse(self, flag: str, following: deque[str]) -> tuple[Option, Any]:
         name, (typed, equals, text) = name_of(flag), flag.partition("=")
