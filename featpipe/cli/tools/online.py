@@ -117,7 +117,7 @@ class _LastIvectors(TableSink):
 
     def write(self, shard: int, encoded: Any) -> NDArray[np.int64]:
         features, keys, last = encoded
-        self._ivectors.write_many(keys, list(last))
+        self._ivectors.write_batch(self._ivectors.encode(keys, last))
         return super().write(shard, features)
 
     def write_long(
@@ -132,7 +132,7 @@ class _LastIvectors(TableSink):
                 yield np.ascontiguousarray(piece[:, :edge])
 
         offset = super().write_long(backend, shard, key, seconds, features())
-        self._ivectors.write_many([key], last)
+        self._ivectors.write(key, last[0])
         return offset
 
 
