@@ -17,7 +17,7 @@ from featpipe.execution.program import HasProgram, Program, program_of
 from featpipe.jobs.batch.scheduler import WAKING_SECONDS, Stopped
 from featpipe.jobs.job import CONSUMER_GONE, Job
 from featpipe.jobs.outcomes import FRAME_SECONDS
-from featpipe.jobs.run_settings import RunOptions, reader_settings, with_pipeline_settings
+from featpipe.jobs.run_settings import Corpus, RunOptions, reader_settings, with_pipeline_settings
 from featpipe.jobs.runner import compute
 from featpipe.jobs.sink import Features, Sink
 from featpipe.ragged import Ragged, offsets_of
@@ -32,7 +32,7 @@ class Report(NamedTuple):
     skipped: dict[str, str]
 
 
-def run(source: str | os.PathLike[str], sink: str, pipeline: HasProgram, **flags: Any) -> Report:
+def run(source: Corpus, sink: str, pipeline: HasProgram, **flags: Any) -> Report:
     """Do what `featpipe run` does, with its flags as keywords. The pipeline gives the stages, the seed and the device.
 
     Where the command would exit with status 1 for skipped utterances, this raises DataError, having written the rest.
@@ -43,13 +43,13 @@ def run(source: str | os.PathLike[str], sink: str, pipeline: HasProgram, **flags
     options = RunOptions(**with_pipeline_settings(program, flags))
     with Job(options) as job:
         job.on_skip = skipped.__setitem__
-        options.run(job, program, os.fspath(source), sink)
+        options.run(job, program, source, sink)
     _check(job)
     return Report(job.num_done, skipped)
 
 
 def read(
-    program: Program, source: str, batch_seconds: float, shard: tuple[int, int], flags: dict[str, Any]
+    program: Program, source: Corpus, batch_seconds: float, shard: tuple[int, int], flags: dict[str, Any]
 ) -> Iterator[tuple[list[str], Ragged]]:
     """See `Pipeline.read`. The arguments are checked now, and the work starts when a batch is first asked for."""
     if not (batch_seconds > 0 and np.shape(shard) == (2,) and 0 <= shard[0] < shard[1]):

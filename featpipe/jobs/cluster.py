@@ -90,7 +90,7 @@ def compute_on_cluster(job: Job, task: Task, address: str) -> None:
     device = choose_device(job.options, task, run.estimate, next((s.device for s in shards if s.device), None))
     cluster = _client(address, len(shards), device, job.options.threads)
     with cluster as (client, threads), progress_bar(task.progress, run.estimate) as advance:
-        settings = {name: getattr(job.options, name) for name in declared(JobOptions)}
+        settings = {name: value for name, value in vars(job.options).items() if name in declared(JobOptions)}
         settings |= {"device": device, "num_threads": job.options.num_threads or threads, "failed_keys": ""}
         # As bytes, or the scheduler would unpickle the stages, and so open their tables.
         for shard, count in _as_finished(client, pickle.dumps((settings, task)), [saved.path for saved in shards]):
@@ -112,7 +112,7 @@ def compute_on_cluster(job: Job, task: Task, address: str) -> None:
 
 
 def _check_shared(task: Task) -> None:
-    tables = [task.source, task.utt2spk, task.spk2utt]
+    tables = [*task.sources, task.utt2spk, task.spk2utt]
     for name in [parse_rspecifier(table).name for table in tables if is_rspecifier(table)] + [task.segments]:
         if name and not is_file(name):
             raise OptionError(f"with --scheduler every worker reads '{name}', so it must be a file that exists")

@@ -1,22 +1,22 @@
 """The one failure policy of every command."""
 
 import contextlib
+import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from featpipe.common import messages
-from featpipe.errors import DataError
+from featpipe.errors import DataError, OptionError
 from featpipe.io.files.output import ConsumerGone
 from featpipe.io.files.transaction import Outputs
-from featpipe.io.tables.reader import Entry, TableReader
-from featpipe.io.tables.specifiers import parse_wspecifier
+from featpipe.io.tables.reader import TableReader
+from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.signals import unwinding
 
 if TYPE_CHECKING:
-    from featpipe.io.rows import Rows
     from featpipe.io.tables.random_access import RandomAccess
     from featpipe.io.tables.writer import TableWriter
 
@@ -35,13 +35,13 @@ class Job:
 
     def __init__(self, options: JobOptions | None = None) -> None:
         self.options = options or JobOptions()
-        self.outputs = Outputs(allow_commands=self.options.allow_commands)
+        self._strict = self.options.is_strict
+        self.outputs = Outputs(allow_commands=self.options.allow_commands, strict=self._strict)
         self.may_be_idle = False  # Whether doing nothing is a success
         self.status = self.num_done = self.num_skipped = self.num_left_out = 0
         # For a caller in Python, who raises the complaint itself. It gets the key and the reason.
         self.on_skip: Callable[[str, str], None] | None = None
         self.complaint: str | None = None  # Why the status is not 0
-        self._strict = self.options.is_strict
         self._inputs: list[str] = []
         self._refusal = ""  # Why the outputs are discarded, although there was no error
         self._before: list[Callable[[], None]] = []
@@ -84,37 +84,26 @@ class Job:
         """Name tables or corpora that the job reads. If it skips anything, it will not replace their files."""
         self._inputs += filter(None, names)
 
-    def fills_folder(self, folder: str, fingerprint: str | None) -> None:
-        """For `npy:`. Refuses a folder that another pipeline has filled, and records this one on success."""
-        from featpipe.jobs.npy_folder import check_folder, mark_folder
+    def claim(self, spec: Wspecifier, fingerprint: str | None) -> None:
+        """Refuse a table that would spoil earlier data. `fingerprint` is that of the pipeline that fills it, if any."""
+        if folder := spec.npy:
+            from featpipe.jobs.npy_folder import check_folder, mark_folder
 
-        check_folder(folder, fingerprint)
-        self._before.append(lambda: mark_folder(folder, fingerprint))
+            check_folder(folder, fingerprint)
+            self._before.append(lambda: mark_folder(folder, fingerprint))
+        if spec.flush and (name := self._own_input({os.path.realpath(x) for x in (spec.ark, spec.scp) if x})):
+            raise OptionError(f"{name} is an input too, and writing in place would destroy it; choose another name")
 
-    def reader(self, rspecifier: str, kind: str) -> TableReader:
+    def reader(self, rspecifier: str, kind: str, *, whole: bool = False) -> TableReader:
         self.reads(rspecifier)
-        return self.hold(TableReader(rspecifier, kind, allow_commands=self.options.allow_commands))
+        return self.hold(TableReader(rspecifier, kind, allow_commands=self.options.allow_commands, whole=whole))
 
-    def values(self, rspecifier: str, kind: str) -> Iterator[tuple[str, Any]]:
-        """Each key and value. An entry that cannot be read is fatal, or is skipped under the option `p`."""
-        return self.readable(self.reader(rspecifier, kind), Entry.value)
-
-    def rows(self, rspecifier: str, kind: str) -> "Iterator[tuple[str, Rows]]":
-        """Like `values`, with only the header read. Each is closed when the next is taken."""
-        for key, rows in self.readable(self.reader(rspecifier, kind), Entry.open):
-            with rows:
-                yield key, rows
-
-    def readable(self, reader: TableReader, read: Callable[[Entry], T]) -> Iterator[tuple[str, T]]:
-        """Like `values`, with what `read` makes of each entry."""
-        return ((entry.key, value) for entry, value in reader.values(read, self.skip))
-
-    def lookup(self, rspecifier: str, kind: str) -> "RandomAccess":
+    def lookup(self, rspecifier: str, kind: str, *, whole: bool = False) -> "RandomAccess":
         """A table whose `get(key)` gives a value or None."""
         from featpipe.io.tables.random_access import RandomAccess
 
         self.reads(rspecifier)
-        return self.hold(RandomAccess(rspecifier, kind, allow_commands=self.options.allow_commands))
+        return self.hold(RandomAccess(rspecifier, kind, allow_commands=self.options.allow_commands, whole=whole))
 
     def writer(
         self,
@@ -128,8 +117,8 @@ class Job:
         """`fingerprint` is that of the pipeline whose features it gets, if that is known."""
         from featpipe.io.tables.writer import TableWriter
 
-        if folder := parse_wspecifier(wspecifier).npy:
-            self.fills_folder(folder, fingerprint)
+        spec = parse_wspecifier(wspecifier)
+        self.claim(spec._replace(flush=spec.flush or in_place), fingerprint)
         return TableWriter(wspecifier, kind, self.outputs, compression=compression, in_place=in_place)
 
     def done(self, count: int = 1) -> None:
@@ -159,16 +148,19 @@ class Job:
             self._failed_keys.flush()
         if self.has_lost_all:
             self._refusal = "no output is written"
-        elif self.num_skipped and (replaced := self.outputs.replaced()):
-            from featpipe.jobs.own_inputs import replaced_input
-
-            if name := replaced_input(self._inputs, replaced):
-                self._refusal = f"no output is written, since the input {name} would lose what was skipped"
+        elif self.num_skipped and (name := self._own_input(self.outputs.replaced())):
+            self._refusal = f"no output is written, since the input {name} would lose what was skipped"
         if self._refusal:
             self.outputs.discard()
             return
         for action in self._before:
             action()
+
+    def _own_input(self, paths: set[str]) -> str | None:
+        """One of these files, given by their real paths, that the job reads."""
+        from featpipe.jobs.own_inputs import replaced_input
+
+        return replaced_input(self._inputs, paths) if any(map(os.path.isfile, paths)) else None
 
     def _tidy(self, failure: type[BaseException] | None, *_: object) -> None:
         for action, even_on_failure in reversed(self._afterwards):

@@ -1,14 +1,18 @@
 """Counts and reports utterances in input order, and writes the side outputs."""
 
+import re
+
 import numpy as np
 
 from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
-from featpipe.io.places import picked
+from featpipe.io.listing import picked
 from featpipe.jobs.job import Job
 from featpipe.jobs.outcomes import LeftOut, Outcomes
 from featpipe.jobs.sink import Sink
 from featpipe.jobs.task import Task
+
+_WORD = re.compile(r"[^\x00-\x20\x7f]+")  # A label has one line, so its line breaks become spaces.
 
 
 class Recorder:
@@ -18,6 +22,7 @@ class Recorder:
         self._job, self._task, self._sink = job, task, sink
         self._num_frames = job.writer(task.num_frames, "int") if task.num_frames else None
         self._durations = job.writer(task.utt2dur, "float") if task.utt2dur else None
+        self._labels = [job.writer(wspecifier, "tokens") for _, wspecifier in task.fields]
         if task.stats:
             from featpipe.engine.statistics import Totals
 
@@ -32,7 +37,9 @@ class Recorder:
         keys = self._task.output_keys(picked(outcomes.keys, done) if outcomes.problems else outcomes.keys)
         for writer, column in (self._num_frames, outcomes.frames), (self._durations, outcomes.seconds):
             if writer:
-                writer.write_many(keys, column[done].tolist())
+                writer.write_batch(writer.encode(keys, column[done].tolist()))
+        for writer, labels in zip(self._labels, outcomes.labels, strict=True):
+            writer.write_batch(writer.encode(keys, map(_WORD.findall, picked(labels, done))))
         if self._task.stats:
             self._add_statistics(outcomes, done[outcomes.frames[done] > 0].tolist())
 

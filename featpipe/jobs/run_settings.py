@@ -1,12 +1,16 @@
 """The options of `run` and of all else that reads a corpus, and the task that they describe."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+import os
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from featpipe.common.cores import allowed_cores
 from featpipe.common.options import Options, declared, option
 from featpipe.errors import OptionError
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.corpora.settings import ReadingOptions
+from featpipe.io.tables.specifiers import is_wspecifier
 from featpipe.jobs.settings import StrictJobOptions
 from featpipe.jobs.task import Task
 
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_SHARDS = 10_000
 
+Corpus: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 T = TypeVar("T", bound=Options)
 
 
@@ -34,16 +39,16 @@ class CorpusOptions(StrictJobOptions, ReadingOptions, AudioOptions):
         ReadingOptions.check(self)
         if len(given := [name for name in ("utt2spk", "spk2utt", "speaker_field") if getattr(self, name)]) > 1:
             raise OptionError(f"--{given[0]} and --{given[1].replace('_', '-')} say the same; give one of them")
-        if self.speaker_field and self.segments:
-            raise OptionError("--speaker-field names the speakers of recordings; for --segments, give --utt2spk")
 
     def default_threads(self) -> int:
         return allowed_cores()
 
-    def task(self, program: "Program | None", source: str) -> Task:
+    def task(self, program: "Program | None", source: Corpus) -> Task:
+        sources = _names_of(source)
         return Task(
             program,
-            source,
+            sources[0],
+            more_sources=sources[1:],
             audio=self._part(AudioOptions),
             reading=self._part(ReadingOptions),
             segments=self.segments,
@@ -69,15 +74,35 @@ class RunOptions(CorpusOptions):
     write_num_frames: str = option("", "Wspecifier for each utterance's number of frames.")
     write_utt2dur: str = option("", "Wspecifier for each utterance's duration in seconds.")
     write_stats: str = option("", "File for the global CMVN statistics of the output; its suffix chooses the format.")
+    write_field: tuple[str, ...] = option(
+        (),
+        "A field of the corpus and a wspecifier for it, as in text=ark,t:out/text. It may be repeated.",
+        repeats=True,
+    )
+    key_prefix: str = option("", "Put this before each key of the output, as in sp0.9-.")
     resume: bool = option(False, "Keep finished work if interrupted, and go on from the work that was kept.")
     scheduler: str = option("", "Spread the shards over the Dask cluster at this address; `local` starts one here.")
 
-    def run(self, job: "Job", program: "Program | None", source: str, sink: str) -> None:
-        side: Any = {"num_frames": self.write_num_frames, "utt2dur": self.write_utt2dur, "stats": self.write_stats}
-        compression = self.compression_method if self.compress else None
-        shards = self.shards if "shards" in vars(self) else 0  # If the flag is not given, JOB stays as it is.
-        task = self.task(program, source)
-        task = task._replace(sink=sink, compression=compression, shards=shards, resume=self.resume, **side)
+    def check(self) -> None:
+        super().check()
+        if re.search(r"[\x00-\x20\x7f]", self.key_prefix):
+            raise OptionError(f"--key-prefix={self.key_prefix!r}: a key cannot hold spaces or control characters")
+        for text in self.write_field:
+            if not text.partition("=")[0] or not is_wspecifier(text.partition("=")[2]):
+                raise OptionError(f"--write-field={text}: expected a field and a table, as in text=ark,t:out/text")
+
+    def run(self, job: "Job", program: "Program | None", source: Corpus, sink: str) -> None:
+        task = self.task(program, source)._replace(
+            sink=sink,
+            compression=self.compression_method if self.compress else None,
+            shards=self.shards if "shards" in vars(self) else 0,  # If the flag is not given, JOB stays as it is.
+            num_frames=self.write_num_frames,
+            utt2dur=self.write_utt2dur,
+            stats=self.write_stats,
+            fields=tuple(text.partition("=")[::2] for text in self.write_field),
+            key_prefix=self.key_prefix,
+            resume=self.resume,
+        )
         if self.scheduler:
             from featpipe.jobs.cluster import compute_on_cluster
 
@@ -86,6 +111,16 @@ class RunOptions(CorpusOptions):
             from featpipe.jobs.runner import compute
 
             compute(job, task)
+
+
+def _names_of(source: Any) -> tuple[str, ...]:
+    try:
+        names = tuple(map(os.fsdecode, [source] if isinstance(source, str | bytes | os.PathLike) else source))
+    except TypeError:
+        raise OptionError("the input must be a name or a path, or a list of those") from None
+    if not names:
+        raise OptionError("the list of inputs is empty")
+    return names
 
 
 def with_pipeline_settings(program: "Program", flags: dict[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from featpipe.backends import get_backend
-from featpipe.errors import FeatpipeError, OptionError
+from featpipe.errors import FeatpipeError
 from featpipe.io.corpora.layouts import open_corpus, open_table
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import Estimate, Source
 from featpipe.io.tables.speakers import speaker_map
-from featpipe.io.tables.specifiers import is_rspecifier
 from featpipe.jobs.batch.batching import Batcher, Sizing
 from featpipe.jobs.batch.placement import choose_device, is_heavy, threads_for
 from featpipe.jobs.batch.rounds import FinishedRound
@@ -60,9 +60,11 @@ class Run:
     def __init__(self, job: Job, task: Task, source: Source | None = None) -> None:
         task = task._replace(as_kaldi=task.as_kaldi and not job.options.is_strict)
         self._job, self._task = job, task
-        job.reads(task.source, task.segments, task.utt2spk, task.spk2utt)
-        speaker_of = speaker_map(task.utt2spk, task.spk2utt, job.options.allow_commands, job.options.threads)
+        job.reads(*task.sources, task.segments, task.utt2spk, task.spk2utt)
+        speaker_of = speaker_map(task.utt2spk, task.spk2utt, job.options.allow_commands)
         self._has_speakers = speaker_of is not None or bool(task.reading.speaker_field)
+        if self._has_speakers and task.program:
+            task.program.check_speakers()
         self.source = job.hold(source or open_source(task, job.options, speaker_of))
         self._batcher = Batcher(task, self.source, speaker_of)
         self.estimate = functools.cache(self._estimate)
@@ -134,18 +136,20 @@ class Run:
 
 
 def open_source(task: Task, options: JobOptions, speaker_of: Iterable[str] | None = None) -> Source:
-    reading = task.reading.reading(
-        task.kind, allow_commands=options.allow_commands, audio=task.audio, stage_rate=task.sample_rate
+    reading = Reading(
+        kind=task.kind,
+        allow_commands=options.allow_commands,
+        raw=task.audio.coding(task.sample_rate) if task.audio else None,
+        options=task.reading,
+        fields=tuple(name for name, _ in task.fields),
+        trusts_commands=options.allow_commands and "allow_commands" in vars(options),
+        any_channels=True,
+        threads=options.threads,
     )
-    if task.segments:
-        from featpipe.io.corpora.segments import Segments
-
-        if task.kind != "audio":
-            raise OptionError("--segments cuts audio, and the first stage takes features")
-        recordings = task.source if is_rspecifier(task.source) else open_corpus(task.source, reading)
-        return Segments(task.segments, reading, recordings, any_channels=True)
+    if task.any_corpus:
+        return open_corpus(task.sources, reading, task.segments)
     if task.speaker_order and speaker_of is not None:
-        from featpipe.io.corpora.kaldi import Reordered
+        from featpipe.io.corpora.kaldi import ReorderedSource
 
-        return Reordered(task.source, reading, speaker_of)
-    return (open_corpus if task.any_corpus else open_table)(task.source, reading)
+        return ReorderedSource(task.source, reading, speaker_of)
+    return open_table(task.source, reading)

@@ -1,9 +1,7 @@
 """Where a job's features go: the `Sink` protocol, and the usual sink, a table in one or more shards."""
 
 import glob
-import itertools
 import re
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,11 +10,11 @@ from numpy.typing import NDArray
 
 from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import OptionError
 from featpipe.io.files.transaction import Outputs
-from featpipe.io.formats.forms import Prepared
-from featpipe.io.places import picked
-from featpipe.io.tables.destinations import Index, _npy_names
+from featpipe.io.formats.forms import EncodedBatch
+from featpipe.io.listing import picked
+from featpipe.io.tables.destinations import Index, npy_path
 from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.job import Job
@@ -83,7 +81,6 @@ class TableSink(Sink):
     def __init__(self, task: Task, outputs: Outputs) -> None:
         self.specs, self._task, self._outputs = shard_specs(task), task, outputs
         self.writers: dict[int, TableWriter] = {}
-        self._encoders = threading.local()
         self._index: Index | None = None
         first, scp = self.specs[0], parse_wspecifier(task.sink).scp
         if first.ark and scp and not first.scp and task.only_shard is None:
@@ -92,8 +89,9 @@ class TableSink(Sink):
     def claim(self, job: Job) -> None:
         """Refuse, before any work, an output that would be mixed with that of another job."""
         _refuse_left_over_shards(self._task)
-        if folder := self.specs[0].npy:
-            job.fills_folder(folder, self._task.program.fingerprint if self._task.program else None)
+        program = self._task.program
+        for spec in self.specs:
+            job.claim(spec, program.fingerprint if program and spec.npy else None)
 
     def open(self, ends: Mapping[int, int] | None = None) -> None:
         """With `ends`, only those shards are opened. Each goes on from there, and is kept if the job fails."""
@@ -102,36 +100,22 @@ class TableSink(Sink):
             settings: Any = {"compression": task.compression, "resume_at": None if ends is None else ends[shard]}
             self.writers[shard] = TableWriter(self.specs[shard], task.sink_kind, self._outputs, **settings)
 
-    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> tuple[NDArray[np.bool_], Prepared]:
-        spec, writer = self.specs[0], next(iter(self.writers.values()))
-        if spec.ark and spec.binary and self._task.sink_kind == "matrix":
-            if self._task.compression or features.problems or must_copy or not backend.on_host:
-                return self._encode_natively(backend, features, must_copy)
-            sizes = features.sizes.tolist()  # Plain rows on the host are written from where they are.
-            starts = itertools.accumulate(sizes, initial=0)
-            return features.kept(), writer.form.prepare_rows(features.keys, features.rows, starts, sizes)
-        keys, values = [], []
-        for row, matrix in features.matrices(backend):
-            try:
-                values.append(writer.encode(features.keys[row], matrix.copy() if must_copy else matrix))
-                keys.append(features.keys[row])
-            except DataError as error:
-                features.problems[row] = str(error)
-        return features.kept(), Prepared.of(keys, values)
+    def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> Any:
+        writer, keys = next(iter(self.writers.values())), self._task.output_keys(features.keys)
+        batch = writer.encode_packed(backend, keys, features.rows, features.sizes, features.kept(), copy=must_copy)
+        features.problems.update(batch.problems)
+        return features.kept(), batch
 
-    def write(self, shard: int, encoded: tuple[NDArray[np.bool_], Prepared]) -> NDArray[np.int64]:
-        kept, prepared = encoded
+    def write(self, shard: int, encoded: tuple[NDArray[np.bool_], EncodedBatch]) -> NDArray[np.int64]:
+        kept, batch = encoded
         offsets = np.zeros(len(kept), np.int64)
-        offsets[kept] = self.writers[shard].write_prepared(prepared)
+        offsets[kept] = self.writers[shard].write_batch(batch)
         return offsets
 
     def write_long(
         self, backend: Backend, shard: int, key: str, seconds: float, pieces: Iterator[NDArray[np.float32]]
     ) -> int:
-        writer = self.writers[shard]
-        if (first := next(pieces, None)) is None:
-            return writer.write_prepared(Prepared.of([key], [writer.encode(key, np.empty((0, 0), np.float32))]))[0]
-        return writer.write_pieces(key, itertools.chain([first], pieces))
+        return self.writers[shard].write_chunks(self._task.key_prefix + key, pieces)
 
     def flush(self, shard: int) -> int:
         self.writers[shard].flush()
@@ -141,25 +125,12 @@ class TableSink(Sink):
         if self._index:
             done, archives = outcomes.done, [spec.ark or "" for spec in self.specs]
             names = picked(archives, outcomes.shards[done])
-            self._index.write(picked(outcomes.keys, done), names, outcomes.offsets[done].tolist())
+            keys = self._task.output_keys(picked(outcomes.keys, done))
+            self._index.write(keys, names, outcomes.offsets[done].tolist())
         if folder := self.specs[0].npy:  # A key that an archive would now lack must not keep an earlier job's file.
             lacking = [outcomes.keys[row] for row, x in outcomes.problems.items() if not isinstance(x, RepeatedKey)]
             for key in self._task.output_keys(lacking):
-                self._outputs.remove_afterwards(_npy_names(folder)(key))
-
-    def _encode_natively(self, backend: Backend, features: Features, must_copy: bool) -> tuple[Any, Prepared]:
-        from featpipe.io.matrices.encoder import ArchiveEncoder
-
-        if not hasattr(self._encoders, "own"):
-            self._encoders.own = ArchiveEncoder(backend, self._task.compression)
-        encoded = self._encoders.own.encode(features.keys, features.rows, features.sizes, features.kept())
-        if encoded.failed.any():
-            from featpipe.io.matrices.compressed import CANNOT_COMPRESS
-
-            features.fail(encoded.failed, CANNOT_COMPRESS)
-        kept, data = features.kept(), encoded.data.copy() if must_copy else encoded.data
-        keys = picked(features.keys, np.flatnonzero(kept)) if features.problems else features.keys
-        return kept, Prepared(keys, [data], [], encoded.value_offsets[kept].tolist(), data.nbytes)
+                self._outputs.remove_afterwards(npy_path(folder, key))
 
 
 def shard_specs(task: Task) -> list[Wspecifier]:

@@ -18,6 +18,7 @@ class Task(NamedTuple):
     program: "Program | None"  # With none, matrices are copied.
     source: str  # An rspecifier or, with `any_corpus`, any INPUT of `run`
     sink: str = ""  # A wspecifier
+    more_sources: tuple[str, ...] = ()  # With `any_corpus`: the inputs that follow it
     source_kind: str = ""  # As TableReader takes it; by default, what the program takes
     sink_kind: Any = "matrix"  # As TableWriter takes it
     audio: "AudioOptions | None" = None  # A task that reads audio must have them.
@@ -39,9 +40,14 @@ class Task(NamedTuple):
     num_frames: str = ""
     utt2dur: str = ""
     stats: str = ""
+    fields: tuple[tuple[str, str], ...] = ()  # The corpus's fields that are written, each with its wspecifier
     key_prefix: str = ""  # Put before each key of every output
     resume: bool = False
     progress: bool = False  # Whether a terminal gets a progress bar
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self.source, *self.more_sources
 
     def output_keys(self, keys: list[str]) -> list[str]:
         return [self.key_prefix + key for key in keys] if self.key_prefix else keys

@@ -1,12 +1,15 @@
 import os
+import queue
 import signal
+import subprocess
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from commands import featpipe
+from commands import PROGRAM, featpipe
 
+import featpipe as fp
 from featpipe.jobs import cluster as jobs_cluster
 from featpipe.jobs.resume import journal
 
@@ -44,7 +47,7 @@ def test_a_workers_error_ends_the_job_and_leaves_nothing(corpus):
 
 def test_a_shard_that_the_client_cannot_see_is_an_error(corpus, monkeypatch):
     os.mkdir("out")
-    monkeypatch.setattr(journal, "read_rounds", lambda path: iter(()))
+    monkeypatch.setattr(journal, "read_rounds", lambda path, **_: iter(()))
     with in_process() as cluster:
         done = featpipe(f"{JOB} --scheduler={cluster.scheduler_address}", status=255)
     assert "cannot be seen here" in done.stderr and not Path("out/feats.scp").exists()
@@ -110,6 +113,31 @@ def test_a_cluster_without_workers_says_so_and_goes_on_when_one_joins(corpus, mo
         monkeypatch.setattr(jobs_cluster.messages, "warn", lambda text, **_: (warn(text), cluster.scale(1)))
         assert "has no workers" in featpipe(f"{JOB} --scheduler={cluster.scheduler_address}").stderr
     assert len(Path("out/feats.scp").read_text().splitlines()) == len(corpus.keys)
+
+
+def test_jobs_from_two_folders_on_one_threaded_worker_read_their_own_files(corpus):
+    here = os.getcwd()
+    for folder, key in ("train", "u00"), ("dev", "u01"):
+        os.mkdir(folder)
+        os.link(f"audio/{key}.wav", f"{folder}/x.wav")
+    waits = f"touch {here}/first; for n in $(seq 30); do [ -e {here}/second ] && break; sleep 0.1; done"
+    Path("train/wav.scp").write_text(f"a {waits}; cat x.wav |\nb x.wav\n")
+    Path("dev/wav.scp").write_text(f"c touch {here}/second; sleep 0.3; cat x.wav |\n")
+    places = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **places) as cluster:
+        words = [
+            *PROGRAM,
+            "run",
+            f"--scheduler={cluster.scheduler_address}",
+            "--device=cpu",
+            "scp:wav.scp",
+            "ark:f.ark",
+        ]
+        first, statuses = subprocess.Popen(words, cwd="train"), queue.Queue()
+        once("first", lambda: statuses.put(subprocess.run(words, cwd="dev", timeout=120).returncode))
+        assert (first.wait(120), statuses.get(timeout=120)) == (0, 0)
+    lengths = [[len(rows) for _, rows in fp.read_table(f"ark:{folder}/f.ark")] for folder in ("train", "dev")]
+    assert lengths == [[58, 58], [29]]
 
 
 def test_workers_cannot_share_a_pipe(corpus):

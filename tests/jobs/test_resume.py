@@ -17,6 +17,7 @@ import featpipe as fp
 from featpipe.errors import OutputError
 from featpipe.io.files.atomic import PartialFile
 from featpipe.jobs.batch import batching
+from featpipe.jobs.resume import journal
 from featpipe.jobs.resume.saved import SavedWork
 
 FLAGS = (
@@ -209,3 +210,58 @@ def test_an_archive_that_another_interrupted_job_wrote_anew_is_not_trusted(corpu
     os.remove("out/.2.ark.journal")
     featpipe(RESUMED)
     assert corpus.files("out") == whole
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cat 'my audio.wav' |",
+        r"cat my\ audio.wav |",
+        "cat < a.wav | cat |",
+        'sh -c "cat a.wav" |',
+        "dd status=none if=$FOLDER/a.wav |",
+    ],
+)
+def test_another_file_behind_a_command_is_refused(corpus, whole, monkeypatch, command):
+    monkeypatch.setenv("FOLDER", os.getcwd())
+    for name in "a.wav", "my audio.wav":
+        shutil.copy("audio/u00.wav", name)
+    corpus.list(u00=f"echo >> calls; {command}")
+    interrupt(2)
+    Path("calls").write_text("A file that the command only writes may change.")
+    interrupt(1)
+    for name in "a.wav", "my audio.wav":
+        soundfile.write(name, corpus.waves["u00"][::-1], 16000)
+    assert ".wav, which a command of the list names" in featpipe(RESUMED, status=255).stderr
+
+
+def after_a_restart(monkeypatch):
+    Path("boot_id").write_text("another\n")
+    monkeypatch.setattr(journal, "BOOT_ID", Path("boot_id"))
+
+
+def test_after_a_power_cut_only_work_that_was_forced_to_the_disk_counts(corpus, monkeypatch):
+    kills = "if mkdir killed 2>/dev/null; then kill -9 $PPID; fi; cat audio/u12.wav |"
+    corpus.list(u12=kills)
+    words = ["run", "--resume=true", "--num-threads=1", "scp:wav.scp", "ark:out.ark"]
+    assert subprocess.run([*PROGRAM, *words], timeout=60).returncode == -signal.SIGKILL
+    with open(".out.ark.resume", "r+b") as archive:  # The size and the end have reached the disk, but not this block.
+        archive.write(bytes(4096))
+    after_a_restart(monkeypatch)
+    assert "finished earlier" not in featpipe("", *words).stderr
+    assert Path("out.ark").read_bytes() == featpipe("run scp:wav.scp ark:-").stdout
+
+
+def test_a_job_that_fails_keeps_its_work_for_another_machine(corpus, whole, monkeypatch):
+    interrupt(3)
+    after_a_restart(monkeypatch)
+    assert "finished earlier" in featpipe(RESUMED).stderr
+    assert corpus.files("out") == whole
+
+
+def test_what_was_left_out_or_repeated_stays_so(corpus, whole):
+    Path("wav.scp").write_text("u00 audio/u00.wav\n" + Path("wav.scp").read_text())
+    line = "run --resume=true --strict=false --min-duration=0.3 scp:wav.scp npy:out"
+    interrupt(5, line=line)
+    assert "9 done, 2 skipped, 4 left out" in featpipe(line).stderr
+    assert Path("out/u00.npy").exists()

@@ -3,11 +3,10 @@
 import contextlib
 import os
 import select
-import sys
 from collections.abc import Sequence
 
 from featpipe.errors import OutputError
-from featpipe.io.files.buffers import Buffer, FileSpan, bytes_of, pieces_of
+from featpipe.io.files.buffers import Buffer, bytes_of, pieces_of
 from featpipe.io.files.commands import ShellCommand
 from featpipe.io.files.spool import Spool
 
@@ -63,18 +62,6 @@ class Output:
             self._gathered += b"".join(buffers)
         else:
             self._send(buffers, size)
-
-    def write_span(self, span: FileSpan) -> None:
-        """Copy part of a file, within the kernel where that can be done."""
-        done, size = 0, len(span)
-        if sys.platform == "linux" and not self.held:
-            self.flush()
-            with contextlib.suppress(OSError):  # The plain way then either works or tells which side is at fault.
-                while done < size and (count := os.sendfile(self._fd, span.file.fd, span.start + done, size - done)):
-                    done += count
-            self._position += done
-        for piece in pieces_of(span, done):
-            self.write(piece)
 
     def fileno(self) -> int:
         return self._fd

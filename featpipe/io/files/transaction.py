@@ -25,7 +25,8 @@ class Outputs:
     two. With `durable`, every file does.
     """
 
-    def __init__(self, *, allow_commands: bool = True, durable: bool = False) -> None:
+    def __init__(self, *, allow_commands: bool = True, durable: bool = False, strict: bool = True) -> None:
+        self.strict = strict  # Whether a writer refuses what Kaldi only warns of
         self.allow_commands = allow_commands
         self.durable = durable
         self._data: list[Output] = []

@@ -5,6 +5,7 @@ for one shard and one thread. A batch waits only for batches that were cut befor
 """
 
 import itertools
+import json
 import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
@@ -15,8 +16,8 @@ from numpy.typing import NDArray
 from featpipe.common import messages
 from featpipe.errors import DataError, DeviceError
 from featpipe.io import limits
-from featpipe.io.corpora.source import Listing, Source
-from featpipe.io.places import picked
+from featpipe.io.corpora.source import Source
+from featpipe.io.listing import Listing, picked
 from featpipe.jobs.batch.rounds import Batch, Inputs, Round
 from featpipe.jobs.outcomes import Outcomes, RepeatedKey
 from featpipe.jobs.task import Task
@@ -111,8 +112,13 @@ class Batcher:
         if listing.speakers and None in listing.speakers:
             table = task.utt2spk or task.spk2utt or f"the field {task.reading.speaker_field}"
             for row in (row for row, name in enumerate(listing.speakers) if name is None):
-                planned.problems.setdefault(row, listing.entry(row).damage or DataError(f"{table} gives it no speaker"))
-        return Round(planned, Inputs.of(listing, indexes) if task.resume else None), listing
+                planned.problems.setdefault(row, _lack(listing, row, f"{table} gives it no speaker"))
+        for name, _ in task.fields:
+            values = listing.fields[name]
+            planned.labels.append(list(map(_label, values)))
+            for row in (row for row, value in enumerate(values) if value is None):
+                planned.problems.setdefault(row, _lack(listing, row, f"it has no field {name}"))
+        return Round(planned, Inputs.of(listing, planned) if task.resume else None), listing
 
     def _repeats(self, keys: list[str]) -> set[int]:
         """The indexes of those of the next keys that are skipped, because they have come before."""
@@ -162,3 +168,13 @@ class Batcher:
                 )
                 batches.append(batch)
         return batches
+
+
+def _lack(listing: Listing, row: int, cause: str) -> DataError:
+    """A line that is damaged lacks everything, so its damage is the better reason."""
+    entry = listing.entry(row)
+    return entry.located(entry.damage or DataError(cause))
+
+
+def _label(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.errors import DataError
-from featpipe.io.corpora.source import Listing
-from featpipe.io.files.stamps import command_stamps, location_stamps
+from featpipe.io.files.opener import shown
+from featpipe.io.files.stamps import command_stamps
+from featpipe.io.listing import Listing
 from featpipe.jobs.outcomes import Outcomes
 
 if TYPE_CHECKING:
@@ -51,17 +52,22 @@ class BatchResult(NamedTuple):
 class Inputs(NamedTuple):
     """What a round is made from. A resume journal keeps a digest of it."""
 
-    utterances: list[tuple[Any, ...]]  # Of each: its key, index, speaker, location, details, span and its file's stamp
+    utterances: list[
+        tuple[Any, ...]
+    ]  # Of each: its key, index, speaker, location, details, span with labels, and stamp
     command_files: dict[int, dict[str, list[int]]]  # By row: the stamps of the files that its command names
 
     @classmethod
-    def of(cls, listing: Listing, indexes: NDArray[np.int64]) -> "Inputs":
+    def of(cls, listing: Listing, planned: Outcomes) -> "Inputs":
         """Files are stamped before they are read, so a change while the job runs is noticed too."""
         absent = [None] * len(listing)
         speakers, details = listing.speakers or absent, listing.details or absent
         locations = listing.locations or absent
-        spans = absent if listing.places.segments is None else listing.places.segments.tolist()
-        columns = listing.keys, indexes.tolist(), speakers, locations, details, spans, location_stamps(locations)
+        if any(container.is_remote for container in listing.containers):  # A URL may be signed anew.
+            locations = [location and shown(location) for location in locations]
+        spans = absent if listing.segments is None else listing.segments[:, :3].tolist()
+        newer = zip(spans, *planned.labels, strict=True)
+        columns = listing.keys, planned.indexes.tolist(), speakers, locations, details, newer, listing.stamps()
         commands = {row: x for row, x in enumerate(locations) if x and x.endswith("|")}
         return cls(list(zip(*columns, strict=True)), {row: command_stamps(x) for row, x in commands.items()})
 

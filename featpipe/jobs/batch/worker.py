@@ -282,8 +282,7 @@ class BatchWork:
         self._result.problems[row] = self._located(row, reason)
 
     def _located(self, row: int, reason: object) -> DataError:
-        entry = self._batch.listing.entry(row)
-        return (reason if isinstance(reason, DataError) else DataError(reason)).located(entry.where, entry.key)
+        return self._batch.listing.entry(row).located(reason if isinstance(reason, DataError) else DataError(reason))
 
     def _may_write(self) -> bool:
         return self._batch.write_after is None or self._batch.write_after.is_set()
@@ -293,6 +292,7 @@ class BatchWork:
         if batch.write_after:
             batch.write_after.wait()
         self._stop.check()
+        batch.listing.check_unchanged()
         for span, encoded in self._waiting:
             self._result.offsets[span] = self._sink.write(batch.shard, encoded)
         self._waiting, self._waiting_bytes = [], 0

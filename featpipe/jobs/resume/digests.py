@@ -10,6 +10,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from featpipe.io.corpora.source import Source
+from featpipe.io.files.opener import shown
 from featpipe.io.files.stamps import HASHED_BYTES, file_digest, files_at, is_file
 from featpipe.io.tables.digest import table_digest
 from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
@@ -21,7 +22,7 @@ _UNDER_VERSION_1 = (
 )
 
 
-# The names and defaults that journals hash, in their order. They are frozen: a new option needs no line here.
+# The names and defaults that journals hash, in their order. They are frozen. Any other is hashed unless it is None.
 _RELEASED_DEFAULTS: dict[str, Any] = {
     "source": None,
     "sink": "",
@@ -89,7 +90,7 @@ def _options(task: Task) -> dict[str, Any]:
         **_RELEASED_DEFAULTS,
         **{name: value for name, value in given.items() if name in _RELEASED_DEFAULTS},
         **{name: newer[name] for name in newer if name not in (*_RELEASED_DEFAULTS, "raw_rate", "raw_channels")},
-        "source": task.source,
+        "source": shown(task.source),
         "sink": task.sink,
         "segments": task.segments,
         "utt2spk": task.utt2spk,
@@ -102,6 +103,9 @@ def _options(task: Task) -> dict[str, Any]:
         # Side outputs are written anew from the journal, so their names may differ. It has statistics only if asked to.
         "stats": str(not task.stats),
         "resume": True,
+        "more_sources": [shown(name) for name in task.more_sources] or None,
+        "fields": [name for name, _ in task.fields] or None,
+        "key_prefix": task.key_prefix or None,
     }
 
 

@@ -18,7 +18,7 @@ from featpipe.io.files.atomic import force_to_disk, partial_name
 from featpipe.io.files.locks import open_locked
 from featpipe.io.files.output import Output, write_error
 from featpipe.io.files.stamps import file_stamps, is_file, tail_checksum
-from featpipe.io.places import picked
+from featpipe.io.listing import picked
 from featpipe.io.tables.destinations import Files
 from featpipe.jobs.batch.batching import THREADED_BYTES, Batcher
 from featpipe.jobs.batch.rounds import FinishedRound
@@ -85,7 +85,7 @@ class SavedWork:
             outcomes, done, tails = finished.outcomes, finished.outcomes.done, self._tails(finished.ends)
             if any(tail < 0 or tail != finished.tails.get(shard, tail) for shard, tail in tails.items()):
                 break
-            if files and not files.holds(picked(outcomes.keys, done), outcomes.offsets[done].tolist()):
+            if files and not files.holds(self._written_keys(outcomes), outcomes.offsets[done].tolist()):
                 break
             self.ends.update(finished.ends)
             self.device, self._rounds, self._length = finished.header.device, self._rounds + 1, finished.length
@@ -133,7 +133,7 @@ class SavedWork:
         """A sink with a file for each key takes over the finished files, to publish them with its own."""
         if not self._archives:
             for finished in self.rounds():
-                sink.writers[0].adopt(picked(finished.outcomes.keys, finished.outcomes.done))
+                sink.writers[0].adopt(self._written_keys(finished.outcomes))
 
     def record(self, round_: FinishedRound) -> None:
         outcomes, inputs = round_.outcomes, round_.inputs
@@ -159,6 +159,9 @@ class SavedWork:
         for name in (*map(_hidden, self._archives.values()), *self._rivals):
             with contextlib.suppress(OSError):
                 os.unlink(name)
+
+    def _written_keys(self, outcomes: Outcomes) -> list[str]:
+        return self._task.output_keys(picked(outcomes.keys, outcomes.done))
 
     def _inputs_digest(self, inputs: list[tuple[Any, ...]], outcomes: Outcomes, version: int = journal.VERSION) -> str:
         return inputs_digest(inputs, outcomes.problems, version, bool(self._task.segments))
