@@ -39,7 +39,7 @@ class Item(NamedTuple):
 class Chunks:
     """A kernel's input: chunks of different utterances, and what is kept about each of those."""
 
-    __slots__ = ("data", "flags", "gain", "history", "items", "state", "table", "utterance_params")
+    __slots__ = ("data", "flags", "gain", "history", "item_params", "items", "state", "table", "utterance_params")
 
     def __init__(
         self,
@@ -50,8 +50,9 @@ class Chunks:
         flags: Array,
         state: dict[str, Array],
         utterance_params: Array | None,
+        item_params: Array = None,
     ) -> None:
-        self.data = data  # Packed: float32 (rows, dim), or int16 or float32 (samples,)
+        self.data = data  # Packed float32 (rows, dim); or int16 or float32 (samples,), perhaps with gaps between items
         self.gain = gain  # The power of two that brings float samples to Kaldi's scale; otherwise 1
         self.items = items  # An Item in each row, on the host
         self.table = table  # The same, on the device
@@ -59,11 +60,25 @@ class Chunks:
         self.state = state  # Arrays by slot, zero at an utterance's start. Empty if each item is a whole utterance.
         self.history = state.get("history")  # float32 (slots, H, ...): input row r, gain applied, is at r % H
         self.utterance_params = utterance_params  # By slot: such as the utterance's statistics or matrix
+        self.item_params = item_params  # float64 for each item, such as what was drawn for it; or None
+
+    def only(self, chosen: NDArray[np.bool_]) -> "Chunks":
+        """Some of the items, on the host, with no flags or parameters."""
+        items = self.items[chosen]
+        return Chunks(self.data, self.gain, items, items, None, self.state, None)
 
     @property
     def sizes(self) -> NDArray[np.int64]:
         """The input rows of each item."""
         return self.items[:, Item._fields.index("size")]
+
+    @property
+    def out_rows(self) -> int:
+        """Of all the items together."""
+        if not len(self.items):
+            return 0
+        last = Item._make(self.items[-1].tolist())
+        return last.out_start + last.out_size
 
     def __len__(self) -> int:
         return len(self.items)
@@ -197,16 +212,37 @@ def _operation_module(backend: str, module: str) -> Any:
     return importlib.import_module(name) if is_ours else None
 
 
-def whole_chunks(backend: Backend, data: Array, sizes: NDArray[np.int64]) -> Chunks:
-    """Whole utterances, for a kernel that is called outside a pipeline and yields a row for each row."""
-
-    def fields(slot: Any, start: Any, size: Any) -> tuple[Any, ...]:
-        return slot, 1, 0, start, size, 0, start, size, 0
-
-    if len(sizes) == 1:  # Some tools call it for each utterance, and this way is several times quicker.
-        items = np.array([fields(0, 0, sizes[0])], np.int64)
+def whole_chunks(
+    backend: Backend, data: Array, sizes: NDArray[np.int64], out_sizes: Any = None, starts: Any = None
+) -> Chunks:
+    """Whole utterances, for a kernel that is called outside a pipeline. By default they are packed, and yield a row for
+    each row."""
+    out_sizes = sizes if out_sizes is None else out_sizes
+    if len(sizes) == 1 and starts is None:  # Some tools call it for each utterance, and this is several times quicker.
+        items = np.array([(0, 1, 0, 0, sizes[0], 0, 0, out_sizes[0], 0)], np.int64)
     else:
+        starts, out_starts = sizes.cumsum() - sizes if starts is None else starts, out_sizes.cumsum() - out_sizes
         items = np.empty((len(sizes), len(Item._fields)), np.int64)
-        for field, column in enumerate(fields(np.arange(len(sizes)), sizes.cumsum() - sizes, sizes)):
+        for field, column in enumerate((np.arange(len(sizes)), 1, 0, starts, sizes, 0, out_starts, out_sizes, 0)):
             items[:, field] = column
     return Chunks(data, 1.0, items, backend.upload(items), backend.zeros(len(sizes), np.int32), {}, None)
+
+
+def apply(
+    backend: Backend,
+    kernel: Kernel,
+    data: Array,
+    sizes: NDArray[np.int64],
+    item_params: NDArray[np.float64] | None,
+    out_sizes: NDArray[np.int64] | None = None,
+    *,
+    starts: NDArray[np.int64] | None = None,
+    dtype: DTypeLike = np.float32,
+) -> Array:
+    """The packed output of a kernel that turns audio into audio, for whole utterances outside a pipeline."""
+    chunks = whole_chunks(backend, data, sizes, out_sizes, starts)
+    if item_params is not None:
+        chunks.item_params = backend.upload(np.asarray(item_params, np.float64))
+    out = backend.empty(int((sizes if out_sizes is None else out_sizes).sum()), dtype)
+    kernel(chunks, out)
+    return out

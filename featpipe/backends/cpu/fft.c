@@ -1,6 +1,5 @@
 #include "fft.h"
 
-typedef struct { vfloat re, im; } Complex;
 enum { CACHED_BYTES = 32 << 10 };
 
 INLINE Complex add(Complex a, Complex b) { return (Complex){a.re + b.re, a.im + b.im}; }
@@ -10,10 +9,6 @@ INLINE Complex times_minus_i(Complex a) { return (Complex){a.im, -a.re}; }
 INLINE Complex scaled(Complex a, float factor) { return (Complex){a.re * factor, a.im * factor}; }
 INLINE Complex add_scaled(Complex a, Complex b, float factor) {
     return (Complex){fmadd(b.re, splat(factor), a.re), fmadd(b.im, splat(factor), a.im)};
-}
-INLINE Complex times(Complex a, const float factor[2]) {
-    vfloat re = splat(factor[0]), im = splat(factor[1]);
-    return (Complex){fmadd(a.re, re, -(a.im * im)), fmadd(a.re, im, a.im * re)};
 }
 INLINE vfloat norm(Complex a) { return fmadd(a.re, a.re, a.im * a.im); }
 
@@ -105,15 +100,14 @@ static void passes(Complex *z, int64_t points, const int32_t *radix, const float
     }
 }
 
-/* Frequency `k` ends up at `places[k]`. */
-static void transform(const Fft *fft, Complex *z) { passes(z, fft->points, fft->radices, fft->twiddles); }
+void fft_in_place(const Fft *fft, Complex *z) { passes(z, fft->points, fft->radices, fft->twiddles); }
 
 /* Even and odd samples are the real and imaginary parts of a transform of half the size, and are then told apart. */
 static void by_halves(const Fft *fft, vfloat *work, int64_t length, vfloat *restrict power) {
     Complex *z = (Complex *)work;
     int64_t points = fft->points;
     memset(work + length, 0, (2 * points - length) * sizeof(vfloat));
-    transform(fft, z);
+    fft_in_place(fft, z);
     for (int64_t k = 0; 2 * k <= points; k++) {
         Complex even, odd, low, high;
         cross(z[fft->places[k]], conjugate(z[fft->places[points - k]]), &even, &odd);
@@ -127,9 +121,9 @@ static void by_chirp(const Fft *fft, vfloat *work, int64_t length, vfloat *power
     Complex *product = (Complex *)work, *z = product + fft->points;
     for (int64_t i = 0; i < length; i++) z[i] = (Complex){work[i] * fft->chirp[2 * i], work[i] * fft->chirp[2 * i + 1]};
     memset(z + length, 0, (fft->points - length) * sizeof(Complex));
-    transform(fft, z);
+    fft_in_place(fft, z);
     for (int64_t k = 0; k < fft->points; k++) product[k] = conjugate(times(z[fft->places[k]], fft->factors + 2 * k));
-    transform(fft, product);
+    fft_in_place(fft, product);
     for (int64_t k = 0; k < fft->bins; k++) power[k] = norm(product[fft->places[k]]);
 }
 

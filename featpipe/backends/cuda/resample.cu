@@ -5,19 +5,34 @@
 constexpr int WARPS = 4, PANEL = 32, ROWS = 8, TILE_ROWS = 4 * ROWS;
 constexpr int PITCH = 36; /* Floats. The four rows that are read together then lie in different banks. */
 
+/* One with no span copies. The last two say where its own `starts` and `weights` begin. */
+struct Filter { int inputs, outputs, panels, span, first_start, first_weight; };
+
+/* An item has a warp for each `share` of its output, and `spare` more. Without `params`, all take the first filter. */
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 4)
-resample(const Item *items, int count, int64_t tiles, const SAMPLE *data, const float *history, int kept, float gain,
-         int inputs, int outputs, const int64_t *starts, const float *weights, int panels, int span, float *out) {
+resample(const Item *items, int count, int share, int spare, const double *params, const SAMPLE *data,
+         const float *history, int kept, float gain, const Filter *filters, const int64_t *starts, const float *weights,
+         float *out) {
     __shared__ __align__(16) float staged[WARPS][TILE_ROWS][PITCH];
-    const int64_t warp = thread_index() / 32;
-    if (warp / panels >= tiles) return;
-    const int panel = warp % panels, lane = threadIdx.x % 32, down = lane / 8, across = lane % 8;
-    const Tile tile = find_tile<&Item::out_start>(items, count, warp / panels, (int64_t)TILE_ROWS * outputs, 2);
+    const Tile tile = find_tile<&Item::out_start>(items, count, thread_index() / 32, share, spare);
     const Item item = items[tile.item];
-    const int64_t row = item.done / outputs + tile.number * TILE_ROWS, stop = item.done + item.out_size;
+    const Filter filter = filters[params ? (int)params[tile.item] : 0];
+    const int inputs = filter.inputs, outputs = filter.outputs, span = filter.span;
+    const int panel = (int)tile.number % filter.panels, lane = threadIdx.x % 32, down = lane / 8, across = lane % 8;
+    const int64_t row = item.done / outputs + (int64_t)((int)tile.number / filter.panels) * TILE_ROWS;
+    const int64_t stop = item.done + item.out_size;
     if (!item.out_size || row * outputs + panel * PANEL >= stop) return;
 
     const Rows<SAMPLE> input(item, data, history, kept, 1, gain);
+    if (!span) {
+#pragma unroll 8
+        for (int64_t i = 0, t = row * PANEL + lane; i < TILE_ROWS; i++, t += PANEL) {
+            const float x = t >= input.seen && t < input.length ? __ldg(input.chunk + (t - input.seen)) * gain : 0;
+            if (t >= item.done && t < stop) out[item.out_start + t - item.done] = x;
+        }
+        return;
+    }
+    starts += filter.first_start, weights += filter.first_weight;
     const int64_t oldest = max64(input.seen - kept, 0);
     const float4 *taps = (const float4 *)(weights + (int64_t)panel * span * PANEL) + across;
     float(*samples)[PITCH] = staged[threadIdx.x / 32];

@@ -42,6 +42,13 @@ def rows_at(chunks: Chunks, item: Item, positions: NDArray[np.int64]) -> NDArray
     return rows
 
 
+def samples_at(chunks: Chunks, item: Item, positions: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The same for audio, with zeros before the utterance and after what has come of it."""
+    samples, inside = np.zeros(len(positions)), (positions >= 0) & (positions < item.seen + item.size)
+    samples[inside] = rows_at(chunks, item, positions[inside])
+    return samples
+
+
 def output_rows(item: Item) -> NDArray[np.int64]:
     """The positions in its utterance of the rows that the item yields."""
     return np.arange(item.done, item.done + item.out_size)

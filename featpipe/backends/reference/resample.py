@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends.base import Chunks
-from featpipe.backends.reference.history import output_of, output_rows, rows_at
+from featpipe.backends.reference.history import output_of, output_rows, samples_at
 from featpipe.common.arrays import Array
 
 
@@ -31,7 +31,7 @@ class Kernel:
         for item in chunks:
             cycle, phase = np.divmod(output_rows(item), len(first))
             starts, y = cycle * period + first[phase], np.zeros(item.out_size)
+            x = samples_at(chunks, item, np.arange(starts[0], starts[-1] + taps.shape[1]) if len(y) else starts)
             for tap in range(taps.shape[1]):
-                inside = (starts + tap >= 0) & (starts + tap < item.seen + item.size)
-                y[inside] += taps[phase[inside], tap] * rows_at(chunks, item, starts[inside] + tap)
+                y += taps[phase, tap] * x[starts - starts[:1] + tap]
             output_of(item, out)[...] = y

@@ -11,6 +11,9 @@ REQUIRED = {"plp.cu": {"BANDS": 23, "ORDER": 12, "CEPS": 13, "USE_ENERGY": True,
 FILES = sorted(os.path.relpath(path, FOLDER) for path in FOLDER.parents[1].rglob("*.cu"))
 VARIANTS = [(file, REQUIRED.get(file, {})) for file in FILES] + [
     ("first_pass.cu", {"WORK_IN_SHARED": False}),
+    ("add_sounds.cu", {"SAMPLE": "int16_t", "BANK": "int16_t"}),
+    ("convolve.cu", {"SAMPLE": "int16_t", "BANK": "int16_t"}),
+    ("excerpt.cu", {"SAMPLE": "int16_t", "OUTPUT": "float", "ROUNDING": 0}),
     ("history.cu", {"SAMPLE": "int16_t"}),
     ("resample.cu", {"SAMPLE": "int16_t"}),
     ("spectral_any.cu", {"SAMPLE": "int16_t", "DITHER": False}),
