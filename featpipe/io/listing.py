@@ -26,7 +26,7 @@ class Listing:
     # For native code
     files: list[str]  # A plain file's name. It is empty for anything else, such as a command.
     offsets: NDArray[np.int64]  # The byte at which the value starts, or -1 if it is the whole file
-    lengths: NDArray[np.int64] = None  # type: ignore[assignment]  # Its bytes, where a container states them; otherwise -1
+    lengths: NDArray[np.int64]  # Its bytes, where a container states them; otherwise -1
     segments: NDArray[np.float64] | None = None  # (count, 4): the start, end, channel and kind of each `Segment`
     contents: list[Any] | None = None  # Bytes or memoryviews, in place of `files`, if they were read already
 
@@ -39,19 +39,10 @@ class Listing:
     details: Sequence[object] | None = None  # What else each depends on, such as its line in a segments file
 
     seconds: NDArray[np.float64] | None = None  # As the list states them, or NaN
+    groups: NDArray[np.int64] | None = None  # (count, 2): the row group of Parquet or the like, and the row in it
     speakers: list[str | None] | None = None
     fields: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # Those asked for; None where one is absent
     containers: Collection[InputFile] = ()  # The files that `offsets` or `contents` come from
-
-    def __post_init__(self) -> None:
-        if self.lengths is None:
-            old: Any = self.files
-            self.entries, self.files, self.offsets, self.lengths = (
-                list(self.offsets),
-                old.files,
-                old.offsets,
-                old.lengths,
-            )
 
     @classmethod
     def of(cls, rxfilenames: Sequence[str], keys: list[str] | None = None, **columns: Any) -> Self:

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.staged import run_stages
 from featpipe.common.options import Options, option
-from featpipe.io.corpora.settings import ReadingOptions
-from featpipe.io.corpora.source import EntrySource, Listing, Reading, Source, Unlisted
+from featpipe.io.corpora.settings import Reading, ReadingOptions
+from featpipe.io.corpora.source import EntrySource, Source, Unlisted
+from featpipe.io.listing import Listing
 from featpipe.io.rows import ArrayRows, Rows
 from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.speakers import read_spk2utt

@@ -1,12 +1,14 @@
 """Kaldi's data directory: a wav.scp, perhaps its segments, and files of labels such as utt2spk and text."""
 
 import os
+import re
 
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
 from featpipe.io.corpora.kaldi import ScpSource
 from featpipe.io.corpora.segments import SegmentsSource
-from featpipe.io.corpora.source import Estimate, Reading, Source, add_fields
+from featpipe.io.corpora.settings import Reading
+from featpipe.io.corpora.source import Estimate, Source, add_fields
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.files.opener import InputFile
 from featpipe.io.listing import Listing
@@ -19,7 +21,8 @@ class DataDirectory(Source):
 
     def __init__(self, folder: str, reading: Reading, segments: str = "") -> None:
         super().__init__(folder, reading)
-        self._labels = {name: _labels(folder, name) for name in reading.all_fields}
+        names = [*reading.named_fields, *(_usual_fields(folder) if reading.wants_all_fields else ())]
+        self._labels = {name: _labels(folder, name) for name in dict.fromkeys(names)}
         scp, own_segments = os.path.join(folder, "wav.scp"), os.path.join(folder, "segments")
         self._checked = None if reading.trusts_commands else _without_commands(scp)
         if segments or os.path.exists(own_segments):
@@ -32,10 +35,22 @@ class DataDirectory(Source):
         listing = self._utterances.take(count, nbytes)
         if self._checked:  # A line that is added later has not been looked at.
             self._checked.check_unchanged()
-        return listing and add_fields(listing, self.reading, lambda x: list(map(self._labels[x].get, listing.keys)))
+        if not listing:
+            return None
+        return add_fields(listing, self.reading, lambda x: list(map(self._labels[x].get, listing.keys)), self._labels)
 
     def estimate(self) -> Estimate:
         return self._utterances.estimate()
+
+
+def directory_files(folder: str) -> list[str]:
+    names = "wav.scp", "segments", *(_FILES.get(field, field) for field in _usual_fields(folder))
+    return list(filter(os.path.exists, (os.path.join(folder, name) for name in names)))
+
+
+def _usual_fields(folder: str) -> list[str]:
+    files = sorted(name for name in os.listdir(folder) if re.fullmatch(r"text|utt2\w+", name))
+    return ["speaker" if name == _FILES["speaker"] else name for name in files]
 
 
 def _without_commands(scp: str) -> InputFile:

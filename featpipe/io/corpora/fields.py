@@ -9,7 +9,7 @@ from typing import Any
 
 from featpipe.errors import DataError, OptionError
 from featpipe.io.corpora.keys import as_key, key_of
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Span, Utterance
 from featpipe.io.files.opener import shown
 from featpipe.io.formats.segments import SPAN_SAMPLES, SPAN_SECONDS, TO_THE_END
@@ -33,7 +33,9 @@ class Schema:
         self.key = self.find([self._options.key_field] if self._options.key_field else key_names)
         self._start, self._end, self._stop, self._duration = map(self.find, (START, END, STOP, DURATION))
         self._is_cut_by_duration = self.audio.lower() in CUT_BY_DURATION
-        self.fields = {name: self.find([name]) for name in reading.all_fields}
+        self._wanted = reading.named_fields
+        self.fields = {name: name for name in self._names if reading.wants_all_fields and name != self.audio}
+        self.fields |= {name: self.find([name]) for name in self._wanted}
 
     def find(self, names: Iterable[str]) -> str:
         found = (self._spelled.get(name) or self._spelled.get(name.lower()) for name in names)
@@ -46,7 +48,7 @@ class Schema:
 
     def require_columns(self, name: str) -> None:
         """For a table, whose rows all have the same names: refuse a flag that names none of them."""
-        for wanted in filter(None, (self._options.audio_field, self._options.key_field, *self.fields)):
+        for wanted in filter(None, (self._options.audio_field, self._options.key_field, *self._wanted)):
             if not self.find([wanted]):
                 raise OptionError(f"{name} has no column {wanted}; it has only {', '.join(self._names)}")
 

@@ -9,7 +9,8 @@ import numpy as np
 from featpipe.errors import DataError, input_error
 from featpipe.io import limits
 from featpipe.io.corpora.keys import key_of
-from featpipe.io.corpora.source import SAMPLE, Estimate, Reading, Source, refuse_fields
+from featpipe.io.corpora.settings import Reading
+from featpipe.io.corpora.source import SAMPLE, Estimate, Source, refuse_fields
 from featpipe.io.files.stamps import file_stamps
 from featpipe.io.formats.values import Opener
 from featpipe.io.listing import Listing

@@ -4,84 +4,69 @@ import contextlib
 import functools
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator
 
 from featpipe.errors import FeatpipeError
-from featpipe.io import limits
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import (
     HOUR_BYTES,
     SAMPLE,
     EntrySource,
     Estimate,
-    Reading,
     Source,
     Unlisted,
     count_lines,
     require_file,
 )
 from featpipe.io.files.buffers import Buffer, File, Held, bytes_of
-from featpipe.io.files.input import FileInput, PipeInput, StoreInput, open_input
-from featpipe.io.files.lines import Lines
+from featpipe.io.files.input import FileInput, PipeInput, StoreInput
 from featpipe.io.files.opener import InputFile
 from featpipe.io.files.stamps import file_digest, is_file
-from featpipe.io.formats.values import Opener, reader_of
+from featpipe.io.formats.values import reader_of
 from featpipe.io.listing import Listing
 from featpipe.io.tables.archive_index import MAX_ENTRIES, index_file, index_pipe
 from featpipe.io.tables.random_access import RandomAccess
-from featpipe.io.tables.reader import Entry, TableReader, script_entry
+from featpipe.io.tables.reader import Entry, TableReader
 from featpipe.io.tables.specifiers import parse_rspecifier
 
 UNSEEN_BYTES = HOUR_BYTES // 360  # Ten seconds, for an utterance that a command gives
-_KEY_AND_REST = re.compile(r"([^ \t\f\v\n]+)[ \t\f\v]*(.*)")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 class ScpSource(Source):
-    """An scp. A block of its lines is taken apart at once."""
+    """An scp, whose lines are taken apart a block at a time."""
 
     def __init__(self, rspecifier: str, reading: Reading) -> None:
         super().__init__(rspecifier, reading)
-        self._opener = Opener(reading.kind, reading.allow_commands, reading.raw)
-        name = parse_rspecifier(rspecifier).name
-        self._input = self.resources.enter_context(open_input(name, allow_commands=reading.allow_commands))
-        self._lines = Lines(self._input)
-        self._damage: FeatpipeError | None = None
-        self._file = InputFile(name) if is_file(name) else None
-        self._archives: dict[str, InputFile | None] = {}  # Those that its lines point into
+        reader = TableReader(rspecifier, reading.kind, allow_commands=reading.allow_commands, raw=reading.raw)
+        self._reader = self.resources.enter_context(reader)
+        self._file = InputFile(reader.spec.name) if is_file(reader.spec.name) else None
+        self._archives = SeenArchives()
 
     def take(self, count: int, nbytes: int) -> Listing | None:
-        if self._damage:
-            raise self._damage
-        numbers, lines = self._lines.take(count)
+        numbers, keys, locations = self._reader.take_lines(count)
         if self._file:
-            self._file.check_unchanged(self._input.fd)
-        if not lines:
+            self._file.check_unchanged(self._reader.source.fd)
+        if not keys:
             return None
-        keys, locations = map(list, zip(*_KEY_AND_REST.findall("\n".join(lines)), strict=True))
-        entries = list(zip(numbers, lines, strict=True))
-        if _CONTROL.search("".join(keys)) or 4 * max(map(len, keys)) > limits.MAX_KEY_BYTES:
-            for row, arguments in enumerate(entries):
-                try:
-                    self._entry(*arguments)
-                except FeatpipeError as error:
-                    if not row:
-                        raise
-                    self._damage = error
-                    del keys[row:], locations[row:], entries[row:]
-                    break
-        listing = Listing.of(locations, keys, entries=entries, make_entry=self._entry)
+        entries = list(zip(numbers, keys, locations, strict=True))
+        listing = Listing.of(locations, keys, entries=entries, make_entry=self._reader.listed)
         if self._file:  # An scp from a pipe may point into an archive that is still being written.
-            names = set(itertools.compress(listing.files, (listing.offsets >= 0).tolist()))
-            self._archives.update({x: InputFile(x) if is_file(x) else None for x in names if x not in self._archives})
-            listing.containers = list(filter(None, map(self._archives.get, names)))
+            listing.containers = self._archives.of(listing)
         return listing
 
     def estimate(self) -> Estimate:
         return table_estimate(self.name, self.reading)
 
-    def _entry(self, number: int, line: str) -> Entry:
-        return script_entry(f"{self._input.name} line {number}", line, self._opener)
+
+class SeenArchives:
+    """The archives that an scp points into, each as it was when a line first named it."""
+
+    def __init__(self) -> None:
+        self._seen = functools.cache(lambda name: InputFile(name) if is_file(name) else None)
+
+    def of(self, listing: Listing) -> list[InputFile]:
+        names = set(itertools.compress(listing.files, (listing.offsets >= 0).tolist()))
+        return list(filter(None, map(self._seen, names)))
 
 
 class ArchiveSource(EntrySource):
@@ -178,6 +163,11 @@ def _size(entry: Entry, kind: str) -> int:
         return entry.nbytes
     if os.path.isfile(entry.location):
         return os.path.getsize(entry.location)
+    if entry.location.endswith("|"):
+        from featpipe.io.recipes.parsing import parse
+
+        if (command := parse(entry.location, kind)) and os.path.isfile(file := command.files()[0]):
+            return os.path.getsize(file)
     if kind == "matrix" and os.path.isfile(entry.location.rpartition(":")[0]):
         with contextlib.suppress(FeatpipeError), entry.open() as rows:
             return 4 * rows.shape[0] * rows.shape[1]

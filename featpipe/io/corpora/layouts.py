@@ -7,19 +7,20 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
 from featpipe.io.corpora.keys import suffix_of
-from featpipe.io.corpora.source import Estimate, Reading, Source, refuse_fields
-from featpipe.io.files.opener import is_url, shown
+from featpipe.io.corpora.settings import Reading
+from featpipe.io.corpora.source import Estimate, Source, refuse_fields
+from featpipe.io.files.opener import InputFile, is_url, shown
 from featpipe.io.listing import Listing
 from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, named_as_raw, parse_rspecifier
 
 if TYPE_CHECKING:
-    from featpipe.io.corpora.utterances import Layout
+    from featpipe.io.corpora.utterances import GroupReader, Layout
 
 # By the end of the name: a module of this package, and its function from a name and a Reading to utterances.
 LAYOUTS = {
@@ -30,8 +31,9 @@ LAYOUTS = {
     (".parquet",): "parquet.parquet_utterances",
     (".arrow",): "parquet.arrow_utterances",
 }
+# For the layouts whose utterances are unpacked in groups: the function from an InputFile and a Reading to a GroupReader
+GROUP_READERS = {".zip": "zips.zip_groups", ".parquet": "parquet.parquet_groups", ".arrow": "parquet.arrow_groups"}
 SHARDS = (".tar", ".tar.gz", ".tgz", ".zip", ".parquet", ".arrow")  # Never passed over, as a transcript is
-MAX_INPUTS = 1_000_000
 _BRACES = re.compile(r"\{[^{}]*(\.\.|,)[^{}]*\}")
 
 
@@ -45,9 +47,7 @@ def open_table(rspecifier: str, reading: Reading) -> Source:
 
 def open_corpus(inputs: str | Sequence[str], reading: Reading, segments: str = "") -> Source:
     """A table or, for audio, any other layout; or several, one after another. `segments` cuts their recordings."""
-    names = [name for given in ([inputs] if isinstance(inputs, str) else inputs) for name in _expanded(given)]
-    if not names:
-        raise OptionError("the list of inputs is empty")
+    names = _names(inputs)
     if not segments:
         return _open_all(inputs if isinstance(inputs, str) else names[0], reading, names)
     from featpipe.io.corpora.data_directory import DataDirectory
@@ -55,11 +55,41 @@ def open_corpus(inputs: str | Sequence[str], reading: Reading, segments: str = "
 
     if reading.kind != "audio":
         raise OptionError("--segments cuts audio, and the first stage takes features")
-    if len(names) == 1 and _is_data_directory(names[0]):
+    if len(names) == 1 and is_data_directory(names[0]):
         return DataDirectory(names[0], reading, segments)
     refuse_fields(segments, reading)
     is_table = len(names) == 1 and is_rspecifier(names[0])
     return SegmentsSource(segments, reading, names[0] if is_table else _open_all(names[0], reading, names))
+
+
+def input_files(inputs: str | Sequence[str], reading: Reading) -> list[str]:
+    """The lists, shards, recordings and top folders that the inputs stand for now. None of them is read."""
+    from featpipe.io.corpora.data_directory import directory_files
+    from featpipe.io.files.remote import remote_files
+
+    files: list[str] = []
+    for name in _names(inputs):
+        if is_rspecifier(name):
+            files.append(parse_rspecifier(name).name)
+        elif is_url(name):
+            files += sorted(remote_files(name, shown(name), recursive=reading.options.recursive) or [name])
+        else:
+            for path in [name] if os.path.exists(name) else sorted(glob.iglob(name, recursive=True)):
+                files += directory_files(path) if is_data_directory(path) else [path]
+    return files
+
+
+def group_reader(shard: InputFile, reading: Reading) -> "GroupReader":
+    """For reading the utterances of a listing that has `groups` again, in any order."""
+    return _imported(GROUP_READERS[suffix_of(shard.shown).lower()])(shard, reading)
+
+
+def _names(inputs: str | Sequence[str]) -> list[str]:
+    if not (
+        names := [name for given in ([inputs] if isinstance(inputs, str) else inputs) for name in _expanded(given)]
+    ):
+        raise OptionError("the list of inputs is empty")
+    return names
 
 
 def _expanded(name: str) -> list[str]:
@@ -68,14 +98,14 @@ def _expanded(name: str) -> list[str]:
         return [name]
     from braceexpand import braceexpand
 
-    if any(abs(int(last) - int(first)) >= MAX_INPUTS for first, last in re.findall(r"(\d+)\.\.(\d+)", name)):
-        raise OptionError(f"{shown(name)} stands for more than the limit of {MAX_INPUTS} inputs")
+    if any(abs(int(last) - int(first)) >= limits.MAX_INPUTS for first, last in re.findall(r"(\d+)\.\.(\d+)", name)):
+        raise OptionError(f"{shown(name)} stands for more than the limit of {limits.MAX_INPUTS} inputs")
     try:
-        names = list(itertools.islice(braceexpand(name, escape=False), MAX_INPUTS + 1))
+        names = list(itertools.islice(braceexpand(name, escape=False), limits.MAX_INPUTS + 1))
     except ValueError:
         raise OptionError(f"the braces of {shown(name)} do not match") from None
-    if len(names) > MAX_INPUTS:
-        raise OptionError(f"{shown(name)} stands for more than the limit of {MAX_INPUTS} inputs")
+    if len(names) > limits.MAX_INPUTS:
+        raise OptionError(f"{shown(name)} stands for more than the limit of {limits.MAX_INPUTS} inputs")
     return names
 
 
@@ -104,7 +134,7 @@ def _open_one(name: str, reading: Reading) -> Source:
         return open_table(name, reading)
     if is_url(name):
         return _open_remote(name, reading)
-    if _is_data_directory(name):
+    if is_data_directory(name):
         from featpipe.io.corpora.data_directory import DataDirectory
 
         return DataDirectory(name, reading)
@@ -117,7 +147,7 @@ def _open_one(name: str, reading: Reading) -> Source:
     return _open_pattern(name, reading)
 
 
-def _is_data_directory(name: str) -> bool:
+def is_data_directory(name: str) -> bool:
     return os.path.isfile(os.path.join(name, "wav.scp"))
 
 
@@ -200,7 +230,11 @@ def _layout_name(name: str) -> str:
 
 
 def _layout(name: str) -> "Layout":
-    module, _, function = _layout_name(name).partition(".")
+    return _imported(_layout_name(name))
+
+
+def _imported(path: str) -> Any:
+    module, _, function = path.partition(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), function)
 
 

@@ -1,10 +1,11 @@
 """lhotse's recordings and cuts, whose files, spans and labels are nested."""
 
+import contextlib
 from typing import Any
 
 from featpipe.errors import DataError
 from featpipe.io.corpora.keys import as_key, key_of
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import shown
 from featpipe.io.formats.segments import SPAN_SECONDS
@@ -36,7 +37,8 @@ def lhotse_utterance(row: dict[str, Any], where: str, reading: Reading) -> Utter
         _field(row, options.key_field) if options.key_field else None if options.path_keys and path else row.get("id")
     )
     key = key_of(shown(path), whole_path=options.path_keys) if given in (None, "") else as_key(str(given))
-    utterance = Utterance(key, where, path, fields={name: _field(row, name) for name in reading.all_fields})
+    fields = _all_fields(row) if reading.wants_all_fields else {}
+    utterance = Utterance(key, where, path, fields=fields | {name: _field(row, name) for name in reading.named_fields})
     start, seconds = float(row.get("start", 0)), float(row.get("duration", 0))
     if not (0 <= start < 1e9 and 0 <= seconds < 1e9 and (seconds or not is_cut)):
         raise DataError(f"{seconds:g} s from {start:g} is not a time span")
@@ -81,6 +83,16 @@ def _field(cut: dict[str, Any], name: str) -> Any:
     if any(value != first for value in others):
         raise DataError(f"its supervisions differ in {name}; trim the cuts to their supervisions")
     return first
+
+
+def _all_fields(cut: dict[str, Any]) -> dict[str, Any]:
+    """Less those in which its supervisions differ."""
+    fields = {}
+    names = {name for x in [cut, *(cut.get("supervisions") or [])] for name in [*x, *(x.get("custom") or {})]}
+    for name in sorted(names - {"recording", "sources", "supervisions", "custom", "features"}):
+        with contextlib.suppress(DataError):
+            fields[name] = _field(cut, name)
+    return fields
 
 
 def _own_field(item: dict[str, Any], name: str) -> Any:

@@ -16,7 +16,7 @@ from featpipe.io.corpora.fields import KEY, Schema
 from featpipe.io.corpora.keys import as_key, key_of
 from featpipe.io.corpora.lhotse import is_in_shar, is_lhotse, lhotse_utterance
 from featpipe.io.corpora.paths import find_files
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import InputFile, shown
 

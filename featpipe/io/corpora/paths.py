@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import InputFile, is_url, shown
 from featpipe.io.files.stamps import file_stamps

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.corpora.keys import as_key, suffix_of
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import InputFile
 from featpipe.io.tables.specifiers import named_as_audio, named_as_raw
@@ -33,8 +33,10 @@ class Samples:
     """`read` gives up to so many bytes of a member."""
 
     def __init__(self, shard: InputFile, reading: Reading, read: Callable[[Member, int], bytes]) -> None:
-        self._shard, self._read, self._fields = shard, read, reading.all_fields
+        self._shard, self._read, self._wants_all = shard, read, reading.wants_all_fields
         self._key_field = reading.options.key_field
+        self._fields = list(dict.fromkeys(filter(None, [*reading.named_fields, self._key_field])))
+        self.needs_siblings = bool(self._fields) or self._wants_all
         self._is_audio = functools.cache(named_as_raw if reading.raw else named_as_audio)
         self._keys: set[str] = set()  # Of the audio so far
         self._unknown: list[str] = []  # The names of members that may be audio under another suffix
@@ -61,7 +63,10 @@ class Samples:
     def _samples(self, members: list[Member], audio: list[int], wanted: range) -> Iterator[Utterance]:
         """`audio` has the indexes of the recordings among `members`, and `wanted` says which of those to give."""
         shard = self._shard
-        by_name = {member.name: member for member in members} if self._fields or self._key_field else {}
+        siblings: dict[str, dict[str, Member]] = {}  # By a stem, and then by the rest of the name
+        for member in members if self.needs_siblings else ():
+            for stem in () if self._is_audio(suffix_of(member.name)) else _stems(member.name):
+                siblings.setdefault(stem, {})[member.name[len(stem) + 1 :]] = member
         for number in wanted:
             name, offset, length, contents = members[audio[number]]
             stem, where = name.rpartition(".")[0], f"{shard.shown} member {name}"
@@ -75,8 +80,10 @@ class Samples:
                 if length < 0:
                     raise DataError("it is a link or a sparse file, which cannot be read in place")
                 utterance = Utterance(key, where, shard.name, offset, length, contents, shard, details=(None, offset))
-                if by_name:
-                    self._label(utterance, stem, by_name)
+                if shard.is_gzipped:  # Its offsets count unpacked bytes.
+                    utterance.offset = -1
+                if self.needs_siblings:
+                    self._label(utterance, siblings.get(stem, {}))
                 yield utterance
             except DataError as error:
                 yield Utterance(key, where, problem=error.cause)
@@ -91,25 +98,36 @@ class Samples:
                 return stem
         return name.rpartition(".")[0]
 
-    def _label(self, utterance: Utterance, stem: str, by_name: dict[str, Member]) -> None:
+    def _label(self, utterance: Utterance, siblings: dict[str, Member]) -> None:
         """A field is the sibling with that suffix, or else an entry of the sibling .json."""
         fields: dict[str, Any] = {}
-        entries = None
-        for name in filter(None, [*self._fields, self._key_field]):
-            if sibling := by_name.get(f"{stem}.{name}"):
+        for name in self._fields:
+            if sibling := siblings.get(name):
                 fields[name] = self._text(sibling).strip()
-            elif sibling := by_name.get(f"{stem}.json"):
-                try:
-                    entries = json.loads(self._text(sibling)) if entries is None else entries
-                    fields[name] = entries.get(name)
-                    str(fields[name]).encode(errors="surrogateescape")  # It must be writable.
-                except (ValueError, AttributeError, RecursionError) as error:
-                    raise DataError(f"{sibling.name} is not a JSON object ({error})") from None
+        if self._wants_all:
+            texts = (name for name, x in siblings.items() if name != "json" and self._is_text(x))
+            fields |= {name: self._text(siblings[name]).strip() for name in texts}
+        if (sibling := siblings.get("json")) and (self._wants_all or len(fields) < len(self._fields)):
+            fields = self._entries(sibling) | fields
         utterance.fields = fields
         if self._key_field:
             if fields.get(self._key_field) in (None, ""):
                 raise DataError(f"it has no key in {self._key_field}")
             utterance.key = as_key(str(fields[self._key_field]))
+
+    def _entries(self, member: Member) -> dict[str, Any]:
+        try:
+            entries = json.loads(self._text(member))
+            for name in self._fields:
+                str(entries.get(name)).encode(errors="surrogateescape")  # It must be writable.
+            return {**entries}
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            if self._fields:
+                raise DataError(f"{member.name} is not a JSON object ({error})") from None
+        return {}
+
+    def _is_text(self, member: Member) -> bool:
+        return 0 <= member.length <= limits.MAX_JSON_CHARACTERS and b"\0" not in self._read(member, _TEXT_BYTES)
 
     def _text(self, member: Member) -> str:
         if not 0 <= member.length <= (limit := limits.MAX_JSON_CHARACTERS):

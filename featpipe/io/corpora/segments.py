@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
 from featpipe.io.audio.segments import Recording, SegmentRules, is_seekable, segment_entry
-from featpipe.io.corpora.kaldi import table_estimate, table_fingerprint
-from featpipe.io.corpora.source import SAMPLE, Estimate, Reading, Source, count_lines
+from featpipe.io.corpora.kaldi import SeenArchives, table_estimate, table_fingerprint
+from featpipe.io.corpora.settings import Reading
+from featpipe.io.corpora.source import SAMPLE, Estimate, Source, count_lines
 from featpipe.io.corpora.utterances import open_listed
 from featpipe.io.files.input import open_input
 from featpipe.io.files.lines import Lines, read_lines, words
@@ -47,6 +48,7 @@ class SegmentsSource(Source):
         self._file = InputFile(rxfilename) if is_file(rxfilename) else None
         self._latest: tuple[str | None, Recording | Entry | None, str] = None, None, ""
         self._is_piped = isinstance(recordings, str) and not is_file(table.spec.name)
+        self._archives = SeenArchives()
         self._tables = [InputFile(table.spec.name)] if isinstance(recordings, str) and not self._is_piped else []
 
     def take(self, count: int, nbytes: int) -> Listing | None:
@@ -69,7 +71,8 @@ class SegmentsSource(Source):
                 nbytes -= entry.nbytes if entry and self._is_piped else 0  # What a pipe gave is in memory.
             recordings += [self._latest[1]] * (length := len(list(run)))
             locations += [self._latest[2]] * length
-        listing = Listing.of(locations, keys, segments=times, details=lines, containers=self._tables)
+        listing = Listing.of(locations, keys, segments=times, details=lines)
+        listing.containers = self._tables and self._tables + self._archives.of(listing)
         listing.entries, listing.make_entry = list(zip(numbers, lines, recordings, strict=True)), self._entry
         listing.seconds = np.where(times[:, 1] > times[:, 0], times[:, 1] - times[:, 0], np.nan)
         for row in np.flatnonzero((times[:, 1] <= times[:, 0]) & (times[:, 1] != TO_THE_END)).tolist():

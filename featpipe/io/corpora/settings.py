@@ -7,6 +7,8 @@ from featpipe.common.options import Options, option
 if TYPE_CHECKING:
     from featpipe.io.audio.samples import Coding
 
+ALL_FIELDS = "*"  # Among `Reading.fields`: every one that an utterance has, but for audio and pictures
+
 
 class ReadingOptions(Options):
     recursive: bool = option(True, "Search a folder's subfolders too.")
@@ -34,5 +36,12 @@ class Reading(NamedTuple):
     threads: int = 1
 
     @property
-    def all_fields(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, [*self.fields, self.options.speaker_field])))
+    def named_fields(self) -> list[str]:
+        """With the speakers' field."""
+        return [
+            name for name in dict.fromkeys([*self.fields, self.options.speaker_field]) if name not in ("", ALL_FIELDS)
+        ]
+
+    @property
+    def wants_all_fields(self) -> bool:
+        return ALL_FIELDS in self.fields

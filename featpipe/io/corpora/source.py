@@ -1,12 +1,13 @@
 """What a job reads from: a `Source`, which lists its utterances a block at a time, as columns."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from featpipe.errors import DataError, FeatpipeError, OptionError
+from featpipe.io.corpora.settings import ALL_FIELDS
 from featpipe.io.corpora.settings import Reading as Reading
 from featpipe.io.files.stamps import is_file
 from featpipe.io.listing import Listing as Listing
@@ -98,14 +99,17 @@ class EntrySource(Source):
 
 def refuse_fields(name: str, reading: Reading) -> None:
     """For an input that has none."""
-    if reading.all_fields:
+    if reading.named_fields:
         advice = "use --utt2spk" if reading.options.speaker_field else "give a manifest, shards or a data directory"
-        raise OptionError(f"{name} has no field {reading.all_fields[0]}, nor any other; {advice}")
+        raise OptionError(f"{name} has no field {reading.named_fields[0]}, nor any other; {advice}")
 
 
-def add_fields(listing: Listing, reading: Reading, column: Callable[[str], list[Any]]) -> Listing:
+def add_fields(
+    listing: Listing, reading: Reading, column: Callable[[str], list[Any]], present: Iterable[str]
+) -> Listing:
     """Give a listing the fields that were asked for, and its speakers if they come from one."""
-    listing.fields = {name: column(name) for name in reading.fields}
+    names = dict.fromkeys([*reading.fields, *(present if reading.wants_all_fields else ())])
+    listing.fields = {name: column(name) for name in names if name != ALL_FIELDS}
     if name := reading.options.speaker_field:
         listing.speakers = [None if value in (None, "") else str(value) for value in column(name)]
     return listing

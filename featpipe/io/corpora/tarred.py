@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from featpipe.io.corpora.keys import suffix_of
 from featpipe.io.corpora.paths import beside
 from featpipe.io.corpora.samples import Member
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.tars import is_read_in_place, member_blocks
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import InputFile

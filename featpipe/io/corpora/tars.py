@@ -11,7 +11,7 @@ import numpy as np
 
 from featpipe import native
 from featpipe.io.corpora.samples import Member, Samples
-from featpipe.io.corpora.source import Reading
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance, check_held_size
 from featpipe.io.files.opener import InputFile
 
@@ -29,10 +29,12 @@ def tar_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
                 return bytes(member.contents[:count])
             return os.pread(file.fileno(), min(count, member.length), member.offset)
 
-        blocks = member_blocks(shard, file)
-        if reading.all_fields and is_read_in_place(shard):  # Then a label may lie anywhere, as `tar -c` leaves them.
+        blocks, samples = member_blocks(shard, file), Samples(shard, reading, read)
+        if samples.needs_siblings and is_read_in_place(
+            shard
+        ):  # Then a label may lie anywhere, as `tar -c` leaves them.
             blocks = iter([list(itertools.chain.from_iterable(blocks))])
-        yield from Samples(shard, reading, read).utterances(blocks)
+        yield from samples.utterances(blocks)
 
 
 def is_read_in_place(shard: InputFile) -> bool:

@@ -16,7 +16,8 @@ from featpipe.errors import DataError, FeatpipeError
 from featpipe.io import limits
 from featpipe.io.audio.segments import Recording, SegmentRules, cut, is_seekable
 from featpipe.io.corpora.keys import key_of
-from featpipe.io.corpora.source import SAMPLE, Estimate, Reading, Source, add_fields
+from featpipe.io.corpora.settings import Reading
+from featpipe.io.corpora.source import SAMPLE, Estimate, Source, add_fields
 from featpipe.io.files.buffers import Held, Store
 from featpipe.io.files.input import StoreInput, open_input
 from featpipe.io.files.opener import InputFile, is_url, shown
@@ -39,18 +40,20 @@ class Utterance:
     key: str
     where: str  # For messages, such as "train.json line 8"
     location: str = ""  # A file or a URL
-    offset: int = -1  # Of a tar member's bytes; of a zip member's header; or a row's number in Parquet, from 0
+    offset: int = -1
     length: int = -1
     contents: bytes | memoryview | None = None
     container: InputFile | None = None  # The file at `location`, if it holds other utterances too
+    group: tuple[int, int] | None = None  # Of one that is unpacked with others: the group, and its row in that
     span: Span | None = None
     seconds: float = math.nan  # As its list states them
-    fields: Mapping[str, Any] | None = None  # At least those of `Reading.all_fields` that it has
+    fields: Mapping[str, Any] | None = None  # At least those of `Reading.named_fields` that it has
     problem: str = ""  # Why it cannot be read
     details: object = (None, -1)  # For resume journals: a span and an offset, as the first release gave them
 
 
 Layout = Callable[[str, Reading], Iterator[Utterance]]  # Damage after which nothing can be trusted raises DataError.
+GroupReader = Callable[[int], list[Any]]  # The `contents` of each row of a group again. Threads may share it.
 
 
 class UtteranceSource(Source):
@@ -136,7 +139,12 @@ class Lister:
         )
         if any(spans := column("span")):
             listing.segments = np.array([span or _WHOLE_FILE for span in spans], np.float64)
-        return add_fields(listing, self._reading, lambda name: [(x.fields or {}).get(name) for x in utterances])
+        if any(groups := column("group")):
+            listing.groups = np.array([group or (-1, -1) for group in groups], np.int64)
+        rows = (
+            [fields or {} for fields in column("fields")] if self._reading.fields or self._reading.named_fields else []
+        )
+        return add_fields(listing, self._reading, lambda name: [row.get(name) for row in rows], itertools.chain(*rows))
 
     def _shared_recording(self, utterance: Utterance) -> Recording | None:
         """Neighbouring spans of a recording that is decoded from its start share one decoding."""

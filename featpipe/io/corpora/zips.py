@@ -1,33 +1,58 @@
-"""Zip files of recordings, which are read as tar shards are."""
+"""Zip files of recordings, which are read as tar shards are. Each member is a group, known by its header's offset."""
 
+import contextlib
 import zipfile
+import zlib
 from collections.abc import Iterator
+from typing import IO
 
-from featpipe.errors import DataError
+from featpipe.errors import DataError, FeatpipeError
 from featpipe.io.corpora.samples import Member, Samples
-from featpipe.io.corpora.source import Reading
-from featpipe.io.corpora.utterances import Utterance, check_held_size
+from featpipe.io.corpora.settings import Reading
+from featpipe.io.corpora.utterances import GroupReader, Utterance, check_held_size
 from featpipe.io.files.opener import InputFile
 
 
 def zip_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
     shard = InputFile(name)
-    try:
-        with shard.open() as file, zipfile.ZipFile(file) as archive:
-            by_offset = {info.header_offset: info for info in archive.infolist() if not info.is_dir()}
+    with shard.open() as file:
+        archive = _Zip(shard, file)
+        samples = Samples(shard, reading, lambda member, count: archive.read(member.offset, count))
+        for utterance in samples.utterances([archive.members]):
+            if not utterance.problem:
+                utterance.contents = archive.read(utterance.offset)
+                utterance.group, utterance.offset = (utterance.offset, 0), -1
+            yield utterance
 
-            def read(offset: int, count: int) -> bytes:
-                with archive.open(by_offset[offset]) as member:  # Reading to its end verifies its checksum.
-                    return member.read(count)
 
-            members = [Member(info.filename, offset, info.file_size) for offset, info in by_offset.items()]
-            samples = Samples(shard, reading, lambda member, count: read(member.offset, count))
-            for utterance in samples.utterances([members]):
-                if not utterance.problem:
-                    check_held_size(utterance.length, utterance.where)
-                    utterance.contents = read(utterance.offset, utterance.length + 1)
-                yield utterance
-    except (zipfile.BadZipFile, UnicodeDecodeError) as error:
-        raise shard.damage(error) from None
-    except RuntimeError as error:  # A password, or a kind of compression that Python lacks
-        raise DataError(f"{shard.shown} has to be unpacked first: {error}") from None
+def zip_groups(shard: InputFile, reading: Reading) -> GroupReader:
+    archive = _Zip(shard, shard.open_packed())
+    return lambda offset: [archive.read(offset)]
+
+
+class _Zip:
+    def __init__(self, shard: InputFile, file: IO[bytes]) -> None:
+        self._shard = shard
+        with self._errors():
+            self._archive = zipfile.ZipFile(file)
+        self._headers = {header.header_offset: header for header in self._archive.infolist() if not header.is_dir()}
+        self.members = [Member(header.filename, offset, header.file_size) for offset, header in self._headers.items()]
+
+    def read(self, offset: int, count: int | None = None) -> bytes:
+        """The first `count` bytes of a member, or all. Its checksum is verified when its end is read."""
+        header = self._headers[offset]
+        count = header.file_size + 1 if count is None else count
+        check_held_size(count, f"{self._shard.shown} member {header.filename}")
+        with self._errors(), self._archive.open(header) as member:
+            return member.read(count)
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FeatpipeError:
+            raise
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError) as error:
+            raise self._shard.damage(error) from None
+        except RuntimeError as error:  # A password, or a kind of compression that Python lacks
+            raise DataError(f"{self._shard.shown} has to be unpacked first: {error}") from None
