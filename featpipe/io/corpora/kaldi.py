@@ -172,6 +172,3 @@ def _size(entry: Entry, kind: str) -> int:
         with contextlib.suppress(FeatpipeError), entry.open() as rows:
             return 4 * rows.shape[0] * rows.shape[1]
     return UNSEEN_BYTES
-
-
-Reordered = ReorderedSource

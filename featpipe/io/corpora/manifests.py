@@ -29,9 +29,7 @@ def listed(name: str, reading: Reading) -> Iterator[Utterance]:
     """Each line is a JSON object, or the path of a recording or of a tar shard. A .json file may be one array."""
     manifest = InputFile(name)
     for utterance in _found(_JsonReader(manifest, reading).utterances(), manifest, reading, [""]):
-        if utterance.location.endswith(_TARS) or (
-            "?" in utterance.location and shown(utterance.location).endswith(_TARS)
-        ):
+        if not utterance.container and shown(utterance.location).endswith(_TARS):
             from featpipe.io.corpora.tars import tar_utterances
 
             yield from tar_utterances(utterance.location, reading)

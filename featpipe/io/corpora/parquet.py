@@ -149,6 +149,9 @@ class _Bounded(io.RawIOBase):
     def __init__(self, file: IO[bytes], shard: InputFile) -> None:
         self._file, self._shard = file, shard
 
+    def readable(self) -> bool:
+        return True
+
     def read(self, count: int = -1) -> bytes:
         _check_size(count, self._shard)
         return self._file.read(count)

@@ -15,7 +15,7 @@ from featpipe.io.audio.segments import Recording, SegmentRules, is_seekable, seg
 from featpipe.io.corpora.kaldi import SeenArchives, table_estimate, table_fingerprint
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import SAMPLE, Estimate, Source, count_lines
-from featpipe.io.corpora.utterances import open_listed
+from featpipe.io.corpora.utterances import listed_opener
 from featpipe.io.files.input import open_input
 from featpipe.io.files.lines import Lines, read_lines, words
 from featpipe.io.files.opener import InputFile, shown
@@ -128,7 +128,7 @@ class _WholeFiles:
 
     def __init__(self, source: Source) -> None:
         opener = Opener("audio", allow_commands=False, raw=source.reading.raw)
-        self._open = opener if source.name == "-" else functools.partial(open_listed, opener, reading=source.reading)
+        self._open = opener if source.name == "-" else listed_opener(source.reading)
         self._known: dict[str, tuple[str, str, DataError | None]] = {}  # Where it is listed, its file, its damage
         while listing := source.take(1 << 14, 1):
             if listing.contents is not None or listing.offsets.max() >= 0:
@@ -148,7 +148,3 @@ class _WholeFiles:
             return None
         where, file, damage = known
         return Entry(key, where, damage or functools.partial(self._open, file), file)
-
-
-def Segments(name: str, reading: Reading, recordings: str | Source, *, any_channels: bool) -> Source:
-    return SegmentsSource(name, reading._replace(any_channels=any_channels), recordings)

@@ -1,6 +1,6 @@
 """The options that say how a corpus is listed."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from featpipe.common.options import Options, option
 
@@ -18,9 +18,6 @@ class ReadingOptions(Options):
     speaker_field: str = option("", "The name of the field or column that gives each utterance's speaker.")
     spans: bool = option(True, "Cut the span of its file that a manifest names; false takes whole files.")
     allow_urls: bool = option(False, "Fetch the URLs that a manifest's lines name.")
-
-    def reading(self, kind: str, *, allow_commands: bool, audio: Any, stage_rate: float) -> "Reading":
-        return Reading(kind, allow_commands, audio.coding(stage_rate) if audio else None, self)
 
 
 class Reading(NamedTuple):

@@ -111,10 +111,13 @@ class UtteranceSource(Source):
 
 
 class Lister:
-    """Makes listings of utterances, and reads those that native code declines."""
+    """Makes listings of utterances, and reads those that native code declines.
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading, self._opener = reading, Opener("audio", allow_commands=False, raw=reading.raw)
+    `open_location` reads a whole file. By default it takes URLs too, and never runs a command.
+    """
+
+    def __init__(self, reading: Reading, open_location: Callable[[str], Rows] | None = None) -> None:
+        self._reading, self._open_location = reading, open_location or listed_opener(reading)
         self._latest: tuple[tuple[str, int], Recording] | None = None
 
     def listing(self, utterances: Sequence[Utterance]) -> Listing:
@@ -178,7 +181,7 @@ class Lister:
             with open_input(f"{utterance.location}:{utterance.offset}", allow_commands=False) as container:
                 store = container.take(utterance.length)
         else:
-            return open_listed(self._opener, utterance.location, self._reading)
+            return self._open_location(utterance.location)
         return _audio(store, utterance.where, self._reading)
 
 
@@ -187,8 +190,12 @@ def one_recording(url: str, reading: Reading) -> Iterator[Utterance]:
     yield Utterance(key_of(shown(url)), shown(url), url)
 
 
-def open_listed(opener: Opener, location: str, reading: Reading) -> Rows:
-    """A file or a URL that something other than an scp names."""
+def listed_opener(reading: Reading) -> Callable[[str], Rows]:
+    """Reads a file or a URL that something other than an scp names."""
+    return functools.partial(_open_listed, Opener("audio", allow_commands=False, raw=reading.raw), reading)
+
+
+def _open_listed(opener: Opener, reading: Reading, location: str) -> Rows:
     if is_url(location):
         remote = InputFile(location)
         check_held_size(remote.size, remote.shown)

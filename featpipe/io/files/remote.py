@@ -112,7 +112,7 @@ def _info(url: str, shown: str) -> dict[str, Any]:
 
 def _store_of(url: str, shown: str) -> tuple[Any, str]:
     try:
-        import fsspec  # type: ignore[import-untyped]
+        import fsspec
 
         return fsspec.url_to_fs(url)
     except ImportError as error:
