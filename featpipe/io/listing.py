@@ -43,6 +43,7 @@ class Listing:
     speakers: list[str | None] | None = None
     fields: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # Those asked for; None where one is absent
     containers: Collection[InputFile] = ()  # The files that `offsets` or `contents` come from
+    allows_commands: bool = False  # Whether a location that ends with | is a command to carry out
 
     @classmethod
     def of(cls, rxfilenames: Sequence[str], keys: list[str] | None = None, **columns: Any) -> Self:
@@ -91,10 +92,11 @@ class Listing:
     def _with_columns(self, change: Callable[[Any], Any]) -> Self:
         columns = {name: change(column) for name in _COLUMNS if (column := getattr(self, name)) is not None}
         fields = {name: change(column) for name, column in self.fields.items()}
-        return type(self)(**columns, fields=fields, make_entry=self.make_entry, containers=self.containers)
+        return dataclasses.replace(self, **columns, fields=fields)
 
 
-_COLUMNS = [x.name for x in dataclasses.fields(Listing) if x.name not in ("fields", "make_entry", "containers")]
+_NO_COLUMNS = ("make_entry", "fields", "containers", "allows_commands")
+_COLUMNS = [field.name for field in dataclasses.fields(Listing) if field.name not in _NO_COLUMNS]
 
 
 def picked(column: Sequence[T], rows: NDArray[np.int64]) -> list[T]:

@@ -50,6 +50,7 @@ class ScpSource(Source):
             return None
         entries = list(zip(numbers, keys, locations, strict=True))
         listing = Listing.of(locations, keys, entries=entries, make_entry=self._reader.listed)
+        listing.allows_commands = self.reading.allow_commands
         if self._file:  # An scp from a pipe may point into an archive that is still being written.
             listing.containers = self._archives.of(listing)
         return listing
@@ -127,6 +128,12 @@ class ReorderedSource(EntrySource):
         table = RandomAccess(rspecifier, reading.kind, allow_commands=reading.allow_commands, raw=reading.raw)
         super().__init__(rspecifier, reading, _named(table, keys), table.ready)
         self.resources.enter_context(table)
+        self._is_scp = table.spec.kind == "scp"
+
+    def take(self, count: int, nbytes: int) -> Listing | None:
+        if listing := super().take(count, nbytes):
+            listing.allows_commands = self._is_scp and self.reading.allow_commands
+        return listing
 
     def estimate(self) -> Estimate:
         return table_estimate(self.name, self.reading)

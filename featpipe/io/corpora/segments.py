@@ -48,6 +48,7 @@ class SegmentsSource(Source):
         self._file = InputFile(rxfilename) if is_file(rxfilename) else None
         self._latest: tuple[str | None, Recording | Entry | None, str] = None, None, ""
         self._is_piped = isinstance(recordings, str) and not is_file(table.spec.name)
+        self._allows_commands = isinstance(recordings, str) and table.spec.kind == "scp" and reading.allow_commands
         self._archives = SeenArchives()
         self._tables = [InputFile(table.spec.name)] if isinstance(recordings, str) and not self._is_piped else []
 
@@ -72,6 +73,7 @@ class SegmentsSource(Source):
             recordings += [self._latest[1]] * (length := len(list(run)))
             locations += [self._latest[2]] * length
         listing = Listing.of(locations, keys, segments=times, details=lines)
+        listing.allows_commands = self._allows_commands
         listing.containers = self._tables and self._tables + self._archives.of(listing)
         listing.entries, listing.make_entry = list(zip(numbers, lines, recordings, strict=True)), self._entry
         listing.seconds = np.where(times[:, 1] > times[:, 0], times[:, 1] - times[:, 0], np.nan)
