@@ -43,7 +43,9 @@ def open_program(job: Job, stages: "Sequence[Stage]", **settings: Any) -> "Progr
 def compute(job: Job, task: Task, sink: Sink | None = None, source: Source | None = None) -> None:
     """Do `task`, and tell `job` of each utterance. A caller's own `sink` or `source` replaces the task's."""
     run = Run(job, task, source)
-    sink = sink or TableSink(task, job.outputs)
+    if sink is None:
+        sink = TableSink(task, job.outputs)
+        sink.writes_in_order = not sink.specs[0].npy
     if isinstance(sink, TableSink):
         sink.claim(job)
     recorder = Recorder(job, task, sink)
@@ -135,8 +137,8 @@ class Run:
             return Estimate()
 
 
-def open_source(task: Task, options: JobOptions, speaker_of: Iterable[str] | None = None) -> Source:
-    reading = Reading(
+def reading_of(task: Task, options: JobOptions) -> Reading:
+    return Reading(
         kind=task.kind,
         allow_commands=options.allow_commands,
         raw=task.audio.coding(task.sample_rate) if task.audio else None,
@@ -146,6 +148,10 @@ def open_source(task: Task, options: JobOptions, speaker_of: Iterable[str] | Non
         any_channels=True,
         threads=options.threads,
     )
+
+
+def open_source(task: Task, options: JobOptions, speaker_of: Iterable[str] | None = None) -> Source:
+    reading = reading_of(task, options)
     if task.any_corpus:
         return open_corpus(task.sources, reading, task.segments)
     if task.speaker_order and speaker_of is not None:

@@ -30,8 +30,9 @@ class Features(NamedTuple):
     keys: list[str]
     rows: Array  # Packed, on the device
     sizes: NDArray[np.int64]
-    seconds: NDArray[np.float64]  # Of audio
+    seconds: NDArray[np.float64]  # Of audio, after the stages that change its length
     problems: dict[int, str]  # Those that must not be written, and why. A sink may add to them.
+    input_seconds: NDArray[np.float64] | None = None  # Before those stages
 
     def fail(self, which: NDArray[np.bool_], reason: str) -> None:
         for row in np.flatnonzero(which).tolist():
@@ -50,6 +51,8 @@ class Features(NamedTuple):
 
 class Sink:
     """The base of all sinks. By itself it discards the features, for a job that wants only their statistics."""
+
+    writes_in_order = True  # Otherwise threads write side by side, and do not wait for the batches before theirs.
 
     def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> Any:
         """Do what threads can do side by side. Unless `must_copy`, the result is written before this thread's next

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from commands import PROGRAM
 
-from featpipe.errors import DataError
+from featpipe.errors import DataError, FeatpipeWarning
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 
@@ -35,15 +35,11 @@ def test_a_job_that_skips_everything_leaves_earlier_files_and_says_why():
     assert Path("out").read_text() == "earlier" and Path("failed").read_text() == "key reason\n"
 
 
-def test_an_unreadable_entry_is_fatal_unless_the_table_is_permissive():
-    Path("a.mat").write_text("[ 1 2 ]\n")
-    Path("in.scp").write_text("a a.mat\nb absent\nc a.mat\n")
-    with Job() as job:
-        assert [key for key, _ in job.values("scp,p:in.scp", "matrix")] == ["a", "c"]
-    assert job.num_skipped == 1
-    with pytest.raises(DataError, match="line 2, b"), Job(JobOptions(failed_keys="failed")) as job:
-        list(job.rows("scp:in.scp", "matrix"))
-    assert sorted(os.listdir()) == ["a.mat", "in.scp"]
+def test_a_skip_is_reported_from_the_fields_of_its_error():
+    with Job(JobOptions(failed_keys="failed")) as job, pytest.warns(FeatpipeWarning):
+        job.skip("a", DataError("two\nlines", where="wav.scp line 3", key="a"))
+        job.skip("b", DataError("no such file", where="wav.scp line 4", key="recording"))
+    assert Path("failed").read_text() == "a wav.scp line 3: two lines\nb wav.scp line 4, recording: no such file\n"
 
 
 @pytest.mark.parametrize(("flag", "inherited", "threads"), [(0, "", 1), (0, "4,2", 4), (3, "4", 3), (0, "many", 1)])

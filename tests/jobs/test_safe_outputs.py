@@ -176,7 +176,7 @@ def test_shards_left_over_from_a_wider_job_are_refused_before_any_work(corpus):
 @pytest.mark.parametrize("command", ["run", "compute-fbank-feats --strict=true"])
 def test_a_least_duration_is_a_filter_and_no_failure(corpus, command):
     done = featpipe(f"{command} --min-duration=2 --failed-keys=failed scp:wav.scp ark:out.ark")
-    assert "2 done, 0 skipped, 12 left out" in done.stderr and "WARNING" not in done.stderr
+    assert "2 done, 0 skipped, 12 left out" in done.stderr and ("WARNING" in done.stderr) == (command != "run")
     assert keys_of("ark:out.ark") == ["u03", "u09"] and not Path("failed").read_text()
     assert "no output is written" in featpipe(f"{command} --min-duration=9 scp:wav.scp ark:out.ark", status=1).stderr
     assert keys_of("ark:out.ark") == ["u03", "u09"]

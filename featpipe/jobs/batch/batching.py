@@ -17,6 +17,7 @@ from featpipe.common import messages
 from featpipe.errors import DataError, DeviceError
 from featpipe.io import limits
 from featpipe.io.corpora.source import Source
+from featpipe.io.files.opener import shown
 from featpipe.io.listing import Listing, picked
 from featpipe.jobs.batch.rounds import Batch, Inputs, Round
 from featpipe.jobs.outcomes import Outcomes, RepeatedKey
@@ -122,7 +123,7 @@ class Batcher:
 
     def _repeats(self, keys: list[str]) -> set[int]:
         """The indexes of those of the next keys that are skipped, because they have come before."""
-        limits.check_key_count(len(self._seen), self._source.name)
+        limits.check_key_count(len(self._seen), shown(self._source.name))
         if len(distinct := set(keys)) == len(keys) and self._seen.isdisjoint(distinct):
             self._seen |= distinct
             return set()

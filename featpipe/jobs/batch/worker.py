@@ -82,6 +82,7 @@ class BatchWork:
             offsets=np.zeros(self._count, np.int64),
             stats={},
         )
+        self._write_after = batch.write_after if self._sink.writes_in_order else None
         self._next_row = 0  # The first that is neither computed nor skipped
         self._waiting: list[tuple[slice, Any]] = []
         self._waiting_bytes = 0
@@ -157,7 +158,7 @@ class BatchWork:
         listing, span = self._batch.listing, part.span
         keys, seconds = listing.keys[span], part.sizes / (part.signal.rate or np.inf)
         if self._executor is None or not any(part.signal):
-            return Features(keys, part.data, part.sizes, seconds, {})
+            return Features(keys, part.data, part.sizes, seconds, {}, input_seconds=seconds)
         result = self._executor.run(
             part.data,
             part.sizes,
@@ -171,7 +172,7 @@ class BatchWork:
         if self._turn and is_last:
             self._turn.release()
         problems = {row: result.reason(row) for row in np.flatnonzero(result.failed).tolist()}
-        return Features(keys, result.data, result.sizes, seconds, problems)
+        return Features(keys, result.data, result.sizes, seconds, problems, input_seconds=seconds)
 
     def _note(self, features: Features, span: slice) -> None:
         self._result.seconds[span], self._result.frames[span] = features.seconds, features.sizes
@@ -274,7 +275,9 @@ class BatchWork:
         self._stop.check()  # A command that failed may have been ended by this job.
         self._next_row = row + 1
         if not (self._task.skip_unreadable or _is_readable(error) or parse_rspecifier(self._task.source).permissive):
-            self._write()  # So the first such utterance is the one reported, and a pipe gets all before it.
+            if self._batch.write_after:  # So the first such utterance is the one reported.
+                self._batch.write_after.wait()
+            self._write()  # A pipe gets all that came before it.
             raise self._located(row, error)
         self._skip(row, error)
 
@@ -285,12 +288,12 @@ class BatchWork:
         return self._batch.listing.entry(row).located(reason if isinstance(reason, DataError) else DataError(reason))
 
     def _may_write(self) -> bool:
-        return self._batch.write_after is None or self._batch.write_after.is_set()
+        return self._write_after is None or self._write_after.is_set()
 
     def _write(self) -> None:
         batch, self._is_due = self._batch, False
-        if batch.write_after:
-            batch.write_after.wait()
+        if self._write_after:
+            self._write_after.wait()
         self._stop.check()
         batch.listing.check_unchanged()
         for span, encoded in self._waiting:
