@@ -21,3 +21,11 @@ def test_mean_and_variance_survive_every_format():
 def test_bad_input_writes_nothing():
     assert "standard input" in featpipe("convert-stats - out.json", stdin=b"{}", status=255).stderr
     assert not list(Path().iterdir())
+
+
+def test_a_pattern_that_gave_two_files_does_not_overwrite_the_second():
+    Path("a.stats").write_text("[ 1 1\n 2 0 ]")
+    Path("b.stats").write_text("[ 3 1\n 9 0 ]")
+    assert "second INPUT" in featpipe("convert-stats a.stats b.stats", status=1).stderr
+    assert Path("b.stats").read_text() == "[ 3 1\n 9 0 ]"
+    featpipe("convert-stats --format=kaldi a.stats b.stats")

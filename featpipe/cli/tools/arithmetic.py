@@ -105,7 +105,7 @@ def _sum_by_key(call: Call) -> int:
     (first_weight, *weights), missing = call[Weights].of(1 + len(others)), 0
     with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
         matrices, writer = read_floats(job, first), job.writer(sink, "matrix")
-        tables = [job.lookup(name, "matrix") for name in others]  # WHOLE
+        tables = [job.lookup(name, "matrix", whole=True) for name in others]
         for key, total in matrices:
             with counting(job, key):
                 total *= first_weight

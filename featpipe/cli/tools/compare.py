@@ -27,7 +27,7 @@ def compare_feats(call: Call) -> int:
     """
     threshold, total = call[Threshold].threshold, None
     with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
-        others = job.lookup(call.args[1], "matrix")  # WHOLE
+        others = job.lookup(call.args[1], "matrix", whole=True)
         for key, feats in read_floats(job, call.args[0]):
             with counting(job, key):
                 sums = _products(feats, find(others, key))

@@ -45,7 +45,7 @@ def extract_feature_segments(call: Call) -> int:
     """
     options, (source, segments, sink) = call[Cutting], call.args
     with Job(call[JobOptions]) as job:
-        writer, table = job.writer(sink, "matrix"), job.lookup(source, "matrix")  # WHOLE
+        writer, table = job.writer(sink, "matrix"), job.lookup(source, "matrix", whole=True)
         recording = functools.lru_cache(1)(functools.partial(find, table))  # Its segments usually follow one another.
         for number, line in read_lines(segments, allow_commands=job.options.allow_commands):
             try:

@@ -44,7 +44,7 @@ def map_matrices(call: Call, function: Callable[..., Floats], kinds: Sequence[st
     with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
         if is_rspecifier(names[0]) or is_wspecifier(sink):
             matrices, writer = read_floats(job, *inputs[0]), job.writer(sink, "matrix")
-            tables = [job.lookup(name, kind) for name, kind in inputs[1:]]  # WHOLE
+            tables = [job.lookup(name, kind, whole=True) for name, kind in inputs[1:]]
             for key, matrix in matrices:
                 with counting(job, key):
                     writer.write(key, function(matrix, *(find(table, key) for table in tables)))
@@ -62,7 +62,7 @@ def read_entries(
 
     An entry that cannot be read is fatal, or is skipped under the option `p`. A strict job skips a repeated key.
     """
-    reader = job.reader(rspecifier, kind)  # WHOLE
+    reader = job.reader(rspecifier, kind, whole=read is Entry.value)
 
     def entries() -> Iterator[tuple[str, Any]]:
         seen, is_strict = set[str](), job.options.is_strict
@@ -119,6 +119,7 @@ def warn_or_skip(job: Job, trouble: str, instead: str) -> None:
 def read_file(job: Job, rxfilename: str, kind: str = "matrix") -> Floats:
     from featpipe.io.formats.objects import read_matrix
 
+    job.reads(rxfilename)
     return as_floats(read_matrix(rxfilename, kind, allow_commands=job.options.allow_commands))
 
 

@@ -42,7 +42,7 @@ def compute_cmvn_stats(call: Call) -> int:
     if options.spk2utt and not is_wspecifier(sink):
         raise OptionError(f"--spk2utt gives a table, but {sink} names one matrix; did you mean ark:{sink}?")
     with Job(call[JobOptions]) as job:
-        weights = job.lookup(options.weights, "vector") if options.weights else None  # WHOLE
+        weights = job.lookup(options.weights, "vector", whole=True) if options.weights else None
 
         def measure(key: str, feats: Rows) -> Stats:
             return statistics_of(job, feats, find(weights, key) if weights else None)

@@ -78,7 +78,7 @@ def _partners(job: Job, name: str, utt2spk: str) -> Callable[[str], Floats]:
     if not is_rspecifier(name):
         single = read_file(job, name)
         return lambda _: single
-    table = job.lookup(name, "matrix")  # WHOLE
+    table = job.lookup(name, "matrix", whole=True)
     if not utt2spk:
         return lambda key: find(table, key)
     speakers = read_utt2spk(utt2spk, allow_commands=job.options.allow_commands)

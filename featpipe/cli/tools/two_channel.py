@@ -35,7 +35,7 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
     listing, source, sink = call.args
     quiet = call[Quieter].quieter_channel_weight
     with Job(call[JobOptions]) as job:
-        writer, table = job.writer(sink, "matrix"), job.lookup(source, "matrix")  # WHOLE
+        writer, table = job.writer(sink, "matrix"), job.lookup(source, "matrix", whole=True)
         for name, keys in _calls(listing, job.options.allow_commands):
             sides = [None if (feats := table.get(key)) is None else as_floats(feats) for key in keys]
             for index, (key, feats) in enumerate(zip(keys, sides, strict=True)):

@@ -71,8 +71,13 @@ class EncodedBatch(NamedTuple):
 Prepared = EncodedBatch  # BRIDGE
 
 
-def form_of(kind: Kind, *, binary: bool = True, compression: int | None = None, npy: bool = False) -> Form:
-    """A value that the form cannot hold raises DataError before any of its bytes are given."""
+def form_of(
+    kind: Kind, *, binary: bool = True, compression: int | None = None, npy: bool = False, clips: bool = False
+) -> Form:
+    """A value that the form cannot hold raises DataError before any of its bytes are given.
+
+    With `clips`, values outside the fixed range of a compression method are clipped instead, as Kaldi does.
+    """
     if isinstance(kind, str) and kind not in _KINDS:
         raise OptionError(f"a table of the kind {kind!r} cannot be written; these can: {', '.join(_KINDS)}")
     if compression is not None and (npy or kind != "matrix"):
@@ -92,7 +97,7 @@ def form_of(kind: Kind, *, binary: bool = True, compression: int | None = None, 
     from featpipe.io.matrices.compressed import check_method
 
     check_method(compression)
-    return lambda _, value: compressed(value, compression)
+    return lambda _, value: compressed(value, compression, clips=clips)
 
 
 def encode(value: Any, kind: str, binary: bool) -> Iterable[Buffer]:
@@ -116,14 +121,14 @@ def encode(value: Any, kind: str, binary: bool) -> Iterable[Buffer]:
     return [b"".join(_word(token) + b" " for token in value) + b"\n"]
 
 
-def compressed(matrix: Values, method: int) -> Iterable[Buffer]:
+def compressed(matrix: Values, method: int, *, clips: bool = False) -> Iterable[Buffer]:
     """By one of Kaldi's compression methods. A NaN or an infinity raises DataError at once."""
     from featpipe.io.matrices.compressed import compress
 
     matrix = _checked(matrix, "matrix")
     if not all(matrix.shape):  # Kaldi cannot read past the empty compressed matrix that it writes itself.
         return [matrix_header(0, 0, FLOAT)]
-    return compress(matrix if isinstance(matrix, Rows) else np.ascontiguousarray(matrix, FLOAT), method)
+    return compress(matrix if isinstance(matrix, Rows) else np.ascontiguousarray(matrix, FLOAT), method, clips=clips)
 
 
 def matrix_header(rows: int, columns: int, dtype: np.dtype[Any]) -> bytes:
@@ -132,6 +137,13 @@ def matrix_header(rows: int, columns: int, dtype: np.dtype[Any]) -> bytes:
         rows = columns = 0
     limits.check_shape(rows, columns)
     return _MATRIX_HEADER.pack(b"\0BDM " if dtype == DOUBLE else b"\0BFM ", 4, rows, 4, columns)
+
+
+@functools.lru_cache(1 << 13)  # NumPy is slow to make one, and utterances' lengths repeat.
+def npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), fields)
+    return file.getvalue()
 
 
 def key_label(key: str) -> bytes:
@@ -172,15 +184,12 @@ def _vector(vector: Values, binary: bool) -> Iterator[Buffer]:
 
 
 def _npy(value: Any, kind: Kind) -> Iterator[Buffer]:
-    file = io.BytesIO()
     if kind in ("matrix", "vector") or isinstance(kind, Waveform):
         value = _checked(value, kind) if isinstance(kind, str) else value
-        shape, dtype = value.shape if kind == "matrix" else value.shape[:1], _float_type(value)
-        np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
-        yield file.getvalue()
-        yield from _chunks(value, dtype)
+        yield npy_header(value.shape if kind == "matrix" else value.shape[:1], _float_type(value))
+        yield from _chunks(value, _float_type(value))
     else:
-        np.save(file, value, allow_pickle=False)
+        np.save(file := io.BytesIO(), value, allow_pickle=False)
         yield file.getvalue()
 
 

@@ -48,18 +48,21 @@ def form_for(method: int, rows: int) -> tuple[bytes, tuple[float, float] | None]
     return METHODS[method if method > 1 else 2 if rows > FEW_ROWS else 3]
 
 
-def warn_of_clipping(least: float, greatest: float, fixed: tuple[float, float]) -> None:
+def check_range(least: float, greatest: float, fixed: tuple[float, float], *, clips: bool) -> None:
+    """Refuse values outside a method's fixed range or, with `clips`, warn of them."""
     if least < fixed[0] or greatest > sum(fixed):
-        text = f"values from {least:g} to {greatest:g} are clipped to {fixed[0]:g} .. {sum(fixed):g}"
-        messages.warn(f"{text} by this --compression-method", topic="clipping in compression")
+        values, bounds = f"values from {least:g} to {greatest:g}", f"{fixed[0]:g} .. {sum(fixed):g}"
+        if not clips:
+            raise DataError(f"{values} would be clipped to {bounds}; choose the --compression-method 1, 2, 3 or 5")
+        messages.warn(f"{values} are clipped to {bounds} by this --compression-method", topic="clipping in compression")
 
 
-def compress(matrix: NDArray[np.float32] | Rows, method: int) -> Iterable[Buffer]:
-    """Compress a matrix that is not empty. A NaN or an infinity raises DataError before any bytes are returned."""
+def compress(matrix: NDArray[np.float32] | Rows, method: int, *, clips: bool = False) -> Iterable[Buffer]:
+    """Compress a matrix that is not empty. One that is refused raises DataError before any bytes are returned."""
     check_method(method)
     rows, columns = matrix.shape
     token, fixed = form_for(method, rows)
-    least, span = _range(matrix, fixed)
+    least, span = _range(matrix, fixed, clips)
     header = b"\0B" + token + b" " + HEADER.pack(least, span, rows, columns)
     if isinstance(matrix, Rows):
         return _compress_in_pieces(matrix, header, token, least, span)
@@ -68,14 +71,14 @@ def compress(matrix: NDArray[np.float32] | Rows, method: int) -> Iterable[Buffer
     return [header, quantise.to_even(matrix, least, span, CODE_TYPES[token])]
 
 
-def _range(matrix: NDArray[np.float32] | Rows, fixed: tuple[float, float] | None) -> tuple[float, float]:
+def _range(matrix: NDArray[np.float32] | Rows, fixed: tuple[float, float] | None, clips: bool) -> tuple[float, float]:
     ends = [(_least(piece), float(piece.max())) for piece in _pieces(matrix)]
     least = min((low for low, _ in ends), key=lambda low: (low, math.copysign(1, low)))
     greatest = max(high for _, high in ends)
     if not all(high - low <= float(np.finfo(np.float32).max) for low, high in [*ends, (least, greatest)]):
         raise DataError(CANNOT_COMPRESS)
     if fixed:
-        warn_of_clipping(least, greatest, fixed)
+        check_range(least, greatest, fixed, clips=clips)
         return fixed
     if least == greatest:
         greatest = float(np.float32(min(least + (1 + abs(least)), float(np.finfo(np.float32).max))))

@@ -28,11 +28,10 @@ KERNEL(plan_entries, const void *labels; int64_t label_bytes; const int64_t *siz
 }
 
 /* Writes the keys and headers, and the bodies too if it is given the `values`. Sets the least and the greatest value
- * of each matrix that is compressed, and returns the number that cannot be. */
+ * of each matrix that is compressed, and marks those that cannot be. */
 KERNEL(finish_entries, const void *labels; void *table; const int64_t *offsets; int64_t count; int64_t columns;
        const float *values; uint8_t *data; uint8_t *failed; float *extremes;) {
     const char *label = a->labels;
-    int64_t failures = 0;
     for (int64_t i = 0; i < a->count; i++, label = strchr(label, ' ') + 1) {
         Matrix *matrix = (Matrix *)a->table + i;
         const float *values = a->values ? a->values + matrix->first : NULL;
@@ -43,7 +42,7 @@ KERNEL(finish_entries, const void *labels; void *table; const int64_t *offsets; 
         } else {
             if (values) find_extremes(matrix, a->columns, values);
             if (!settle_range(matrix)) {
-                a->failed[i] = true, failures++;
+                a->failed[i] = true;
                 continue;
             }
             if (values && !compress_body(matrix, a->columns, values, a->data + matrix->body)) return KERNEL_NO_MEMORY;
@@ -53,5 +52,5 @@ KERNEL(finish_entries, const void *labels; void *table; const int64_t *offsets; 
         memcpy(a->data + start, label, value - start);
         write_matrix_header(a->data + value, matrix, a->columns);
     }
-    return failures;
+    return 0;
 }

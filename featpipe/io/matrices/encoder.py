@@ -15,37 +15,30 @@ from featpipe.common.arrays import Array
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.formats.forms import compressed, encode, key_label
-from featpipe.io.matrices.compressed import FEW_ROWS, FORMS, check_method, form_for, warn_of_clipping
+from featpipe.io.matrices.compressed import CANNOT_COMPRESS, FEW_ROWS, FORMS, check_method, check_range, form_for
 from featpipe.io.matrices.table import GROUP_COLUMNS, MATRIX, launch, launch_tiles
 
 _SPARE_BYTES = 4  # The GPU writes whole words, and so up to three bytes past the last entry.
 
 
 class Encoded(NamedTuple):
-    """Entries one after another. One that was not kept, or that failed, has no bytes: its three offsets are equal."""
+    data: NDArray[np.uint8]  # The entries, one after another
+    offsets: NDArray[np.int64]  # Of each key's value, or -1 if it was not kept or has a problem
+    problems: dict[int, str]  # Why some cannot be compressed, by their rows
 
-    data: NDArray[np.uint8]
-    starts: NDArray[np.int64]
-    value_offsets: NDArray[np.int64]
-    ends: NDArray[np.int64]
-    failed: NDArray[np.bool_]  # Those that cannot be compressed, for the reason that `CANNOT_COMPRESS` gives.
-
-    def without(self, dropped: NDArray[np.bool_]) -> "Encoded":
-        """Take out more entries. The later ones move up within `data`, so only the result stays valid."""
-        lengths = np.where(dropped, 0, self.ends - self.starts)
-        ends = lengths.cumsum()
-        starts, view = ends - lengths, self.data.data
-        for index in np.flatnonzero((starts != self.starts) & (lengths > 0)):
-            view[starts[index] : ends[index]] = view[self.starts[index] : self.ends[index]]
-        value_offsets = starts + np.where(dropped, 0, self.value_offsets - self.starts)
-        return Encoded(self.data[: lengths.sum()], starts, value_offsets, ends, self.failed)
+    @property
+    def value_offsets(self) -> Any:  # BRIDGE
+        return self.offsets
 
 
 class ArchiveEncoder:
-    """`method` is Kaldi's compression method, or None for plain floats. Each thread needs its own encoder."""
+    """`method` is Kaldi's compression method, or None for plain floats. Each thread needs its own encoder.
 
-    def __init__(self, backend: Backend, method: int | None) -> None:
-        self._backend, self._method = backend, method
+    With `clips`, values outside a method's fixed range are clipped rather than refused.
+    """
+
+    def __init__(self, backend: Backend, method: int | None, *, clips: bool = False) -> None:
+        self._backend, self._method, self._clips = backend, method, clips
         self._buffer = np.empty(0, np.uint8)
         self._forms, self._fixed = (FORMS[b"FM"], FORMS[b"FM"]), None  # For few rows, and for more
         if method is not None:
@@ -80,12 +73,23 @@ class ArchiveEncoder:
             table, data = self._write_bodies_on_gpu(table, rows, sizes, size)
         failed, extremes = np.empty(count, bool), np.zeros((count, 2), np.float32)
         values = rows if self._backend.on_host else None
-        failures = kernels.finish_entries(labels, table, offsets, count, columns, values, data, failed, extremes)
+        kernels.finish_entries(labels, table, offsets, count, columns, values, data, failed, extremes)
+        problems = dict.fromkeys(np.flatnonzero(failed).tolist(), CANNOT_COMPRESS)
         if self._fixed:
-            for least, greatest in extremes.tolist():
-                warn_of_clipping(least, greatest, self._fixed)
-        encoded = Encoded(data, offsets[0], offsets[1], offsets[2], failed)
-        return encoded.without(failed) if failures else encoded
+            for row, (least, greatest) in enumerate(extremes.tolist()):
+                try:
+                    check_range(least, greatest, self._fixed, clips=self._clips)
+                except DataError as error:
+                    problems.setdefault(row, error.cause)
+        if problems:  # That is rare, so the batch is simply encoded again without them.
+            others = keep.copy()
+            others[list(problems)] = False
+            return self.encode(keys, rows, sizes, others)._replace(problems=problems)
+        return Encoded(data, np.where(keep, offsets[1], -1), {})
+
+    def downloaded(self, rows: Array) -> NDArray[np.float32]:
+        """The float32 `rows` as they are, brought to the host at full speed. They are valid until the next call."""
+        return self._backend.download(rows, self._room(rows.nbytes).view(np.float32).reshape(rows.shape))
 
     def _room(self, size: int) -> NDArray[np.uint8]:
         if size > len(self._buffer):  # Batches differ a little in size, and pinning memory is slow.
@@ -117,19 +121,17 @@ class ArchiveEncoder:
         self, keys: list[str], rows: NDArray[np.float32], sizes: NDArray[np.int64], keep: NDArray[np.bool_]
     ) -> Encoded:
         """The same in NumPy, where the C code was not compiled."""
-        data, offsets, failed = bytearray(), np.empty((3, len(keys)), np.int64), np.zeros(len(keys), bool)
-        for index, (key, matrix) in enumerate(zip(keys, np.split(rows, sizes.cumsum()), strict=False)):
-            label, value = key_label(key), b""
+        data, offsets, problems, method = bytearray(), np.full(len(keys), -1, np.int64), {}, self._method
+        for row, (key, matrix) in enumerate(zip(keys, np.split(rows, sizes.cumsum()), strict=False)):
+            label = key_label(key)
             try:
-                if keep[index]:
-                    method = self._method
-                    value = b"".join(encode(matrix, "matrix", True) if method is None else compressed(matrix, method))
-            except DataError:
-                failed[index] = True
-            label = label if value else b""
-            offsets[:, index] = np.cumsum([len(data), len(label), len(value)])
-            data += label + value
-        return Encoded(np.frombuffer(data, np.uint8), offsets[0], offsets[1], offsets[2], failed)
+                if keep[row]:
+                    value = compressed(matrix, method, clips=self._clips) if method else encode(matrix, "matrix", True)
+                    offsets[row] = len(data) + len(label)
+                    data += b"".join([label, *value])
+            except DataError as error:
+                problems[row] = error.cause
+        return Encoded(np.frombuffer(data, np.uint8), offsets, problems)
 
 
 def _labels(keys: list[str]) -> bytes:

@@ -1,4 +1,4 @@
-"""From the places of stored matrices to packed rows on a device. Compressed ones cross the bus as they are."""
+"""From stored matrices to packed rows on a device. Compressed ones cross the bus as they are."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 from featpipe import native
 from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array
+from featpipe.io.listing import Listing
 from featpipe.io.matrices.table import MATRIX, launch_tiles
-from featpipe.io.places import Places
-from featpipe.io.stored import place_columns
+from featpipe.io.stored import stored_columns
 
 _FIRST_BUFFER_VALUES = 2 << 20  # Pinning memory is slow, and most batches need no more than this.
 
 
 class LoadedMatrices(NamedTuple):
-    count: int  # type: ignore[assignment]  # How many leading places this covers.
+    count: int  # type: ignore[assignment]  # How many leading utterances this covers.
     data: Array  # Packed float32 rows on the device.
-    sizes: NDArray[np.int64]  # The rows of each place, which are 0 if it is declined.
+    sizes: NDArray[np.int64]  # The rows of each utterance, which are 0 if it is declined.
     declined: NDArray[np.bool_]
 
 
@@ -34,12 +34,12 @@ class MatrixLoader:
         self._backend, self.max_values = backend, max_values
         self._buffer: NDArray[np.float32] = np.empty(0, np.float32)
 
-    def read(self, places: Places) -> Callable[[], LoadedMatrices]:
-        """As many leading places as fit and have one width, read on the host.
+    def read(self, listing: Listing) -> Callable[[], LoadedMatrices]:
+        """As many leading utterances as fit and have one width, read on the host.
 
         The function that it returns brings them to the device. They are valid until the next call.
         """
-        backend, kernels, count = self._backend, native.load(), len(places)
+        backend, kernels, count = self._backend, native.load(), len(listing)
         sizes, declined = np.zeros(count, np.int64), np.ones(count, bool)
         table, summary = np.empty(count, MATRIX), np.zeros(5, np.int64)
         if kernels:
@@ -47,11 +47,11 @@ class MatrixLoader:
             if not len(self._buffer):
                 self._buffer = backend.transfer_buffer(min(self.max_values, _FIRST_BUFFER_VALUES), np.float32)
             room = self._buffer, len(self._buffer), self.max_values, backend.on_host
-            count = kernels.read_matrices(*place_columns(places), count, *room, table, sizes, declined, summary)
+            count = kernels.read_matrices(*stored_columns(listing), count, *room, table, sizes, declined, summary)
         rows, columns, words, any_compressed, is_full = summary.tolist()
         if is_full and len(self._buffer) < self.max_values:
             self._buffer = backend.staging_buffer(4 * self.max_values).view(np.float32)[: self.max_values]
-            return self.read(places)
+            return self.read(listing)
 
         def upload() -> LoadedMatrices:
             data = backend.upload(self._buffer[:words])

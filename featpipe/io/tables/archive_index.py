@@ -14,7 +14,6 @@ from featpipe import native
 from featpipe.io import limits
 from featpipe.io.files.buffers import Buffer, bytes_of
 from featpipe.io.files.input import PipeInput
-from featpipe.io.places import Places
 
 MAX_ENTRIES = 4096
 _MAX_BLOCK_BYTES = 15 << 20  # The allocator reuses blocks up to about this size, and maps larger ones afresh.
@@ -31,16 +30,6 @@ class ArchiveIndex(NamedTuple):
     rates: NDArray[np.int64]  # Of 16-bit mono WAV, whose samples are the last bytes of its value. Otherwise 0.
     end: int  # The byte after the last of these entries.
     wanted: int  # If the next entry is only cut off, it needs at least this many bytes from `end` on. Otherwise 0.
-
-    def places(self, origin: str | Buffer) -> Places:
-        """`origin` is the name of the file, or the block, that was indexed."""
-        count = len(self.keys)
-        if isinstance(origin, str):
-            return Places([origin] * count, self.offsets, self.lengths)
-        block = bytes_of(origin)
-        spans = map(slice, self.offsets.tolist(), (self.offsets + self.lengths).tolist())
-        contents: list[Buffer] = list(map(block.__getitem__, spans))
-        return Places([""] * count, np.full(count, -1), self.lengths, contents=contents)
 
 
 def index_file(fd: int, start: int, kind: str, max_entries: int = MAX_ENTRIES) -> ArchiveIndex:

@@ -143,7 +143,3 @@ class Index:
         names = [archives] * len(keys) if isinstance(archives, str) else archives
         lines = [f"{key} {name}:{offset}\n" for key, name, offset in zip(keys, names, offsets, strict=True)]
         self.output.write("".join(lines).encode("utf-8", "surrogateescape"))
-
-
-def _npy_names(folder: str) -> Callable[[str], str]:  # BRIDGE
-    return functools.partial(npy_path, folder)

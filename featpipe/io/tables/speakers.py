@@ -14,7 +14,7 @@ _PLAIN_PAIRS = re.compile(r"(?:[!-~]{1,4096} [!-~]+\n)*+")
 _LINES_AT_ONCE = 1 << 14
 
 
-def speaker_map(utt2spk: str, spk2utt: str, allow_commands: bool, threads: int = 1) -> dict[str, str] | None:
+def speaker_map(utt2spk: str, spk2utt: str, allow_commands: bool) -> dict[str, str] | None:
     """Each key's speaker, in the order of whichever of the two tables is named. None if neither is."""
     if utt2spk or spk2utt:
         return (read_utt2spk if utt2spk else read_spk2utt)(utt2spk or spk2utt, allow_commands=allow_commands)

@@ -14,7 +14,7 @@ from featpipe.errors import DataError, OptionError
 from featpipe.io.files.buffers import Buffer, bytes_of
 from featpipe.io.files.output import Output
 from featpipe.io.files.transaction import Outputs
-from featpipe.io.formats.forms import EncodedBatch, Kind, form_of, key_label, matrix_header
+from featpipe.io.formats.forms import EncodedBatch, Kind, form_of, key_label, matrix_header, npy_header
 from featpipe.io.rows import FLOAT, spooled
 from featpipe.io.tables.destinations import Archive, Destination, Files, Index
 from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
@@ -22,12 +22,15 @@ from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 if TYPE_CHECKING:
     from featpipe.backends.base import Backend
     from featpipe.common.arrays import Array
+    from featpipe.io.matrices.encoder import ArchiveEncoder
 
 _ARCHIVE_AND_LIST = re.compile(r"[^|].*,.+\.scp")
 
 
 class TableWriter:
-    """Writes values of one `kind` to `outputs`, which publishes them. Any thread may encode, and one at a time write.
+    """Writes values of one `kind` to `outputs`, which publishes them.
+
+    Any thread may encode. One at a time may write to an archive, and several to a table with a file for each key.
 
     A value of the kind "audio" is (samples, rate). `compression` is one of Kaldi's methods, from 1 to 7.
     `resume_at` is a `position()` that an earlier attempt reached. With it, what is written outlasts a failure.
@@ -44,9 +47,12 @@ class TableWriter:
         resume_at: int | None = None,
     ) -> None:
         self.spec = spec = parse_wspecifier(wspecifier) if isinstance(wspecifier, str) else wspecifier
-        self._form = form_of(kind, binary=spec.binary, compression=compression, npy=spec.npy is not None)
-        self._is_binary_matrices = kind == "matrix" and spec.binary and spec.ark is not None
-        self._compression, self._encoders = compression, threading.local()
+        self._form = form_of(
+            kind, binary=spec.binary, compression=compression, npy=spec.npy is not None, clips=not outputs.strict
+        )
+        self._is_matrix_archive = kind == "matrix" and spec.binary and spec.ark is not None
+        self._is_matrix_folder = kind == "matrix" and spec.npy is not None
+        self._compression, self._clips, self._encoders = compression, not outputs.strict, threading.local()
         self._in_place = in_place = in_place or spec.flush
         self._archive: Archive | None = None
         self._index: Index | None = None
@@ -62,7 +68,10 @@ class TableWriter:
             if spec.scp is not None:
                 self._index = Index(spec.scp, outputs, in_place=in_place)
                 if not self._archive.output.seekable:
-                    messages.warn(f"the scp {spec.scp} points into {self._archive.output.name}, which is not a file")
+                    trouble = f"the scp {spec.scp} would point into {self._archive.output.name}, which is not a file"
+                    if outputs.strict:
+                        raise OptionError(f"{trouble}; name a file for the archive, or leave the scp out")
+                    messages.warn(trouble)
 
     def write(self, key: str, value: Any) -> int:
         """Here and below, the result is the offset that an scp gives. A value that is refused leaves no trace."""
@@ -77,7 +86,7 @@ class TableWriter:
 
     def write_chunks(self, key: str, chunks: Iterable[NDArray[np.float32]]) -> int:
         """Write one entry of any length. If taking its chunks raises DataError, nothing of it stays."""
-        archive = self._archive if self._is_binary_matrices and not (self._compression or self._in_place) else None
+        archive = self._archive if self._is_matrix_archive and not (self._compression or self._in_place) else None
         if archive and archive.output.seekable:
             offset = _write_and_correct(archive.output, key, chunks)
         else:
@@ -93,11 +102,7 @@ class TableWriter:
         return offset
 
     # BRIDGE, down to `encode`
-    write_prepared, write_pieces = write_batch, write_chunks
-    form: Any = property(lambda self: self)
-
-    def prepare_rows(self, keys: Any, rows: Any, starts: Any, sizes: Any) -> EncodedBatch:
-        return _around_rows(keys, rows, sizes)
+    write_prepared = write_batch
 
     def write_many(self, keys: Any, values: Any) -> None:
         self.write_batch(self.encode(keys, values))
@@ -105,9 +110,7 @@ class TableWriter:
     def write_rows(self, key: str, rows: Any) -> None:
         self.write(key, (rows.read(), rows.rate))
 
-    def encode(self, keys: Sequence[str], values: Iterable[Any]) -> Any:
-        if isinstance(keys, str):  # BRIDGE
-            return self._encoded(keys, values)
+    def encode(self, keys: Sequence[str], values: Iterable[Any]) -> EncodedBatch:
         return EncodedBatch.of(keys, map(self._encoded, keys, values))
 
     def encode_packed(
@@ -125,21 +128,16 @@ class TableWriter:
         Unless `copy`, the result shares memory with `rows`, or with this thread's next result.
         """
         keep = np.ones(len(keys), bool) if keep is None else keep
-        if not self._is_binary_matrices:
-            rows = backend.download(rows)
-            return self._encode_each(keys, np.split(rows.copy() if copy else rows, sizes.cumsum()[:-1]), keep)
-        if backend.on_host and keep.all() and not (copy or self._compression):
-            return _around_rows(keys, rows, sizes.tolist())
-        from featpipe.io.matrices.compressed import CANNOT_COMPRESS
-        from featpipe.io.matrices.encoder import ArchiveEncoder
-
-        if not hasattr(self._encoders, "own"):
-            self._encoders.own = ArchiveEncoder(backend, self._compression)
-        encoded = self._encoders.own.encode(keys, rows, sizes, keep)
-        data, kept = encoded.data.copy() if copy else encoded.data, keep & ~encoded.failed
-        problems = dict.fromkeys(np.flatnonzero(encoded.failed).tolist(), CANNOT_COMPRESS)
-        keys = list(itertools.compress(keys, kept.tolist()))
-        return EncodedBatch(keys, [data], (), encoded.value_offsets[kept].tolist(), data.nbytes, problems)
+        is_plain = keep.all() and not (copy or self._compression)
+        if self._is_matrix_archive and not (is_plain and backend.on_host):
+            data, offsets, problems = self._encoder(backend).encode(keys, rows, sizes, keep)
+            keys, offsets = list(itertools.compress(keys, (offsets >= 0).tolist())), offsets[offsets >= 0]
+            return EncodedBatch(keys, [data.copy() if copy else data], (), offsets.tolist(), data.nbytes, problems)
+        if not backend.on_host:
+            rows = self._encoder(backend).downloaded(rows)
+        if is_plain and (self._is_matrix_archive or self._is_matrix_folder):
+            return _around_rows(keys, rows, sizes.tolist(), self._is_matrix_folder)
+        return self._encode_each(keys, np.split(rows.copy() if copy else rows, sizes.cumsum()[:-1]), keep)
 
     def adopt(self, keys: Sequence[str]) -> None:
         """With a file for each key: take over those that an earlier attempt finished."""
@@ -154,6 +152,14 @@ class TableWriter:
         for part in (self._archive, self._index):
             if part:
                 part.output.flush()
+
+    def _encoder(self, backend: "Backend") -> "ArchiveEncoder":
+        """Each thread has its own."""
+        from featpipe.io.matrices.encoder import ArchiveEncoder
+
+        if not hasattr(self._encoders, "own"):
+            self._encoders.own = ArchiveEncoder(backend, self._compression, clips=self._clips)
+        return self._encoders.own
 
     def _encoded(self, key: str, value: Any) -> list[Buffer]:
         try:
@@ -179,17 +185,18 @@ class TableWriter:
                 self._index.output.flush()
 
 
-def _around_rows(keys: list[str], rows: NDArray[np.float32], sizes: list[int]) -> EncodedBatch:
+def _around_rows(keys: list[str], rows: NDArray[np.float32], sizes: list[int], npy: bool) -> EncodedBatch:
     """Plain matrices on the host are written from where they lie, which spares a copy of them all."""
     data, row_bytes = bytes_of(np.ascontiguousarray(rows, FLOAT)), rows.shape[1] * FLOAT.itemsize
-    header_of = {size: matrix_header(size, rows.shape[1], FLOAT) for size in set(sizes)}
+    columns = rows.shape[1]
+    header_of = {n: npy_header((n, columns), FLOAT) if npy else matrix_header(n, columns, FLOAT) for n in set(sizes)}
     edges = list(itertools.accumulate((size * row_bytes for size in sizes), initial=0))
     buffers: list[Buffer] = [b""] * (3 * len(keys))
     buffers[0::3] = map(key_label, keys)
     buffers[1::3] = map(header_of.__getitem__, sizes)
     buffers[2::3] = map(data.__getitem__, map(slice, edges, edges[1:]))
     starts = list(itertools.accumulate(map(len, buffers), initial=0))
-    return EncodedBatch(keys, buffers, (), starts[1::3], starts[-1])
+    return EncodedBatch(keys, buffers, range(0, len(buffers), 3), starts[1::3], starts[-1])
 
 
 def _write_and_correct(archive: Output, key: str, chunks: Iterable[NDArray[np.float32]]) -> int:

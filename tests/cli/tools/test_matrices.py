@@ -112,6 +112,23 @@ def test_a_repeated_key_is_copied_as_kaldi_does_unless_strict(strict, keys):
     assert "".join(key for key, _ in read_table("ark:out")) == keys
 
 
+def test_only_a_lenient_tool_clips_in_compression_as_kaldi_does():
+    save("in", fits=np.float32([[0, 1]]), wide=np.float32([[0, 2]]))
+    flags = "--compress=true --compression-method=7"
+    assert "are clipped" in featpipe(f"copy-feats {flags} ark:in ark:out").stderr
+    assert list(dict(read_table("ark:out"))) == ["fits", "wide"]
+    for line in f"copy-feats --strict {flags} ark:in ark:out", f"run {flags} ark:in ark:out reverse":
+        assert "skipped wide" in featpipe(line, status=1).stderr
+        assert list(dict(read_table("ark:out"))) == ["fits"]
+
+
+def test_only_a_lenient_tool_writes_an_scp_that_points_into_a_pipe():
+    save("in", a=frames(2, 2))
+    assert "not a file" in featpipe("run ark:in ark,scp:-,list reverse", status=255).stderr
+    assert not Path("list").exists()
+    assert "not a file" in featpipe("copy-feats ark:in ark,scp:-,list").stderr
+
+
 @pytest.mark.parametrize("location", ["in:3", "absent.mat", "false |"])
 def test_a_pipe_gets_all_the_matrices_before_one_that_cannot_be_read(location):
     save("in", a=frames(9, 3))

@@ -48,7 +48,7 @@ def spooled(matrix):
 @pytest.mark.parametrize("method", range(1, 8))
 @pytest.mark.parametrize("given", [np.asarray, spooled])
 def test_compression_gives_kaldis_bytes(codec, small_pieces, method, given):
-    ours = archive_of(golden("plain"), lambda matrix: compressed(given(matrix), method))
+    ours = archive_of(golden("plain"), lambda matrix: compressed(given(matrix), method, clips=True))
     assert ours == (TABLES / f"method{method}.ark").read_bytes()
 
 
@@ -226,8 +226,10 @@ def test_what_cannot_be_compressed_is_refused_before_any_byte(small_pieces, valu
         compressed(given(matrix), 1)
 
 
-def test_fixed_range_warns_of_what_it_clips():
+def test_a_fixed_range_clips_only_if_that_is_allowed():
     with pytest.warns(FeatpipeWarning, match="clipped to 0 .. 1"):
+        compressed(np.float32([[0.5, 2]]), 7, clips=True)
+    with pytest.raises(DataError, match="would be clipped"):
         compressed(np.float32([[0.5, 2]]), 7)
 
 

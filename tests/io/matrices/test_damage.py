@@ -10,7 +10,7 @@ from signals import frames
 from featpipe import native, write_table
 from featpipe.backends import get_backend
 from featpipe.errors import DataError
-from featpipe.io.headers import plain_shapes, wav_seconds
+from featpipe.io.listing import Listing
 from featpipe.io.matrices.loader import MatrixLoader
 from featpipe.io.tables.archive_index import index_block
 from featpipe.io.tables.reader import TableReader
@@ -38,19 +38,18 @@ def damaged_archives(rng, kind, values, method=0, tries=150):
             read.extend((entry.key, entry.open()) for entry in reader)
         index = index_block(data, kind)
         assert index.keys[: len(read)] == [key for key, _ in read][: len(index.keys)]
-        yield index.places(name if attempt % 2 else data), [rows for _, rows in read]
+        yield index, name, [rows for _, rows in read]
 
 
 @pytest.mark.parametrize("method", [0, 2, 3, 5])
 def test_matrices(device, rng, method):
     backend, compared = get_backend(device), 0
     loader = MatrixLoader(backend, max_values=1000)
-    for places, expected in damaged_archives(rng, "matrix", [frames(rows, 3) for rows in (9, 2, 20)], method):
-        assert len(places) <= len(expected)
-        for shape, rows in zip(plain_shapes(places), expected, strict=False):
-            assert not shape[0] or tuple(shape) == rows.shape
+    for index, name, expected in damaged_archives(rng, "matrix", [frames(rows, 3) for rows in (9, 2, 20)], method):
+        assert len(index.keys) <= len(expected)
+        listing = Listing(index.keys, [name] * len(index.keys), index.offsets, index.lengths)
         with backend.active():
-            loaded = loader.read(places)()
+            loaded = loader.read(listing)()
             matrices = np.split(backend.download(loaded.data), loaded.sizes.cumsum())
         for row in np.flatnonzero(~loaded.declined):
             np.testing.assert_array_equal(matrices[row], expected[row].read())
@@ -58,12 +57,10 @@ def test_matrices(device, rng, method):
     assert compared > 100
 
 
-def test_durations(rng):
+def test_recordings(rng):
     compared, recordings = 0, [(np.ones(shape, np.int16), 8000) for shape in ((9, 1), (4, 2), (30, 1))]
-    for places, expected in damaged_archives(rng, "audio", recordings, tries=400):
-        seconds = wav_seconds(places)
-        assert not seconds[len(expected) : len(expected) + 1].any()
-        for ours, rows in zip(seconds, expected, strict=False):
-            assert ours in (0, rows.shape[0] / rows.rate)
-            compared += ours > 0
+    for index, _, expected in damaged_archives(rng, "audio", recordings, tries=400):
+        for samples, channels, rate, rows in zip(index.rows, index.columns, index.rates, expected, strict=False):
+            assert (samples, channels) == rows.shape and rate in (0, rows.rate)
+            compared += rate > 0
     assert compared > 100

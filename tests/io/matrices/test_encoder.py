@@ -17,7 +17,7 @@ def encoded(device, method, matrices, keep=None, keys=None, encoder=None):
     keys = keys or [f"u{'é' * (index % 2)}{'x' * (index % 5)}{index}" for index in range(len(matrices))]
     with backend.active():
         rows, sizes = backend.upload(np.concatenate(matrices)), np.array(list(map(len, matrices)))
-        return (encoder or ArchiveEncoder(backend, method)).encode(keys, rows, sizes, keep)
+        return (encoder or ArchiveEncoder(backend, method, clips=True)).encode(keys, rows, sizes, keep)
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def assert_like_numpy(device, monkeypatch):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_entries_have_kaldis_bytes(device, method):
-    table, encoder = read_table(f"ark:{TABLES}/plain.ark"), ArchiveEncoder(get_backend(device), method)
+    table, encoder = read_table(f"ark:{TABLES}/plain.ark"), ArchiveEncoder(get_backend(device), method, clips=True)
     ours = b"".join(bytes(encoded(device, method, [x], keys=[key], encoder=encoder).data) for key, x in table)
     assert ours == (TABLES / (f"method{method}.ark" if method else "plain.ark")).read_bytes()
 
@@ -69,15 +69,8 @@ def test_what_fails_or_is_not_kept_leaves_no_bytes(assert_like_numpy, method):
     matrices = [frames(20, 2) for _ in range(8)]
     matrices[0][3, 1], matrices[2][0, 0], matrices[3][19, 1], matrices[5][7] = np.nan, -np.inf, -np.nan, [3e38, -3e38]
     result = assert_like_numpy(method, matrices, np.array([1, 1, 1, 0, 0, 1, 1, 1], bool))
-    assert np.flatnonzero(result.failed).tolist() == [0, 2, 5]
-    assert np.flatnonzero(result.ends - result.starts).tolist() == [1, 6, 7]
-
-
-def test_dropping_entries_afterwards_equals_not_keeping_them(device):
-    matrices, keep = [frames(size, 3) for size in (5, 20, 9, 30)], np.array([False, True, False, True])
-    later, at_once = encoded(device, 1, matrices).without(~keep), encoded(device, 1, matrices, keep)
-    for ours, theirs in zip(later, at_once, strict=True):
-        np.testing.assert_array_equal(ours, theirs)
+    assert sorted(result.problems) == [0, 2, 5]
+    assert np.flatnonzero(result.offsets >= 0).tolist() == [1, 6, 7]
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (4, 0)])
@@ -86,7 +79,16 @@ def test_a_batch_with_no_values_gives_empty_matrices(device, shape):
     assert bytes(result.data) == b"a \0BFM \4\0\0\0\0\4\0\0\0\0b \0BFM \4\0\0\0\0\4\0\0\0\0"
 
 
-def test_a_fixed_range_warns_of_what_it_clips(device):
+@pytest.mark.parametrize("native_code", [True, False])
+def test_what_a_fixed_range_would_clip_is_refused(device, native_code, monkeypatch):
+    encoder = ArchiveEncoder(get_backend(device), 7)
+    if not native_code:
+        monkeypatch.setattr(native, "load", lambda: None)
+    result = encoded(device, 7, [np.float32([[0.5, 2]]), np.float32([[0, 1]])], keys=["a", "b"], encoder=encoder)
+    assert result.offsets.tolist() == [-1, 2] and "from 0.5 to 2 would be clipped to 0 .. 1" in result.problems[0]
+
+
+def test_a_fixed_range_that_may_clip_warns(device):
     with pytest.warns(FeatpipeWarning, match="from 0.5 to 2 are clipped to 0 .. 1"):
         encoded(device, 7, [np.float32([[0, 1]]), np.float32([[0.5, 2]])])
 

@@ -58,7 +58,7 @@ def test_indexing_goes_on_from_where_it_stopped():
     first = index_block(data, "matrix", max_entries=2)
     rest = index_block(data, "matrix", first.end)
     assert (first.keys, rest.keys) == (["plain", "doublé"], ["none"])
-    assert list(map(bytes, rest.places(data).contents)) == [data[-15:]]
+    assert (rest.offsets.tolist(), rest.lengths.tolist()) == ([len(data) - 15], [15])
 
 
 @pytest.mark.parametrize(
