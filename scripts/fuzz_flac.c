@@ -34,6 +34,6 @@ static void check(const uint8_t *data, int64_t size, const double *segment, int 
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     check(data, size, NULL, MEAN);
-    check(data, size, (double[]){size % 32 * 0.11, size % 32 * 0.11 + 0.3, -1}, size % 2);
+    check(data, size, (double[]){size % 32 * 0.11, size % 32 * 0.11 + 0.3, -1, size % 3}, size % 2);
     return 0;
 }

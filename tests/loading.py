@@ -7,13 +7,19 @@ import numpy as np
 from featpipe.backends import get_backend
 from featpipe.io.audio import read_audio
 from featpipe.io.audio.loader import AudioLoader
+from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.files.input import BytesInput
-from featpipe.io.places import Places
+from featpipe.io.listing import Listing
 
 
 def files(names, segments=None):
-    unknown = np.full(len(names), -1)
-    return Places(list(map(str, names)), unknown, unknown, None if segments is None else np.array(segments, float))
+    """A segment is a start, an end, a channel and perhaps a kind."""
+    segments = None if segments is None else np.array([(*segment, 0)[:4] for segment in segments], float)
+    return members(list(map(str, names)), np.full(len(names), -1), np.full(len(names), -1), segments)
+
+
+def members(names, *columns):
+    return Listing(names, names, *columns)
 
 
 def saved(contents):
@@ -28,13 +34,14 @@ def in_memory(contents):
     return places
 
 
-def batches(device, places, max_samples=1 << 20, **settings):
+def batches(device, places, max_samples=1 << 20, channel=-1, downmix=False, **settings):
     """A list for each batch, with the samples of each place, or None where it is declined."""
     backend = get_backend(device)
-    loader = AudioLoader(backend, max_samples=max_samples, **settings)
+    options = AudioOptions(channel=channel, downmix=downmix)
+    loader = AudioLoader(backend, max_samples=max_samples, options=options, **settings)
     while len(places):
         with backend.active():
-            batch = loader.load(places)
+            batch = loader.read(places)()
             data = backend.download(batch.data).copy()
         assert len(data) == batch.sizes.sum() <= max_samples
         yield [part if len(part) else None for part in np.split(data, batch.sizes.cumsum()[:-1])]

@@ -49,6 +49,36 @@ def encoded(samples, container, subtype=None, endian=None, rate=16000):
     return file.getvalue()
 
 
+def muxed(samples, container, codec, *, rate=16000, times=None, other_tracks=(), video=False, **options):
+    """As FFmpeg writes them. `times` are when the equal parts of `samples` start, and `options` the container's."""
+    import av
+
+    with av.open(content := io.BytesIO(), "w", container, container_options=options) as file:
+        pictures = file.add_stream("mpeg4", 5, width=16, height=16) if video else None
+        settings = {"format": "s16p"} if codec in ("alac", "wavpack") else {"bit_rate": max(32000, 2 * rate)}
+        tracks = [track.reshape(len(track), -1) for track in (samples, *other_tracks) if track is not None]
+        layouts = [{1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}[track.shape[1]] for track in tracks]
+        streams = [file.add_stream(codec, rate, layout=layout, **settings) for layout in layouts]
+        for stream, track, layout in zip(streams, tracks, layouts, strict=True):
+            frame = av.AudioFrame.from_ndarray(track.reshape(1, -1), "s16", layout)
+            frame.sample_rate, frame.pts = rate, 0
+            for packet in stream.encode(frame) + stream.encode():
+                part = min(max(0, packet.pts * len(times) // len(track)), len(times) - 1) if times else 0
+                shift = round(times[part] * rate) - part * len(track) // len(times) if times else 0
+                packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
+                file.mux(packet)
+        if pictures:
+            black = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))
+            file.mux([packet for frame in [black] * 25 + [None] for packet in pictures.encode(frame)])
+    return content.getvalue()
+
+
+def flac_that_states(length, samples):
+    content = bytearray(encoded(samples, "FLAC"))
+    content[21:26] = (content[21] >> 4 << 36 | length).to_bytes(5, "big")
+    return bytes(content)
+
+
 TAGS = chunk(b"LIST", b"INFO" + chunk(b"ICMT", b"data and fmt are words. " * 40))
 LAYOUTS = {
     "plain": wav,

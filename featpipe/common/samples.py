@@ -10,11 +10,14 @@ from featpipe.errors import DataError
 
 FULL_SCALE = 32768.0  # Kaldi's scale for samples
 TOO_LOUD_PEAK = 16 * FULL_SCALE  # Floats past this were surely stored at the scale of integers.
+_WRONG_SCALE = "these int32 samples hold 16-bit values, but their full scale is 2**31; convert them to int16"
 _INT16, _FLOAT32 = np.dtype(np.int16), np.dtype(np.float32)
 
 
 def as_samples(array: Array) -> tuple[Array, float]:
     """An utterance's samples as int16 or float32, and the gain that brings them to Kaldi's scale."""
+    if array.ndim == 1 and _holds_16_bits(array):
+        raise DataError(_WRONG_SCALE)
     return as_packet(array)
 
 
@@ -37,15 +40,16 @@ def as_packet(array: Array) -> tuple[Array, float]:
         return array.astype(_FLOAT32, copy=False), FULL_SCALE
     if dtype.kind not in "iu" or dtype.itemsize > 4:
         raise DataError(f"the full scale of {dtype} samples is unknown; pass int16, int32, or floats from -1 to 1")
-    if dtype.kind == "i" and dtype.itemsize == 4 and _holds_16_bits(array):
-        text = "these int32 samples seem to hold 16-bit values, but full scale is 2**31; convert them to int16"
-        messages.warn(text, topic="16-bit values in int32")
+    if _holds_16_bits(array):
+        messages.warn(_WRONG_SCALE, topic="16-bit values in int32")
     half = 2.0 ** (8 * dtype.itemsize - 1)
     return (array - half if dtype.kind == "u" else array).astype(_FLOAT32), FULL_SCALE / half
 
 
 def _holds_16_bits(samples: Array) -> bool:
-    """A quiet stretch of real 24-bit audio is as small, but its lowest 8 bits are zero."""
+    """Whether int32 samples do. A quiet stretch of real 24-bit audio is as small, but its lowest 8 bits are zero."""
+    if samples.dtype.kind != "i" or samples.dtype.itemsize != 4:
+        return False
     if not len(samples) or samples.max() > FULL_SCALE or samples.min() < -FULL_SCALE:
         return False
     return bool((samples & 255).any())

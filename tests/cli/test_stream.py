@@ -12,7 +12,7 @@ from pipelines import build
 from signals import GOLDEN, assert_close, assert_same, frames, speech
 
 import featpipe as fp
-from featpipe.io.formats.encoding import encode
+from featpipe.io.formats.forms import encode
 
 END = np.zeros((0, 0), np.float32)
 SAMPLES, X = speech(0.5), frames(30, 3)

@@ -34,16 +34,17 @@ def test_a_view_that_knows_its_type_is_taken():
     np.testing.assert_array_equal(pipe(memoryview(SPEECH.tobytes()).cast("h")), pipe(SPEECH))
 
 
-def test_16_bit_values_in_int32_draw_a_warning(device):
+def test_16_bit_values_in_int32_are_refused_except_in_a_live_packet_which_may_be_quiet(device):
     pipe = fp.Pipeline([fp.Fbank()], device=device)
-    for use in (pipe, pipe.stream().push):
-        with pytest.warns(fp.FeatpipeWarning, match="convert them to int16"):
-            use(SPEECH.astype(np.int32))
+    with pytest.raises(fp.DataError, match="convert them to int16"):
+        pipe(SPEECH.astype(np.int32))
+    with pytest.warns(fp.FeatpipeWarning, match="convert them to int16"):
+        assert len(pipe.stream().push(SPEECH.astype(np.int32))) == 8
 
 
 @pytest.mark.parametrize(
     "samples", [SPEECH.astype(np.int32) << 16, np.int32([256, -512] * 400), np.zeros(800, np.int32)]
 )
-def test_loud_quiet_or_silent_audio_at_the_scale_of_int32_draws_none(samples):
+def test_loud_quiet_or_silent_audio_at_the_scale_of_int32_is_taken(samples):
     with warnings.catch_warnings(action="error"):
         fp.Pipeline([fp.Fbank()])(samples)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.common import messages
 from featpipe.io.audio.recording import UnusableAudio
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.rows import FLOAT, PartRows, Rows, convert_into, piece_rows
@@ -27,27 +26,11 @@ def chosen(rows: Rows, options: AudioOptions) -> Rows:
     return _Mean(rows) if options.downmix else PartRows(rows, 0, rows.shape[0], slice(channel, channel + 1))
 
 
-def channel_problem(name: str, channels: int, wanted: int) -> str | None:
-    """Why the recording `name` cannot be used. A `wanted` of -1 is its first channel, with a warning if it has more."""
-    if wanted >= channels:
-        return f"--channel is {wanted}, and the last channel that it has is {channels - 1}"
-    if wanted < 0 and channels > 1:
-        text = f"{name} has {channels} channels and the first is used; choose with --channel"
-        messages.warn(text, topic="audio with several channels")
-    return None
-
-
-def usable_samples(key: str, rows: Rows, options: AudioOptions) -> Rows | str:
-    """The one channel that a job computes from, or why it skips the utterance."""
-    if not options.downmix and (problem := channel_problem(key, rows.shape[1], options.channel)):
-        return problem
-    return mono(rows, options.channel, downmix=options.downmix)
-
-
-def mono(rows: Rows, channel: int, *, downmix: bool) -> Rows:
-    if rows.shape[1] == 1:
-        return rows
-    return _Mean(rows) if downmix else PartRows(rows, 0, rows.shape[0], slice(max(0, channel), max(0, channel) + 1))
+def chosen_live(rows: Rows, options: AudioOptions) -> Rows:
+    """Channels that are equal so far may differ later, when it is too late to choose."""
+    if rows.shape[1] > 1 and options.channel < 0 and not options.downmix:
+        raise UnusableAudio(f"this live stream has {rows.shape[1]} channels; {ADVICE}")
+    return chosen(rows, options)
 
 
 class _Mean(Rows):

@@ -1,18 +1,17 @@
 """Audio that needs a decoder. The fastest is asked first: our own for FLAC, then libsndfile, then FFmpeg."""
 
-import importlib.util
 from collections.abc import Iterable
 
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.audio import diagnosis, flac
+from featpipe.io.audio.recording import Recording
 from featpipe.io.files.buffers import File
 from featpipe.io.files.input import FileInput, Input
 from featpipe.io.files.spool import Spool
-from featpipe.io.rows import Rows
 
 
-def decode_input(source: Input) -> Rows:
+def decode_input(source: Input) -> Recording:
     """`source` is at its start."""
     if isinstance(source, FileInput):
         return _decode(source.file, source.name)
@@ -20,7 +19,7 @@ def decode_input(source: Input) -> Rows:
     return decode_pieces(source.read(diagnosis.HEAD_BYTES), rest, source.name)
 
 
-def decode_pieces(head: bytes, rest: Iterable[bytes | bytearray], name: str) -> Rows:
+def decode_pieces(head: bytes, rest: Iterable[bytes | bytearray], name: str) -> Recording:
     """Decoders have to seek, so the bytes go to a temporary file first."""
     with Spool() as spool:
         spool.write(head)
@@ -33,21 +32,24 @@ def decode_pieces(head: bytes, rest: Iterable[bytes | bytearray], name: str) -> 
 
 
 def has_ffmpeg() -> bool:
-    return importlib.util.find_spec("av") is not None
+    return True
 
 
-def _decode(file: File, name: str) -> Rows:
-    return flac.open_flac(file, lambda: _decode_by_library(file, name))
-
-
-def _decode_by_library(file: File, name: str) -> Rows:
+def _decode(file: File, name: str) -> Recording:
+    if recording := flac.decode(file, name, lambda: _by_ffmpeg(file, name)):
+        return recording
+    if reason := diagnosis.holds_files(file.read(0, diagnosis.HEAD_BYTES)):
+        raise DataError(f"expected audio, but {reason}")
     from featpipe.io.audio import sndfile
 
-    rows = sndfile.decode(file, name, has_fallback=has_ffmpeg)
-    if rows is None and has_ffmpeg():
-        from featpipe.io.audio import ffmpeg
+    return sndfile.decode(file, name) or _by_ffmpeg(file, name)
 
-        rows = ffmpeg.decode(file, name)
-    if rows is None:
-        raise DataError(diagnosis.why_undecoded(file.read(0, diagnosis.HEAD_BYTES), name, has_ffmpeg=has_ffmpeg()))
-    return rows
+
+def _by_ffmpeg(file: File, name: str) -> Recording:
+    try:
+        from featpipe.io.audio import ffmpeg
+    except ImportError as error:
+        raise DataError(f"only FFmpeg could read this, and PyAV cannot be imported ({error}); install av") from None
+    if recording := ffmpeg.decode(file, name):
+        return recording
+    raise DataError(diagnosis.why_undecoded(file.read(0, diagnosis.HEAD_BYTES), name))

@@ -27,7 +27,7 @@ KERNEL(read_flac, int64_t fd; int64_t bytes; const int64_t *format; int64_t firs
     Recording flac;
     Staging staging;
     bool is_sound = open_file(a->fd, a->bytes, a->count, &flac, &staging);
-    Cut cut = {a->first, a->count, 0, flac.depth > 16};
+    Cut cut = {a->first, a->count, .is_float = flac.depth > 16};
     flac.length = a->format[0], flac.is_in_order = true;
     is_sound = is_sound && flac.channels == a->format[1] && flac.depth == a->format[3]; /* Unless it was rewritten */
     is_sound = is_sound && stage_flac(&flac, cut, 0, 0, &staging);

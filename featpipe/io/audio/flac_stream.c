@@ -3,6 +3,8 @@
  * A frame does not state its length. It ends where a header follows that has the stream's format, the right CRC-8 and
  * the next number, provided that the bytes up to there have the right CRC-16. The search and the CRC run at many times
  * the speed of reading, on bytes that reading has just left in the cache. */
+#include <stdlib.h>
+
 #include "../../native/simd.h"
 #include "recording.h"
 
@@ -119,14 +121,10 @@ static int64_t coded_number(const uint8_t **at) {
     return number;
 }
 
-/* Whether a header with the stream's format starts at `byte`. */
-static bool read_header(Window *window, int64_t byte, Header *header) {
+/* Whether `bytes`, which lie at `byte`, are a header with the stream's format. */
+static bool parse_header(const Recording *flac, const uint8_t bytes[MAX_HEADER_BYTES], int64_t byte, Header *header) {
     static const int RATES[] = {0, 88200, 176400, 192000, 8000, 16000, 22050, 24000, 32000, 44100, 48000, 96000};
     static const int DEPTHS[] = {0, 8, 12, -1, 16, 20, 24, 32};
-    const Recording *flac = window->flac;
-    uint8_t bytes[MAX_HEADER_BYTES] = {0};
-    if (!extend(window, byte + MAX_HEADER_BYTES)) return false;
-    memcpy(bytes, bytes_at(window, byte), min64(MAX_HEADER_BYTES, window->end - byte));
     int size_code = bytes[2] >> 4, rate_code = bytes[2] & 15;
     int channel_code = bytes[3] >> 4, depth_code = bytes[3] >> 1 & 7;
     if (!is_sync(bytes) || !size_code || rate_code == 15 || channel_code > 10 || bytes[3] & 1) return false;
@@ -139,11 +137,19 @@ static bool read_header(Window *window, int64_t byte, Header *header) {
     if (rate_code == 12) rate = *at++ * 1000;
     if (rate_code > 12) rate = big_number(at, 2) * (rate_code == 14 ? 10 : 1), at += 2;
     bool counts_samples = bytes[1] & 1;
-    *header = (Header){{byte, counts_samples ? number : number * flac->block_size}, at + 1 - bytes, size,
+    int64_t sample = (counts_samples ? number : number * flac->block_size) - flac->origin;
+    *header = (Header){{byte, sample}, at + 1 - bytes, size,
                        channel_code < 8 ? INDEPENDENT : LEFT_SIDE + channel_code - 8};
     return number >= 0 && size <= flac->block_size && (channel_code < 8 ? channel_code + 1 : 2) == flac->channels &&
            (!rate_code || rate == flac->rate) && (!depth_code || DEPTHS[depth_code] == flac->depth) &&
            byte + header->bytes + CRC_BYTES < flac->stored.length && (!crc8(bytes, header->bytes) || IS_FUZZING);
+}
+
+static bool read_header(Window *window, int64_t byte, Header *header) {
+    uint8_t bytes[MAX_HEADER_BYTES] = {0};
+    if (!extend(window, byte + MAX_HEADER_BYTES)) return false;
+    memcpy(bytes, bytes_at(window, byte), min64(MAX_HEADER_BYTES, window->end - byte));
+    return parse_header(window->flac, bytes, byte, header);
 }
 
 /* The first header from `byte` to `limit`, or the end of the stream if that comes first. */
@@ -237,7 +243,7 @@ bool measure_flac(Recording *flac, Staging *staging) {
         if (!find_next(&window, next, &next)) return false;
     if (flac->length && flac->length != next.mark.sample) return false;
     flac->length = next.mark.sample;
-    return check_order(flac, staging);
+    return flac->length > 0 && check_order(flac, staging);
 }
 
 bool read_flac_metadata(Recording *flac) {
@@ -255,7 +261,16 @@ bool read_flac_metadata(Recording *flac) {
         if ((block[0] & 127) == 0 || (block[0] & 127) == 127) return false; /* A second STREAMINFO, or a sync code */
     }
     flac->start = at, flac->latest = (Mark){at, 0};
-    return flac->depth >= 4 && flac->block_size >= 16 && at < flac->stored.length;
+    if (flac->depth < 4 || flac->block_size < 16 || at >= flac->stored.length) return false;
+
+    /* FFmpeg's segmenter numbers the frames of all its pieces through, and the last piece states the length of all. */
+    uint8_t bytes[MAX_HEADER_BYTES] = {0};
+    Header first;
+    if (!read_bytes(flac, at, min64(sizeof bytes, flac->stored.length - at), bytes)) return false;
+    if (!parse_header(flac, bytes, at, &first)) return false;
+    flac->origin = first.mark.sample;
+    if (flac->length) flac->length -= flac->origin;
+    return flac->length >= 0;
 }
 
 bool stage_flac(Recording *flac, Cut cut, int64_t out, int place, Staging *staging) {
@@ -283,4 +298,25 @@ bool stage_flac(Recording *flac, Cut cut, int64_t out, int place, Staging *stagi
     }
     staging->used += (frame.mark.byte - window.first + 3) / 4 * 4;
     return true;
+}
+
+/* Whether each further channel decodes to the `first` one. */
+static bool has_equal_channels(const Recording *flac, Cut cut, const Staging *frames, const void *first) {
+    int64_t bytes = cut.size * sample_bytes(cut);
+    void *other = malloc(bytes);
+    bool are_equal = other;
+    for (int channel = 1; are_equal && channel < flac->channels; channel++) {
+        for (int64_t i = 0; i < frames->frames; i++) staged_frames(frames)[i].wanted = channel;
+        are_equal = decode_flac(frames, other, cut.is_float) && !memcmp(first, other, bytes);
+    }
+    free(other);
+    return are_equal;
+}
+
+bool read_flac_cut(Recording *flac, Cut cut, Staging *staging, void *out) {
+    int64_t used = (staging->used + 7) / 8 * 8, taken = used + staging->frames * sizeof(Frame);
+    Staging frames = {staging->bytes + used, staging->size - taken};
+    bool is_sound = stage_flac(flac, cut, 0, 0, &frames) && decode_flac(&frames, out, cut.is_float);
+    if (frames.needed) staging->needed = taken + frames.needed;
+    return is_sound && (!cut.must_be_equal || has_equal_channels(flac, cut, &frames, out));
 }

@@ -13,6 +13,11 @@ class Header(NamedTuple):
     trailer: int = 0  # Bytes that follow the samples, according to the RIFF size
     format_chunk: bytes = b""
     order: str = "<"
+    flaw: str = ""  # How it contradicts itself
+
+    @property
+    def kaldi_reads(self) -> bool:
+        return bool(self.format_chunk and not self.flaw and self.coding and self.coding[:2] == ("int", 2))
 
 
 def read_header_bytes(source: Input, count: int) -> bytes:

@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.common import messages
 from featpipe.errors import DataError
+from featpipe.io.audio import raw, reading
+from featpipe.io.audio.checks import accepted, report_flaw
 from featpipe.io.audio.header import Header
-from featpipe.io.audio.reading import check_trailer, read_header, read_samples, warn_of_cut
+from featpipe.io.audio.recording import check_scale
 from featpipe.io.audio.samples import Coding
 from featpipe.io.files.input import Input
 from featpipe.io.formats.values import named
@@ -14,25 +15,28 @@ from featpipe.io.rows import Rows, piece_rows
 
 
 class LiveAudio:
-    """WAV or SPHERE, or bare samples with the coding `raw`.
+    """WAV or SPHERE, or bare samples with the coding `bare`.
 
     A compressed format works too, but only once all of it has arrived.
     """
 
-    def __init__(self, source: Input, raw: Coding | None = None) -> None:
-        self._source, self.name = source, source.name
+    def __init__(self, source: Input, bare: Coding | None = None, *, allow_damaged: bool = False) -> None:
+        self._source, self.name, self._allow_damaged = source, source.name, allow_damaged
+        self._is_unseen = bool(bare)  # Bare samples whose first bytes have yet to be checked for a header
         self._header = Header(None, None)
         self._taken = 0  # Bytes, or samples if the format is compressed
         self._part = b""  # Of a sample that has not all arrived
         self._ended = False
         self._format: Coding | Rows
         try:
-            if raw:
-                self._format = raw
-            elif (header := read_header(source, in_archive=False)) and header.coding:
+            if bare:
+                self._format = bare
+            elif (header := reading.read_header(source, in_archive=False)) and header.coding:
                 self._format, self._header = header.coding, header
+                self._report(header.flaw)
             else:
-                self._format = read_samples(source, header, in_archive=False)
+                whole = reading.read_samples(source, header, in_archive=False)
+                self._format = accepted(whole, allow_damaged=allow_damaged)
         except DataError as error:
             raise named(error, source) from None
         self.rate = self._format.rate
@@ -43,7 +47,13 @@ class LiveAudio:
         count = min(count, piece_rows(self.channels))
         if isinstance(self._format, Coding):
             data = self._whole_blocks(count * self._format.block, self._format.block)
-            return self._format.decode(np.frombuffer(data, np.uint8), self._source.name)
+            if self._is_unseen:
+                raw.refuse_header(data, self.name)
+                self._is_unseen = False
+            samples = self._format.decode(np.frombuffer(data, np.uint8))
+            if samples.dtype.kind == "f":
+                check_scale(samples)
+            return samples
         samples = np.empty((min(count, self._format.shape[0] - self._taken), self.channels), self._format.dtype)
         self._format.read_into(samples, self._taken)
         self._taken += len(samples)
@@ -68,9 +78,12 @@ class LiveAudio:
     def _end(self, spare_bytes: int) -> None:
         self._ended = True
         if self._header.size is None:
-            if spare_bytes:
-                messages.warn(f"{self._source.name} ends in the middle of a sample, which is dropped")
+            self._report(raw.MID_SAMPLE if spare_bytes else "")
         elif self._taken < self._header.size:
-            warn_of_cut(self._source.name, self._taken, self._header.size)
+            self._report(reading.cut_off(self._taken, self._header.size))
         elif self._source.ready():
-            check_trailer(self._source, self._header)
+            self._report(reading.trailer_flaw(self._source, self._header))
+
+    def _report(self, flaw: str) -> None:
+        if flaw:
+            report_flaw(f"{self.name} {flaw}", allow_damaged=self._allow_damaged)

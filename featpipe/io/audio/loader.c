@@ -1,9 +1,17 @@
 /* Reads a batch of audio in one call. With a call for each file, threads would spend their time waiting for the GIL. */
+#include <math.h>
+
 #include "recording.h"
 
 enum { DECODED_FRAME_SIZE = 2048 };
+enum { KALDI_SEGMENT, SPAN_SECONDS, SPAN_SAMPLES }; /* As in io/formats/segments.py */
 
-/* What a call has loaded. `_Totals` in audio.py is the same record. */
+/* A row of a listing's `segments`. An `end` of -1 is the recording's end, and a `channel` of -1 names none. */
+typedef struct {
+    double start, end, channel, kind;
+} Segment;
+
+/* What a call has loaded. `_Totals` in loader.py is the same record. */
 typedef struct {
     int64_t count, samples, rate, is_float;
     int64_t bytes, frame_bytes, frames, has_flac; /* What is staged for a GPU */
@@ -11,26 +19,32 @@ typedef struct {
     int64_t needs_libsndfile;                     /* It stopped at a file that needs it, and was not given it. */
 } Totals;
 
-/* Without `out`, the batch is for a GPU and all of it goes to `staging`, FLAC as it is. `sizes` is 0 for a place that
- * is declined. */
+/* Without `out`, the batch is for a GPU and all of it goes to `staging`, FLAC as it is. `sizes` is 0 for a row that
+ * is declined. With `measures`, nothing is loaded: see `measure` in loader.py. */
 KERNEL(load_audio, const char *names; const int64_t *offsets; const int64_t *lengths; const double *segments;
        int64_t count; int64_t channel; int64_t downmix; double min_seconds; double min_segment_length;
        double max_overshoot; int64_t max_samples; const void *libsndfile; uint8_t *staging; int64_t staging_bytes;
-       void *out; int64_t *sizes; int64_t *totals;);
+       void *out; int64_t *sizes; int64_t *measures; int64_t *totals;);
 
-/* A lossy recording has to be decoded from its start, which io/audio does once for all its segments. */
-static bool needs_libsndfile(const load_audio_args *a, int64_t place, const Recording *recording) {
-    const double *segment = a->segments ? a->segments + 3 * place : NULL;
-    return (!segment || (segment[0] == 0 && segment[1] == -1)) && looks_lossy(recording);
+static const Segment *segment_at(const load_audio_args *a, int64_t row) {
+    return a->segments ? (const Segment *)a->segments + row : NULL;
+}
+
+/* A lossy recording has to be decoded from its start, so only a whole one is read here. Python decodes it once for all
+ * its segments. A manifest's span is often the whole recording, but that takes its length to tell. */
+static bool needs_libsndfile(const load_audio_args *a, int64_t row, const Recording *recording) {
+    const Segment *segment = segment_at(a, row);
+    bool may_be_whole = !segment || segment->kind != KALDI_SEGMENT || (segment->start == 0 && segment->end == -1);
+    return may_be_whole && looks_lossy(recording);
 }
 
 /* Neighbouring segments of a recording share its header. Returns false if libsndfile has to be loaded first. */
-static bool open_next(const load_audio_args *a, int64_t place, PlaceReader *reader, Recording *recording,
+static bool open_next(const load_audio_args *a, int64_t row, PlaceReader *reader, Recording *recording,
                       Staging *staging) {
     Stored stored = next_place(reader);
-    int64_t offset = a->offsets[place], length = a->lengths[place];
-    bool is_same = place && !reader->is_new_file && offset == a->offsets[place - 1] && length == a->lengths[place - 1];
-    if (is_same && (recording->format == WAV || recording->format == FLAC)) return true;
+    int64_t offset = a->offsets[row], length = a->lengths[row];
+    bool is_same = row && !reader->is_new_file && offset == a->offsets[row - 1] && length == a->lengths[row - 1];
+    if (is_same && recording->format != UNREADABLE) return true;
     close_lossy(recording);
     *recording = (Recording){stored, .in_archive = stored.start > 0 && length < 0, .format = UNREADABLE};
     if (!stored.length || !fetch(&stored, 0, min64(stored.length, HEAD_BYTES), recording->head)) return true;
@@ -38,7 +52,7 @@ static bool open_next(const load_audio_args *a, int64_t place, PlaceReader *read
         recording->format = WAV;
     } else if (read_flac_metadata(recording) && (recording->length || measure_flac(recording, staging))) {
         recording->format = FLAC;
-    } else if (needs_libsndfile(a, place, recording)) {
+    } else if (needs_libsndfile(a, row, recording)) {
         if (!a->libsndfile) return false;
         if (open_lossy(recording, a->libsndfile)) recording->format = LOSSY;
     }
@@ -47,9 +61,10 @@ static bool open_next(const load_audio_args *a, int64_t place, PlaceReader *read
     return true;
 }
 
-/* By the rules of io/audio/segments.py, and in its precision. */
-static bool cut_segment(const load_audio_args *a, const Recording *recording, double start, double end, Cut *cut) {
+/* This and the next follow segments.py, in its precision. */
+static bool cut_segment(const load_audio_args *a, const Recording *recording, Segment segment, Cut *cut) {
     float duration = (float)recording->length / (float)recording->rate;
+    double start = segment.start, end = segment.end;
     if (!(start >= 0 && start <= duration && end <= duration + (float)a->max_overshoot)) return false;
     if (end == -1 || end > duration) end = duration;
     if (end < start || end - start < (float)a->min_segment_length) return false;
@@ -58,32 +73,65 @@ static bool cut_segment(const load_audio_args *a, const Recording *recording, do
     return true;
 }
 
-static bool choose_cut(const load_audio_args *a, int64_t place, const Recording *recording, Cut *cut) {
+static bool cut_span(const Recording *recording, Segment span, Cut *cut) {
+    double rate = recording->rate, length = recording->length, unit = span.kind == SPAN_SAMPLES ? 1 : rate;
+    double start = span.start * unit, end = span.end == -1 ? length : span.end * unit;
+    double slack = (recording->format == LOSSY ? 0.15 : 0.05) * rate + 0.5;
+    if (span.end != -1 && fabs(end - start - length) <= slack) return true;
+    if (!(start >= 0 && start < length && start <= end && end <= length + 0.5 * rate + 0.5)) return false;
+    cut->first = start + 0.5, cut->size = min64(end + 0.5, length) - cut->first;
+    return true;
+}
+
+static bool choose_cut(const load_audio_args *a, int64_t row, const Recording *recording, Cut *cut) {
     if (recording->format == UNREADABLE) return false;
     *cut = (Cut){0, recording->length, .is_for_gpu = !a->out};
     double channel = a->channel;
-    if (a->segments) {
-        const double *segment = a->segments + 3 * place;
-        if (!cut_segment(a, recording, segment[0], segment[1], cut) || (segment[2] >= 0 && channel > 0)) return false;
-        if (segment[2] >= 0) channel = segment[2];
+    const Segment *segment = segment_at(a, row);
+    if (segment) {
+        bool is_span = segment->kind != KALDI_SEGMENT;
+        if (!(is_span ? cut_span(recording, *segment, cut) : cut_segment(a, recording, *segment, cut))) return false;
+        if (segment->channel >= 0 && channel > 0) return false;
+        if (segment->channel >= 0) channel = segment->channel;
     }
-    bool is_mean = channel < 0 && recording->channels > 1;
-    if (channel >= recording->channels || (is_mean && !a->downmix)) return false;
-    cut->channel = is_mean ? MEAN : max64(channel, 0), cut->is_float = is_mean || recording->depth > 16;
-    return cut->size > 0 && cut->size <= a->max_samples;
+    if (channel >= recording->channels) return false;
+    bool takes_all = channel < 0 && recording->channels > 1, is_mean = takes_all && a->downmix;
+    cut->channel = is_mean ? MEAN : max64(channel, 0), cut->must_be_equal = takes_all && !is_mean;
+    cut->is_float = is_mean || recording->depth > 16;
+    return cut->size > 0;
+}
+
+static bool can_load(const load_audio_args *a, const Recording *recording, Cut cut) {
+    return cut.size <= a->max_samples && (recording->format != LOSSY || cut.size == recording->length);
+}
+
+static void note_measures(const Recording *recording, Cut cut, int64_t measures[3]) {
+    measures[0] = cut.size, measures[1] = recording->rate, measures[2] = recording->format == LOSSY ? -1 : cut.first;
+}
+
+/* Only decoding tells the exact length of a lossy recording, so the segment is checked again. Its decoder is spent. */
+static bool settle_lossy(const load_audio_args *a, int64_t row, Recording *recording, Cut cut) {
+    recording->length = cut.size;
+    bool is_whole = choose_cut(a, row, recording, &cut) && can_load(a, recording, cut);
+    recording->format = UNREADABLE;
+    return is_whole;
 }
 
 static bool load_for_host(Recording *recording, Cut *cut, Staging *staging, void *out) {
     if (recording->format == WAV) return read_wav(recording, *cut, out);
     if (recording->format == LOSSY) return read_lossy(recording, cut, out);
-    return stage_flac(recording, *cut, 0, 0, staging) && decode_flac(staging, out, cut->is_float);
+    return read_flac_cut(recording, *cut, staging, out);
 }
 
-/* Samples that the host decodes are listed as frames too, in case their batch also has FLAC. */
-static bool load_for_gpu(Recording *recording, Cut *cut, Staging *staging, int64_t out, int place) {
-    if (recording->format == FLAC) return stage_flac(recording, *cut, out, place, staging);
-    if (!has_room(staging, cut->size * sample_bytes(*cut), cut->size / DECODED_FRAME_SIZE + 1)) return false;
-    if (!load_for_host(recording, cut, staging, staging->bytes + staging->used)) return false;
+/* FLAC is left to the GPU, unless its channels have to be compared. Samples that the host decodes are listed as frames
+ * too, in case their batch also has FLAC. */
+static bool load_for_gpu(Recording *recording, Cut *cut, Staging *staging, int64_t out, int row) {
+    if (recording->format == FLAC && !cut->must_be_equal) return stage_flac(recording, *cut, out, row, staging);
+    int64_t start = staging->used, bytes = cut->size * sample_bytes(*cut);
+    if (!has_room(staging, bytes, cut->size / DECODED_FRAME_SIZE + 1)) return false;
+    staging->used += bytes; /* FLAC's coded bytes go after the samples. */
+    if (!load_for_host(recording, cut, staging, staging->bytes + start)) return false;
+    staging->used = start;
     for (int64_t done = 0, size; done < cut->size; done += size, staging->used += size * sample_bytes(*cut)) {
         size = min64(DECODED_FRAME_SIZE, cut->size - done), staging->frames++;
         *staged_frames(staging) = (Frame){.start = staging->used, .out = out + done, .size = size, .coding = DECODED};
@@ -97,30 +145,34 @@ static int64_t load_audio_kernel(const load_audio_args *a) {
     Recording current = {0}, *recording = &current;
     Staging staging = {a->staging, a->staging_bytes / 8 * 8};
     for (; totals.count < a->count; totals.count++) {
-        int64_t place = totals.count;
+        int64_t row = totals.count;
         Staging before = staging;
         Cut cut = {0};
-        if ((totals.needs_libsndfile = !open_next(a, place, &reader, recording, &staging))) break;
-        bool is_loaded = choose_cut(a, place, recording, &cut);
+        if ((totals.needs_libsndfile = !open_next(a, row, &reader, recording, &staging))) break;
+        bool is_loaded = choose_cut(a, row, recording, &cut);
+        if (is_loaded && a->measures) note_measures(recording, cut, a->measures + 3 * row);
+        is_loaded = is_loaded && !a->measures && can_load(a, recording, cut);
         if (is_loaded && totals.samples) {
             if (recording->rate != totals.rate || cut.is_float != totals.is_float) break;
             if (cut.size > a->max_samples - totals.samples) break;
         }
+        bool is_lossy_read = is_loaded && recording->format == LOSSY;
         if (is_loaded && a->out)
             is_loaded = load_for_host(recording, &cut, &staging, (char *)a->out + totals.samples * sample_bytes(cut));
         else if (is_loaded)
-            is_loaded = load_for_gpu(recording, &cut, &staging, totals.samples, place);
-        is_loaded = is_loaded && (double)cut.size / recording->rate >= a->min_seconds; /* An MP3's size is known now. */
+            is_loaded = load_for_gpu(recording, &cut, &staging, totals.samples, row);
+        if (is_lossy_read) is_loaded &= settle_lossy(a, row, recording, cut);
+        is_loaded = is_loaded && (double)cut.size / recording->rate >= a->min_seconds;
         if (staging.needed) {
             totals.needed_bytes = staging.needed, totals.needed_for_samples = totals.samples + cut.size;
             staging = before;
             break;
         }
         if (!is_loaded || a->out) staging = before;
-        a->sizes[place] = is_loaded ? cut.size : 0;
+        a->sizes[row] = is_loaded ? cut.size : 0;
         if (!is_loaded) continue;
         totals.samples += cut.size, totals.rate = recording->rate, totals.is_float = cut.is_float;
-        totals.has_flac |= recording->format == FLAC;
+        totals.has_flac |= recording->format == FLAC && !cut.must_be_equal;
     }
     close_lossy(recording), close_places(&reader);
     totals.bytes = staging.used, totals.frames = staging.frames, totals.frame_bytes = staging.frames * sizeof(Frame);

@@ -1,11 +1,13 @@
 """Reads a batch of audio into a device's memory, with no Python for each utterance and without the GIL.
 
-It never raises for bad input. Whatever is odd, damaged or too long, or would draw a warning, is declined. The caller
-reads that through `io/audio`, which gives the message, and so messages are the same on every device.
+It never raises for bad input. Whatever is odd, damaged or too long is declined. The caller reads that through
+`reading.py`, which gives the message, and so messages are the same on every device.
 """
 
+import functools
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe import native
-from featpipe.backends.base import Backend, Lanes
+from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array, namespace
 from featpipe.io.audio.segments import SegmentRules
 from featpipe.io.audio.settings import AudioOptions
-from featpipe.io.places import Places
-from featpipe.io.stored import place_columns
+from featpipe.io.listing import Listing
+from featpipe.io.stored import stored_columns
 
 _KERNELS = str(Path(__file__).with_name("flac.cu"))
 _LEAST_STAGING_BYTES = 1 << 20
@@ -28,11 +30,11 @@ _FRAMES_PER_BLOCK = 32  # One warp, as in flac.cu
 
 
 class Loaded(NamedTuple):
-    """The first `count` places of a call. Those that are not declined have one sample rate and one type."""
+    """The first `count` utterances of a listing. Those that are not declined have one sample rate and one type."""
 
     count: int  # type: ignore[assignment]
     data: Array  # Packed samples on the device: int16, or float32 at Kaldi's scale
-    sizes: NDArray[np.int64]  # 0 for a place that is declined, and for no other
+    sizes: NDArray[np.int64]  # 0 for an utterance that is declined, and for no other
     rate: int  # 0 if all are declined
 
     @property
@@ -41,9 +43,9 @@ class Loaded(NamedTuple):
 
 
 class _Totals(NamedTuple):
-    """See `Totals` in audio.c."""
+    """See `Totals` in loader.c."""
 
-    places: int
+    utterances: int
     samples: int
     rate: int
     is_float: int
@@ -57,52 +59,54 @@ class _Totals(NamedTuple):
 
 
 class AudioLoader:
-    """One thread's reader. `max_samples` bounds a batch, and may be changed between calls.
-
-    It has none of `lanes` while it reads a batch, and takes one to upload it.
-    """
+    """One thread's reader. `max_samples` bounds a batch, and may be changed between calls."""
 
     def __init__(
         self,
         backend: Backend,
         *,
         max_samples: int,
-        channel: int = -1,
-        downmix: bool = False,
+        options: AudioOptions | None = None,
         min_seconds: float = 0,
         rules: SegmentRules | None = None,
-        lanes: Lanes | None = None,
-        options: AudioOptions | None = None,
     ) -> None:
-        if options:
-            channel, downmix = options.channel, options.downmix
-        rules = rules or SegmentRules()
-        self.max_samples, self._backend, self._lanes = max_samples, backend, lanes or Lanes()
-        self._settings = channel, downmix, min_seconds, rules.min_segment_length, rules.max_overshoot
+        options, rules = options or AudioOptions(), rules or SegmentRules()
+        self.max_samples, self._backend = max_samples, backend
+        self._settings = options.channel, options.downmix, min_seconds, rules.min_segment_length, rules.max_overshoot
         self._kernels: Any = native.load() if sys.byteorder == "little" else None
         self.most_places = sys.maxsize  # As many as would take _BATCH_SECONDS, at the pace of the latest batch
         self._libsndfile: NDArray[np.int64] | None = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
 
-    @classmethod
-    def for_job(cls, backend: Backend, options: AudioOptions, **settings: Any) -> "AudioLoader":
-        return cls(backend, channel=options.channel, downmix=options.downmix, **settings)
+    def measure(self, listing: Listing) -> NDArray[np.int64]:
+        """For each utterance, without decoding: its samples (0 if it is declined), its rate, and its first sample.
 
-    def load(self, places: Places) -> Loaded:
-        """Take as many leading places as fit and are of one kind, and at least one.
-
-        On the host, the samples are valid until the next call. For a GPU, wait for the stream before the next call.
+        The last is -1 in a lossy recording, of which a part cannot be read alone, and whose length may be an estimate.
         """
-        self._lanes.leave()
-        sizes = np.zeros(len(places), np.int64)
+        measures = np.zeros((len(listing), 3), np.int64)
+        if self._kernels:
+            self._read(listing, np.zeros(len(listing), np.int64), measures)
+        return measures
+
+    def load(self, listing: Any) -> Loaded:
+        return self.read(listing)()
+
+    def read(self, listing: Listing) -> Callable[[], Loaded]:
+        """Take as many leading utterances as fit and are of one kind, and at least one.
+
+        This does the host's work, and the function that it returns does the device's. On the host, the samples are
+        valid until the next call. For a GPU, wait for the stream before the next call.
+        """
+        sizes = np.zeros(len(listing), np.int64)
         if self._kernels is None:
-            return Loaded(len(places), self._backend.empty(0, np.int16), sizes, 0)
-        totals = self._read(places, sizes)
-        sizes = sizes[: max(totals.places, 1)]  # A first place that the staging memory can never hold is declined.
+            return lambda: Loaded(len(listing), self._backend.empty(0, np.int16), sizes, 0)
+        totals = self._read(listing, sizes)
+        sizes = sizes[: max(totals.utterances, 1)]  # A first one that no staging memory can hold is declined.
+        return functools.partial(self._to_device, totals, sizes)
+
+    def _to_device(self, totals: _Totals, sizes: NDArray[np.int64]) -> Loaded:
         dtype = np.float32 if totals.is_float else np.int16
-        if totals.samples:
-            self._lanes.take()
         if self._backend.on_host:
             data = self._samples.view(dtype)[: totals.samples]
         elif totals.has_flac:
@@ -111,30 +115,32 @@ class AudioLoader:
             data = self._backend.upload(self._staging[: totals.bytes].view(dtype))
         return Loaded(len(sizes), data, sizes, totals.rate if len(data) else 0)
 
-    def _read(self, places: Places, sizes: NDArray[np.int64]) -> _Totals:
+    def _read(self, listing: Listing, sizes: NDArray[np.int64], measures: Any = None) -> _Totals:
         if self._backend.on_host and len(self._samples) < self.max_samples:
             self._samples = np.empty(self.max_samples, np.float32)
         out = self._samples if self._backend.on_host else None
-        segments = None if places.segments is None else np.ascontiguousarray(places.segments)
-        arguments = *place_columns(places), segments, len(places), *self._settings, self.max_samples
+        segments = None if listing.segments is None else np.ascontiguousarray(listing.segments)
+        if segments is not None and segments.shape[1] == 3:
+            segments = np.pad(segments, ((0, 0), (0, 1)))
+        arguments = *stored_columns(listing), segments, len(listing), *self._settings, self.max_samples
         fields = np.empty(len(_Totals._fields), np.int64)
         while True:
             start = time.thread_time()
             self._kernels.load_audio(
-                *arguments, self._libsndfile, self._staging, len(self._staging), out, sizes, fields
+                *arguments, self._libsndfile, self._staging, len(self._staging), out, sizes, measures, fields
             )
             totals = _Totals(*fields.tolist())
-            self.most_places = round(_BATCH_SECONDS * max(1, totals.places) / (time.thread_time() - start + 1e-6))
+            self.most_places = round(_BATCH_SECONDS * max(1, totals.utterances) / (time.thread_time() - start + 1e-6))
             if totals.needs_libsndfile:
                 self._libsndfile = _libsndfile()
-            elif not totals.needed_bytes or not self._grow(totals, len(places)):
+            elif not totals.needed_bytes or not self._grow(totals, len(listing)):
                 return totals
 
-    def _grow(self, totals: _Totals, places: int) -> bool:
+    def _grow(self, totals: _Totals, count: int) -> bool:
         """Make the staging memory as large as this batch seems to need, unless it is at its limit."""
         size = float(totals.needed_bytes)
         if not self._backend.on_host and totals.needed_for_samples:
-            size *= max(1, min(self.max_samples / totals.needed_for_samples, places / (totals.places + 1)))
+            size *= max(1, min(self.max_samples / totals.needed_for_samples, count / (totals.utterances + 1)))
         limit = 4 * self.max_samples + 8 * _LEAST_STAGING_BYTES
         if totals.needed_bytes > limit or len(self._staging) + 8 > limit:
             return False

@@ -2,15 +2,15 @@
 
 import re
 
-from featpipe.common import messages
 from featpipe.common.options import Options, option
-from featpipe.errors import OptionError
+from featpipe.errors import DataError, OptionError
+from featpipe.io.audio.recording import Recording
 from featpipe.io.audio.samples import Coding, check_format
 from featpipe.io.files.input import Input
 from featpipe.io.limits import MAX_CHANNELS, MAX_SAMPLE_RATE
-from featpipe.io.rows import Rows
 
 ENCODINGS = {"s16le": ("int", 2), "f32le": ("float", 4), "mulaw": ("ulaw", 1), "alaw": ("alaw", 1)}
+MID_SAMPLE = "ends in the middle of a sample, so it is cut off, or --raw or --raw-channels is wrong"
 _NAMES = "s16le, f32le, mulaw or alaw"
 _HEADERS = re.compile(rb"RIFF....WAVE|NIST_1A|fLaC.\0\0\x22|OggS\0\x02", re.DOTALL)
 
@@ -44,13 +44,13 @@ def raw_coding(encoding: str, rate: float, channels: int = 1) -> Coding:
     return Coding(*ENCODINGS[encoding], "<", channels, int(rate))
 
 
-def read_raw(source: Input, coding: Coding) -> Rows:
+def read_raw(source: Input, coding: Coding) -> Recording:
     """Take the rest of `source` as samples."""
-    if _HEADERS.match(source.peek(12)):
-        text = f"{source.name} starts with an audio header, but is read as bare samples; drop --raw"
-        messages.warn(text, topic="a header in bare samples")
+    refuse_header(source.peek(12), source.name)
     store = source.take()
-    if len(store) % coding.block:
-        text = f"{source.name} ends in the middle of a sample, which is dropped; check --raw and --raw-channels"
-        messages.warn(text, topic="a part of a sample")
-    return coding.rows(store, source.name)
+    return Recording(coding.rows(store), f"{source.name} {MID_SAMPLE}" if len(store) % coding.block else "")
+
+
+def refuse_header(start: bytes | bytearray, name: str) -> None:
+    if _HEADERS.match(start):
+        raise DataError(f"{name} starts with an audio header, so it is not bare samples; drop --raw")

@@ -4,21 +4,23 @@ import contextlib
 import functools
 import re
 
-from featpipe.common import messages
+import numpy as np
+
 from featpipe.errors import DataError
 from featpipe.io.audio import diagnosis, sphere, wav
 from featpipe.io.audio.header import Header
+from featpipe.io.audio.recording import Recording
+from featpipe.io.audio.samples import Coding, fits_24_bits
 from featpipe.io.files.buffers import Store, pieces_of
 from featpipe.io.files.input import BytesInput, FileInput, Input, StoreInput
 from featpipe.io.formats import espnet
-from featpipe.io.rows import Rows, Undecoded
+from featpipe.io.rows import PartRows, Undecoded
 
-_MAX_TRAILER_BYTES = 16 << 20  # Room for tags with cover art
 _USUAL_HEADER_BYTES = 8192
 _NEXT_ENTRY = re.compile(rb" RIFF....WAVE", re.DOTALL)
 
 
-def read_audio(source: Input, *, in_archive: bool) -> Rows:
+def read_audio(source: Input, *, in_archive: bool) -> Recording:
     """int16 where that loses nothing, else float32. In an archive, `source` is left at the next entry."""
     if source.peek(4) == espnet.AUDIO[:4]:
         return _read_stored(espnet.take_body(source, espnet.AUDIO), source.name)
@@ -27,14 +29,17 @@ def read_audio(source: Input, *, in_archive: bool) -> Rows:
     return read_samples(source, header, in_archive=in_archive)
 
 
-def read_archive_entry(source: Input) -> Rows | Undecoded:
+def read_archive_entry(source: Input) -> Recording | Undecoded:
     """An entry that states its size is decoded later, by the thread that asks for it."""
     if source.peek(4) == espnet.AUDIO[:4]:
         return Undecoded(espnet.take_body(source, espnet.AUDIO), functools.partial(_read_stored, name=source.name))
-    return read_audio(source, in_archive=True)
+    recording = read_audio(source, in_archive=True)
+    if recording.flaw:
+        raise DataError(recording.flaw)
+    return recording
 
 
-def _read_stored(store: Store, name: str) -> Rows:
+def _read_stored(store: Store, name: str) -> Recording:
     source = StoreInput(store, name)
     return read_samples(source, read_header(source, in_archive=False), in_archive=False)
 
@@ -46,7 +51,7 @@ def stated_duration(source: Input) -> float | None:
     start = BytesInput(source.peek(_USUAL_HEADER_BYTES), source.name)
     with contextlib.suppress(DataError):
         header = read_header(start, in_archive=False)
-        if header and header.coding and header.size:
+        if header and header.coding and header.size and not header.flaw:
             return header.size // header.coding.block / header.coding.rate
     return None
 
@@ -64,48 +69,69 @@ def read_header(source: Input, *, in_archive: bool) -> Header | None:
     return None
 
 
-def read_samples(source: Input, header: Header | None, *, in_archive: bool) -> Rows:
+def read_samples(source: Input, header: Header | None, *, in_archive: bool) -> Recording:
     """The samples that follow `header`, or those that a decoder gives if it is None."""
     if header is None:
         from featpipe.io.audio.decoding import decode_input
 
         return decode_input(source)
-    store = source.take(header.size)
+    store, flaw, joined_at = source.take(header.size), header.flaw, None
     if header.size is None:
         if in_archive:
             _check_is_last(store)
+        elif (joined_at := _second_file(store)) is not None:
+            flaw = "goes on with another WAV file, as after cat"
     elif len(store) < header.size:
         if in_archive:
             raise DataError(f"the audio is cut off after {len(store)} of its {header.size} bytes")
-        warn_of_cut(source.name, len(store), header.size)
+        flaw = cut_off(len(store), header.size)
     elif in_archive:
         _skip_trailer(source, header)
     elif not isinstance(source, FileInput) or source.tell() < source.size:
-        check_trailer(source, header)
+        flaw = trailer_flaw(source, header) or flaw
+    flaw = flaw and f"{source.name} {flaw}"
     if header.coding is None:
         from featpipe.io.audio.decoding import decode_pieces
 
-        return decode_pieces(wav.plain_header(header, len(store)), pieces_of(store), source.name)
-    return header.coding.rows(store, source.name)
+        decoded = decode_pieces(wav.plain_header(header, len(store)), pieces_of(store), source.name)
+        return Recording(decoded.samples, flaw or decoded.flaw, is_lossy=decoded.is_lossy)
+    rows = _true_coding(header.coding, store).rows(store)
+    if joined_at is not None:
+        rows = PartRows(rows, 0, joined_at // header.coding.block, owned=True)
+    return Recording(rows, flaw, kaldi_reads=header.kaldi_reads)
 
 
-def warn_of_cut(name: str, found: int, stated: int) -> None:
-    text = f"{name} is cut off: it has {found} of the {stated} bytes of samples that its header states, which are used"
-    messages.warn(text)
+def cut_off(found: int, stated: int) -> str:
+    return f"is cut off: it has {found} of the {stated} bytes of samples that its header states"
 
 
-def check_trailer(source: Input, header: Header) -> None:
-    """Warn if anything but tags follows the samples, since it may be audio that the header does not count."""
-    size = header.size or 0
-    if size % 2 and source.peek(1) == b"\0":
-        source.skip(1)
-    head = source.peek(8)
-    is_harmless = len(head) < 8 or head.startswith((b"TAG", b"ID3", b"APETAGEX")) or not any(source.peek(512))
-    is_chunk = head[:4] not in wav.MARKS and wav.is_chunk(head, _MAX_TRAILER_BYTES, header.order)
-    # A command reports its failure only to a reader that reaches its end.
-    if source.skip(_MAX_TRAILER_BYTES) == _MAX_TRAILER_BYTES or not (is_harmless or is_chunk):
-        text = f"{source.name} goes on past the {size} bytes of samples that its header states; the rest is not used"
-        messages.warn(text)
+def trailer_flaw(source: Input, header: Header) -> str:
+    """Reads what follows the samples. That also tells whether a command has failed."""
+    trailer = source.read(wav.MAX_TRAILER_BYTES)
+    if len(trailer) < wav.MAX_TRAILER_BYTES and wav.holds_only_tags(trailer, header.order):
+        return ""
+    return f"goes on past the {header.size} bytes of samples that its header states"
+
+
+def _true_coding(coding: Coding, store: Store) -> Coding:
+    """Programs differ on which byte of a padded 24-bit sample is spare. If it is the lowest, this is 32-bit audio."""
+    if coding.kind != "padded":
+        return coding
+    pieces = pieces_of(store, 0, len(store) // 4 * 4)
+    for values in (np.frombuffer(piece, f"{coding.order}i4") for piece in pieces):
+        if not fits_24_bits(values) and not (values & 255).any():
+            return coding._replace(kind="int")
+    return coding
+
+
+def _second_file(store: Store) -> int | None:
+    """Where another WAV starts among the samples of one that states no size."""
+    offset, tail = 0, b""
+    for piece in pieces_of(store):
+        if (found := (tail + piece).find(wav.SECOND_FILE)) >= 0:
+            return max(0, offset - len(tail) + found - 8)
+        offset, tail = offset + len(piece), bytes(piece[-8:])
+    return None
 
 
 def _skip_trailer(source: Input, header: Header) -> None:

@@ -11,7 +11,7 @@ INLINE int leading_zeros(uint32_t word) { return word ? __builtin_clz(word) : 32
 #include "flac_frame.h"
 
 enum { HEAD_BYTES = 512, MAX_CHANNELS = 1024, MAX_SAMPLE_RATE = 10000000 }; /* The limits are those of io/limits.py. */
-enum { FULL_SCALE = 32768, TOO_LOUD_PEAK = 16 * FULL_SCALE }; /* As in inputs.py */
+enum { FULL_SCALE = 32768, TOO_LOUD_PEAK = 16 * FULL_SCALE }; /* As in common/samples.py */
 
 /* The start of a FLAC frame. */
 typedef struct {
@@ -37,7 +37,9 @@ typedef struct {
     int64_t rate, length, start; /* `start` is the byte at which the samples or the frames start. */
     int channels, depth;         /* A depth over 16 bits needs floats. */
     int tag;                     /* WAV's format tag */
+    bool is_open_ended;          /* Whether a WAV states no size */
     int block_size;              /* FLAC's largest */
+    int64_t origin;              /* The number that FLAC's first frame gives to its first sample */
     Mark latest;                 /* The last FLAC frame that was read, from which the next segment is sought */
     bool is_in_order;            /* Whether FLAC's frames were found to be of one stream, so that a seek is safe */
     Decoder *decoder;            /* Of a lossy format, until `close_lossy` */
@@ -46,9 +48,10 @@ typedef struct {
 /* The part of a recording that is wanted. */
 typedef struct {
     int64_t first, size;
-    int channel; /* Or MEAN */
+    int channel;         /* Or MEAN */
+    bool must_be_equal;  /* Nothing has chosen among several channels. The first is taken if all are the same. */
     bool is_float;
-    bool is_for_gpu; /* Then this processor will not read the samples again. */
+    bool is_for_gpu;     /* Then this processor will not read the samples again. */
 } Cut;
 
 INLINE int sample_bytes(Cut cut) { return cut.is_float ? 4 : 2; }
@@ -89,6 +92,14 @@ INLINE float chosen_channel(const float *instant, int channels, int channel) {
     return sum / channels;
 }
 
+/* Whether `count` instants are as `cut` requires. */
+INLINE bool channels_agree(const float *values, int64_t count, int channels, Cut cut) {
+    int are_equal = 1;
+    for (int channel = 1; cut.must_be_equal && channel < channels; channel++)
+        for (int64_t i = 0; i < count; i++) are_equal &= values[i * channels + channel] == values[i * channels];
+    return are_equal;
+}
+
 /* As `fetch`, but with no system call for the first bytes. */
 INLINE bool read_bytes(const Recording *recording, int64_t at, int64_t count, void *out) {
     if (at + count > min64(HEAD_BYTES, recording->stored.length)) return fetch(&recording->stored, at, count, out);
@@ -112,6 +123,8 @@ bool measure_flac(Recording *recording, Staging *staging);
 /* Adds the frames that hold `cut` to `staging`. `out` is where its first sample belongs in the output. */
 bool stage_flac(Recording *recording, Cut cut, int64_t out, int place, Staging *staging);
 bool decode_flac(const Staging *staging, void *out, bool is_float);
+/* Decodes `cut` on this processor. It uses the free part of `staging`, and leaves it free. */
+bool read_flac_cut(Recording *recording, Cut cut, Staging *staging, void *out);
 
 bool looks_lossy(const Recording *recording);
 bool open_lossy(Recording *recording, const Libsndfile *library);

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.common import messages
-from featpipe.common.samples import FULL_SCALE, TOO_LOUD_PEAK
+from featpipe.common.samples import FULL_SCALE
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.buffers import Store
@@ -19,7 +18,7 @@ INT16 = np.dtype("<i2")
 class Coding(NamedTuple):
     """Samples of a fixed size, the channels of one instant side by side."""
 
-    kind: str  # "int", "unsigned", "float", "ulaw" or "alaw"
+    kind: str  # "int", "unsigned", "padded" (24 bits in the low 3 of 4 bytes), "float", "ulaw" or "alaw"
     width: int  # Bytes of one sample
     order: str  # "<" or ">"
     channels: int
@@ -34,20 +33,16 @@ class Coding(NamedTuple):
         """The type of decoded samples: int16 wherever that loses nothing."""
         return INT16 if self.width <= 2 else FLOAT
 
-    def decode(self, data: NDArray[np.uint8], name: str) -> NDArray[Any]:
+    def decode(self, data: NDArray[np.uint8], _name: str = "") -> NDArray[Any]:
         """Whole blocks of bytes, as (samples, channels)."""
-        values = self._values(data).astype(self.dtype, copy=False)
-        if self.kind == "float" and TOO_LOUD_PEAK < values.max(initial=0) < np.inf:
-            text = f"{name}: float samples should lie from -1 to 1, and these reach {values.max() / FULL_SCALE:g}"
-            messages.warn(text, topic="float audio past full scale")
-        return values.reshape(-1, self.channels)
+        return self._values(data).astype(self.dtype, copy=False).reshape(-1, self.channels)
 
-    def rows(self, store: Store, name: str) -> Rows:
+    def rows(self, store: Store) -> Rows:
         """All the whole blocks of `store`."""
         if self.kind == "int" and self.width == 2:
             stored = INT16 if self.order == "<" else INT16.newbyteorder()
             return StoredRows(store, (len(store) // self.block, self.channels), stored, self.rate)
-        return _CodedRows(store, self, name)
+        return _CodedRows(store, self)
 
     def _values(self, data: NDArray[np.uint8]) -> NDArray[Any]:
         if self.kind in ("ulaw", "alaw"):
@@ -55,6 +50,11 @@ class Coding(NamedTuple):
         if self.kind == "float":
             with np.errstate(all="ignore"):  # What is too large becomes an infinity, which is reported later.
                 return (data.view(f"{self.order}f{self.width}") * FULL_SCALE).astype(FLOAT, copy=False)
+        if self.kind == "padded":
+            values = data.view(f"{self.order}i4")
+            if not fits_24_bits(values):
+                raise DataError("its header states samples of 24 bits in 4 bytes, but they use all 32 bits")
+            return (values << 8).astype(FLOAT) * np.float32(2.0**-16)
         if self.width == 1:
             return (data ^ 128 if self.kind == "unsigned" else data).view(np.int8) * np.int16(256)
         if self.width == 3:
@@ -67,8 +67,8 @@ class Coding(NamedTuple):
 
 
 class _CodedRows(Rows):
-    def __init__(self, store: Store, coding: Coding, name: str) -> None:
-        self._store, self._coding, self._name = store, coding, name
+    def __init__(self, store: Store, coding: Coding) -> None:
+        self._store, self._coding = store, coding
         self.shape, self.dtype, self.rate = (len(store) // coding.block, coding.channels), coding.dtype, coding.rate
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> None:
@@ -78,10 +78,15 @@ class _CodedRows(Rows):
             part = out[first : first + step]
             data = np.empty(len(part) * block, np.uint8)
             self._store.read_into(data, (start + first) * block)
-            convert_into(part, self._coding.decode(data, self._name))
+            convert_into(part, self._coding.decode(data))
 
     def close(self) -> None:
         self._store.close()
+
+
+def fits_24_bits(values: NDArray[np.int32]) -> bool:
+    """The spare byte repeats the sign or, from some sound cards, is zero."""
+    return bool(values.min(initial=0) >= -(1 << 23) and values.max(initial=0) < 1 << 24)
 
 
 def check_format(channels: int, rate: float) -> None:

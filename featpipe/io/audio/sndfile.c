@@ -1,4 +1,4 @@
-/* Whole MP3, Vorbis and Opus files, by the libsndfile that the soundfile package has loaded.
+/* Whole MP3 and Vorbis files, by the libsndfile that the soundfile package has loaded.
  *
  * Given a descriptor, it makes two system calls for each MP3 frame. So it is given a buffer to read from instead, and
  * its samples go straight to the batch. */
@@ -100,13 +100,20 @@ static int64_t mp3_frame_bytes(const uint8_t *header) {
     return (is_mpeg1 ? 144000 : 72000) * kilobits / rate + (header[2] >> 1 & 1);
 }
 
-/* Whether each frame starts where the one before it ends, up to the end of the file or a tag. libsndfile passes over
+/* The version, the layer, the sample rate, and whether it is mono. */
+static int mpeg_kind(const uint8_t *header) { return (header[1] & 30) << 4 | (header[2] & 12) | (header[3] >= 0xC0); }
+
+/* Whether frames of one kind follow each other up to the end of the file, or up to a tag. libsndfile passes over
  * damaged ones. */
 static bool has_unbroken_frames(Decoder *decoder, int64_t start) {
     uint8_t header[4];
-    for (int64_t size; decoder->position = start, read_some(header, 4, decoder) == 4; start += size)
+    int kind = -1;
+    for (int64_t size; decoder->position = start, read_some(header, 4, decoder) == 4; start += size) {
         if (!(size = mp3_frame_bytes(header))) return !memcmp(header, "TAG", 3) || !memcmp(header, "APET", 4);
-    return true;
+        if (kind >= 0 && kind != mpeg_kind(header)) return false;
+        kind = mpeg_kind(header);
+    }
+    return start == length(decoder);
 }
 
 /* Whether `count` samples are all that the file holds. The rules are those of sndfile.py, only stricter. */
@@ -126,7 +133,7 @@ static bool is_whole_mpeg(const Recording *recording, int64_t count) {
 bool looks_lossy(const Recording *recording) {
     uint8_t sync[2];
     if (recording->in_archive) return false;
-    if (!memcmp(recording->head, "OggS", 4)) return true;
+    if (!memcmp(recording->head, "OggS", 4)) return !memcmp(recording->head + PAGE_HEADER + 1, "\1vorbis", 7);
     return read_bytes(recording, after_id3(recording), 2, sync) && is_mpeg_sync(sync);
 }
 
@@ -138,8 +145,6 @@ bool open_lossy(Recording *recording, const Libsndfile *library) {
     decoder->is_ogg = recording->head[0] == 'O', decoder->failed = false;
     decoder->position = decoder->first = decoder->end = 0;
     Info info = {0};
-    if (decoder->is_ogg && !is_whole_ogg(decoder, recording->head)) return false;
-    decoder->position = 0;
     if (!(decoder->file = library->open_virtual(&CALLBACKS, READ_MODE, &info, decoder))) return false;
     recording->rate = info.rate, recording->channels = info.channels, recording->length = info.frames;
     recording->depth = 32;
@@ -162,9 +167,13 @@ bool read_lossy(const Recording *recording, Cut *cut, float *restrict out) {
         count = decoder->library->read_frames(decoder->file, piece, min64(cut->size - done, PIECE_VALUES / channels));
         if (decoder->library->error(decoder->file)) return false;
         if (count <= 0) break;
+        if (!channels_agree(piece, count, channels, *cut)) return false;
         for (int i = 0; i < count * channels; i++) piece[i] *= FULL_SCALE;
         for (int i = 0; i < count; i++) out[done + i] = chosen_channel(piece + i * channels, channels, cut->channel);
     }
     cut->size = done;
-    return done && (decoder->is_ogg ? done == recording->length : is_whole_mpeg(recording, done)) && !decoder->failed;
+    if (!done || decoder->failed) return false;
+    if (!decoder->is_ogg) return is_whole_mpeg(recording, done);
+    decoder->position = 0;
+    return done == recording->length && is_whole_ogg(decoder, recording->head);
 }

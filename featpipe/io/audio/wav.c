@@ -1,4 +1,5 @@
-/* WAV files that reading.py would read without a warning, with the same values. */
+/* WAV files in which reading.py would find no flaw, with the same values. */
+#define _GNU_SOURCE
 #include <math.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -46,7 +47,7 @@ static bool measure(Recording *wav, int64_t size) {
     /* A program that writes to a pipe states about the largest size there is, signed or unsigned. */
     if ((size >= 0x7FFF0000 && size <= 0x80000024) || size >= 0xFFFF0000) {
         if (wav->in_archive) return false;
-        size = wav->stored.length - wav->start;
+        size = wav->stored.length - wav->start, wav->is_open_ended = true;
     }
     if (!wav->channels || size > wav->stored.length - wav->start) return false;
     int block = wav->channels * wav->depth / 8;
@@ -125,19 +126,25 @@ static bool read_past_cache(const Recording *wav, int64_t at, int64_t count, uin
     return read_bytes(wav, at, count, out);
 }
 
+/* A WAV that states no size would take in the header of another one that was joined to it. */
+static bool holds_header(const Recording *wav, const void *bytes, int64_t count) {
+    return wav->is_open_ended && memmem(bytes, count, "WAVEfmt ", 8);
+}
+
 bool read_wav(const Recording *wav, Cut cut, void *out) {
     int channels = wav->channels, block = channels * wav->depth / 8;
     int64_t start = wav->start + cut.first * block;
     if (wav->depth == 16 && channels == 1) {
-        if (cut.is_for_gpu) return read_past_cache(wav, start, 2 * cut.size, out);
-        return read_bytes(wav, start, 2 * cut.size, out);
+        if (cut.is_for_gpu && !wav->is_open_ended) return read_past_cache(wav, start, 2 * cut.size, out);
+        return read_bytes(wav, start, 2 * cut.size, out) && !holds_header(wav, out, 2 * cut.size);
     }
     Piece piece;
     float values[PIECE_VALUES];
     for (int64_t done = 0, count; done < cut.size; done += count) {
         count = min64(cut.size - done, PIECE_VALUES / channels);
         if (!read_bytes(wav, start + done * block, count * block, &piece)) return false;
-        if (!convert(wav, &piece, count * channels, values)) return false;
+        if (holds_header(wav, &piece, count * block) || !convert(wav, &piece, count * channels, values)) return false;
+        if (!channels_agree(values, count, channels, cut)) return false;
         for (int i = 0; i < count; i++) {
             float value = chosen_channel(values + i * channels, channels, cut.channel);
             if (cut.is_float) ((float *)out)[done + i] = value;

@@ -11,6 +11,9 @@ from featpipe.io.files.input import Input
 from featpipe.io.files.lines import shown
 
 MARKS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
+SECOND_FILE = b"WAVEfmt "  # These bytes come 8 after the start of a file that was joined on.
+MAX_TRAILER_BYTES = 16 << 20  # Room for tags with cover art
+_NOT_ZERO = re.compile(rb"[^\0]")
 _CHUNK_NAME = re.compile(rb"\w[ -~]{3}")
 _MAX_PARSED_BYTES = 1 << 16  # A larger fmt or ds64 chunk is skipped like any other.
 _EXTENSIBLE = 0xFFFE
@@ -36,13 +39,25 @@ def read_wav_header(source: Input, *, in_archive: bool) -> Header:
         # Either there are no samples, or the writer never filled in the size.
         has_chunks = trailer >= 8 and not is_placeholder(riff_size) and is_chunk(source.peek(8), trailer, order)
         unknown = not has_chunks and not (in_archive and trailer == 0)
-    coding = _coding(parsed[b"fmt "], order)
-    return Header(coding, None if unknown else size, 0 if unknown else max(trailer, 0), parsed[b"fmt "], order)
+    coding, flaw = _coding(parsed[b"fmt "], order)
+    return Header(coding, None if unknown else size, 0 if unknown else max(trailer, 0), parsed[b"fmt "], order, flaw)
 
 
 def is_chunk(head: bytes, room: int, order: str) -> bool:
     """Whether these 8 bytes begin a chunk that fits in `room` bytes."""
     return len(head) == 8 and bool(_CHUNK_NAME.match(head)) and 8 + struct.unpack(order + "4xI", head)[0] <= room
+
+
+def holds_only_tags(trailer: bytes, order: str) -> bool:
+    """Whether the bytes after a file's samples are chunks, tags and zeros. Anything else may be more audio."""
+    at = 0
+    while (found := _NOT_ZERO.search(trailer, at)) and len(head := trailer[found.start() : found.start() + 8]) == 8:
+        if head.startswith((b"TAG", b"ID3", b"APETAGEX")):
+            return SECOND_FILE not in trailer
+        if head[:4] in (*MARKS, b"data") or not is_chunk(head, MAX_TRAILER_BYTES, order):
+            return False
+        at = found.start() + 8 + struct.unpack(order + "4xI", head)[0]
+    return True
 
 
 def plain_header(header: Header, size: int) -> bytes:
@@ -75,7 +90,8 @@ def _find_data(source: Input, order: str, parsed: dict[bytes, bytes]) -> int:
 
 
 @functools.lru_cache(maxsize=16)
-def _coding(chunk: bytes, order: str) -> Coding | None:
+def _coding(chunk: bytes, order: str) -> tuple[Coding | None, str]:
+    """With the header's flaw."""
     if len(chunk) < 16:
         raise DataError("the WAV header is damaged: its fmt chunk is too short")
     tag, channels, rate, _, block, bits = struct.unpack_from(order + "HHIIHH", chunk)
@@ -83,7 +99,9 @@ def _coding(chunk: bytes, order: str) -> Coding | None:
     if tag == _EXTENSIBLE and len(chunk) >= 28:
         tag = max(struct.unpack_from(order + "HH", chunk, 24))  # In RIFX, programs differ on which half holds it.
     width = (bits + 7) // 8
-    kind = _KINDS.get((tag, width))
-    if kind is None or (bits == 24 and block == 4 * channels):  # Programs differ on which of the 4 bytes is spare.
-        return None
-    return Coding(kind, width, order, channels, rate)
+    if (tag, bits, block) == (1, 24, 4 * channels):  # As arecord writes S24_LE
+        return Coding("padded", 4, order, channels, rate), ""
+    if (kind := _KINDS.get((tag, width))) is None:
+        return None, ""
+    flaw = f"states {bits} bits a sample, but {block} bytes for {channels} of them" if block != width * channels else ""
+    return Coding(kind, width, order, channels, rate), flaw

@@ -10,11 +10,11 @@ from featpipe.execution.program import Program
 from featpipe.io.audio.live import LiveAudio
 from featpipe.io.files.input import open_input
 from featpipe.io.limits import PIECE_BYTES
-from featpipe.io.tables.chunks import Chunks, audio_chunks, table_chunks
 from featpipe.io.tables.reader import TableReader
 from featpipe.io.tables.specifiers import is_rspecifier, parse_wspecifier
 from featpipe.jobs.job import CONSUMER_GONE, Job
 from featpipe.jobs.live import state
+from featpipe.jobs.live.chunks import ChunkBatch, audio_chunks, table_chunks
 from featpipe.jobs.live.session import Session
 from featpipe.jobs.live.settings import LiveOptions
 from featpipe.jobs.live.stop import Stop
@@ -57,21 +57,20 @@ def _check(source: str, sink: str, options: LiveOptions, sample_rate: float) -> 
         raise OptionError(f"the first stage takes features, so INPUT must be an rspecifier, such as ark:{source}")
 
 
-def _chunks(source: str, options: LiveOptions, sample_rate: float, settings: JobOptions) -> Generator[Chunks]:
+def _chunks(source: str, options: LiveOptions, sample_rate: float, settings: JobOptions) -> Generator[ChunkBatch]:
     """The input is opened with the first chunk, since that may block and a signal must be able to stop it."""
-    channel = None if options.downmix else options.channel
     if is_rspecifier(source):
         with TableReader(source, "audio" if sample_rate else "matrix", allow_commands=settings.allow_commands) as table:
-            yield from table_chunks(table, channel)
+            yield from table_chunks(table, options)
         return
     with open_input(source, allow_commands=settings.allow_commands) as stream:
-        audio = LiveAudio(stream, options.coding(round(sample_rate)))
-        yield from audio_chunks(audio, options.key, channel, options.chunk_ms)
+        audio = LiveAudio(stream, options.coding(round(sample_rate)), allow_damaged=options.allow_damaged)
+        yield from audio_chunks(audio, options.key, options, options.chunk_ms)
     if not options.state:
-        yield Chunks.end(options.key)
+        yield ChunkBatch.end(options.key)
 
 
-def _serve(session: Session, source: Iterator[Chunks], stop: Stop, unit: str) -> None:
+def _serve(session: Session, source: Iterator[ChunkBatch], stop: Stop, unit: str) -> None:
     rows = 0
     try:
         for chunks in stop.until_stopped(source):

@@ -5,10 +5,8 @@ from numpy.typing import NDArray
 
 from featpipe.backends import get_backend
 from featpipe.errors import DataError, OptionError
-from featpipe.io.formats.forms import Prepared
-from featpipe.io.matrices.encoder import ArchiveEncoder
-from featpipe.io.tables.chunks import Chunks
 from featpipe.jobs.job import Job
+from featpipe.jobs.live.chunks import ChunkBatch
 from featpipe.jobs.live.settings import LiveOptions
 from featpipe.streams.multiplexer import SerialMultiplexer
 
@@ -21,17 +19,17 @@ class Session:
     def __init__(self, job: Job, live: SerialMultiplexer, sink: str, options: LiveOptions, *, single: bool) -> None:
         self._job, self._live, self._options, self._single = job, live, options, single
         self._writer = job.writer(sink, "matrix", in_place=True)
-        self._encoder = ArchiveEncoder(get_backend("reference"), None)  # The frames are on the host.
+        self._host = get_backend("reference")  # The frames are on the host.
         self._speakers = job.lookup(options.utt2spk, "token") if options.utt2spk else None
         self._rates = {key: live.stream(key).signal.rate for key in live}  # Of the streams that can be fed
         self._waiting: dict[str, str] = {}  # The streams that have a chunk waiting, and its place in the input
         self._waiting_bytes = 0
         self.skipping: dict[str, None] = {}  # The keys of failed streams that have not ended, in order
 
-    def take(self, chunks: Chunks) -> None:
+    def take(self, chunks: ChunkBatch) -> None:
         rates, waiting, problem = self._rates, self._waiting, chunks.problem
         feed = self._live.feed_view if isinstance(chunks.data[0], memoryview) and chunks.rates[0] else self._live.feed
-        for key, data, rate, where in zip(chunks.keys, chunks.data, chunks.rates, chunks.places, strict=True):
+        for key, data, rate, where in zip(chunks.keys, chunks.data, chunks.rates, chunks.wheres, strict=True):
             if key in waiting:  # Each chunk gets an entry of its own.
                 self.flush()
             try:
@@ -44,7 +42,7 @@ class Session:
                     waiting[key] = where
             except DataError as error:
                 if self._single:
-                    raise DataError(f"{where}: {error}") from None
+                    raise error.located(where) from None
                 self._skip(key, where, error)
             except OptionError as error:
                 self.flush()
@@ -79,12 +77,8 @@ class Session:
         if closed or not sizes.all():
             streams, is_end = np.nonzero(np.stack([sizes > 0, [key in closed for key in keys]], 1))
             keys, sizes = [keys[index] for index in streams.tolist()], np.where(is_end, 0, sizes[streams])
-        if keys and self._writer.spec.binary:
-            encoded = self._encoder.encode(keys, frames, sizes)
-            data, offsets = encoded.data, encoded.value_offsets.tolist()
-            self._writer.write_prepared(Prepared(keys, [data], [], offsets, data.nbytes))
-        elif keys:
-            self._writer.write_batch(keys, frames, sizes)
+        if keys:  # Copying lays many small entries out in one native call.
+            self._writer.write_batch(self._writer.encode_packed(self._host, keys, frames, sizes, copy=True))
 
     def _start(self, key: str, rate: int) -> bool:
         """Returns whether the stream can be fed."""
@@ -127,5 +121,4 @@ class Session:
         if self._rates.pop(key, None) is not None and key in self._live:
             self._live.drop(key)
         self.skipping[key] = None
-        located = f"{where}: {reason}" if where else reason
-        self._job.skip(key, f"{located}; the rest of its stream is dropped")
+        self._job.skip(key, DataError(f"{reason}; the rest of its stream is dropped", where=where, key=key))

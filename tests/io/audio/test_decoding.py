@@ -1,40 +1,31 @@
 """The decoder decides what is audio, and a file's own frames decide whether it is whole."""
 
 import io
-import os
 import struct
+import subprocess
+import sys
+import tarfile
+import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
-from recordings import chunk, encoded, ramp, wav
+from commands import featpipe
+from flac_encoder import flac_parts, stream_header
+from loading import assert_same, files, loaded
+from recordings import chunk, encoded, flac_that_states, muxed, ramp, wav
 from signals import speech
 
 import featpipe as fp
-from featpipe.errors import DataError, FeatpipeWarning, OptionError, ResourceError
-from featpipe.io.audio import decoding, extents, sndfile
+from featpipe.errors import DataError, FeatpipeWarning, OptionError
 
 pytestmark = pytest.mark.filterwarnings("error")
 SPEECH = speech(4)
 
 
-@pytest.fixture(params=["with media", "without media"])
-def has_media(request, monkeypatch):
-    if request.param == "with media":
-        return bool(pytest.importorskip("av"))
-    monkeypatch.setattr(decoding, "has_ffmpeg", lambda: False)
-    return False
-
-
 def samples_of(content):
     return fp.read_audio(bytes(content))[0]
-
-
-def flac_that_states(length, samples=SPEECH):
-    content = bytearray(encoded(samples, "FLAC"))
-    content[21:26] = (content[21] >> 4 << 36 | length).to_bytes(5, "big")
-    return content
 
 
 def mp3_without_length():
@@ -66,34 +57,79 @@ def test_no_bytes_in_a_header_make_flac_look_like_something_else(text):
     np.testing.assert_array_equal(samples_of(content), SPEECH)
 
 
-@pytest.mark.parametrize("wav_bytes", [0xFFFFFFFF, 0x7FFFF000, 0x80000000])
-def test_flac_with_the_placeholder_length_of_a_piped_wav_is_read_whole(wav_bytes, monkeypatch):
-    monkeypatch.setattr(sndfile, "_MAX_RATIO", 1 << 40)  # As for a file of hours
-    np.testing.assert_array_equal(samples_of(flac_that_states(wav_bytes // 2)), SPEECH)
+@pytest.mark.parametrize("stated", [0, 4096, 63999, 0xFFFFFFFF // 2, 0x7FFFF000 // 2, 0x80000000 // 2])
+def test_flac_that_states_too_little_or_the_placeholder_of_a_piped_wav_is_read_whole(stated):
+    np.testing.assert_array_equal(samples_of(flac_that_states(stated, SPEECH)), SPEECH)
 
 
-@pytest.mark.parametrize(("length", "stated"), [(64000, 4096), (64000, 63999), (3000, 2000)])
-def test_flac_that_goes_on_past_its_stated_length_gets_a_warning(length, stated):
-    with pytest.warns(FeatpipeWarning, match=f"goes on past the {stated} samples"):
-        assert len(samples_of(flac_that_states(stated, SPEECH[:length]))) == stated
+@pytest.mark.parametrize("stated", [0, 1920], ids=["middle", "last"])
+def test_a_piece_from_ffmpegs_segmenter_has_its_own_length_and_times(rng, device, stated):
+    """Its frames are numbered on from the piece before, and the last piece states the length of all."""
+    frames = flac_parts(ramp(1920), rng, rate=1000)[1:]
+    Path("a.flac").write_bytes(stream_header(stated, 1, 1000, 16, 192) + b"".join(frames[4:]))
+    Path("wav.scp").write_text("a a.flac\n")
+    np.testing.assert_array_equal(fp.read_audio("a.flac")[0], ramp(1920)[768:, 0])
+    assert featpipe("wav-to-duration scp:wav.scp ark,t:-").stdout.split() == [b"a", b"1.152"]
+    assert_same(loaded(device, files(["a.flac"], [(0.8, 1, -1)])), [ramp(1920)[1568:1768, 0]])
 
 
-@pytest.mark.parametrize("lengths", [(300000, 300000), (300000, 250000), (300000, 400000), (300000,) * 3, (900, 900)])
-def test_of_joined_flac_files_only_the_first_is_read_with_a_warning(rng, lengths):
-    first, *_ = parts = [rng.integers(-3000, 3000, length).astype(np.int16) for length in lengths]
-    with pytest.warns(FeatpipeWarning, match="goes on past its end with another FLAC file"):
-        np.testing.assert_array_equal(samples_of(b"".join(encoded(part, "FLAC") for part in parts)), first)
-
-
-@pytest.mark.parametrize("second", [300000, 250000])
-def test_a_segment_of_joined_flac_files_comes_from_the_first(rng, device, second):
+@pytest.mark.parametrize("second", [300000, 250000, 900])
+def test_a_segment_of_joined_flac_files_never_comes_from_the_second(rng, device, second):
     first, other = (rng.integers(-3000, 3000, length).astype(np.int16) for length in (300000, second))
     Path("joined.flac").write_bytes(encoded(first, "FLAC") + encoded(other, "FLAC"))
+    with pytest.raises(DataError, match="another file"):
+        fp.read_audio("joined.flac")
     Path("segments").write_text("utt joined 13 14\n")
     pipe = fp.Pipeline([fp.Fbank(dither=0)], device=device)
-    with pytest.warns(FeatpipeWarning, match="another FLAC file"):
-        fp.run("joined.flac", "ark:out.ark", pipe, segments="segments")
+    with warnings.catch_warnings(action="ignore", category=FeatpipeWarning):
+        fp.run("joined.flac", "ark:out.ark", pipe, segments="segments", allow_damaged=True)
     np.testing.assert_array_equal(dict(fp.read_table("ark:out.ark"))["utt"], pipe(first[208000:224000]))
+
+
+@pytest.mark.parametrize(("channels", "rate", "depth"), [(1, 8000, 16), (1, 48000, 16), (2, 16000, 16), (1, 16000, 24)])
+def test_flac_whose_frames_contradict_its_header_is_refused_or_follows_the_frames(channels, rate, depth):
+    content = bytearray(encoded(SPEECH, "FLAC"))
+    content[18:26] = (rate << 44 | channels - 1 << 41 | depth - 1 << 36 | len(SPEECH)).to_bytes(8)
+    if channels == 2:
+        np.testing.assert_array_equal(samples_of(content), SPEECH)
+    else:
+        with pytest.raises(DataError, match=r"damaged|frames of 16000 Hz, though its header"):
+            samples_of(content)
+
+
+def test_mp3_that_states_no_length_is_read_whole():
+    """With a varying bit rate, libsndfile's estimate from the first frame is far off."""
+    assert len(samples_of(mp3_without_length())) >= len(SPEECH)
+
+
+@pytest.mark.parametrize("encoding", [("MP3",), ("OGG", "VORBIS"), ("OGG", "OPUS")])
+def test_joined_mp3_and_ogg_files_are_read_whole(encoding):
+    samples, rate = fp.read_audio(encoded(speech(8), *encoding) + encoded(speech(8, 1), *encoding))
+    assert (rate, len(samples) / rate) == (16000, pytest.approx(16, abs=0.3))
+
+
+@pytest.mark.parametrize("clip", [encoded(SPEECH, "MP3"), muxed(SPEECH, "adts", "aac")], ids=["MP3", "AAC"])
+def test_a_file_that_holds_clips_is_not_one_recording(clip):
+    Path("clip").write_bytes(clip)
+    with zipfile.ZipFile("zip", "w") as zipped, tarfile.open("tar", "w") as tarred:
+        for name in "ab":
+            zipped.write("clip", name), tarred.add("clip", name)
+    Path("Arrow").write_bytes(b"\xff\xff\xff\xff\x78\0\0\0\x10\0\0\0" + bytes(200) + clip * 2)
+    for name in ("zip", "tar", "Arrow"):
+        with pytest.raises(DataError, match=f"it is an? {name}"):
+            fp.read_audio(name, allow_damaged=True)
+    for unknown in b"clips\1" + clip, clip + b"next clip\1" + clip:
+        with pytest.raises(DataError):
+            samples_of(unknown)
+
+
+def test_wav_flac_and_mp3_need_no_pyav_and_opus_names_it():
+    formats = {"wav": ("WAV",), "flac": ("FLAC",), "mp3": ("MP3",), "opus": ("OGG", "OPUS")}
+    for name, encoding in formats.items():
+        Path(name).write_bytes(encoded(SPEECH, *encoding))
+    script = "import sys, featpipe as fp\nsys.modules['av'] = None\nfor x in sys.argv[1:]: print(fp.read_audio(x)[1])"
+    done = subprocess.run([sys.executable, "-c", script, *formats], capture_output=True, text=True)
+    assert done.stdout.split() == ["16000"] * 3 and "install av" in done.stderr
 
 
 def test_noise_in_flac_is_never_taken_for_further_frames(rng):
@@ -107,47 +143,11 @@ def test_noise_in_flac_is_never_taken_for_further_frames(rng):
     np.testing.assert_array_equal(samples_of(content + b"TAG" + bytes(125)), noise)
 
 
-def test_joined_w64_files_are_refused():
-    with pytest.raises(DataError, match="several W64 files"):
-        samples_of(encoded(ramp(701), "W64") * 2)
-
-
-def test_au_that_goes_on_past_its_stated_length_gets_a_warning():
-    content = bytearray(encoded(ramp(700), "AU"))
-    content[8:12] = struct.pack(">I", 800)
-    with pytest.warns(FeatpipeWarning, match="goes on past"):
-        assert len(samples_of(content)) == 400
-
-
 @pytest.mark.parametrize("start", [b"\xff\xff\x10\x00", b"\xff\xfb\x90\x00", b"\xff\xf1\x50\x80", b"\x01\x04", b"\0B"])
-def test_bare_samples_are_named_whatever_they_start_with(has_media, start, capfd):
+def test_bare_samples_are_named_whatever_they_start_with(start, capfd):
     with pytest.raises(DataError, match="bare samples need --raw"):
         samples_of(start + SPEECH.tobytes())
     assert not capfd.readouterr().err
-
-
-@pytest.mark.parametrize("bitrate_mode", ["CONSTANT", "VARIABLE"])
-@pytest.mark.parametrize("states_length", [True, False])
-def test_mp3_with_a_damaged_frame_gets_a_warning_in_a_job_too(bitrate_mode, states_length):
-    soundfile.write("a.mp3", speech(20), 16000, bitrate_mode=bitrate_mode, compression_level=0.5)
-    content = bytearray(Path("a.mp3").read_bytes())
-    if not states_length:
-        pytest.importorskip("av")
-        del content[: extents.mpeg_run(content, 0, 1)[1]]
-    assert len(samples_of(content)) >= 20 * 16000
-    content[extents.mpeg_run(content, 0, 100)[1]] = 0
-    Path("a.mp3").write_bytes(content)
-    with pytest.warns(FeatpipeWarning, match="cut off or damaged"):
-        fp.run("a.mp3", "ark:out.ark", fp.Pipeline([fp.Fbank()], device="cpu"))
-
-
-def test_mp3_that_states_no_length_is_never_cut_short_in_silence(has_media):
-    """With a varying bit rate, libsndfile's estimate from the first frame is far off."""
-    if has_media:
-        assert len(samples_of(mp3_without_length())) >= len(SPEECH)
-    else:
-        with pytest.raises((DataError, FeatpipeWarning), match="extra media"):
-            samples_of(mp3_without_length())
 
 
 def test_whole_mp3_in_wav_is_not_called_damaged():
@@ -157,61 +157,14 @@ def test_whole_mp3_in_wav_is_not_called_damaged():
     assert len(samples_of(content)) == 30 * 576
 
 
-@pytest.mark.parametrize(("container", "subtype"), [("OGG", "OPUS"), ("OGG", "VORBIS"), ("AIFF", None), ("CAF", None)])
-def test_long_tags_do_not_hide_that_a_file_is_cut_off(container, subtype):
-    with soundfile.SoundFile("take", "w", 16000, 1, subtype, format=container) as file:
-        file.comment, file.title = "x" * 1500, "y" * 1500
-        file.write(SPEECH)
-    assert len(fp.read_audio("take")[0]) == len(SPEECH)
-    os.truncate("take", os.path.getsize("take") - 1500)
-    with pytest.warns(FeatpipeWarning, match="cut off"):
-        fp.read_audio("take")
-
-
-@pytest.mark.parametrize("damage", [lambda page: page[:400] + bytes(50) + page[450:], lambda page: b""])
-def test_ogg_with_a_damaged_or_missing_page_gets_a_warning(damage):
-    pages = [b"OggS" + page for page in encoded(SPEECH, "OGG", "OPUS").split(b"OggS")[1:]]
-    pages[2] = damage(pages[2])
-    with pytest.warns(FeatpipeWarning, match="damaged"):
-        samples_of(b"".join(pages))
-
-
-@pytest.mark.filterwarnings("ignore:.*what can be decoded")
-@pytest.mark.parametrize("encoding", [("MP3",), ("OGG", "VORBIS"), ("OGG", "OPUS")])
-def test_joined_files_of_which_libsndfile_reads_only_the_first_go_to_ffmpeg(has_media, encoding):
-    content = encoded(speech(8), *encoding) + encoded(speech(8, 1), *encoding)
-    if has_media:
-        samples, rate = fp.read_audio(content)
-        assert len(samples) / rate == pytest.approx(16, abs=0.3)
-    else:
-        with pytest.raises(DataError, match=r"stops before the end.*extra media"):
-            samples_of(content)
-
-
-def test_a_large_tag_after_an_mp3_is_not_taken_for_audio(has_media, rng):
+def test_a_large_tag_after_an_mp3_is_not_taken_for_audio(rng):
     assert len(samples_of(encoded(SPEECH, "MP3") + b"APETAGEX" + rng.bytes(50_000))) == len(SPEECH)
 
 
-def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(decoding, "has_ffmpeg", lambda: False)
-    with pytest.raises(DataError, match=r"MP4 or M4A.*extra media"):
-        samples_of(b"\0\0\0\x20ftypM4A " + bytes(50))
-
-
-def test_endless_text_from_a_command_is_refused(small_pieces):
+def test_endless_text_from_a_command_is_refused():
     Path("wav.scp").write_text("a yes |\n")
     with pytest.raises(DataError, match="it is text"):
         list(fp.read_table("scp:wav.scp", "audio"))
-
-
-def test_libsndfile_without_memory_is_fatal(monkeypatch):
-    def fail(_):
-        codes = (code for code in range(40) if "malloc" in soundfile.LibsndfileError(code).error_string)
-        raise soundfile.LibsndfileError(next(codes))
-
-    monkeypatch.setattr(sndfile, "_Decoder", fail)
-    with pytest.raises(ResourceError, match="out of memory"):
-        samples_of(encoded(SPEECH, "AIFF"))
 
 
 def espnet_entry(body):

@@ -8,34 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from recordings import ramp, sphere, wav
+from recordings import muxed, ramp, sphere, wav
 from signals import speech
 
 import featpipe as fp
 from featpipe.errors import DataError, FeatpipeWarning
-from featpipe.io import limits
 from featpipe.io.formats.values import Opener
 
-av = pytest.importorskip("av")
 pytestmark = pytest.mark.filterwarnings("error")
 SPEECH = speech(3)[:, None]
-
-
-def muxed(samples, container, codec, *, rate=16000, tracks=1, video=False, **options):
-    """As FFmpeg writes them. `options` are the container's."""
-    layout = {1: "mono", 2: "stereo", 8: "7.1"}[samples.shape[1]]
-    with av.open("muxed", "w", container, container_options=options) as file:
-        pictures = file.add_stream("mpeg4", 5, width=16, height=16) if video else None
-        settings = {"format": "s16p"} if codec in ("alac", "wavpack") else {"bit_rate": 64000}
-        streams = [file.add_stream(codec, rate, layout=layout, **settings) for _ in range(tracks)]
-        for stream in streams:
-            frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "s16", layout)
-            frame.sample_rate, frame.pts = rate, 0
-            file.mux(stream.encode(frame) + stream.encode())
-        if pictures:
-            black = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))
-            file.mux([packet for frame in [black] * 25 + [None] for packet in pictures.encode(frame)])
-    return Path("muxed").read_bytes()
 
 
 @pytest.mark.parametrize("place", ["muxed", "cat muxed |"])
@@ -43,7 +24,7 @@ def muxed(samples, container, codec, *, rate=16000, tracks=1, video=False, **opt
     ("container", "codec", "channels"), [("matroska", "flac", 2), ("ipod", "alac", 2), ("wv", "wavpack", 8)]
 )
 def test_lossless_codecs_give_the_very_samples(place, container, codec, channels):
-    muxed(ramp(5000, channels), container, codec)
+    Path("muxed").write_bytes(muxed(ramp(5000, channels), container, codec))
     rows = Opener("audio", allow_commands=True)(place)
     assert (rows.rate, rows.dtype) == (16000, np.int16)
     np.testing.assert_array_equal(rows.read(), ramp(5000, channels))
@@ -67,43 +48,80 @@ def test_lossy_codecs_give_the_length_and_the_loudness(container, codec):
     assert samples.std() == pytest.approx(SPEECH.std() / 32768, rel=0.1)
 
 
-def test_the_sound_of_a_longer_video_is_read_and_further_tracks_are_named():
+def test_the_sound_of_a_longer_video_is_read():
     np.testing.assert_array_equal(fp.read_audio(muxed(SPEECH, "matroska", "flac", video=True))[0], SPEECH[:, 0])
-    with pytest.warns(FeatpipeWarning, match="2 audio tracks"):
-        fp.read_audio(muxed(SPEECH, "matroska", "flac", tracks=2))
     with pytest.raises(DataError, match="has no audio"):
-        fp.read_audio(muxed(SPEECH, "matroska", "flac", tracks=0, video=True))
+        fp.read_audio(muxed(None, "matroska", "flac", video=True))
 
 
-@pytest.mark.parametrize(("container", "codec"), [("ipod", "alac"), ("aiff", "pcm_s16be")])
-def test_of_joined_files_the_first_is_read_with_a_warning(container, codec):
-    with pytest.warns(FeatpipeWarning, match="goes on past"):
-        samples, _ = fp.read_audio(muxed(SPEECH, container, codec) * 2)
-    np.testing.assert_array_equal(samples, SPEECH[:, 0])
+def test_further_tracks_are_further_channels():
+    samples, _ = fp.read_audio(muxed(SPEECH, "matroska", "flac", other_tracks=[ramp(40000, 2)]))
+    np.testing.assert_array_equal(samples, np.c_[SPEECH, np.pad(ramp(40000, 2), ((0, 8000), (0, 0)))])
 
 
-def test_flac_in_ogg_that_is_cut_off_gets_a_warning():
-    content = muxed(SPEECH, "ogg", "flac")
-    np.testing.assert_array_equal(fp.read_audio(content)[0], SPEECH[:, 0])
-    with pytest.warns(FeatpipeWarning, match="cut off"):
-        fp.read_audio(content[: len(content) * 3 // 4])
+def lag_of(samples, part):
+    """Where `part` lies in `samples`."""
+    size = len(samples) + len(part)
+    return np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(part, size).conj(), size).argmax()
 
 
-@pytest.mark.parametrize(("container", "options"), [("matroska", {}), ("ipod", {"movflags": "faststart"})])
-def test_a_file_that_is_cut_off_gets_a_warning(container, options):
-    content = muxed(SPEECH, container, "aac", **options)
-    with pytest.warns(FeatpipeWarning, match="cut off"):
-        assert 0 < len(fp.read_audio(content[: len(content) * 3 // 4])[0]) < len(SPEECH)
+@pytest.mark.parametrize(
+    ("container", "codec"), [("matroska", "flac"), ("webm", "libopus"), ("ogg", "libopus"), ("ipod", "aac")]
+)
+def test_a_gap_in_the_timestamps_is_silence(rng, container, codec):
+    noise = rng.integers(-9000, 9000, 96000, np.int16)
+    samples, _ = fp.read_audio(muxed(noise, container, codec, times=[0, 5]))
+    assert lag_of(samples, noise[:16000]) == pytest.approx(0, abs=16)
+    assert lag_of(samples, noise[80000:]) == pytest.approx(7 * 16000, abs=16)
+    assert np.count_nonzero(samples == 0) >= 31900
+
+
+def test_a_track_that_starts_late_is_delayed_only_beside_another():
+    alone, with_video = (muxed(SPEECH, "matroska", "flac", times=[2], video=video) for video in (False, True))
+    np.testing.assert_array_equal(fp.read_audio(alone)[0], SPEECH[:, 0])
+    np.testing.assert_array_equal(fp.read_audio(with_video)[0], np.pad(SPEECH[:, 0], (32000, 0)))
+
+
+def test_a_gap_of_hours_is_damage():
+    with pytest.raises(DataError, match=r"gap of .* s in its timestamps"):
+        fp.read_audio(muxed(SPEECH, "matroska", "flac", times=[0, 9000]))
+
+
+@pytest.mark.parametrize(("container", "codec"), [("adts", "aac"), ("mp3", "libmp3lame")])
+@pytest.mark.parametrize(("rate", "channels"), [(48000, 1), (32000, 2), (48000, 2)])
+def test_a_change_of_rate_or_channels_gives_the_best_of_each(container, codec, rate, channels):
+    def tone(hertz, rate, channels):
+        samples = np.int16(9000 * np.sin(2 * np.pi * hertz / rate * np.arange(rate)))[:, None].repeat(channels, 1)
+        return muxed(samples, container, codec, rate=rate, write_xing="0", id3v2_version="0")
+
+    samples, found_rate = fp.read_audio(tone(500, 32000, 1) + tone(900, rate, channels))
+    samples = samples.reshape(len(samples), -1)
+    assert (found_rate, samples.shape[1], len(samples) / rate) == (rate, channels, pytest.approx(2.1, abs=0.1))
+    for hertz, half in (500, samples[rate // 4 :][: rate // 2]), (900, samples[-3 * rate // 4 :][: rate // 2]):
+        assert np.abs(np.fft.rfft(half[:, -1])).argmax() == hertz // 2
+        assert half.std() == pytest.approx(9000 / 32768 / 2**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("container", ["ogg", "webm"])
+@pytest.mark.parametrize("rate", [8000, 16000, 48000])
+@pytest.mark.parametrize("start", [0, 100])
+def test_opus_comes_on_time_and_at_the_rate_of_its_header(container, rate, start):
+    original = speech(2, rate=rate)
+    samples, found_rate = fp.read_audio(muxed(original, container, "libopus", rate=rate, times=[start]))
+    assert (found_rate, len(samples)) == (rate, len(original))
+    assert lag_of(np.pad(samples, (50, 0)), original) == pytest.approx(50, abs=1)
+
+
+def test_opus_whose_timestamps_waver_is_not_damaged():
+    """FFmpeg writes such files from a container whose times are whole milliseconds."""
+    times = np.arange(30) / 10 + np.resize([0, -0.0004, 0.0005], 30)
+    samples, rate = fp.read_audio(muxed(SPEECH, "ogg", "libopus", times=times.tolist()))
+    assert (rate, len(samples)) == (16000, pytest.approx(len(SPEECH), abs=16))
 
 
 def test_an_m4a_that_lost_its_index_is_an_error():
     with pytest.raises(DataError, match="M4A, but it is damaged or cut off"):
         fp.read_audio(muxed(SPEECH, "ipod", "aac")[:-2000])
-
-
-def test_a_change_of_rate_in_mid_stream_is_an_error():
-    with pytest.raises(DataError, match="change in mid-stream"):
-        fp.read_audio(muxed(SPEECH, "adts", "aac") + muxed(SPEECH, "adts", "aac", rate=8000))
 
 
 def test_sphere_with_shorten_is_read():
@@ -139,13 +157,12 @@ def test_a_playlist_is_never_followed(playlist):
         assert not select.select([server], [], [], 0)[0]
 
 
-def test_a_long_recording_is_not_held_in_memory(monkeypatch):
-    muxed(np.zeros((16000 * 300, 1), np.int16), "matroska", "flac")
-    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 1 << 20)
+def test_a_long_recording_is_not_held_in_memory():
+    Path("long.mkv").write_bytes(muxed(np.zeros((48000 * 240, 2), np.int16), "matroska", "flac", rate=48000))
     tracemalloc.start()
     try:
-        assert Opener("audio", allow_commands=False)("muxed").shape == (16000 * 300, 1)
-        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+        assert Opener("audio", allow_commands=False)("long.mkv").shape == (48000 * 240, 2)
+        assert tracemalloc.get_traced_memory()[1] < 48000 * 240 * 4
     finally:
         tracemalloc.stop()
 
@@ -157,5 +174,5 @@ def test_damage_anywhere_gives_samples_or_our_error(rng, container, codec, capfd
         content = np.frombuffer(valid, np.uint8).copy()
         content[rng.integers(len(valid), size=8)] = rng.integers(256, size=8)
         with contextlib.suppress(DataError), warnings.catch_warnings(action="ignore", category=FeatpipeWarning):
-            assert fp.read_audio(io.BytesIO(content))[1] > 0
+            assert fp.read_audio(io.BytesIO(content), allow_damaged=True)[1] > 0
     assert not capfd.readouterr().err

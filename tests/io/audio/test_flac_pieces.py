@@ -46,11 +46,11 @@ def test_damage_is_named_by_the_read_that_meets_it():
     with opened(bytes(data)) as rows:
         rows.read_into(out := np.empty(9000, np.int16), 90000)
         np.testing.assert_array_equal(out, ramp(100000)[90000:99000, 0])
-        with pytest.raises(DataError, match=r"a\.flac is (damaged|cut off)"):
+        with pytest.raises(DataError, match=r"a\.flac has a damaged frame"):
             rows.read()
 
 
-def test_without_the_c_kernels_libsndfile_reads_it(monkeypatch):
+def test_without_the_c_kernels_ffmpeg_reads_it(monkeypatch):
     monkeypatch.setattr(native, "load", lambda: None)
     with opened(encoded(ramp(5000), "FLAC")) as rows:
         np.testing.assert_array_equal(rows.read(), ramp(5000))

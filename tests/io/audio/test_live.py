@@ -15,8 +15,8 @@ SAMPLES = ramp(500, 2)
 FORMS = LAYOUTS | {"24 bits": lambda s: encoded(s, "WAV", "PCM_24"), "FLAC": lambda s: encoded(s, "FLAC")}
 
 
-def chunks_of(content, raw=""):
-    audio = LiveAudio(BytesInput(content, "call"), raw_coding(raw, 16000, 2) if raw else None)
+def chunks_of(content, raw="", **settings):
+    audio = LiveAudio(BytesInput(content, "call"), raw_coding(raw, 16000, 2) if raw else None, **settings)
     assert (audio.rate, audio.channels) == (16000, 2)
     chunks = []
     while len(chunk := audio.read(160)):
@@ -52,9 +52,11 @@ def test_what_has_arrived_is_not_held_back_and_a_split_sample_is_joined():
     ("content", "raw", "cause"),
     [(wav(SAMPLES)[:-2], "", "cut off"), (SAMPLES.tobytes()[:-2], "s16le", "middle of a sample")],
 )
-def test_an_early_end_gets_a_warning(content, raw, cause):
+def test_an_early_end_is_an_error_unless_damage_is_allowed(content, raw, cause):
+    with pytest.raises(DataError, match=f"{cause}.*--allow-damaged"):
+        chunks_of(content, raw)
     with pytest.warns(FeatpipeWarning, match=cause):
-        assert_close(np.concatenate(chunks_of(content, raw)), SAMPLES[:-1], atol=0)
+        assert_close(np.concatenate(chunks_of(content, raw, allow_damaged=True)), SAMPLES[:-1], atol=0)
 
 
 def test_bare_samples_without_raw_get_a_hint():

@@ -4,13 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import featpipe
-from loading import assert_same, batches, chosen, files, in_memory, loaded, saved, slowly
-from recordings import LAYOUTS, chunk, encoded, ramp, wav
+from loading import assert_same, batches, chosen, files, in_memory, loaded, members, saved, slowly
+from recordings import LAYOUTS, UNKNOWN, chunk, encoded, ramp, wav
 
 from featpipe import native
-from featpipe.common import messages
 from featpipe.io.audio.segments import SegmentRules
-from featpipe.io.places import Places
 from featpipe.io.tables.reader import TableReader
 
 USUAL_LAYOUTS = [
@@ -21,13 +19,6 @@ USUAL_LAYOUTS = [
     "chunks all around",
     "odd chunk",
 ]
-
-
-@pytest.fixture
-def warnings(monkeypatch):
-    given = []
-    monkeypatch.setattr(messages, "warn", lambda text, **_: given.append(text))
-    return given
 
 
 @pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW"])
@@ -46,7 +37,7 @@ def test_usual_layouts_are_read_and_none_is_misread(layout):
         assert_same([got], [ramp(700)[:, 0]])
 
 
-def test_a_mutated_wav_is_declined_unless_the_slow_path_reads_it_alike_in_silence(rng, warnings):
+def test_a_mutated_wav_is_declined_unless_the_slow_path_reads_it_alike(rng):
     originals = [LAYOUTS[name](ramp(50)) for name in USUAL_LAYOUTS]
     originals += [encoded(ramp(50), "WAVEX", subtype) for subtype in ("PCM_24", "FLOAT", "ULAW")]
     mutants = []
@@ -58,7 +49,6 @@ def test_a_mutated_wav_is_declined_unless_the_slow_path_reads_it_alike_in_silenc
     accepted = {data: samples for data, samples in pairs if samples is not None}
     assert 200 < len(accepted) < len(mutants) - 200
     assert_same(list(accepted.values()), [slowly(data)[:, 0] for data in accepted])
-    assert not warnings
 
 
 def test_what_needs_a_message_is_declined(device):
@@ -70,6 +60,7 @@ def test_what_needs_a_message_is_declined(device):
         good[:-2],
         good + b"\1" * 100,
         good + good,
+        wav(ramp(30), sizes=(UNKNOWN, UNKNOWN)) * 2,
         wav(ramp(0)),
         wav(ramp(100, 2)),
         wav(ramp(201)),
@@ -81,6 +72,16 @@ def test_what_needs_a_message_is_declined(device):
     assert_same(loaded(device, places, max_samples=200), [None] * (len(places) - 1) + [ramp(100)[:, 0]])
     assert_same(loaded(device, saved([good]), channel=1), [None])
     assert_same(loaded(device, saved([wav(ramp(99)), good]), min_seconds=100 / 16000), [None, ramp(100)[:, 0]])
+
+
+@pytest.mark.parametrize("encoding", [("WAV",), ("WAV", "PCM_24"), ("FLAC",), ("FLAC", "PCM_24"), ("MP3",), ("OGG",)])
+def test_equal_channels_are_one_and_a_single_difference_is_declined(device, encoding):
+    equal = ramp(9001).repeat(2, 1) // 2
+    differing = equal.copy()
+    differing[8000, 1] += 9000
+    contents = [encoded(samples, *encoding) for samples in (ramp(333), equal, differing, equal, ramp(5000))]
+    want = [slowly(data)[:, 0] for data in contents]
+    assert_same(loaded(device, saved(contents)), [*want[:2], None, *want[3:]])
 
 
 def test_a_batch_ends_where_the_room_the_rate_or_the_type_does(device):
@@ -109,10 +110,10 @@ def test_archive_entries_and_members_are_read_in_place(device):
     Path("a").write_bytes(b"".join(b"key " + value for value in values))
     lengths = np.array(list(map(len, values)))
     offsets, want = (lengths + 4).cumsum() - lengths, [ramp(length)[:, 0] for length in (100, 200, 300, 10)]
-    assert_same(loaded(device, Places(["a"] * 4, offsets, lengths)), want)
-    assert_same(loaded(device, Places(["a"] * 4, offsets, np.full(4, -1))), [want[0], None, want[2], None])
+    assert_same(loaded(device, members(["a"] * 4, offsets, lengths)), want)
+    assert_same(loaded(device, members(["a"] * 4, offsets, np.full(4, -1))), [want[0], None, want[2], None])
     assert_same(
-        loaded(device, Places(["a"] * 2, np.array([offsets[3], 1 << 62]), lengths[3:].repeat(2) + 2)), [None] * 2
+        loaded(device, members(["a"] * 2, np.array([offsets[3], 1 << 62]), lengths[3:].repeat(2) + 2)), [None] * 2
     )
 
 
@@ -132,7 +133,7 @@ def test_segments_are_those_of_extract_segments(device, rng, container):
     assert_same(got, [want.get(number) for number in range(150)])
 
 
-LOSSY = [("MP3", "MPEG_LAYER_III"), ("OGG", "VORBIS"), ("OGG", "OPUS")]
+LOSSY = [("MP3", "MPEG_LAYER_III"), ("OGG", "VORBIS")]
 
 
 @pytest.mark.parametrize(("container", "subtype"), LOSSY)
@@ -148,9 +149,7 @@ def test_lossy_formats_have_the_slow_paths_values(device, rng, container, subtyp
 
 
 @pytest.mark.parametrize(("container", "subtype"), LOSSY)
-def test_a_damaged_lossy_file_is_declined_unless_the_slow_path_reads_it_alike_in_silence(
-    rng, warnings, container, subtype
-):
+def test_a_damaged_lossy_file_is_declined_unless_the_slow_path_reads_it_alike(rng, container, subtype):
     data = encoded(rng.normal(0, 0.1, 50000), container, subtype)
     variants = [data, data + data, data + bytes(9000), data + b"TAG".ljust(128), data[data.find(data[:2], 99) :]]
     variants += [data[: data.rfind(data[:2])], data[:-1]]
@@ -160,7 +159,6 @@ def test_a_damaged_lossy_file_is_declined_unless_the_slow_path_reads_it_alike_in
     accepted = {variant: samples for variant, samples in pairs if samples is not None}
     assert data in accepted and len(accepted) < len(variants) - 8
     assert_same(list(accepted.values()), [slowly(variant)[:, 0] for variant in accepted])
-    assert not warnings
 
 
 def test_no_descriptor_is_left_open():

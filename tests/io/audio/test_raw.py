@@ -6,7 +6,7 @@ import soundfile
 from corpora import entries_of
 from signals import speech
 
-from featpipe.errors import DataError, FeatpipeWarning, OptionError
+from featpipe.errors import DataError, OptionError
 from featpipe.io.audio.raw import RawOptions, raw_coding
 from featpipe.io.tables.random_access import RandomAccess
 from featpipe.io.tables.reader import TableReader
@@ -43,13 +43,12 @@ def test_a_folder_of_bare_samples_needs_raw():
         entries_of(".")
 
 
-def test_a_header_or_a_part_of_a_sample_draws_a_warning():
+def test_a_header_or_a_part_of_a_sample_is_refused():
     soundfile.write("a.wav", STEREO, 8000)
     Path("b.raw").write_bytes(STEREO.tobytes()[:-1])
-    with pytest.warns(FeatpipeWarning, match="drop --raw"):
-        entries_of("a.wav", raw=S16)[0].value()
-    with pytest.warns(FeatpipeWarning, match="middle of a sample"):
-        np.testing.assert_array_equal(entries_of("b.raw", raw=S16)[0].value(), STEREO[:-1])
+    for name, cause in ("a.wav", "drop --raw"), ("b.raw", "middle of a sample"):
+        with pytest.raises(DataError, match=cause):
+            entries_of(name, raw=S16)[0].value()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import contextlib
 import io
+import struct
 import tracemalloc
 import warnings
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recordings import LAYOUTS, TAGS, UNKNOWN, encoded, ramp, rf64, sphere, wav
+from recordings import LAYOUTS, TAGS, UNKNOWN, chunk, encoded, ramp, sphere, wav
 from signals import assert_close, speech
 
 import featpipe as fp
@@ -24,7 +25,7 @@ ENCODINGS = [("WAV", name, None) for name in ("PCM_U8", "PCM_24", "PCM_32", "FLO
 ENCODINGS += [("WAV", name, "BIG") for name in ("PCM_24", "PCM_32", "FLOAT")]
 ENCODINGS += [("WAV", "IMA_ADPCM", None), ("WAV", "MS_ADPCM", None), ("WAVEX", "PCM_24", None), ("RF64", "FLOAT", None)]
 ENCODINGS += [("NIST", name, None) for name in ("PCM_S8", "PCM_24", "ULAW", "ALAW")]
-ENCODINGS += [("FLAC", "PCM_16", None), ("FLAC", "PCM_24", None), ("OGG", "VORBIS", None), ("OGG", "OPUS", None)]
+ENCODINGS += [("FLAC", "PCM_16", None), ("FLAC", "PCM_24", None), ("OGG", "VORBIS", None)]
 ENCODINGS += [(name, None, None) for name in ("AIFF", "AU", "CAF", "W64", "VOC", "MP3")]
 
 
@@ -66,58 +67,20 @@ def test_every_code_of_telephone_audio_has_its_standard_value(opened, law):
     assert_close(opened(content).read()[:, 0], soundfile.read(io.BytesIO(content), dtype="int16")[0], atol=0)
 
 
-@pytest.mark.parametrize("make", [wav, sphere, rf64, lambda s: encoded(s, "AIFF"), lambda s: encoded(s, "AU")])
-def test_audio_that_is_cut_off_is_used_as_far_as_it_goes_with_a_warning(opened, make):
-    with pytest.warns(FeatpipeWarning, match="take.wav.* is cut off"):
-        rows = opened(make(ramp(700))[:-199])
-    assert_close(rows.read(), ramp(600), atol=0)
-
-
-@pytest.mark.parametrize("content", [wav(ramp(700), sizes=(836, 800)), wav(ramp(400)) * 2], ids=["stale", "joined"])
-def test_samples_past_the_stated_length_are_not_dropped_in_silence(opened, content):
-    with pytest.warns(FeatpipeWarning, match="goes on past the 800 bytes"):
-        assert opened(content).shape == (400, 1)
-
-
 @pytest.mark.parametrize("after", [b"", TAGS], ids=["bare", "tagged"])
 def test_a_wav_without_samples_is_empty(opened, after):
     assert opened(wav(ramp(0), after=after)).shape == (0, 1)
 
 
-def test_floats_stored_at_the_scale_of_integers_get_a_warning(opened):
-    with pytest.warns(FeatpipeWarning, match="from -1 to 1"):
-        opened(encoded(ramp(100).astype(np.float32), "WAV", "FLOAT")).read()
-
-
-def flac_that_states(length):
-    content = bytearray(encoded(STEREO, "FLAC"))
-    content[21:26] = (content[21] >> 4 << 36 | length).to_bytes(5, "big")
-    return content
-
-
-def test_flac_from_an_encoder_that_could_not_state_the_length_is_read_whole(opened):
-    assert_close(opened(flac_that_states(0)).read(), STEREO, atol=0)
-
-
-@pytest.mark.parametrize("content", [encoded(STEREO, "FLAC")[:-3000], flac_that_states(2**35)], ids=["cut", "boastful"])
-def test_flac_that_ends_early_is_an_error(opened, content):
-    with pytest.raises(DataError, match=r"take.wav.*cut off"):
-        opened(content).read()
-
-
-@pytest.mark.parametrize("place", [0.2, 0.5, 0.99])
-def test_flac_with_a_damaged_byte_is_an_error(opened, place):
-    content = bytearray(encoded(speech(4), "FLAC"))
-    content[int(place * len(content))] ^= 0x55
-    with pytest.raises(DataError, match="cut off"):
-        opened(content).read()
-
-
-@pytest.mark.parametrize("container", ["OGG", "MP3", "W64"])
-def test_other_formats_that_are_cut_off_get_a_warning(opened, container):
-    content = encoded(speech(4), container)
-    with pytest.warns(FeatpipeWarning, match="cut off"):
-        assert 0 < opened(content[: len(content) * 3 // 4]).shape[0] < 64000
+@pytest.mark.parametrize(
+    ("shift", "mask"), [(0, -1), (0, 0xFFFFFF), (8, -1)], ids=["arecord", "top byte zero", "low byte zero"]
+)
+@pytest.mark.parametrize("scale", [256, 201])
+def test_24_bits_in_four_bytes_keep_their_level(opened, shift, mask, scale):
+    values = ramp(700, 2).astype("<i4") * scale
+    fields = struct.pack("<HHIIHH", 1, 2, 16000, 128000, 8, 24)
+    body = b"WAVE" + chunk(b"fmt ", fields) + chunk(b"data", (values << shift & mask).tobytes())
+    assert_close(opened(chunk(b"RIFF", body)).read(), values / 256, atol=0)
 
 
 REFUSED = {

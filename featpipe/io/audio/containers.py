@@ -1,0 +1,181 @@
+"""What a container's own chunks and pages say about whether it is whole. The decoders do not report that."""
+
+import os
+import re
+import struct
+import zlib
+from typing import NamedTuple
+
+from featpipe.io import limits
+from featpipe.io.audio.mpeg import past_id3, past_tags
+from featpipe.io.files.buffers import File
+
+CUT_OFF = "is cut off"
+JOINED = "goes on past its end with another file, as after cat"
+_PLACEHOLDERS = 0x7F000000  # Offsets from here up come from programs that wrote to a pipe.
+_STARTS = {  # How a file begins, in those of FFmpeg's formats whose reader does not notice a second one
+    "amr": rb"#!AMR(-WB)?\n",
+    "asf": rb"0&\xb2u\x8ef\xcf\x11\xa6\xd9",
+    "avi": rb"RIFF....AVI LIST",
+    "flac": rb"fLaC[\0\x80]\0\0\x22",
+    "flv": rb"FLV\x01.\0\0\0\x09\0\0\0\0",
+    "tta": rb"TTA1\x01\0[\1-\x08]\0",
+    "voc": rb"Creative Voice F",
+}
+_ADTS_SYNC = re.compile(rb"\xff[\xf0\xf1\xf8\xf9]")
+_EBML, _SEGMENT, _CLUSTER = 0x1A45DFA3, 0x18538067, 0x1F43B675
+_PASSED_OVER = {  # Matroska's other elements that may lie in a segment or a cluster
+    *(0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367),
+    *(0xE7, 0xA3, 0xA0, 0xA7, 0xAB, 0xAF, 0x5854, 0xBF, 0xEC),
+}
+
+
+def flaw_of(file: File, format: str) -> str:
+    """Such as CUT_OFF, or nothing. `format` is libsndfile's or FFmpeg's name for it, in lower case."""
+    size = os.fstat(file.fd).st_size
+    if format == "mov":
+        return _mp4_flaw(file, size)
+    if format == "matroska":
+        return _matroska_flaw(file, size)
+    if format == "aac":
+        return _adts_flaw(file, size)
+    if format in _STARTS and _holds(file, size, _STARTS[format]):
+        return JOINED
+    end = _stated_end(file, format, size)
+    if end is None or end >= size:
+        return CUT_OFF if end and size < end < _PLACEHOLDERS else ""
+    after = file.read(end, 512).lstrip(b"\0")
+    if after.startswith(file.read(0, 4)):
+        return JOINED
+    is_tag = size - end <= 8 or not after or re.match(rb"[A-Za-z(][ -~]{3}|ID3|TAG", after)
+    return "" if is_tag else "goes on past the samples that its header states"
+
+
+def _holds(file: File, size: int, pattern: bytes) -> bool:
+    """Whether `pattern`, of at most 16 bytes, occurs anywhere but at the start."""
+    starts = range(past_id3(file) + 1, size, limits.PIECE_BYTES)
+    return any(re.search(pattern, file.read(start, limits.PIECE_BYTES + 16), re.DOTALL) for start in starts)
+
+
+class _Chunks(NamedTuple):
+    start: int  # The offset of the first chunk
+    header: struct.Struct  # A name and a size
+    samples: bytes  # The name of the chunk that holds the samples
+    alignment: int
+    counted: int = 0  # Bytes of the header that the size includes
+
+
+_CHUNKS = {
+    "aiff": _Chunks(12, struct.Struct(">4sI"), b"SSND", 2),
+    "caf": _Chunks(8, struct.Struct(">4sQ"), b"data", 1),
+    "w64": _Chunks(40, struct.Struct("<4s12xQ"), b"data", 8, 24),
+}
+
+
+def _stated_end(file: File, format: str, size: int) -> int | None:
+    """The offset at which the header says that the samples end, in the formats that state one."""
+    if format == "avi":  # A large file goes on with further RIFF chunks.
+        return max(size, 8 + int.from_bytes(file.read(4, 4), "little"))
+    if format == "au":
+        head = file.read(0, 12)
+        return sum(struct.unpack(">4xII" if head.startswith(b".snd") else "<4xII", head))
+    if (layout := _CHUNKS.get(format)) is None:
+        return None
+    offset = layout.start
+    while offset + layout.header.size <= size:
+        name, length = layout.header.unpack(file.read(offset, layout.header.size))
+        offset += layout.header.size + max(0, length - layout.counted)
+        if name == layout.samples:
+            return offset if length else None  # A program that writes to a pipe may leave 0.
+        offset += -offset % layout.alignment
+    return None
+
+
+def _adts_flaw(file: File, size: int) -> str:
+    """Bare AAC is frames that state their sizes. What follows the last of them may be a tag of any kind."""
+    offset = 0
+    while offset < size:
+        head = file.read(offset, 6)
+        if _ADTS_SYNC.match(head) and (length := int.from_bytes(head[3:]) >> 5 & 0x1FFF):
+            offset += length
+        elif (after := past_tags(file, offset)) > offset:
+            offset = after
+        else:
+            return f"is damaged at byte {offset}" if _ADTS_SYNC.search(file.read(offset, 1 << 20)) else ""
+    return CUT_OFF if offset > size else ""
+
+
+def _matroska_flaw(file: File, size: int) -> str:
+    """An element is a name, a size and a body. The zeros before the first 1 of each number count its further bytes."""
+    offset, segment_end = 0, 0
+    while offset < size:
+        head = file.read(offset, 16).ljust(24, b"\0")
+        name_end = 9 - head[0].bit_length()
+        width = 9 - head[name_end].bit_length()
+        name, unknown = int.from_bytes(head[:name_end]), (1 << 7 * width) - 1
+        length = int.from_bytes(head[name_end : name_end + width]) & unknown
+        if name == _EBML and offset:
+            return JOINED
+        if name not in _PASSED_OVER and name not in (_EBML, _SEGMENT, _CLUSTER):
+            return "" if 0 < segment_end <= offset else f"is damaged at byte {offset}"
+        offset += name_end + width
+        if length != unknown and offset + length > size:
+            return CUT_OFF
+        if name == _SEGMENT and 0 < length < unknown:
+            segment_end = offset + length
+        elif name not in (_SEGMENT, _CLUSTER):
+            offset += length
+    return ""
+
+
+def _mp4_flaw(file: File, size: int) -> str:
+    """An MP4 in fragments may repeat its header, so only those before the first fragment count."""
+    offset, movies, has_fragments = 0, 0, False
+    while len(box := file.read(offset, 16)) == 16:
+        length, name = int.from_bytes(box[8:] if box.startswith(b"\0\0\0\1") else box[:4]), box[4:8]
+        has_fragments |= name == b"moof"
+        movies += name == b"moov" and not has_fragments
+        if length < 8:
+            break
+        if (offset := offset + length) > size:
+            return CUT_OFF if name in (b"mdat", b"moof", b"moov") else ""
+    return JOINED if movies > 1 else ""
+
+
+class OggPages(NamedTuple):
+    streams: int  # Side by side, or one after another
+    last_start: int  # The offset at which the last of them begins
+    flaw: str
+
+
+_OGG_HEADER = struct.Struct("<5sB8xIIIB")
+_OGG_FIRST, _OGG_LAST = 2, 4  # A page's flags
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+def ogg_pages(file: File) -> OggPages:
+    """Both libsndfile and FFmpeg pass over a damaged page in silence."""
+    offset = streams = last_start = flags = 0
+    next_numbers: dict[int, int] = {}  # Of the pages of each stream that has not ended
+    while len(header := file.read(offset, _OGG_HEADER.size + 255)) >= _OGG_HEADER.size and header.startswith(b"OggS"):
+        previous, (_, flags, stream, number, crc, segments) = flags, _OGG_HEADER.unpack_from(header)
+        size = _OGG_HEADER.size + segments + sum(header[_OGG_HEADER.size :][:segments])
+        page = file.read(offset, size)
+        if len(page) < size:
+            return OggPages(streams, last_start, CUT_OFF)
+        if _ogg_crc(page) != crc or number != next_numbers.get(stream, number):
+            return OggPages(streams, last_start, f"has a damaged or missing page at byte {offset}")
+        streams += bool(flags & _OGG_FIRST)
+        if flags & _OGG_FIRST and previous & _OGG_LAST:
+            last_start = offset
+        offset, next_numbers[stream] = offset + size, number + 1
+        if flags & _OGG_LAST:
+            del next_numbers[stream]
+    is_whole = flags & _OGG_LAST and b"OggS" not in file.read(offset, 1 << 17)
+    return OggPages(streams, last_start, "" if is_whole else "is cut off or damaged")
+
+
+def _ogg_crc(page: bytes) -> int:
+    """It has zlib's polynomial, but the other bit order and no inversions. Its own field counts as zeros."""
+    crc = zlib.crc32((page[:22] + bytes(4) + page[26:]).translate(_REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF
+    return int.from_bytes(crc.to_bytes(4, "little").translate(_REVERSED_BITS))

@@ -1,0 +1,124 @@
+"""What the frames of an MP3 file say about it. Its decoders pass over whatever is not a frame, and report nothing."""
+
+import functools
+import os
+import re
+from typing import NamedTuple
+
+from featpipe.io.files.buffers import File
+
+_BLOCK_BYTES = 1 << 16
+_SYNC = re.compile(rb"\xff(?=[\xe2-\xff])")
+_KILOBITS = {  # By whether it is MPEG-1, and by layer
+    (True, 1): (32, 64, 96, 128, 160, 192, 224, 256, 288, 320, 352, 384, 416, 448),
+    (True, 2): (32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
+    (True, 3): (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
+    (False, 1): (32, 48, 56, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256),
+    (False, 2): (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160),
+    (False, 3): (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160),
+}
+_SURE_FRAMES = 8  # So many in a row prove that a file is MPEG.
+_LIKELY_FRAMES = 4  # Enough in a file that is known to be MPEG
+_STATED_FRAMES = re.compile(rb"(?:Xing|Info)\0\0\0[\1\3\5\7\x09\x0b\x0d\x0f](.{4})|VBRI.{10}(.{4})", re.DOTALL)
+
+
+class _Frame(NamedTuple):
+    size: int  # In bytes
+    samples: int
+    rate: int
+    is_mono: bool
+
+
+class Frames(NamedTuple):
+    """All the frames of a file."""
+
+    samples: int
+    is_uniform: bool  # They have one sample rate and one number of channels.
+    states_length: bool  # The first is a header that counts the others.
+    flaw: str  # Such as "is cut off"
+
+
+def past_id3(file: File, offset: int = 0) -> int:
+    """The offset after any ID3v2 tags at `offset`."""
+    while len(tag := file.read(offset, 10)) == 10 and tag.startswith(b"ID3"):
+        size = sum((byte & 127) << shift for byte, shift in zip(tag[6:], (21, 14, 7, 0), strict=True))
+        offset += size + (20 if tag[3] == 4 and tag[5] & 16 else 10)  # Version 4 may have a footer.
+    return offset
+
+
+def past_tags(file: File, offset: int) -> int:
+    """The offset after any tags and zeros at `offset`, such as lie between files that were joined."""
+    while True:
+        head = file.read(offset := past_id3(file, offset), 4096)
+        if head.startswith(b"TAG"):
+            offset += 128
+        elif head.startswith(b"APETAGEX"):
+            offset += 32 + int.from_bytes(head[12:16], "little")
+        elif head.startswith(b"\0"):
+            offset += len(head) - len(head.lstrip(b"\0"))
+        else:
+            return offset
+
+
+def is_mpeg(file: File) -> bool:
+    """MPEG audio has no signature, and its decoders accept any sample of -1 for one. A run of frames is proof."""
+    if past_id3(file):
+        return True
+    head = file.read(0, _BLOCK_BYTES)
+    frames, end = _run(head, 0, _SURE_FRAMES)
+    is_short_file = len(frames) > 1 and head[end : end + 3] in (b"", b"TAG") and end <= len(head)
+    return is_short_file or _find_run(head, _SURE_FRAMES) is not None
+
+
+def scan(file: File) -> Frames:
+    """Follow the frames to the end of the file. They may lie inside a WAV file."""
+    head = file.read(0, 256)
+    start = head.find(b"data") + 8 if head.startswith(b"RIF") else 0
+    size, offset = os.fstat(file.fd).st_size, past_tags(file, start)
+    stated = _STATED_FRAMES.search(file.read(offset, 64))
+    count, samples, kinds, flaw = 0, 0, set(), ""
+    while offset < size:
+        frames, end = _run(data := file.read(offset, _BLOCK_BYTES), 0, _BLOCK_BYTES)
+        if frames:
+            count, samples, offset = count + len(frames), samples + len(frames) * frames[0].samples, offset + end
+            kinds |= {(frame.rate, frame.is_mono) for frame in set(frames)}
+            if offset > size:
+                flaw = flaw or "is cut off"
+        elif (after := past_tags(file, offset)) > offset and not (count and data[0] == 0):
+            offset = after
+        elif (found := _find_run(data, _LIKELY_FRAMES)) is not None:
+            flaw = flaw or f"is damaged: at byte {offset} it has something other than MP3 frames"
+            offset += found
+        else:
+            offset += _BLOCK_BYTES // 2  # What follows the last frame may be a tag of any kind.
+    if stated and count < int.from_bytes(stated[1] or stated[2]):
+        flaw = flaw or "is cut off"
+    return Frames(samples, len(kinds) <= 1, bool(stated), flaw)
+
+
+def _find_run(data: bytes, count: int) -> int | None:
+    starts = (sync.start() for sync in _SYNC.finditer(data))
+    return next((start for start in starts if len(_run(data, start, count)[0]) == count), None)
+
+
+def _run(data: bytes, offset: int, most: int) -> tuple[list[_Frame], int]:
+    """Up to `most` frames of one layer and rate that follow each other from `offset`, and where they end."""
+    frames: list[_Frame] = []
+    while len(frames) < most and (frame := _frame(data[offset : offset + 4])):
+        if frames and (frame.samples != frames[0].samples or frame.rate != frames[0].rate):
+            break
+        frames.append(frame)
+        offset += frame.size
+    return frames, offset
+
+
+@functools.lru_cache(1024)
+def _frame(header: bytes) -> _Frame | None:
+    word = int.from_bytes(header)
+    version, layer, bit_rate, rate = word >> 19 & 3, 4 - (word >> 17 & 3), word >> 12 & 15, word >> 10 & 3
+    if word >> 21 != 0x7FF or version == 1 or layer == 4 or bit_rate in (0, 15) or rate == 3:
+        return None
+    hertz = (44100, 48000, 32000)[rate] >> (2, 0, 1, 0)[version]
+    samples, slot = (384, 4) if layer == 1 else (576 if layer == 3 and version != 3 else 1152, 1)
+    bits = 1000 * _KILOBITS[version == 3, layer][bit_rate - 1]
+    return _Frame((samples * bits // (8 * slot * hertz) + (word >> 9 & 1)) * slot, samples, hertz, word >> 6 & 3 == 3)
