@@ -16,16 +16,11 @@ MAX_TEXT_COLUMNS = 1 << 25  # In text a vector looks like a matrix of one row, a
 MAX_VALUES = 1 << 34  # In one matrix: 24 days of 80-bin features.
 MAX_STATS_FILE_BYTES = 64 << 20
 MAX_WEIGHTS_BYTES = 1 << 30  # A weights file, also once it is unpacked.
-MAX_PARQUET_COLUMNS = 20_000
-MAX_PARQUET_SCHEMA_BYTES = 8 << 20  # With the metadata, and what the footer says of one row group
 MAX_CHANNELS = 1024
 MAX_SAMPLE_RATE = 10**7
 
 # These refuse nothing; they bound what is held at once.
 SPOOL_MEMORY_BYTES = 32 << 20  # What a spool holds before it moves to a temporary file.
-MAP_MEMORY_BYTES = 32 << 20  # The same for a map of keys, for each thread of the job.
-PAGE_ITEMS = 64  # How many items of a spooled list or map are read at a time, which costs little more than one.
-SORTED_ITEMS = 1 << 17  # How many items of a list are sorted in memory.
 PIECE_BYTES = 4 << 20  # How much of a long entry is converted at a time.
 OPEN_ARCHIVES = 64  # How many of the archives that an scp points into stay open.
 

@@ -5,7 +5,7 @@ from typing import Any
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.staged import BySpeaker, run_stages
 from featpipe.common.options import Options, option
-from featpipe.io.audio.settings import AudioOptions
+from featpipe.io.audio.settings import AudioOptions, DamageOptions
 from featpipe.jobs.settings import JobOptions
 
 USAGE = "WAV-RSPECIFIER FEATS-WSPECIFIER"
@@ -17,7 +17,7 @@ HTK_ENERGY, HTK_C0 = 0o100, 0o20000
 HTK_TICKS_PER_MS = 10_000
 
 
-class AudioInput(Options):
+class AudioInput(DamageOptions):
     channel: int = option(-1, "The channel to use, from 0; -1 takes the first, and warns if there are more.", low=-1)
     min_duration: float = option(0.0, "Skip recordings shorter than this, in seconds.")
     write_utt2dur: str = option("", "Wspecifier that gets each utterance's duration, in seconds.")
@@ -38,7 +38,7 @@ def run_on_audio(call: Call, stage: Any, **task: Any) -> int:
         has_energy = stage.name in ("fbank", "mfcc") and stage.use_energy  # Kaldi marks the others as C0 regardless.
         code = HTK_KINDS[stage.name] | (HTK_ENERGY if has_energy else HTK_C0)
         task["sink_kind"] = Htk(round(stage.frame_shift * HTK_TICKS_PER_MS), code)
-    task["audio"] = AudioOptions(channel=audio.channel)
+    task["audio"] = AudioOptions(channel=audio.channel, allow_damaged=audio.allow_damaged)
     return run_stages(call, [stage], min_duration=audio.min_duration, utt2dur=audio.write_utt2dur, **task)
 
 

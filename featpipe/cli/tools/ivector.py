@@ -71,8 +71,8 @@ class _WeightedBySpeaker(EntrySource):
 
     def __init__(self, job: Job, rspecifier: str, spk2utt: str, options: FrameWeights) -> None:
         self._speaker_of = read_spk2utt(spk2utt, allow_commands=job.options.allow_commands)
-        feats_table = job.lookup(rspecifier, "matrix")  # WHOLE
-        weights_table = job.lookup(options.frame_weights_rspecifier, "vector")  # WHOLE
+        feats_table = job.lookup(rspecifier, "matrix", whole=True)
+        weights_table = job.lookup(options.frame_weights_rspecifier, "vector", whole=True)
 
         def entry_of(key: str) -> Entry:
             feats, weights = feats_table.entry(key), weights_table.get(key)

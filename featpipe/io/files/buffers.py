@@ -1,5 +1,6 @@
 """Bytes that can be read at any offset, from any thread: a part of a file, or a buffer."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -32,6 +33,15 @@ def bytes_of(buffer: Buffer) -> memoryview:
         return view.cast("B")
     except (TypeError, ValueError):  # A memoryview casts only native types.
         return np.frombuffer(buffer, np.uint8).data
+
+
+def address_of(buffer: Buffer) -> int:
+    """For native code. ctypes is ten times as quick as NumPy at this, but takes only what can be written."""
+    if not (view := memoryview(buffer)).nbytes:
+        return 0
+    if view.readonly:
+        return np.frombuffer(view, np.uint8).ctypes.data
+    return ctypes.addressof(ctypes.c_char.from_buffer(view))
 
 
 def pieces_of(store: Store, start: int = 0, end: int | None = None) -> Iterator[bytearray]:

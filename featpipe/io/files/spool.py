@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Iterable
 
 from featpipe.errors import OutputError, ResourceError, input_error
 from featpipe.io import limits
@@ -79,13 +78,6 @@ class SpoolSpan:
 
     def __init__(self, spool: Spool, start: int, size: int) -> None:
         self._spool, self._start, self._size = spool, start, size
-
-    @classmethod
-    def appended(cls, spool: Spool, pieces: Iterable[Buffer]) -> "SpoolSpan":
-        start = len(spool)
-        for piece in pieces:
-            spool.write(piece)
-        return cls(spool, start, len(spool) - start)
 
     def __len__(self) -> int:
         return self._size

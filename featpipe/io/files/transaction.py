@@ -7,13 +7,17 @@ import os
 import re
 import stat
 import threading
-from collections.abc import Callable, Iterator
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Self
 
 from featpipe.errors import OptionError, OutputError
 from featpipe.io.files.atomic import PartialFile, force_to_disk
+from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.commands import ShellCommand, widen_pipe
 from featpipe.io.files.output import CommandOutput, Output, write_error
+
+if TYPE_CHECKING:
+    from featpipe.io.files.new_files import NewFiles
 
 _STANDARD = {"": 1, "-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -34,6 +38,7 @@ class Outputs:
         self._targets: set[str] = set()
         self._finished: dict[str, PartialFile] = {}  # By their targets
         self._lock = threading.Lock()  # For those two. The tables of a job may be written by different threads.
+        self._new: list[NewFiles] = []
         self._folders: list[str] = []
         self._obsolete: list[str] = []
 
@@ -63,6 +68,20 @@ class Outputs:
             raise write_error(wxfilename, error) from None
         (self._indexes if index else self._data).append(output)
         return output
+
+    def write_new(self, files: "NewFiles", values: Sequence[Sequence[Buffer]]) -> list[int]:
+        """Write the files, and return their stamps. One that gets -1 is left to `open`."""
+        targets = set(files.targets)
+        with self._lock:
+            is_repeated = len(targets) < len(files.targets) or not self._finished.keys().isdisjoint(targets)
+            if self.durable or is_repeated or not self._targets.isdisjoint(targets):
+                return [-1] * len(files.targets)
+            self._targets |= targets
+            self._new.append(files)
+        stamps = files.write(values)
+        with self._lock:
+            self._targets.difference_update(itertools.compress(files.targets, stamps < 0))
+        return stamps.tolist()
 
     def make_folder(self, name: str) -> None:
         """Make the folder if it is missing. A job that fails removes it again."""
@@ -100,15 +119,21 @@ class Outputs:
                 output.close()
         for file in self._files():
             file.settle()
+        for files in self._new:
+            files.settle()
         force_to_disk([file.hidden_path for file in self._to_sync() if file.hidden_path])
         try:
             self._rename(lambda _: True)
         except BaseException as error:
             if not isinstance(error, OSError):  # After a signal, a whole new set is better than half of one.
-                self._rename(PartialFile.is_waiting)
+                self._rename(PartialFile.is_waiting, again=True)
             raise
         for name in self._obsolete:
-            if os.path.isfile(name) and os.path.realpath(name) not in self._finished:
+            if (
+                os.path.isfile(name)
+                and (path := os.path.realpath(name)) not in self._finished
+                and path not in self._targets
+            ):
                 _remove(name)
         for output in everything:
             output.close()
@@ -117,6 +142,8 @@ class Outputs:
     def discard(self) -> None:
         for output in self._everything():
             output.abandon()
+        for files in self._new:
+            files.abandon()
         for folder in self._folders:
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
@@ -124,7 +151,7 @@ class Outputs:
 
     def _forget(self) -> None:
         self._data, self._indexes, self._targets, self._finished, self._folders = [], [], set(), {}, []
-        self._obsolete = []
+        self._obsolete, self._new = [], []
 
     def _everything(self) -> Iterator[Output]:
         return itertools.chain(self._finished.values(), self._data, self._indexes)
@@ -139,10 +166,12 @@ class Outputs:
         beside = [output for output in self._data if isinstance(output, PartialFile)]
         return list(dict.fromkeys(replacing + beside))
 
-    def _rename(self, wanted: Callable[[PartialFile], bool]) -> None:
+    def _rename(self, wanted: Callable[[PartialFile], bool], *, again: bool = False) -> None:
         for index in self._indexes:  # An earlier scp must not be seen pointing into a new archive.
             if isinstance(index, PartialFile) and wanted(index):
                 index.remove_earlier()
+        for files in self._new:
+            files.publish(again=again)
         for file in filter(wanted, self._files()):
             file.publish()
 

@@ -68,9 +68,6 @@ class EncodedBatch(NamedTuple):
         return [self.buffers[first + 1 : end] for first, end in itertools.pairwise([*self.firsts, len(self.buffers)])]
 
 
-Prepared = EncodedBatch  # BRIDGE
-
-
 def form_of(
     kind: Kind, *, binary: bool = True, compression: int | None = None, npy: bool = False, clips: bool = False
 ) -> Form:
@@ -217,8 +214,7 @@ def _wav(waveform: Waveform, key: str, samples: Values) -> Iterator[Buffer]:
     peak = np.max([np.abs(chunk).max(initial=0) for chunk in _chunks(samples, FLOAT)], initial=0)
     if not np.isfinite(peak):
         raise DataError("the audio holds a NaN or an infinity")
-    extra: Any = {"floats": True} if peak > 1 else {}  # BRIDGE
-    yield wav_header(samples.shape[0], 1, waveform.rate, **extra)
+    yield wav_header(samples.shape[0], 1, waveform.rate, floats=bool(peak > 1))
     for chunk in _chunks(samples, FLOAT):
         yield chunk if peak > 1 else as_pcm16(chunk * FULL_SCALE, key)
 

@@ -26,10 +26,6 @@ class Encoded(NamedTuple):
     offsets: NDArray[np.int64]  # Of each key's value, or -1 if it was not kept or has a problem
     problems: dict[int, str]  # Why some cannot be compressed, by their rows
 
-    @property
-    def value_offsets(self) -> Any:  # BRIDGE
-        return self.offsets
-
 
 class ArchiveEncoder:
     """`method` is Kaldi's compression method, or None for plain floats. Each thread needs its own encoder.

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from featpipe.errors import DataError, OutputError
 from featpipe.io.files.atomic import PartialFile, partial_name
+from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.files.output import Output
 from featpipe.io.files.stamps import file_stamps
@@ -55,14 +56,16 @@ class Files:
 
     def __init__(self, spec: Wspecifier, outputs: Outputs, *, in_place: bool = False, resumable: bool = False) -> None:
         self._outputs, self._in_place, self._resumable = outputs, in_place, resumable
+        self._folder = spec.npy and os.path.realpath(spec.npy)
         self._name = functools.partial(npy_path, spec.npy) if spec.npy else _listed_names(spec, outputs.allow_commands)
 
     def write(self, batch: EncodedBatch) -> list[int]:
-        stamps = []
-        for key, value in zip(batch.keys, batch.values(), strict=True):
-            output = self.start(key)
-            output.write(*value)
-            stamps.append(self.finish(output, 0))
+        values = batch.values()
+        stamps = self._write_natively(batch.keys, values)
+        for row in [row for row, stamp in enumerate(stamps) if stamp < 0]:
+            output = self.start(batch.keys[row])
+            output.write(*values[row])
+            stamps[row] = self.finish(output, 0)
         return stamps
 
     def start(self, key: str) -> Output:
@@ -93,15 +96,29 @@ class Files:
                 (output := self._outputs.open(name, resume_at=size)).close()
                 self._outputs.set_aside(output)
 
+    def _write_natively(self, keys: Sequence[str], values: list[list[Buffer]]) -> list[int]:
+        """The stamps of the .npy files that are new, and -1 for the others."""
+        if not self._folder or self._in_place or set(map(len, values)) != {2}:
+            return [-1] * len(keys)
+        from featpipe.io.files.new_files import NewFiles
+
+        files = NewFiles(self._folder, list(map(_npy_name, keys)), resumable=self._resumable)
+        return self._outputs.write_new(files, values)
+
 
 def _hidden(name: str) -> str:
     return partial_name(os.path.realpath(name), resumable=True)
 
 
 def npy_path(folder: str, key: str) -> str:
-    """For the wspecifier `npy:FOLDER`. With its slashes escaped, no key can leave the folder."""
+    """For the wspecifier `npy:FOLDER`."""
     folder = os.path.join(os.curdir, folder) if folder.startswith("|") else folder
-    return os.path.join(folder, key.replace("/", "%2F") + ".npy")
+    return os.path.join(folder, _npy_name(key))
+
+
+def _npy_name(key: str) -> str:
+    """With its slashes escaped, no key can leave the folder."""
+    return key.replace("/", "%2F") + ".npy"
 
 
 def _listed_names(spec: Wspecifier, allow_commands: bool) -> Callable[[str], str]:

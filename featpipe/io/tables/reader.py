@@ -10,7 +10,7 @@ from featpipe.common import messages
 from featpipe.errors import DataError, input_error
 from featpipe.io import limits
 from featpipe.io.files.input import BytesInput, Closing, FileInput, Input, PipeInput, SpoolInput, open_input
-from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom, words
+from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom
 from featpipe.io.files.spool import Spool
 from featpipe.io.formats.values import Opener, list_hint, reader_of
 from featpipe.io.matrices.matrix import AUDIO_MARKS
@@ -258,17 +258,6 @@ class TableReader(Closing):
             if b"\0" not in data:
                 return f"line {data.count(10, 0, start) + 1}"
         return f"byte {start}"
-
-
-def script_entry(where: str, line: str, opener: Opener) -> Entry:
-    """For one line of an scp."""
-    key, *rest = words(line, 1)
-    if problem := _key_problem(key.encode("utf-8", "surrogateescape")):
-        raise DataError(problem, where=where)
-    if not rest:
-        hint = "a line holds a key, then a file or a command"
-        return Entry(key, where, DataError(f"{where}, {key}: nothing follows the key; {hint}"))
-    return Entry(key, where, functools.partial(opener, rest[0]), rest[0])
 
 
 def _way_back(source: Input) -> Callable[[int], Input]:

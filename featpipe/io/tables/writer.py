@@ -77,9 +77,7 @@ class TableWriter:
         """Here and below, the result is the offset that an scp gives. A value that is refused leaves no trace."""
         return self.write_batch(self.encode([key], [value]))[0]
 
-    def write_batch(self, batch: Any, *old: Any) -> list[int]:
-        if old:  # BRIDGE
-            batch = self.encode(batch, np.split(old[0], old[1].cumsum()[:-1]))
+    def write_batch(self, batch: EncodedBatch) -> list[int]:
         offsets = self._destination.write(batch)
         self._written(batch.keys, offsets)
         return offsets
@@ -100,15 +98,6 @@ class TableWriter:
                 offset = self._destination.finish(output, offset)
         self._written([key], [offset])
         return offset
-
-    # BRIDGE, down to `encode`
-    write_prepared = write_batch
-
-    def write_many(self, keys: Any, values: Any) -> None:
-        self.write_batch(self.encode(keys, values))
-
-    def write_rows(self, key: str, rows: Any) -> None:
-        self.write(key, (rows.read(), rows.rate))
 
     def encode(self, keys: Sequence[str], values: Iterable[Any]) -> EncodedBatch:
         return EncodedBatch.of(keys, map(self._encoded, keys, values))

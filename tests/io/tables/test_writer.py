@@ -1,4 +1,5 @@
 import os
+import resource
 import struct
 from pathlib import Path
 
@@ -140,6 +141,45 @@ def test_npy_files_stay_inside_their_folder():
 def test_a_repeated_key_does_not_overwrite_an_npy_file_and_the_failure_leaves_no_folder():
     with pytest.raises(OptionError, match=r"a\.npy would be written twice"), fp.write_table("npy:out") as table:
         table["a"] = table["a"] = TABLE["a"]
+    assert os.listdir() == []
+
+
+def test_npy_files_that_are_new_replaced_linked_or_long_named_all_appear_together():
+    os.mkdir("out")
+    for name in "out/old.npy", "out/.killed.npy.partial", "out/.stopped.npy.resume":
+        Path(name).write_text("earlier")
+    os.chmod("out/old.npy", 0o600)
+    os.symlink("../elsewhere.npy", "out/linked.npy")
+    table = {
+        key: frames(3, 2, seed=n) for n, key in enumerate(["new", "old", "killed", "stopped", "linked", "é" * 120])
+    }
+    with Outputs() as outputs:
+        writer = TableWriter("npy:out", "matrix", outputs)
+        writer.write_batch(writer.encode(list(table), table.values()))
+        assert {name for name in os.listdir("out") if name[0] != "."} == {"old.npy", "linked.npy"}
+    assert sorted(os.listdir("out")) == sorted(f"{key}.npy" for key in table)
+    for key, matrix in table.items():
+        assert_close(np.load(f"out/{key}.npy"), matrix, atol=0)
+    assert os.path.islink("out/linked.npy") and os.stat("out/old.npy").st_mode & 0o777 == 0o600
+
+
+def test_a_job_whose_hidden_npy_file_another_has_taken_publishes_nothing():
+    with pytest.raises(OutputError, match="another job"), fp.write_table("npy:out") as table:
+        table["a"] = table["b"] = frames(3, 2)
+        with fp.write_table("npy:out") as other:
+            other["b"] = frames(4, 2)
+    assert os.listdir("out") == ["b.npy"] and len(np.load("out/b.npy")) == 4
+
+
+def test_a_full_disk_leaves_no_npy_file():
+    earlier = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OutputError, match=r"b\.npy"), fp.write_table("npy:out") as table:
+        table["a"] = frames(3, 2)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, earlier[1]))
+        try:
+            table["b"] = np.zeros((1 << 20, 1))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, earlier)
     assert os.listdir() == []
 
 
