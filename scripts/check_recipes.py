@@ -4,7 +4,9 @@
 
 The shims run the whole recipe, with no Kaldi program on the PATH. Kaldi runs each step in the same folder, from the
 files that the shims had written before it. So rounding cannot build up, scp files must be equal to the byte, and
-Kaldi proves that it reads what featpipe writes.
+Kaldi proves that it reads what featpipe writes. sox runs only for Kaldi, and without its random dither.
+
+Some of Kaldi's scripts need sox, and a `python` and `python3` of version 3.11 or older.
 """
 
 import argparse
@@ -34,6 +36,7 @@ CONFIGS = {
     "mfcc_phone": "--dither=0\n--sample-frequency=8000\n--allow_downsample=true",
     "mfcc_dither": "",
     "fbank": "--dither=0\n--num-mel-bins=80",
+    "fbank_phone": "--dither=0\n--sample-frequency=8000\n--high-freq=3600",
     "plp": "--dither=0",
     "pitch": "--sample-frequency=16000",
     "no_noise": "--delta-pitch-noise-stddev=0",
@@ -55,6 +58,7 @@ ROUNDING = Tolerance(1e-6, 1e-4)
 COMPRESSED = Tolerance(1e-4, 2 / 63)  # Rounding may tip a value into the next of at least 63 steps across its column.
 TRACKED = Tolerance(5e-4, np.inf)  # It may also send the pitch of a few frames along another path.
 SOLVED = Tolerance(1e-4, 1e-2)  # The steps of the i-vector solver magnify it.
+AUGMENTED = Tolerance(1e-3, np.inf)  # A sample may round the other way, and sox's filter ends a little differently.
 DITHERED = Tolerance(2e-2, np.inf)  # The noise is not Kaldi's noise.
 
 
@@ -66,6 +70,12 @@ def made(script: str, source: str, name: str, *options: str) -> str:
 def piped(name: str, *commands: str) -> str:
     """Kaldi's training programs read such a pipe as one rspecifier."""
     return f"copy-feats 'ark,s,cs:{' | '.join(commands)} |' ark:exp/{name}.ark"
+
+
+def augmented(name: str, *commands: str, config: str = "fbank") -> tuple[str, Tolerance]:
+    """The commands make the data folder `name`, with commands in its wav.scp. Its features are then computed."""
+    features = f"steps/make_fbank.sh --compress false --fbank-config conf/{config}.conf data/{name}"
+    return " && ".join([*commands, features]), AUGMENTED
 
 
 QUIET = "--pitch-postprocess-config conf/no_noise.conf"
@@ -164,15 +174,50 @@ STEPS: dict[str, tuple[str, Tolerance]] = {
         ),
         ROUNDING,
     ),
+    "perturb_data_dir_speed": augmented("slow", "utils/perturb_data_dir_speed.sh 0.9 data/timed data/slow"),
+    "perturb_data_dir_speed, segments": augmented("fast", "utils/perturb_data_dir_speed.sh 1.1 data/cut data/fast"),
+    "perturb_data_dir_volume": augmented(
+        "loud",
+        "utils/data/perturb_data_dir_speed_3way.sh data/timed data/loud",
+        "utils/data/perturb_data_dir_volume.sh data/loud",
+    ),
+    "resample_data_dir": augmented(
+        "narrow",
+        "utils/copy_data_dir.sh data/timed data/narrow",
+        "utils/data/resample_data_dir.sh 8000 data/narrow",
+        config="fbank_phone",
+    ),
+    "reverberate_data_dir": augmented(
+        "rooms",
+        "steps/data/reverberate_data_dir.py --rir-set-parameters audio/rooms --noise-set-parameters audio/noises "
+        f"--source-sampling-rate {RATE} --max-noises-per-minute 40 --num-replications 2 data/timed data/rooms",
+    ),
+    "augment_data_dir": augmented(
+        "noisy",
+        "utils/data/get_reco2dur.sh data/noises && utils/data/get_reco2dur.sh data/timed",
+        "steps/data/augment_data_dir.py --utt-suffix noisy --fg-noise-dir data/noises --fg-interval 1 "
+        "--bg-noise-dir data/timed --num-bg-noises 1:3 data/timed data/noisy",
+    ),
+    "combine_short_segments": (
+        "utils/data/combine_short_segments.sh data/sre 4 data/long && copy-feats scp:data/long/feats.scp ark:long.ark",
+        ROUNDING,
+    ),
+    "shift_feats": (
+        "utils/data/shift_feats.sh -1 data/long data/shifted && copy-feats scp:data/shifted/feats.scp ark:early.ark",
+        ROUNDING,
+    ),
 }
+SOX = '#!/bin/sh\nexec "${REAL_SOX:?featpipe should not start sox}" -D "$@"\n'
 
 
 def prepare(folder: Path, checkout: Path, speech: Path) -> None:
     """An experiment's folder, with all the speech cut into recordings of different lengths."""
-    for name in ("conf", "exp", "audio"):
+    for name in ("conf", "exp", "audio", "bin"):
         (folder / name).mkdir(parents=True)
     for name in ("steps", "utils"):
         (folder / name).symlink_to(checkout / "egs/wsj/s5" / name)
+    (folder / "bin/sox").write_text(SOX)
+    (folder / "bin/sox").chmod(0o755)
     for name, text in CONFIGS.items():
         (folder / f"conf/{name}.conf").write_text(text + "\n")
     paths = sorted([*speech.glob("*.wav"), *speech.glob("*.flac")])
@@ -196,6 +241,7 @@ def prepare(folder: Path, checkout: Path, speech: Path) -> None:
     write_data(folder / "data/whole", {"wav.scp": wavs, "reco2file_and_channel": calls})
     write_data(folder / "data/cut", {"wav.scp": wavs, "segments": segments})
     write_data(folder / "data/warped", {"wav.scp": wavs, "spk2warp": warps})
+    write_rooms_and_noises(folder)
 
     rows = (" ".join(f"{value:.4f}" for value in row) for row in rng.normal(size=(40, 13 * 7)))
     (folder / "exp/lda.mat").write_text("[\n" + "\n".join(rows) + " ]\n")
@@ -206,6 +252,22 @@ def prepare(folder: Path, checkout: Path, speech: Path) -> None:
     with zipfile.ZipFile(EXTRACTOR) as archive:
         for name in ("final.ie", "final.dubm", "final.mat", "global_cmvn.stats", "online_cmvn.conf", "splice.conf"):
             (extractor / name.replace("splice.conf", "splice_opts")).write_bytes(archive.read(f"inputs/model/{name}"))
+
+
+def write_rooms_and_noises(folder: Path) -> None:
+    """In the lists of reverberate_data_dir.py, and the noises also as a data folder."""
+    rng, rooms, noises, wavs = np.random.default_rng(1), [], [], []
+    kinds = ["isotropic --room-linkage room0", *(f"point-source --bg-fg-type {x}ground" for x in ("back", "fore"))]
+    for number, kind in enumerate(kinds):
+        echoes = rng.normal(0, 0.04, length := 3000 * (number + 1)) * np.exp(-6 * np.arange(length) / length)
+        soundfile.write(folder / f"audio/room{number}.wav", np.r_[np.zeros(100), 0.6, echoes], RATE)
+        soundfile.write(folder / f"audio/noise{number}.wav", rng.normal(0, 0.05, RATE * (number + 1)), RATE)
+        rooms.append(f"--rir-id rir{number} --room-id room{number // 2} audio/room{number}.wav\n")
+        noises.append(f"--noise-id noise{number} --noise-type {kind} audio/noise{number}.wav\n")
+        wavs.append(f"noise{number} audio/noise{number}.wav")
+    (folder / "audio/rooms").write_text("".join(rooms))
+    (folder / "audio/noises").write_text("".join(noises))
+    write_data(folder / "data/noises", {"wav.scp": wavs})
 
 
 def write_data(folder: Path, files: dict[str, list[str]]) -> None:
@@ -220,7 +282,8 @@ def write_data(folder: Path, files: dict[str, list[str]]) -> None:
 
 def run(command: str, folder: Path, path_line: str) -> int:
     others = [entry for entry in os.get_exec_path() if not Path(entry, "copy-feats").exists()]
-    base = f"export LC_ALL=C PATH={shlex.quote(os.pathsep.join([str(folder / 'utils'), *others]))}\n"
+    path = os.pathsep.join([str(folder / "utils"), str(folder / "bin"), *others])
+    base = f"export LC_ALL=C PYTHONDONTWRITEBYTECODE=1 PATH={shlex.quote(path)}\n"
     (folder / "path.sh").write_text(base + path_line)
     with (folder / "step.log").open("w") as log:
         return subprocess.call(["bash", "-c", f". ./path.sh && {command}"], cwd=folder, stdout=log, stderr=log)
@@ -268,11 +331,12 @@ def check(work: Path, checkout: Path, binaries: Path, speech: Path) -> bool:
     folder, before, by_kaldi = work / "recipe", work / "before", work / "kaldi"
     prepare(folder, checkout, speech)
     shims = subprocess.check_output([sys.executable, "-m", "featpipe", "shims", work / "shims"], text=True)
+    programs = f"export PATH={shlex.quote(str(binaries))}:$PATH REAL_SOX={shlex.quote(shutil.which('sox') or '')}\n"
     failures = 0
     for name, (command, tolerance) in STEPS.items():
         shutil.rmtree(by_kaldi, ignore_errors=True)
         shutil.copytree(folder, before, symlinks=True)
-        kaldi_status = run(command, folder, f"export PATH={shlex.quote(str(binaries))}:$PATH\n")
+        kaldi_status = run(command, folder, programs)
         folder.rename(by_kaldi)
         before.rename(folder)
         status = run(command, folder, shims)
@@ -299,6 +363,8 @@ def main() -> int:
     for needed in (given.checkout / "egs/wsj/s5/steps", given.binaries / "copy-feats"):
         if not needed.exists():
             parser.error(f"there is no {needed}")
+    if not shutil.which("sox"):
+        parser.error("there is no sox on the PATH")
     if given.keep and given.keep.exists():
         parser.error(f"{given.keep} exists already")
     with tempfile.TemporaryDirectory() as scratch:

@@ -49,7 +49,12 @@ GROUPS = {
         "copy-matrix": "tools.arithmetic",
         "matrix-sum": "tools.arithmetic",
     },
-    "Audio": {"extract-segments": "tools.audio", "wav-copy": "tools.audio", "wav-to-duration": "tools.audio"},
+    "Audio": {
+        "extract-segments": "tools.audio",
+        "wav-copy": "tools.audio",
+        "wav-reverberate": "tools.reverberate",
+        "wav-to-duration": "tools.audio",
+    },
     "Inspection": {
         "feat-to-dim": "tools.shapes",
         "feat-to-len": "tools.shapes",

@@ -65,17 +65,24 @@ _READERS: dict[str, Callable[[Input], Any]] = {
 class Opener:
     """Reads the value that an rxfilename names: a file, an offset in one or a command, perhaps with a range.
 
+    The commands that recipes write are done by `io/recipes`, and all others by the shell.
     `whole` says that matrices will be held whole, so that one past the limit for that is refused from its header.
     """
 
     def __init__(self, kind: str, allow_commands: bool, raw: "Coding | None" = None, *, whole: bool = False) -> None:
         self._read, self._allow_commands = reader_of(kind, in_archive=False, raw=raw), allow_commands
         self._takes_range, self._whole = kind in ("matrix", "vector"), whole
+        self._command_kind = kind if allow_commands and not raw and kind in ("audio", "matrix") else ""
         self._archives: dict[str, tuple[File, int]] = {}
 
     def __call__(self, rxfilename: str) -> Any:
         ranged = self._takes_range and rxfilename.endswith("]") and _RANGE.fullmatch(rxfilename)
         name = ranged[1] if ranged else rxfilename
+        if self._command_kind and name.endswith("|"):
+            from featpipe.io.recipes.reading import read_command
+
+            if rows := read_command(name, self._command_kind, self):
+                return _cut(rows, ranged[2], f"'{name}'") if ranged else rows
         with open_input(name, allow_commands=self._allow_commands, archives=self._archives) as source:
             source.for_whole_matrices = self._whole and not ranged
             try:

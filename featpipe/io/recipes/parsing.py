@@ -4,6 +4,7 @@ A line is taken only if the shell would do nothing to it but split it and remove
 in it is known, also those inside a flag. So reading a line that is taken never starts a program.
 """
 
+import contextlib
 import functools
 import os
 import re
@@ -49,6 +50,8 @@ _QUOTES = re.compile(_QUOTED)
 _CAT = _pattern(rf" ({_WORD})")
 _FLAC = _pattern(rf"((?: -[cds]++)++) ({_WORD})")
 _SPH2PIPE = _pattern(rf" -f wav(?: -p)?(?: -c ([12]))? ({_WORD})")
+# No library decodes these kinds of SPHERE, such as the compressed µ-law of Fisher's calls.
+_ONLY_FOR_SPH2PIPE = re.compile(rb"law,embedded-shorten|shortpack|pculaw")
 _SOX = _pattern(
     rf"(?: -D| --vol (?P<volume>{_NUMBER})| -t (?P<is_wav>wav))* (?P<file>{_WORD})"
     rf"(?: -r (?P<file_rate>{_RATE})| -c (?P<downmix>1)| -b (?P<bits>16)| -t (?P<gives_wav>wav))+ -"
@@ -132,21 +135,12 @@ def _flac(arguments: str) -> Program:
 
 
 def _sph2pipe(arguments: str) -> Program:
-    from featpipe.io.audio.decoding import has_ffmpeg
-
     channel, word = _matched(_SPH2PIPE, arguments).groups()
-    source = _file(word)
-    if os.path.isfile(source.file) and _is_shortened(source.file) and not has_ffmpeg():
-        raise _Unknown
+    if os.path.isfile((source := _file(word)).file):
+        with contextlib.suppress(OSError), open(source.file, "rb", buffering=0) as file:  # Reading it will say why.
+            if _ONLY_FOR_SPH2PIPE.search(file.read(1024)):
+                raise _Unknown
     return source, (Channel(int(channel) - 1),) if channel else ()
-
-
-def _is_shortened(path: str) -> bool:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return b"shorten" in file.read(1024)
-    except OSError:  # Reading the audio will say why.
-        return False
 
 
 def _sox(arguments: str) -> Program:

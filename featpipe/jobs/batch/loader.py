@@ -15,7 +15,7 @@ from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError
-from featpipe.io.corpora.source import Listing
+from featpipe.io.listing import Listing
 from featpipe.io.rows import FLOAT, ArrayRows, Rows
 from featpipe.jobs.outcomes import LeftOut
 from featpipe.jobs.task import Task
@@ -81,16 +81,23 @@ class Loader:
 
     def next_parts(self, listing: Listing, start: int) -> Iterator[Part]:
         """The parts of one or more utterances from the row `start` on, in order."""
-        task, places = self._task, listing.places
+        task, rest = self._task, listing[start:] if start else listing
+        has_commands = task.kind == "audio" and _has_commands(rest)
         is_raw = task.audio and task.audio.raw
-        if is_raw or task.kind not in ("audio", "matrix") or not (places.contents or any(places.files)):
+        if is_raw or task.kind not in ("audio", "matrix") or not (rest.contents or any(rest.files) or has_commands):
             yield from self._slowly(listing, range(start, len(listing)))
             return
-        places = places[start:] if start else places
-        upload = self._native.read(places) if task.kind == "matrix" else lambda: self._native.load(places)
+        upload = (self._commands if has_commands else self._native).read(rest)
         if task.kind == "audio":
             self.most_utterances = self._native.most_places
         yield Staged(start, lambda: self._uploaded(listing, start, upload()))
+
+    @functools.cached_property
+    def _commands(self) -> Any:
+        from featpipe.io.recipes.loader import CommandLoader
+
+        assert self._task.audio
+        return CommandLoader(self._native, self._backend, self._task.audio, self._task.min_duration)
 
     @functools.cached_property
     def _native(self) -> Any:
@@ -170,3 +177,9 @@ class Loader:
         if (seconds := size / rows.rate) < task.min_duration:
             raise LeftOut(f"it lasts {seconds:g} s, and --min-duration is {task.min_duration:g}")
         return rows, size, Signal(rate=rows.rate), rows.dtype if rows.dtype == np.int16 else FLOAT
+
+
+def _has_commands(listing: Listing) -> bool:
+    return (
+        listing.allows_commands and not all(listing.files) and any(x and x[-1] == "|" for x in listing.locations or ())
+    )

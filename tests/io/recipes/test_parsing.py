@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -111,3 +112,9 @@ def test_a_name_that_is_taken_is_the_one_that_the_shell_would_pass_on(text):
     for word in (text, shlex.quote(text), f'"{text}"'):
         if command := parse(f"flac -c -d -s {word} |"):
             assert command.files() == [subprocess.check_output(["sh", "-c", f"printf %s {word}"], text=True)]
+
+
+@pytest.mark.parametrize(("coding", "is_taken"), [("ulaw", True), ("ulaw,embedded-shorten-v2.00", False)])
+def test_sph2pipe_still_runs_for_what_no_library_decodes(coding, is_taken):
+    Path(f"{coding}.sph").write_text(f"NIST_1A\n   1024\nsample_coding -s{len(coding)} {coding}\nend_head\n")
+    assert (parse(f"sph2pipe -f wav -p -c 1 {coding}.sph |") is not None) == is_taken
