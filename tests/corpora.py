@@ -3,10 +3,14 @@
 import gzip
 import io
 import json
+import resource
+import subprocess
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
+from commands import PROGRAM
 from recordings import encoded
 
 from featpipe.io.corpora.layouts import open_corpus
@@ -37,6 +41,19 @@ def lengths(name, **reading):
     return [(entry.key, len(entry.value())) for entry in entries_of(name, **reading)]
 
 
+def refusal(name, *flags):
+    """The error of a job that has 1 GB of memory and ten seconds of a core."""
+
+    def capped():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+
+    words = [*PROGRAM, "run", "--device=cpu", "--num-threads=1", *flags, name, "ark:out.ark"]
+    done = subprocess.run(words, capture_output=True, text=True, preexec_fn=capped, check=False)
+    assert done.returncode == 255, done.stderr
+    return done.stderr
+
+
 def flac(samples):
     return encoded(samples, "FLAC")
 
@@ -61,6 +78,13 @@ def tar_of(members, format=tarfile.PAX_FORMAT):
     return file.getvalue()
 
 
+def zip_of(members, compression=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", compression) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
 def clips(waves):
     return {key: save(f"data/clips/{key}.flac", flac(wave)).removeprefix("data/") for key, wave in waves.items()}
 
@@ -80,10 +104,40 @@ def paths(waves):
 
 
 def nemo(waves):
-    return save(
-        "data/train.json",
-        json_lines({"audio_filepath": x, "duration": len(waves[key]) / 16000} for key, x in clips(waves).items()),
+    """Its durations are rounded, as they are in real manifests."""
+    seconds = {key: round(len(wave) / 16000, 2) for key, wave in waves.items()}
+    lines = (
+        {"audio_filepath": path, "duration": seconds[key], "text": text_of(key)} for key, path in clips(waves).items()
     )
+    return save("data/train.json", json_lines(lines))
+
+
+def nemo_tarred(waves):
+    lines = [{"audio_filepath": f"{key}.flac", "shard_id": n // 5, "text": text_of(key)} for n, key in enumerate(waves)]
+    for number, part in enumerate(fives(waves)):
+        save(f"data/audio_{number}.tar", tar_of({f"{key}.flac": flac(wave) for key, wave in part.items()}))
+    return save("data/sharded_manifests/manifest_0.json", json_lines(lines))
+
+
+def shar(waves):
+    recording = {"sources": [{"type": "shar", "channels": [0], "source": ""}]}
+    for number, part in enumerate(fives(waves)):
+        spans = {key: {"start": 0, "duration": len(wave) / 16000} for key, wave in part.items()}
+        cuts = [{"id": key, **span, "supervisions": [span | {"text": text_of(key)}]} for key, span in spans.items()]
+        save(f"data/cuts.{number:06}.jsonl.gz", json_lines(x | {"channel": 0, "recording": recording} for x in cuts))
+        save(f"data/recording.{number:06}.tar", tar_of(members_of(part, "json", b"{}")))
+    return "data/cuts.*.jsonl.gz"
+
+
+def speechbrain(waves):
+    rows = (f'{key},9.9,{path},"{text_of(key)}"\n' for key, path in clips(waves).items())
+    return save("data/train.csv", "ID,duration,wav,Text\n" + "".join(rows))
+
+
+def data_directory(waves):
+    save("data/wav.scp", "".join(f"{key} data/{path}\n" for key, path in clips(waves).items()))
+    save("data/text", "".join(f"{key} {text_of(key)}\n" for key in reversed(waves)))
+    return "data"
 
 
 def wenet(waves):
@@ -99,12 +153,33 @@ def common_voice(waves):
     return save("data/train.tsv", "id\tpath\ttext\n" + "".join(f'x\t{key}.flac\t"open\n' for key in clips(waves)))
 
 
+def text_of(key):
+    return f"{key}, é"
+
+
+def fives(waves):
+    return [dict(list(waves.items())[start : start + 5]) for start in range(0, len(waves), 5)]
+
+
+def members_of(waves, suffix="text", label=None):
+    pairs = (
+        [(f"{key}.{suffix}", label or text_of(key).encode()), (f"{key}.flac", flac(x))] for key, x in waves.items()
+    )
+    return dict(member for pair in pairs for member in pair)
+
+
 def shards(waves, suffix="tar"):
-    for number in range(0, len(waves), 5):
-        part = list(waves.items())[number : number + 5]
-        members = {f"{key}.{end}": x for key, wave in part for end, x in [("txt", b"words"), ("flac", flac(wave))]}
-        save(f"data/{number:02}.{suffix}", tar_of(members))
+    for number, part in enumerate(fives(waves)):
+        save(f"data/{number:02}.{suffix}", (zip_of if suffix == "zip" else tar_of)(members_of(part)))
     return f"data/*.{suffix}"
+
+
+def numbered_shards(waves):
+    return shards(waves).replace("*", f"{{00..{len(fives(waves)) - 1:02}}}")
+
+
+def zips(waves):
+    return shards(waves, "zip")
 
 
 def listed_shards(waves):
@@ -120,24 +195,36 @@ def zipped_shards(waves):
     return shards(waves, "tar.gz")
 
 
-def parquet(waves):
-    arrow, files = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+def arrow_table(waves):
     audio = [{"bytes": flac(wave), "path": f"{key}.flac"} for key, wave in waves.items()]
-    files.write_table(arrow.table({"audio": audio}), "train.parquet", row_group_size=3)
+    return pytest.importorskip("pyarrow").table({"audio": audio, "text": list(map(text_of, waves))})
+
+
+def parquet(waves):
+    pytest.importorskip("pyarrow.parquet").write_table(arrow_table(waves), "train.parquet", row_group_size=3)
     return "train.parquet"
 
 
-LAYOUTS = [
-    nested,
-    pattern,
-    paths,
-    nemo,
-    wenet,
-    lhotse,
-    common_voice,
-    shards,
-    listed_shards,
-    all_below,
-    zipped_shards,
-    parquet,
-]
+def hub_repository(waves):
+    save("repo/README.md", "# Speech"), save("repo/data/train-0.parquet", Path(parquet(waves)).read_bytes())
+    return "repo"
+
+
+def arrow(waves, writer="new_stream"):
+    table = arrow_table(waves)
+    table = table.append_column(
+        "language", pytest.importorskip("pyarrow").array(["en"] * len(table)).dictionary_encode()
+    )
+    with getattr(pytest.importorskip("pyarrow.ipc"), writer)("train.arrow", table.schema) as file:
+        file.write_table(table, max_chunksize=3)
+    return "train.arrow"
+
+
+def arrow_file(waves):
+    return arrow(waves, "new_file")
+
+
+# The utterances of these have the field `text`.
+LABELLED = [nemo, nemo_tarred, shar, speechbrain, data_directory, shards, numbered_shards, listed_shards]
+LABELLED += [zipped_shards, zips, parquet, hub_repository, arrow, arrow_file]
+LAYOUTS = [nested, pattern, paths, wenet, lhotse, common_voice, all_below, *LABELLED]

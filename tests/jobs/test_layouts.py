@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 from commands import featpipe
-from corpora import LAYOUTS, json_lines, parquet, save
+from corpora import LABELLED, LAYOUTS, flac, json_lines, parquet, save, tar_of, text_of
 from signals import assert_close, assert_same, speech, stats_of
 
 import featpipe as fp
@@ -31,6 +31,27 @@ def test_every_layout_gives_the_bytes_of_its_wav_scp(waves, device, small_batche
     small_batches()
     featpipe(f"run --device={device} --resume=true --shards=2 --num-threads=3", source, "ark,scp:JOB.ark,out.scp")
     assert featpipe("copy-feats scp:out.scp ark:-").stdout == want
+
+
+@pytest.mark.parametrize("layout", LABELLED)
+def test_a_field_is_written_beside_the_features(waves, layout):
+    featpipe("run --device=cpu --write-field=text=ark,t:labels", layout(waves), "ark:out.ark")
+    lines = Path("labels").read_text("utf-8").splitlines()
+    assert [line.rstrip() for line in lines] == [f"{key} {text_of(key)}" for key in waves]
+
+
+def test_python_takes_a_list_of_inputs_of_any_kinds(corpus):
+    wave = flac(speech())
+    inputs = [
+        save("a.tar", tar_of({"a.flac": wave})),
+        Path(save("b.flac", wave)),
+        "scp:wav.scp",
+        save("c.txt", "c.flac"),
+    ]
+    save("c.flac", wave)
+    assert [key for keys, _ in fp.Pipeline([fp.Fbank()]).read(inputs) for key in keys] == ["a", "b", *corpus.keys, "c"]
+    with pytest.raises(DataError, match="no file or folder absent"):
+        fp.run([*inputs, "absent"], "ark:out.ark", fp.Pipeline([fp.Fbank()]))
 
 
 def test_speakers_come_from_a_field(corpus):

@@ -60,11 +60,13 @@ def _found(
 
 
 def _lines(manifest: InputFile) -> Iterator[str]:
+    """A file that is small enough to be one JSON array may have all of it on one line."""
+    limit = limits.MAX_JSON_ARRAY_BYTES if manifest.size <= limits.MAX_JSON_ARRAY_BYTES else limits.MAX_LINE_BYTES
     with manifest.open() as file:
         text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
-        for line in iter(functools.partial(text.readline, limits.MAX_JSON_ARRAY_BYTES + 1), ""):
-            if len(line) > (limit := limits.MAX_JSON_ARRAY_BYTES):
-                raise DataError(f"{manifest.shown} has a line past the limit of {limit} bytes; use JSON lines")
+        for line in iter(functools.partial(text.readline, limit + 1), ""):
+            if len(line) > limit:
+                raise DataError(f"{manifest.shown} has a line past the limit of {limit} bytes; save it as JSON lines")
             if "\0" in line:
                 raise DataError(f"{manifest.shown} is binary data or UTF-16; save it as UTF-8 text")
             yield line

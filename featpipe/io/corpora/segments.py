@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
-from featpipe.io.audio.segments import Recording, SegmentRules, is_seekable, segment_entry
+from featpipe.io.audio.segments import SegmentRules, SharedRecording, is_seekable, segment_entry
 from featpipe.io.corpora.kaldi import SeenArchives, table_estimate, table_fingerprint
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import SAMPLE, Estimate, Source, count_lines
@@ -46,7 +46,7 @@ class SegmentsSource(Source):
         self._input = self.resources.enter_context(open_input(rxfilename, allow_commands=reading.allow_commands))
         self._lines = Lines(self._input)
         self._file = InputFile(rxfilename) if is_file(rxfilename) else None
-        self._latest: tuple[str | None, Recording | Entry | None, str] = None, None, ""
+        self._latest: tuple[str | None, SharedRecording | Entry | None, str] = None, None, ""
         self._is_piped = isinstance(recordings, str) and not is_file(table.spec.name)
         self._allows_commands = isinstance(recordings, str) and table.spec.kind == "scp" and reading.allow_commands
         self._archives = SeenArchives()
@@ -59,7 +59,7 @@ class SegmentsSource(Source):
         if not lines:
             return None
         keys, names, times = _columns(lines)
-        recordings: list[Recording | Entry | None] = []
+        recordings: list[SharedRecording | Entry | None] = []
         locations: list[str] = []
         for name, run in itertools.groupby(names):
             if name != self._latest[0]:
@@ -96,17 +96,17 @@ class SegmentsSource(Source):
         whole = self._recordings
         return table_fingerprint(whole) if isinstance(whole, str) else whole.fingerprint()
 
-    def _entry(self, number: int, line: str, recording: Recording | Entry | None) -> Entry:
-        recording = Recording(recording) if isinstance(recording, Entry) else recording
+    def _entry(self, number: int, line: str, recording: SharedRecording | Entry | None) -> Entry:
+        recording = SharedRecording(recording) if isinstance(recording, Entry) else recording
         return segment_entry(f"{self.name} line {number}", line, recording, self._rules, self.reading.any_channels)
 
 
-def _recording(entry: Entry | None) -> tuple[Recording | Entry | None, str]:
+def _recording(entry: Entry | None) -> tuple[SharedRecording | Entry | None, str]:
     """What its segments are cut from, and its location."""
     if entry is None:
         return None, ""
     location = entry.location or ""
-    return entry if is_seekable(location) else Recording(entry), location
+    return entry if is_seekable(location) else SharedRecording(entry), location
 
 
 def _columns(lines: list[str]) -> tuple[list[str], list[str], NDArray[np.float64]]:

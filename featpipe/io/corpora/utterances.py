@@ -14,7 +14,7 @@ import numpy as np
 
 from featpipe.errors import DataError, FeatpipeError
 from featpipe.io import limits
-from featpipe.io.audio.segments import Recording, SegmentRules, cut, is_seekable
+from featpipe.io.audio.segments import SegmentRules, SharedRecording, cut, is_seekable
 from featpipe.io.corpora.keys import key_of
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import SAMPLE, Estimate, Source, add_fields
@@ -118,7 +118,7 @@ class Lister:
 
     def __init__(self, reading: Reading, open_location: Callable[[str], Rows] | None = None) -> None:
         self._reading, self._open_location = reading, open_location or listed_opener(reading)
-        self._latest: tuple[tuple[str, int], Recording] | None = None
+        self._latest: tuple[tuple[str, int], SharedRecording] | None = None
 
     def listing(self, utterances: Sequence[Utterance]) -> Listing:
         """Either all of them have their contents, or none has."""
@@ -149,7 +149,7 @@ class Lister:
         )
         return add_fields(listing, self._reading, lambda name: [row.get(name) for row in rows], itertools.chain(*rows))
 
-    def _shared_recording(self, utterance: Utterance) -> Recording | None:
+    def _shared_recording(self, utterance: Utterance) -> SharedRecording | None:
         """Neighbouring spans of a recording that is decoded from its start share one decoding."""
         if is_seekable(utterance.location) and not is_url(utterance.location):
             return None
@@ -157,17 +157,17 @@ class Lister:
             self._latest = (utterance.location, utterance.offset), self._recording(utterance)
         return self._latest[1]
 
-    def _recording(self, utterance: Utterance) -> Recording:
+    def _recording(self, utterance: Utterance) -> SharedRecording:
         name = utterance.key if utterance.container else shown(utterance.location)
-        return Recording(Entry(name, utterance.where, functools.partial(self._open_whole, utterance)))
+        return SharedRecording(Entry(name, utterance.where, functools.partial(self._open_whole, utterance)))
 
-    def _entry(self, utterance: Utterance, recording: Recording | None) -> Entry:
+    def _entry(self, utterance: Utterance, recording: SharedRecording | None) -> Entry:
         key, where = utterance.key, utterance.where
         if utterance.problem:
             return Entry(key, where, DataError(utterance.problem, where=where, key=key))
         return Entry(key, where, functools.partial(self._open, utterance, recording), utterance.location)
 
-    def _open(self, utterance: Utterance, recording: Recording | None) -> Rows:
+    def _open(self, utterance: Utterance, recording: SharedRecording | None) -> Rows:
         if not utterance.span:
             return self._open_whole(utterance)
         segment = Segment(utterance.key, shown(utterance.location), *utterance.span)

@@ -1,8 +1,9 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
-from corpora import entries_of
+from corpora import entries_of, lengths, save, tar_of
 from recordings import ramp, wav
 
 from featpipe.errors import FeatpipeError
@@ -68,3 +69,18 @@ def test_what_cannot_be_listed_is_explained(names, path, cause):
     folder_of(*names)
     with pytest.raises(FeatpipeError, match=cause):
         entries_of(path)
+
+
+def test_shards_are_never_passed_over_and_the_advice_works():
+    save("audio/data/0.tar", tar_of({"b.wav": wav(ramp(5))}))
+    assert lengths("audio") == [("b", 5)]
+    with pytest.raises(FeatpipeError, match="holds both audio") as refused:
+        entries_of(folder_of("sample.wav"))
+    assert [lengths(x) for x in re.findall("'(.*?)'", str(refused.value))] == [[("sample", 1)], [("b", 5)]]
+
+
+def test_braces_stand_for_each_of_their_names_unless_a_file_has_that_name():
+    folder_of("x/09.wav", "x/10.wav", "x/11.wav", "y/b.wav", "{a,b}.wav")
+    assert [key for key, _ in lengths("audio/x/{09..10}.wav")] == ["09", "10"]
+    assert [key for key, _ in lengths("audio/{y,x}")] == ["b", "09", "10", "11"]
+    assert [key for key, _ in lengths("audio/{a,b}.wav")] == ["{a,b}"]

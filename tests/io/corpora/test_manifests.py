@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import featpipe
-from corpora import entries_of, json_lines, lengths, opened, save
+from corpora import entries_of, json_lines, labels, lengths, listings_of, opened, refusal, save, tar_of
 from recordings import ramp, wav
 
 from featpipe.errors import DataError, OptionError
@@ -162,7 +162,101 @@ def test_a_broken_array_is_refused_with_the_place(end):
         entries_of(save("data/m.json", json.dumps(RECORDS)[:-1] + end))
 
 
-def test_a_line_of_json_past_the_limit_is_skipped_by_name(monkeypatch):
-    monkeypatch.setattr("featpipe.io.limits.MAX_JSON_CHARACTERS", 100)
-    long, short = entries_of(save("data/m.jsonl", json_lines([RECORDS[0] | {"text": "x" * 100}, RECORDS[1]])))
-    assert "line 1" in str(long.damage) and "limit of 100 characters" in str(long.damage) and not short.damage
+def test_a_line_of_json_past_the_limit_is_skipped_by_name():
+    long, short = entries_of(save("data/m.jsonl", json_lines([RECORDS[0] | {"text": "x" * 10**7}, RECORDS[1]])))
+    assert "line 1" in str(long.damage) and "than the limit" in str(long.damage)
+    assert not short.damage
+
+
+@pytest.mark.parametrize("start", ["[\n", "["])
+def test_an_array_past_the_limit_is_refused_before_it_is_read(start):
+    os.truncate(save("m.json", start), 10 << 30)
+    assert "save it as JSON lines" in refusal("m.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "key"),
+    [
+        ("m.csv", "path,Offset,duration\na.wav,0.25,0.5\n", "a-250"),
+        ("m.csv", "ID,wav,start,stop\nk,a.wav,4000,12000\n", "k"),
+        ("m.tsv", "file_name\tstart\tend\na.wav\t0.25\t0.75\n", "a-250"),
+        ("m.jsonl", '{"audio": "a.wav", "start": 0.25, "duration": 0.5}', "a-250"),
+        ("m.json", json.dumps({"k": {"wav": "a.wav", "start": 4000, "stop": 12000}}, indent=1), "k"),
+    ],
+)
+def test_a_span_is_followed_however_it_is_spelled(name, text, key):
+    [entry] = entries_of(save(f"data/{name}", text))
+    assert entry.key == key
+    np.testing.assert_array_equal(entry.value(), entries_of("data/a.wav")[0].value()[4000:12000])
+    assert lengths(f"data/{name}", spans=False) == [(key.removesuffix("-250"), 16000)]
+
+
+@pytest.mark.parametrize(
+    ("record", "length"),
+    [
+        ({"audio_filepath": "a.wav", "duration": 0.5}, 8000),
+        ({"audio_filepath": "a.wav", "duration": 0.96}, 16000),
+        ({"audio_filepath": "a.wav", "duration": None}, 16000),
+        ({"wav": "a.wav", "duration": 0.5}, 16000),
+        ({"wav": "a.wav", "start": 0.25, "end": -1}, 12000),
+        ({"wav": "a.wav", "start": 0, "stop": 0}, 16000),
+        (RECORDING | {"duration": 0.5}, 8000),
+    ],
+)
+def test_a_duration_alone_and_an_open_end(record, length):
+    assert lengths(save("data/m.jsonl", json_lines([record])))[0][1] == length
+
+
+def test_a_listing_has_the_stated_seconds():
+    rows = [{"wav": "a.wav", "duration": 7}, {"wav": "a.wav", "start": 1, "end": 3}, {"wav": "a.wav"}]
+    np.testing.assert_array_equal(listings_of(save("m.jsonl", json_lines(rows)))[0].seconds, [7, 2, np.nan])
+
+
+def test_fields_of_any_name_can_be_the_audio_and_the_key():
+    name = save("data/m.jsonl", json_lines([{"source": "a.wav", "utt": "k", "recording": "r", "sources": ["web"]}]))
+    assert "--audio-field" in str(entries_of(name)[0].damage)
+    assert labels(name, "recording", audio_field="source", key_field="utt") == {"k": "r"}
+    assert "no key in absent" in str(entries_of(name, audio_field="source", key_field="absent")[0].damage)
+
+
+def test_the_advice_on_a_repeated_id_works():
+    name = save("data/m.jsonl", json_lines([{"id": 1, "wav": "a.wav"}, {"id": 1, "wav": "b b.wav"}]))
+    assert lengths(name, path_keys=True) == [("a", 16000), ("b_b", 5)]
+
+
+def test_a_path_may_start_at_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", os.path.abspath("data"))
+    assert lengths(save("m.jsonl", '{"audio_filepath": "~/a.wav"}')) == [("a", 16000)]
+
+
+def test_a_label_is_taken_whole_or_its_row_is_named():
+    assert labels(save("data/m.tsv", 'path\ttext\na.wav\t"Yes," he said, "no."\n'), "text") == {
+        "a": '"Yes," he said, "no."'
+    }
+    [entry] = entries_of(save("data/m.csv", "path,text\na.wav,one, two\n"), fields=("text",))
+    assert "3 cells and the header 2" in str(entry.damage)
+
+
+def test_nemos_tarred_manifest_names_spans_of_members():
+    save("data/audio_3.tar", tar_of({"x.wav": wav(ramp(16000))}))
+    spans = {"x.wav": 0, "x-sub1.wav": 0.5, "absent.wav": 0}
+    rows = [{"audio_filepath": name, "offset": start, "duration": 0.25, "shard_id": 3} for name, start in spans.items()]
+    first, second, absent = entries_of(save("data/m.json", json_lines(rows)))
+    np.testing.assert_array_equal(second.value(), entries_of("data/a.wav")[0].value()[8000:12000])
+    assert len(first.value()) == 4000 and "audio_3.tar has no recording absent" in str(absent.damage)
+
+
+@pytest.mark.parametrize(("channel", "columns"), [([4, 5], [0, 1]), (5, [1]), ([5], [1])])
+def test_a_cut_takes_one_or_all_of_its_files_channels(channel, columns):
+    recording = {"sources": [{"type": "file", "channels": [4, 5], "source": save("s.wav", wav(ramp(16000, 2)))}]}
+    [entry] = entries_of(save("m.jsonl", json_lines([CUT | {"channel": channel, "recording": recording}])))
+    np.testing.assert_array_equal(entry.value(), entries_of("s.wav")[0].value()[4000:12000, columns])
+
+
+def test_what_resume_journals_digest_stays_as_it_was_released():
+    rows = [{"audio_filepath": "a.wav", "duration": 1}, {"audio_filepath": "a.wav", "offset": 0.25}, RECORDING, CUT, {}]
+    [listing] = listings_of(save("data/m.jsonl", json_lines(rows)), 9)
+    assert listing.keys == ["a", "a-250", "r", "c", "line-5"] and listing.locations == ["data/a.wav"] * 4 + [""]
+    assert (
+        ascii(listing.details) == "[(None, -1), ((0.25, -1.0, -1), -1), (None, -1), ((0.25, 0.75, 0), -1), (None, -1)]"
+    )

@@ -1,7 +1,9 @@
 from pathlib import Path
 
+import corpora
+import numpy as np
 import pytest
-from corpora import entries_of, lengths, opened, save
+from corpora import entries_of, labels, lengths, opened, refusal, save
 from recordings import ramp, wav
 
 from featpipe.errors import DataError, OptionError
@@ -81,3 +83,64 @@ def test_a_row_with_only_a_path_is_looked_for_beside_its_own_file():
     entries = entries_of("*/x.parquet")
     assert [(entry.key, len(entry.value())) for entry in entries[::2]] == [("a", 300), ("b", 400)]
     assert str(entries[3].damage) == "b/x.parquet row 2, x-2: it has no audio"
+
+
+def test_rows_of_one_id_can_have_keys_of_their_own():
+    name = write("x.parquet", rows(range(2)), id=[12, 12], take=["a", "b"])
+    assert [entry.key for entry in entries_of(name)] == ["12", "12"]
+    assert [entry.key for entry in entries_of(name, path_keys=True)] == ["u0", "u1"]
+    assert [entry.key for entry in entries_of(name, key_field="take")] == ["a", "b"]
+
+
+@pytest.mark.parametrize("changed", [b"utterance0", b"u0.wav", b"RIFF", b"label"])
+def test_checksums_cover_every_column_that_is_read(changed):
+    table = arrow.table({"id": ["utterance0"], "audio": rows([0]), "text": ["label"]})
+    files.write_table(table, "x.parquet", compression="none", write_page_checksum=True, write_statistics=False)
+    save("x.parquet", Path("x.parquet").read_bytes().replace(changed, changed[:-1] + b"?", 1))
+    with pytest.raises(DataError, match=r"x\.parquet is damaged"):
+        labels("x.parquet", "text")
+
+
+SAMPLES = ramp(300)[:, 0]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"wav": [wav(ramp(300))], "path": ["x/a.wav"]},
+        {"sound": [wav(ramp(300))], "id": [b"a"]},
+        {"speech": [{"bytes": wav(ramp(300)), "path": "a.wav"}], "path": ["/elsewhere/b.wav"]},
+        {"speech": [{"bytes": wav(ramp(300)), "path": "a.wav"}], "image": [{"bytes": b"", "path": "b.png"}]},
+        {"audio": [{"array": SAMPLES / 32768, "sampling_rate": 16000, "path": "a.wav"}]},
+        {"audio": [{"array": SAMPLES, "sampling_rate": 16000}], "id": ["a"], "start": [5.0], "end": [5.001]},
+        {"file_name": ["a.wav"]},
+    ],
+)
+def test_audio_may_have_any_usual_form_and_is_never_cut_inside_the_file(columns):
+    files.write_table(arrow.table(columns), "x.parquet"), save("a.wav", wav(ramp(300)))
+    [entry] = entries_of("x.parquet")
+    assert entry.key == "a" and np.array_equal(entry.value(), entries_of("a.wav")[0].value())
+
+
+def test_an_arrow_stream_that_is_cut_between_batches_is_refused():
+    whole = Path(corpora.arrow({f"u{n}": SAMPLES for n in range(5)})).read_bytes()
+    with pytest.raises(DataError, match="cut off"):
+        entries_of(save("train.arrow", whole[: whole.rindex(b"\xff" * 4, 0, -8)]))
+
+
+def test_a_row_group_past_the_limit_is_refused_before_it_is_read():
+    """Its footer is changed to state 3 GB, since writing that much would take long."""
+
+    def stored(size):
+        return bytes(
+            2 * size >> 7 * n & 127 | 128 * (2 * size >> 7 * n > 127) for n in range(-(-(2 * size).bit_length() // 7))
+        )
+
+    whole, size = (
+        Path(write("x.parquet", rows([0]))).read_bytes(),
+        files.read_metadata("x.parquet").row_group(0).total_byte_size,
+    )
+    before, _, after = whole[:-8].rpartition(b"\x16" + stored(size) + b"\x16\x02")
+    length = int.from_bytes(whole[-8:-4], "little") + len(stored(3 << 30)) - len(stored(size))
+    save("x.parquet", before + b"\x16" + stored(3 << 30) + b"\x16\x02" + after + length.to_bytes(4, "little") + b"PAR1")
+    assert "row group past the limit" in refusal("x.parquet")

@@ -1,9 +1,10 @@
 import gzip
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
-from corpora import entries_of, lengths, opened, save, tar_of
+from corpora import entries_of, labels, lengths, listings_of, opened, refusal, save, tar_of, zip_of
 from recordings import ramp, wav
 
 from featpipe import native
@@ -76,3 +77,82 @@ def test_a_listing_goes_on_across_shards_up_to_a_damaged_one_or_one_of_another_k
     assert list(map(len, listings)) == [6, 2, 3, 1, 4]
     entries = [listing.entry(row) for listing in listings for row in range(len(listing))]
     assert [(entry.key, len(entry.value())) for entry in entries] == EXPECTED * 4
+
+
+SOUND = wav(ramp(300))
+
+
+@pytest.fixture(params=["a.tar", "a.tar.gz", "a.zip"])
+def packed(request):
+    return lambda members: save(request.param, (zip_of if request.param == "a.zip" else tar_of)(members))
+
+
+@pytest.mark.parametrize(
+    ("names", "keys"),
+    [
+        ("a.audio.wav a.json b.json b.audio.wav", "a b"),
+        ("a.audio.wav a.meta.json", "a"),
+        ("a.v2.wav", "a.v2"),
+        ("x.1.wav x.1.txt x.2.wav x.2.txt", "x.1 x.2"),
+        ("x.1.audio.wav x.1.txt x.2.audio.wav x.2.txt", "x.1 x.2"),
+        ("a.clean.wav a.json a.noisy.wav a.npy", "a.clean a.noisy"),
+        ("v1.0/a.wav v1.0/b.txt", "v1.0/a"),
+    ],
+)
+def test_a_key_ends_where_its_siblings_show(packed, names, keys):
+    assert [key for key, _ in lengths(packed(dict.fromkeys(names.split(), SOUND)))] == keys.split()
+
+
+def test_siblings_and_the_entries_of_json_are_fields(packed):
+    name = packed(
+        {"a.txt": b"one\n", "a.wav": SOUND, "b.wav": SOUND, "b.json": b'{"txt": 2, "n": "k"}', "c.wav": SOUND}
+    )
+    assert labels(name, "txt") == {"a": "one", "b": 2, "c": None}
+    assert [entry.key for entry in entries_of(name, key_field="n") if not entry.damage] == ["k"]
+
+
+def test_siblings_are_found_across_the_blocks_of_a_long_stream():
+    sound = wav(ramp(150_000))
+    members = {f"{n}.{end}": x for n in range(40) for end, x in [("a.txt", b"%d" % n), ("b.wav", sound), ("z", b"z")]}
+    Path("a.tgz").write_bytes(gzip.compress(tar_of(members), 1))
+    assert labels("a.tgz", "a.txt") == {str(n): str(n) for n in range(40)}
+    assert labels("a.tgz", "z") == {str(n): "z" for n in range(40)}
+
+
+def test_a_label_may_lie_anywhere_in_a_plain_tar():
+    members = {f"{n}.{end}": x for end, x in [("wav", SOUND), ("txt", b"words")] for n in range(2100)}
+    assert set(labels(save("a.tar", tar_of(members)), "txt", count=999).values()) == {"words"}
+
+
+def test_a_sample_whose_audio_has_an_unknown_suffix_is_named_and_documents_are_not(packed):
+    others = {
+        "README": b"Speech",
+        "cover.JPG": b"\0",
+        "wav.scp": b"a a.wav",
+        "z.npy": b"\0",
+        "b.audio": SOUND,
+        "b.txt": b"b",
+    }
+    a, z, b = entries_of(packed({"a.wav": SOUND, "a.npy": b"\0", **others, "z.wav": SOUND}))
+    assert (a.key, z.key, b.key) == ("a", "z", "b") and "member b.audio" in str(b.damage)
+
+
+def test_a_zip_that_is_cut_or_changed_is_refused():
+    whole = zip_of({"a.wav": SOUND}, zipfile.ZIP_STORED)
+    for data in whole[:-30], whole[:300] + b"x" + whole[301:]:
+        with pytest.raises(DataError, match=r"a\.zip is damaged"):
+            entries_of(save("a.zip", data))
+
+
+def test_a_packed_member_past_the_limit_is_refused_before_it_is_read():
+    (header := tarfile.TarInfo("a.wav")).size = 3 << 30
+    assert "past the limit" in refusal(save("a.tar.gz", header.tobuf() + bytes(9000)))
+    data = bytearray(zip_of({"a.wav": SOUND}))
+    size_at = data.index(b"PK\1\2") + 24
+    data[size_at : size_at + 4] = (3 << 30).to_bytes(4, "little")
+    assert "past the limit" in refusal(save("a.zip", bytes(data)))
+
+
+def test_what_resume_journals_digest_stays_as_it_was_released(shard):
+    [listing] = listings_of(name := shard(tar_of({"a.wav": SOUND}, tarfile.USTAR_FORMAT)))
+    assert (listing.locations, listing.details) == ([name], [(None, 512)])

@@ -1,0 +1,49 @@
+import os
+
+import pytest
+from commands import featpipe
+from corpora import labels, lengths, listings_of, save
+from recordings import wav
+from signals import speech
+
+from featpipe.errors import DataError, OptionError
+
+
+@pytest.fixture(autouse=True)
+def folder():
+    save("data/wav.scp", f"r {save('r.wav', wav(speech(1)[:, None]))}\n")
+    save("data/utt2spk", "a ann\nb bob\nr rose\n"), save("data/text", "\ufeffa one  two\r\nb\r\n")
+
+
+def test_its_segments_and_labels_are_followed():
+    assert labels("data", "speaker") == {"r": "rose"}
+    save("data/segments", "a r 0 0.5\nb r 0.25 0.5\nc r 0 0.2\n")
+    assert lengths("data") == [("a", 8000), ("b", 4000), ("c", 3200)]
+    assert labels("data", "text") == {"a": "one  two", "b": "", "c": None}
+    assert listings_of("data", speaker_field="speaker")[0].speakers == ["ann", "bob", None]
+    assert lengths("data", segments=save("other", "z r 0 0.25\n")) == [("z", 4000)]
+
+
+def test_labels_that_are_missing_or_unclear_are_refused():
+    with pytest.raises(OptionError, match="data/utt2lang"):
+        labels("data", "utt2lang")
+    save("data/text", "a one\na two\n")
+    with pytest.raises(DataError, match="text line 2, a: the key came before"):
+        labels("data", "text")
+
+
+@pytest.mark.parametrize("segments", [False, True])
+@pytest.mark.parametrize("source", ["data", "da*", "{data,data/}"])
+def test_its_commands_run_only_if_that_is_asked_for(source, segments):
+    save("data/wav.scp", "r touch ran; cat r.wav |\n")
+    if segments:
+        save("data/segments", "a r 0 0.5\n")
+    assert "--allow-commands=true" in featpipe("run", source, "ark:out.ark", status=255).stderr
+    assert not os.path.exists("ran")
+    assert "1 done" in featpipe("run --strict=false --allow-commands=true", source, "ark:out.ark").stderr
+    assert os.path.exists("ran")
+
+
+def test_a_command_that_is_done_in_the_process_needs_no_leave(monkeypatch):
+    save("data/wav.scp", "r cat r.wav |\n"), monkeypatch.setenv("PATH", "")
+    assert "1 done" in featpipe("run data ark:out.ark").stderr

@@ -1,0 +1,135 @@
+"""Corpora on servers that the tests start on the loopback address."""
+
+import os
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import corpora
+import numpy as np
+import pytest
+from commands import PROGRAM, featpipe
+from corpora import entries_of, json_lines, labels, lengths, opened, save, tar_of, text_of
+from recordings import ramp, wav
+from servers import http_server
+from signals import speech
+
+from featpipe.errors import DataError
+
+pytest.importorskip("fsspec"), pytest.importorskip("aiohttp")
+
+WAVES = {f"u{number}": speech(0.3, number) for number in range(8)}
+LONG = {f"u{number}.wav": wav(ramp(500_000 + number)) for number in range(20)}  # Three blocks
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr("featpipe.io.files.remote.time", types.SimpleNamespace(sleep=lambda seconds: None))
+    with http_server() as started:
+        yield started
+
+
+def zipped_shard(waves):
+    return save("a.tar.gz", tar_of(corpora.members_of(waves)))
+
+
+def one_zip(waves):
+    return save("a.zip", corpora.zip_of(corpora.members_of(waves)))
+
+
+def shar(waves):
+    return corpora.shar(waves).replace("*", "{000000..000001}")
+
+
+SHARDS = [corpora.numbered_shards, corpora.listed_shards, zipped_shard, one_zip, corpora.parquet, corpora.arrow]
+
+
+@pytest.mark.parametrize("layout", [*SHARDS, corpora.nemo, corpora.nemo_tarred, corpora.speechbrain, shar])
+def test_a_server_gives_what_the_disk_does(server, layout):
+    name, run = layout(WAVES), "run --device=cpu --num-threads=2"
+    server.faults = ["break", None, "short", None, "busy"]
+    assert featpipe(run, f"{server.url}/{name}", "ark:-").stdout == featpipe(run, name, "ark:-").stdout
+    assert labels(f"{server.url}/{name}", "text") == {key: text_of(key) for key in WAVES}
+
+
+def test_a_broken_read_costs_only_its_block(server):
+    server.faults = [None, "break", "short"]
+    entries = entries_of(f"{server.url}/{save('a.tar', tar_of(LONG))}")
+    assert all(np.array_equal(x.value(), y.value()) for x, y in zip(entries, entries_of("a.tar"), strict=True))
+    assert sum(command == "GET" for command, _, _ in server.asked) == 3 + 2
+
+
+@pytest.mark.parametrize("fault", ["break", "short", "busy", "no ranges"])
+def test_a_server_that_keeps_failing_ends_the_job(server, fault):
+    server.faults = [fault] * 99
+    said = featpipe("run", f"{server.url}/{save('a.tar', tar_of(LONG))}", "ark:out.ark", status=255).stderr
+    assert f"cannot read {server.url}/a.tar at byte" in said and not os.path.exists("out.ark")
+
+
+def test_a_shard_that_is_replaced_on_its_server_is_noticed(server):
+    with opened(f"{server.url}/{save('a.tar', tar_of(LONG))}") as source:
+        source.take(1, 1), os.replace(save("b.tar", tar_of(LONG)), "a.tar")
+        with pytest.raises(DataError, match="changed or replaced"):
+            list(iter(lambda: source.take(9, 1), None))
+
+
+def test_lines_in_another_order_than_their_tar_are_found(server):
+    save("audio_0.tar", tar_of(LONG))
+    save("m.json", json_lines({"audio_filepath": f"u{n}.wav", "shard_id": 0} for n in (19, 0, 10)))
+    assert lengths(f"{server.url}/m.json") == [(f"u{n}", 500_000 + n) for n in (19, 0, 10)]
+
+
+@pytest.mark.parametrize("line", ["{}/a.wav", '{{"wav": "{}/a.wav?x=1"}}', "{}/a.tar"])
+def test_a_manifest_names_a_url_only_with_leave(server, line):
+    save("a.wav", sound := wav(ramp(5))), save("a.tar", tar_of({"a.wav": sound}))
+    name = save("m.list", line.format(server.url))
+    assert "--allow-urls=true" in str(entries_of(name)[0].damage) and not server.asked
+    assert lengths(name, allow_urls=True) == [("a", 5)]
+
+
+def test_a_job_resumes_notices_another_shard_and_shows_no_secret(server):
+    save("a.tar", tar_of({**corpora.members_of(WAVES), "bad.wav": b"RIFF"}))
+    url = f"{server.url.replace('//', '//ann:dummy-secret@')}/a.tar?signature=dummy-secret"
+    run = f"run --device=cpu --resume=true --strict=false '{url}' ark:out.ark"
+    failing = run.replace("run", "run --write-num-frames='ark:| cat; exit 1'", 1)
+    said = featpipe(failing, status=255).stderr
+    assert b"secret" not in Path(".out.ark.journal").read_bytes()
+    os.rename("a.tar", "first.tar"), save("a.tar", Path("first.tar").read_bytes())
+    assert "other inputs" in (refused := featpipe(run, status=255).stderr)
+    os.rename("first.tar", "a.tar")
+    assert "going on after the 9" in (resumed := featpipe(run).stderr)
+    missing = featpipe("run", url.replace("a.tar", "absent.tar"), "ark:-", status=255).stderr
+    assert "404" in missing and "member bad.wav" in said and "secret" not in said + refused + resumed + missing
+
+
+def test_a_missing_extra_is_named(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fsspec", None)
+    assert '".[remote]"' in featpipe("run", f"{server.url}/a.tar", "ark:-", status=255).stderr
+
+
+def test_shards_in_an_s3_bucket():
+    """The command has a process of its own, so that fsspec finds only these settings."""
+    s3fs, moto = pytest.importorskip("s3fs"), pytest.importorskip("moto.server")
+    (server := moto.ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("AWS", "FSSPEC"))}
+    environment |= {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_ENDPOINT_URL": endpoint}
+    environment |= {"AWS_EC2_METADATA_DISABLED": "true", "HOME": os.getcwd()}
+
+    def run(source):
+        words = [*PROGRAM, "run", "--device=cpu", source, "ark:-"]
+        return subprocess.run(words, env=environment, capture_output=True, check=False)
+
+    try:
+        store = s3fs.S3FileSystem(
+            key="dummy", secret="dummy", endpoint_url=endpoint, client_kwargs={"region_name": "eu-west-1"}
+        )
+        want = featpipe("run --device=cpu", corpora.shards(WAVES), "ark:-").stdout
+        store.mkdir("speech"), store.pipe("speech/hub/data/0.parquet", Path(corpora.parquet(WAVES)).read_bytes())
+        store.pipe({f"speech/{path}": path.read_bytes() for path in Path("data").iterdir()})
+        for source in "s3://speech/data/*.tar", "s3://speech/hub":
+            assert (done := run(source)).stdout == want, done.stderr
+        assert b"cannot read s3://speech/absent.tar" in run("s3://speech/absent.tar").stderr
+    finally:
+        server.stop()

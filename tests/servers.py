@@ -1,0 +1,52 @@
+"""An HTTP server of the current folder, on the loopback address."""
+
+import contextlib
+import http.server
+import re
+import threading
+from pathlib import Path
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    """The server's `faults` happen to its replies to GET, one each, in order."""
+
+    def do_HEAD(self):
+        self.reply(None)
+
+    def do_GET(self):
+        with self.server.lock:
+            fault = self.server.faults.pop(0) if self.server.faults else None
+        body = self.reply(fault)
+        with contextlib.suppress(OSError):
+            self.wfile.write(body[: len(body) // 2] if fault == "break" else body)
+
+    def reply(self, fault):
+        self.server.asked.append((self.command, self.path, self.headers["Range"]))
+        if not (path := Path(self.path[1:].partition("?")[0])).is_file() or fault == "busy":
+            self.send_error(503 if fault == "busy" else 404)
+            return b""
+        size, span = path.stat().st_size, re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        start, end = (int(span[1]), min(int(span[2]) + 1, size)) if span and fault != "no ranges" else (0, size)
+        end = (start + end) // 2 if fault == "short" else end
+        self.send_response(206 if span and fault != "no ranges" else 200)
+        self.send_header("Content-Length", str(end - start))
+        self.send_header("ETag", str(path.stat().st_ino))
+        self.end_headers()
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def http_server():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url, server.asked, server.faults = f"http://127.0.0.1:{server.server_port}", [], []
+        server.lock = threading.Lock()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
