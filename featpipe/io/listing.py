@@ -40,6 +40,7 @@ class Listing:
 
     seconds: NDArray[np.float64] | None = None  # As the list states them, or NaN
     groups: NDArray[np.int64] | None = None  # (count, 2): the row group of Parquet or the like, and the row in it
+    effects: list[Any] | None = None  # Each row's `Utterance.effects`, if any row has some
     speakers: list[str | None] | None = None
     fields: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # Those asked for; None where one is absent
     containers: Collection[InputFile] = ()  # The files that `offsets` or `contents` come from
@@ -81,13 +82,6 @@ class Listing:
         remote = {container.name: container.stamp[:2] for container in self.containers if container.is_remote}
         stamps = location_stamps(locations)
         return [remote.get(x or "", stamp) for x, stamp in zip(locations, stamps, strict=True)] if remote else stamps
-
-    @property
-    def places(self) -> Any:
-        from featpipe.io.places import Places
-
-        segments = None if self.segments is None else self.segments[:, :3]
-        return Places(self.files, self.offsets, self.lengths, segments, self.contents)
 
     def _with_columns(self, change: Callable[[Any], Any]) -> Self:
         columns = {name: change(column) for name in _COLUMNS if (column := getattr(self, name)) is not None}

@@ -1,4 +1,4 @@
-/* The bytes of a place (see io/places.py), whether they are in a file or in memory. */
+/* The bytes of a row of a listing (see io/listing.py), whether they are in a file or in memory. */
 #pragma once
 
 #include <fcntl.h>

@@ -2,11 +2,11 @@
 
 import ctypes
 import os
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from featpipe.io.files.buffers import address_of
 from featpipe.io.listing import Listing
 
 
@@ -20,15 +20,8 @@ def stored_columns(listing: Listing) -> tuple[bytes | None, NDArray[np.int64], N
     if set(map(type, listing.contents)) == {bytes}:
         addresses = np.frombuffer(bytes((ctypes.c_char_p * len(listing))(*listing.contents)), np.int64)
     else:
-        addresses = np.fromiter(map(_address, listing.contents), np.int64)
+        addresses = np.fromiter(map(address_of, listing.contents), np.int64)
     return None, addresses, np.fromiter(map(len, listing.contents), np.int64)
-
-
-def _address(contents: bytes | memoryview) -> int:
-    """ctypes is ten times as quick as NumPy at this, but takes only what can be written."""
-    if not (view := memoryview(contents)) or view.readonly:
-        return np.frombuffer(view, np.uint8).ctypes.data
-    return ctypes.addressof(ctypes.c_char.from_buffer(view))
 
 
 def _encoded(names: str) -> bytes:
@@ -36,6 +29,3 @@ def _encoded(names: str) -> bytes:
         return os.fsencode(names)
     except UnicodeEncodeError:
         return b""
-
-
-place_columns: Any = stored_columns

@@ -60,7 +60,7 @@ def test_speakers_come_from_a_field(corpus):
         "run --speaker-field=who", save("m.jsonl", json_lines([*records, {"wav": "x.wav"}])), "ark:-", status=1
     )
     assert got.stdout == featpipe("run --utt2spk=ark:utt2spk scp:wav.scp ark:-").stdout
-    assert "skipped x: the field who gives it no speaker" in got.stderr
+    assert "skipped x: m.jsonl line 15: the field who gives it no speaker" in got.stderr
 
 
 def test_a_missing_extra_is_named(waves, monkeypatch):

@@ -1,7 +1,7 @@
 """lhotse's recordings and cuts, whose files, spans and labels are nested."""
 
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featpipe.errors import DataError
 from featpipe.io.corpora.keys import as_key, key_of
@@ -9,6 +9,9 @@ from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import shown
 from featpipe.io.formats.segments import SPAN_SECONDS
+
+if TYPE_CHECKING:
+    from featpipe.io.recipes.commands import Sox
 
 _SAME_SECONDS = 1e-3
 
@@ -31,8 +34,6 @@ def lhotse_utterance(row: dict[str, Any], where: str, reading: Reading) -> Utter
     if not (recording := row.get("recording") if is_cut else row):
         raise DataError("this cut has no recording")
     path, channel = _file_and_channel(recording["sources"], row["channel"] if is_cut else None)
-    if transforms := recording.get("transforms"):
-        raise DataError(f"its recording has the transform {transforms[0]['name']}, which featpipe does not apply")
     given = (
         _field(row, options.key_field) if options.key_field else None if options.path_keys and path else row.get("id")
     )
@@ -49,7 +50,26 @@ def lhotse_utterance(row: dict[str, Any], where: str, reading: Reading) -> Utter
             utterance.key += f"-{round(1000 * start)}" if given in (None, "") else ""
     elif channel >= 0:
         utterance.span = 0.0, -1.0, channel, SPAN_SECONDS
+    if transforms := recording.get("transforms"):
+        if not path:
+            raise DataError("its recording has transforms, which are applied only to a file of its own")
+        utterance.effects = tuple(map(_effect, transforms))
+        utterance.details = utterance.span, [tuple(effect[:3]) for effect in utterance.effects]
     return utterance
+
+
+def _effect(transform: dict[str, Any]) -> "Sox":
+    from featpipe.io.recipes.commands import Sox
+
+    name, settings = transform["name"], transform.get("kwargs")
+    match name, settings:
+        case "Speed", {"factor": int() | float() as factor} if 0.1 <= factor <= 10:
+            return Sox(speed=factor)
+        case "Volume", {"factor": int() | float() as factor} if 0 <= factor <= 1e6:
+            return Sox(volume=factor)
+        case "Resample", {"target_sampling_rate": int() as rate} if 1000 <= rate <= 1_000_000:
+            return Sox(rate=rate)
+    raise DataError(f"its recording has the transform {name} {settings!s:.60}, which featpipe does not apply")
 
 
 def _has_sources(row: dict[str, Any]) -> bool:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from featpipe.errors import DataError, FeatpipeError, OptionError
-from featpipe.io.corpora.settings import ALL_FIELDS
-from featpipe.io.corpora.settings import Reading as Reading
+from featpipe.io.corpora.settings import ALL_FIELDS, Reading
 from featpipe.io.files.stamps import is_file
-from featpipe.io.listing import Listing as Listing
+from featpipe.io.listing import Listing
 from featpipe.io.tables.reader import Entry
 
 HOUR_BYTES = 115_200_000  # Of 16-bit audio at 16 kHz, and of 80-dimensional features too

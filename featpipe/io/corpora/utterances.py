@@ -8,7 +8,7 @@ import math
 import operator
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from featpipe.io.listing import Listing
 from featpipe.io.rows import Rows
 from featpipe.io.tables.reader import Entry
 
+if TYPE_CHECKING:
+    from featpipe.io.recipes.commands import Sox
+
 Span = tuple[float, float, int, int]  # The start, end, channel and kind of a `Segment`
 _WHOLE_FILE: Span = 0.0, TO_THE_END, -1, SPAN_SECONDS
 _SAMPLED_BYTES = 1 << 18  # Of a manifest, to estimate its lines
@@ -45,6 +48,7 @@ class Utterance:
     contents: bytes | memoryview | None = None
     container: InputFile | None = None  # The file at `location`, if it holds other utterances too
     group: tuple[int, int] | None = None  # Of one that is unpacked with others: the group, and its row in that
+    effects: "tuple[Sox, ...]" = ()  # Changes of speed, rate or volume. The span is one of their result.
     span: Span | None = None
     seconds: float = math.nan  # As its list states them
     fields: Mapping[str, Any] | None = None  # At least those of `Reading.named_fields` that it has
@@ -118,7 +122,7 @@ class Lister:
 
     def __init__(self, reading: Reading, open_location: Callable[[str], Rows] | None = None) -> None:
         self._reading, self._open_location = reading, open_location or listed_opener(reading)
-        self._latest: tuple[tuple[str, int], SharedRecording] | None = None
+        self._latest: tuple[object, SharedRecording] | None = None
 
     def listing(self, utterances: Sequence[Utterance]) -> Listing:
         """Either all of them have their contents, or none has."""
@@ -126,7 +130,7 @@ class Lister:
         def column(name: str) -> list[Any]:
             return list(map(operator.attrgetter(name), utterances))
 
-        files = ["" if utterance.problem else utterance.location for utterance in utterances]
+        files = ["" if utterance.problem or utterance.effects else utterance.location for utterance in utterances]
         listing = Listing(
             keys=column("key"),
             files=files,
@@ -142,6 +146,8 @@ class Lister:
         )
         if any(spans := column("span")):
             listing.segments = np.array([span or _WHOLE_FILE for span in spans], np.float64)
+        if any(effects := column("effects")):
+            listing.effects = effects
         if any(groups := column("group")):
             listing.groups = np.array([group or (-1, -1) for group in groups], np.int64)
         rows = (
@@ -153,8 +159,9 @@ class Lister:
         """Neighbouring spans of a recording that is decoded from its start share one decoding."""
         if is_seekable(utterance.location) and not is_url(utterance.location):
             return None
-        if not self._latest or self._latest[0] != (utterance.location, utterance.offset):
-            self._latest = (utterance.location, utterance.offset), self._recording(utterance)
+        identity = utterance.location, utterance.offset, utterance.effects
+        if not self._latest or self._latest[0] != identity:
+            self._latest = identity, self._recording(utterance)
         return self._latest[1]
 
     def _recording(self, utterance: Utterance) -> SharedRecording:
@@ -174,6 +181,13 @@ class Lister:
         return cut(recording or self._recording(utterance), segment, SegmentRules(min_segment_length=0), True)
 
     def _open_whole(self, utterance: Utterance) -> Rows:
+        if not utterance.effects:
+            return self._open_stored(utterance)
+        from featpipe.io.recipes.audio import with_effects
+
+        return with_effects(self._open_stored(utterance), utterance.effects)
+
+    def _open_stored(self, utterance: Utterance) -> Rows:
         store: Store
         if utterance.contents is not None:
             store = Held(utterance.contents)

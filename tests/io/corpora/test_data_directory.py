@@ -45,5 +45,5 @@ def test_its_commands_run_only_if_that_is_asked_for(source, segments):
 
 
 def test_a_command_that_is_done_in_the_process_needs_no_leave(monkeypatch):
-    save("data/wav.scp", "r cat r.wav |\n"), monkeypatch.setenv("PATH", "")
+    save("data/wav.scp", "r sox r.wav -t wav - speed 1.1 |\n"), monkeypatch.setenv("PATH", "")
     assert "1 done" in featpipe("run data ark:out.ark").stderr

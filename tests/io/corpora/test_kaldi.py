@@ -9,7 +9,7 @@ from featpipe import native
 from featpipe.errors import DataError
 from featpipe.io.corpora.kaldi import ArchiveSource
 from featpipe.io.corpora.settings import Reading
-from featpipe.io.formats.encoding import compressed, encode
+from featpipe.io.formats.forms import compressed, encode
 from featpipe.io.tables.reader import TableReader
 
 

@@ -94,7 +94,7 @@ def test_offsets_and_cuts_are_segments(record, key):
         ('{"audio_filepath": "a.wav", "offset": "soon"}', "not a time.*--spans=false"),
         ('{"audio_filepath": "touch ran |"}', "only an scp may run"),
         (json.dumps({"id": "m", "tracks": [], "type": "MixedCut"}), "MixedCut"),
-        (json.dumps(CUT | {"recording": RECORDING | {"transforms": [{"name": "Speed"}]}}), "transform Speed"),
+        (json.dumps(CUT | {"recording": RECORDING | {"transforms": [{"name": "Tempo"}]}}), "transform Tempo"),
         (json.dumps({"id": "r", "sources": [{"type": "command", "source": "touch ran"}]}), "type command"),
     ],
 )
@@ -251,6 +251,23 @@ def test_a_cut_takes_one_or_all_of_its_files_channels(channel, columns):
     recording = {"sources": [{"type": "file", "channels": [4, 5], "source": save("s.wav", wav(ramp(16000, 2)))}]}
     [entry] = entries_of(save("m.jsonl", json_lines([CUT | {"channel": channel, "recording": recording}])))
     np.testing.assert_array_equal(entry.value(), entries_of("s.wav")[0].value()[4000:12000, columns])
+
+
+def test_a_cut_is_a_span_of_its_recording_after_the_transforms():
+    def tone(hertz, rate, seconds):
+        return 8000 * np.sin(2 * np.pi * hertz * np.arange(int(rate * seconds)) / rate)
+
+    save("data/a.ogg", wav(tone(500, 48000, 1).astype("i2")[:, None], 48000))
+    resample, volume = (
+        {"name": "Resample", "kwargs": {"target_sampling_rate": 16000}},
+        {"name": "Volume", "kwargs": {"factor": 0.5}},
+    )
+    recording = {"sources": [{"type": "file", "channels": [0], "source": "a.ogg"}]}
+    chains = [[resample, {"name": "Speed", "kwargs": {"factor": factor}}, volume] for factor in (0.9, 1.1)]
+    name = save("data/m.jsonl", json_lines(CUT | {"recording": recording | {"transforms": chain}} for chain in chains))
+    for entry, hertz in zip(entries_of(name), (450, 550), strict=True):
+        np.testing.assert_allclose(entry.value()[:, 0], tone(hertz, 16000, 0.75)[4000:] / 2, atol=10)
+    assert listings_of(name)[0].files == ["", ""]  # Native code would leave the transforms out.
 
 
 def test_what_resume_journals_digest_stays_as_it_was_released():
