@@ -110,7 +110,7 @@ class Turn(contextlib.AbstractContextManager["Turn"]):
 
     def __init__(self, speakers: Speakers, names: list[Hashable], earlier: "dict[Hashable, Turn]") -> None:
         self.names, self._speakers, self._earlier = names, speakers, earlier
-        self.places = dict(zip([None, *names], range(-1, len(names)), strict=True))
+        self.row_of = dict(zip([None, *names], range(-1, len(names)), strict=True))
         self._states: dict[Key, _States] = {}  # After its calls so far
         self._before_call: dict[Key, _States] = {}
         self._final: dict[Key, _States] = {}  # What later turns start from
@@ -132,8 +132,8 @@ class Turn(contextlib.AbstractContextManager["Turn"]):
             for turn, names in by_turn.items():
                 if final := turn._wait_for(key):
                     self._borrowed.append(final.array)
-                    rows = final.take([turn.places[name] for name in names])
-                    states[_index(backend, [self.places[name] for name in names])] = rows
+                    rows = final.take([turn.row_of[name] for name in names])
+                    states[_index(backend, [self.row_of[name] for name in names])] = rows
                 else:  # None of its utterances reached this step.
                     pending |= {name: turn._earlier[name] for name in names if name in turn._earlier}
         return states
@@ -221,9 +221,9 @@ class Carrier:
         backend, count = self._backend, len(turn.names)
         if not count:
             return
-        places = np.fromiter(map(turn.places.__getitem__, names), np.int64, len(params))
-        order = places.argsort(kind="stable")
-        order, starts = backend.upload(order), backend.upload(places[order].searchsorted(np.arange(count + 1)))
+        rows = np.fromiter(map(turn.row_of.__getitem__, names), np.int64, len(params))
+        order = rows.argsort(kind="stable")
+        order, starts = backend.upload(order), backend.upload(rows[order].searchsorted(np.arange(count + 1)))
         after = backend.empty((count, *self.step.speaker_shape), np.float64)
         self._carry(Utterances(order, starts, params, totals, flags, turn.states(self.key)), after)
         turn.record(self.key, after, final=final)

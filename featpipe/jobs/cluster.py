@@ -135,8 +135,8 @@ def _client(address: str, shards: int, device: str, cores: int) -> Iterator[tupl
         if address == LOCAL:
             workers = min(shards, gpu_count() if device == "cuda" else 1 if device.startswith("cuda") else cores)
             threads = max(1, cores // workers)
-            places = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
-            target = stack.enter_context(distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **places))
+            addresses = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+            target = stack.enter_context(distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **addresses))
         try:
             client = stack.enter_context(distributed.Client(target, set_as_default=False))
         except (OSError, ValueError) as error:

@@ -4,8 +4,6 @@ import pytest
 import soundfile
 from signals import speech
 
-from featpipe.jobs.batch import batching
-
 SECONDS = [0.6, 0.31, 0.01, 2.5, 0.45, 0.2, 0, 0.8, 0.33, 3.1, 0.52, 0.4, 0.7, 0.26]
 
 
@@ -40,10 +38,4 @@ def corpus():
 def small_batches(monkeypatch):
     """Call it to make batches of about a second, and pieces of anything over two."""
 
-    def shrink():
-        for name in ("CPU_BYTES", "THREADED_BYTES", "GPU_BYTES"):
-            monkeypatch.setattr(batching, name, 32000)
-        monkeypatch.setattr(batching, "BUFFER_BYTES", 64000)
-        monkeypatch.setattr(batching, "LEAST_BYTES", 2000)
-
-    return shrink
+    return lambda nbytes=32000: monkeypatch.setenv("FEATPIPE_BATCH_BYTES", str(nbytes))

@@ -1,3 +1,4 @@
+import errno
 import itertools
 import os
 import shlex
@@ -14,11 +15,7 @@ from commands import PROGRAM, featpipe
 from signals import assert_close
 
 import featpipe as fp
-from featpipe.errors import OutputError
-from featpipe.io.files.atomic import PartialFile
-from featpipe.jobs.batch import batching
 from featpipe.jobs.resume import journal
-from featpipe.jobs.resume.saved import SavedWork
 
 FLAGS = (
     "run --device=cpu --shards=2 --utt2spk=ark:utt2spk --strict=false --failed-keys=out/failed --write-stats=out/stats"
@@ -31,8 +28,8 @@ RESUMED = f"{FLAGS} --resume=true {FILES}"
 @pytest.fixture
 def whole(corpus, small_batches, monkeypatch):
     """The files of a run that was not interrupted. The folder `out` is then empty."""
-    small_batches()
-    monkeypatch.setattr(batching, "MAX_UTTERANCES", 1)  # Or the number of rounds would depend on the threads' timing.
+    small_batches(16000)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Or the number of rounds would depend on the threads' timing.
     corpus.list(u01="absent.wav")
     os.mkdir("out")
     featpipe(f"{FLAGS} {FILES}")
@@ -41,21 +38,36 @@ def whole(corpus, small_batches, monkeypatch):
     return corpus.files("whole")
 
 
-def interrupt(calls, owner=SavedWork, method="record", line=RESUMED):
-    """Run until `method` has been called so many times."""
-    real, count = getattr(owner, method), itertools.count()
+def interrupt(rounds, line=RESUMED):
+    """Run until the journal has so many more rounds. The next write to it fails."""
+    writev, count = os.writev, itertools.count(-1)  # A header comes first.
 
-    def failing(*arguments):
-        if next(count) >= calls:
-            raise OutputError("interrupted")
-        real(*arguments)
+    def failing(fd, buffers):
+        is_journal = any(os.path.samestat(os.fstat(fd), path.stat()) for path in Path().rglob(".*.journal"))
+        if is_journal and next(count) == rounds:
+            raise OSError(errno.EIO, "interrupted")
+        return writev(fd, buffers)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(owner, method, failing)
+        patch.setattr(os, "writev", failing)
         assert "interrupted" in featpipe(line, status=255).stderr
 
 
-@pytest.mark.parametrize("rounds", [[0], [1], [3], [2, 1]])
+def interrupt_publishing(files, line=RESUMED):
+    """Run until so many files have their names."""
+    replace, count = os.replace, itertools.count()
+
+    def failing(source, target):
+        if next(count) >= files:
+            raise OSError(errno.EIO, "interrupted")
+        replace(source, target)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "replace", failing)
+        assert "interrupted" in featpipe(line, status=255).stderr
+
+
+@pytest.mark.parametrize("rounds", [[0], [1], [2], [1, 1]])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_resumed_run_gives_the_same_files_and_leaves_no_other(corpus, whole, rounds, threads):
     for count in rounds:
@@ -67,7 +79,7 @@ def test_a_resumed_run_gives_the_same_files_and_leaves_no_other(corpus, whole, r
 
 @pytest.mark.parametrize("published", [1, 2, 6])
 def test_a_run_that_died_while_it_published_redoes_nothing(corpus, whole, published):
-    interrupt(published, PartialFile, "publish")
+    interrupt_publishing(published)
     assert f"the {len(corpus.keys)} utterances that were finished" in featpipe(RESUMED).stderr
     assert corpus.files("out") == whole
 
@@ -101,12 +113,11 @@ def test_the_work_of_another_job_is_refused_and_a_plain_run_clears_it_away(corpu
     assert sorted(os.listdir("out")) == sorted(whole)
 
 
-def test_a_folder_of_npy_files_resumes_too(corpus, small_batches):
-    small_batches()
-    featpipe("run audio npy:whole")
+def test_a_folder_of_npy_files_resumes_too(corpus, whole):
+    featpipe("run audio npy:all")
     interrupt(3, line="run --resume=true audio npy:out")
     assert "finished earlier" in featpipe("run --resume=true audio npy:out").stderr
-    assert corpus.files("out") == corpus.files("whole")
+    assert corpus.files("out") == corpus.files("all")
 
 
 @pytest.mark.parametrize("files", ["scp:wav.scp ark:-", "scp:wav.scp ark,f:out.ark", "ark:- ark:out.ark"])
@@ -192,7 +203,7 @@ def test_a_journal_of_the_first_release_is_finished(name):
     with tarfile.open(Path(__file__).parents[1] / f"golden/interrupted-{name}.tar.xz") as saved:
         saved.extractall(filter="data")
     line = Path("command").read_text()
-    interrupt(0, PartialFile, "publish", line)  # So the journal has lines of both versions.
+    interrupt_publishing(0, line)  # So the journal has lines of both versions.
     assert "finished earlier" in featpipe(line).stderr
     os.rename("out", "resumed")
     os.mkdir("out")

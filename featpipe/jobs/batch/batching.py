@@ -6,6 +6,7 @@ for one shard and one thread. A batch waits only for batches that were cut befor
 
 import itertools
 import json
+import os
 import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.common import messages
-from featpipe.errors import DataError, DeviceError
+from featpipe.errors import DataError, DeviceError, OptionError
 from featpipe.io import limits
 from featpipe.io.corpora.source import Source
 from featpipe.io.files.opener import shown
@@ -34,7 +35,8 @@ GPU_BYTES = 48 << 20
 GPU_LIGHT_BYTES = 6 << 20  # The host's copying bounds such a job, and is quickest from its cache.
 GPU_THREADS = 16  # More threads than this get smaller batches, which bounds the pinned memory.
 BUFFER_BYTES = 18 << 20  # The least that a thread's buffer holds. A longer utterance is taken in pieces.
-LEAST_BYTES = 64 << 10
+LEAST_BYTES = 200  # A device that has no memory for this much is of no use.
+MOST_BYTES = 1 << 28
 MAX_UTTERANCES = 1024
 MAX_BATCHES_IN_ROUND = 32
 FADING = 0.9  # What is left of the sizes of earlier batches when another is observed
@@ -52,6 +54,10 @@ class Sizing:
         on_card = GPU_BYTES if is_heavy else GPU_LIGHT_BYTES
         self.target = on_card * GPU_THREADS // max(threads, GPU_THREADS) if on_gpu else on_cpu
         self.capacity = max(BUFFER_BYTES, self.target * 5 // 4)
+        if given := os.environ.get("FEATPIPE_BATCH_BYTES"):
+            if not given.isdecimal() or not LEAST_BYTES <= int(given) <= MOST_BYTES:
+                raise OptionError(f"FEATPIPE_BATCH_BYTES={given}: expected a number from {LEAST_BYTES} to {MOST_BYTES}")
+            self.target, self.capacity = int(given), 2 * int(given)
         self.count, self._most = 1, MAX_UTTERANCES  # The utterances of a batch, and the most that it may have
         self.most_held = 4 * threads  # How many batches' bytes a round may hold in memory, however many shards it has
         self._nbytes = self._utterances = 0.0  # Fading sums over recent batches

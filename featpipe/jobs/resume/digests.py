@@ -112,9 +112,9 @@ def _options(task: Task) -> dict[str, Any]:
 def inputs_digest(inputs: Sequence[tuple[Any, ...]], skipped: Container[int], version: int, segmented: bool) -> str:
     """Of a round's `Inputs.utterances`. The file of an utterance that was skipped may have changed."""
     if version == 2:
-        inputs = [(*facts[:5], facts[-1]) for facts in inputs]
+        inputs = [(*own[:5], own[-1]) for own in inputs]
     if version > 1:
-        return _digest([facts[:-1] if row in skipped else facts for row, facts in enumerate(inputs)])
+        return _digest([own[:-1] if row in skipped else own for row, own in enumerate(inputs)])
     parts, stamps = [], {}
     for row, (key, index, speaker, location, *_, (size, time)) in enumerate(inputs):
         parts.append((key, index, speaker, location := None if segmented else location or None))
