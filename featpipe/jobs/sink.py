@@ -133,7 +133,7 @@ class TableSink(Sink):
         if folder := self.specs[0].npy:  # A key that an archive would now lack must not keep an earlier job's file.
             lacking = [outcomes.keys[row] for row, x in outcomes.problems.items() if not isinstance(x, RepeatedKey)]
             for key in self._task.output_keys(lacking):
-                self._outputs.remove_afterwards(npy_path(folder, key))
+                self._outputs.remove_obsolete(npy_path(folder, key))
 
 
 def shard_specs(task: Task) -> list[Wspecifier]:

@@ -6,7 +6,8 @@ from signals import frames
 import featpipe as fp
 from featpipe.execution.program import Program
 from featpipe.io.corpora.layouts import open_corpus
-from featpipe.io.corpora.source import Estimate, Reading
+from featpipe.io.corpora.settings import Reading
+from featpipe.io.corpora.source import Estimate
 from featpipe.jobs.batch import placement
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.task import Task

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import soundfile
 from commands import PROGRAM, featpipe
+from servers import http_server
 from signals import assert_close
 
 import featpipe as fp
@@ -276,3 +277,34 @@ def test_what_was_left_out_or_repeated_stays_so(corpus, whole):
     interrupt(5, line=line)
     assert "9 done, 2 skipped, 4 left out" in featpipe(line).stderr
     assert Path("out/u00.npy").exists()
+
+
+@pytest.fixture
+def served(corpus, whole):
+    """Two tar shards of the corpus, behind a URL that is signed."""
+    pytest.importorskip("fsspec"), pytest.importorskip("aiohttp")
+    for number, keys in enumerate([corpus.keys[:7], corpus.keys[7:]]):
+        with tarfile.open(f"{number}.tar", "w") as shard:
+            for key in keys:
+                shard.add(f"audio/{key}.wav", f"{key}.wav")
+    with http_server() as server:
+        yield server.url + "/{0..1}.tar?signature="
+
+
+def test_shards_on_a_server_resume_under_a_new_signature_and_no_journal_keeps_one(corpus, served):
+    interrupt(3, line=f"run --resume=true {served}secret ark:out/a.ark")
+    assert not any(b"secret" in data for data in corpus.files("out").values())
+    assert "finished earlier" in featpipe(f"run --resume=true {served}other ark:out/a.ark").stderr
+    assert Path("out/a.ark").read_bytes() == featpipe("run audio ark:-").stdout
+
+
+def test_a_shard_that_was_replaced_on_its_server_is_refused(corpus, served):
+    interrupt(3, line=f"run --resume=true {served}x ark:out/a.ark")
+    os.replace(shutil.copy("0.tar", "new.tar"), "0.tar")
+    assert "other inputs" in featpipe(f"run --resume=true {served}x ark:out/a.ark", status=255).stderr
+
+
+def test_a_cluster_reads_shards_from_a_server(corpus, served):
+    pytest.importorskip("distributed")
+    featpipe(f"run --device=cpu --scheduler=local --shards=2 {served}x ark,scp:out/JOB.ark,out/scp")
+    assert featpipe("copy-feats scp:out/scp ark:-").stdout == featpipe("run --device=cpu audio ark:-").stdout

@@ -100,8 +100,8 @@ class Outputs:
                 self._targets.remove(output.target)
         self._data.remove(output)
 
-    def remove_afterwards(self, name: str) -> None:
-        """Once the outputs are published, remove the file `name`, unless it is one of those that were set aside."""
+    def remove_obsolete(self, name: str) -> None:
+        """Remove the file `name` when the outputs are published, unless it is one of them."""
         self._obsolete.append(name)
 
     def replaced(self) -> set[str]:
@@ -122,19 +122,15 @@ class Outputs:
         for files in self._new:
             files.settle()
         force_to_disk([file.hidden_path for file in self._to_sync() if file.hidden_path])
+        for name in self._obsolete:  # First, since on some file systems A.npy is another name for a new a.npy.
+            if os.path.isfile(name) and os.path.realpath(name) not in self._finished:
+                _remove(name)
         try:
             self._rename(lambda _: True)
         except BaseException as error:
             if not isinstance(error, OSError):  # After a signal, a whole new set is better than half of one.
                 self._rename(PartialFile.is_waiting, again=True)
             raise
-        for name in self._obsolete:
-            if (
-                os.path.isfile(name)
-                and (path := os.path.realpath(name)) not in self._finished
-                and path not in self._targets
-            ):
-                _remove(name)
         for output in everything:
             output.close()
         self._forget()
