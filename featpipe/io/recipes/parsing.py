@@ -26,10 +26,11 @@ from featpipe.io.recipes.commands import (
 )
 
 MAX_PROGRAMS = 64  # Joined by | in one line, besides those inside its flags
-_PLAIN = r"""[^\x00-\x20|&;<>()$`\\"'*?\[\]#~{}!]"""  # A character that means nothing to the shell
+_SPECIAL = r"""\x00-\x08\x0a-\x1f|&;<>()$`\\"'*?\[\]#~{}!"""  # To the shell, besides blanks
 _QUOTED = r"""'[^']*+'|"[^"$`\\]*+\""""
-_WORD = rf"(?:{_PLAIN}++|{_QUOTED})++"
-_RANGE = r"\[[0-9:,]++\]"  # To the shell it is a pattern, which matches no file and so is passed on.
+_WORD = rf"(?:[^ \t{_SPECIAL}]++|{_QUOTED})++"
+# At the end of a word. To the shell it is a pattern, which matches no file and so is passed on.
+_RANGE = r"(?<![ \t])\[[0-9:,]++\](?=[ \t])"
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]*+)?"
 # Each speed needs a filter of its own, and one for more decimals takes longer to design than sox takes to run.
 _SPEED = r"[0-9](?:\.[0-9]{0,4}0*+)?"
@@ -37,30 +38,31 @@ _RATE = r"[1-9][0-9]{2,5}|[1-9][0-9]{0,2}k"
 
 
 def _pattern(text: str) -> re.Pattern[str]:
-    """A space in `text` stands for any blanks."""
-    return re.compile(text.replace(" ", r"[ \t]++"))
+    """For a program's arguments. A space in `text` stands for any blanks, and WORD for any one argument."""
+    return re.compile(text.replace(" ", r"[ \t]++").replace("WORD", _WORD) + r"[ \t]*+")
 
 
 # One program of a pipe, as its base name and its arguments. Anything else matches with an empty name.
 _PROGRAM = re.compile(
-    rf"[ \t]*+(?:(?:(?!=|/){_PLAIN})*+/)*+([a-z2-]++)((?:[ \t]++{_WORD}(?:{_RANGE})?)++)[ \t]*+\||(?s:.+)"
+    rf"[ \t]*+(?:[^ \t=/{_SPECIAL}]*+/)*+([a-z2-]++)([ \t](?:[^{_SPECIAL}]++|{_QUOTED}|{_RANGE})*+)\||(?s:.+)"
 )
 _ARGUMENT = re.compile(rf"{_WORD}(?:{_RANGE})?")
 _QUOTES = re.compile(_QUOTED)
-_CAT = _pattern(rf" ({_WORD})")
-_FLAC = _pattern(rf"((?: -[cds]++)++) ({_WORD})")
-_SPH2PIPE = _pattern(rf" -f wav(?: -p)?(?: -c ([12]))? ({_WORD})")
+_CAT = _pattern(r" (WORD)")
+_FLAC = _pattern(r"((?: -[cds]++)++) (WORD)")
+_SPH2PIPE = _pattern(r" -f wav(?: -p)?(?: -c ([12]))? (WORD)")
 # No library decodes these kinds of SPHERE, such as the compressed µ-law of Fisher's calls.
 _ONLY_FOR_SPH2PIPE = re.compile(rb"law,embedded-shorten|shortpack|pculaw")
 _SOX = _pattern(
-    rf"(?: -D| --vol (?P<volume>{_NUMBER})| -t (?P<is_wav>wav))* (?P<file>{_WORD})"
+    rf"(?: -D| --vol (?P<volume>{_NUMBER})| -t (?P<is_wav>wav))* (?P<file>WORD)"
     rf"(?: -r (?P<file_rate>{_RATE})| -c (?P<downmix>1)| -b (?P<bits>16)| -t (?P<gives_wav>wav))+ -"
     rf"(?: speed (?P<speed>{_SPEED}))?(?: rate (?P<rate>{_RATE}))?"
 )
 _SOX_FORMATS = (".wav", ".flac", ".sph")  # Of others, sox may give other samples than our decoders do.
-# Names that Kaldi takes for a table or for standard input, or that are no plain file for cat, flac, sph2pipe or sox
-_NO_RXFILENAME = re.compile(r"^(?:$|[-|\s]|(?:[a-z]+,)*(?:ark|scp|npy)[,:])|\s$")
-_NO_FILE = re.compile(r"^(?:$|[-|])|[*?\[]|://|(?:\||:[0-9]+)$")
+# What Kaldi takes for a flag, a table, standard input or a mistake
+_NO_RXFILENAME = re.compile(r"$|[-|\s]|(?:[a-z]+,)*(?:ark|scp|npy)[,:]")
+# A name that is no flag, pattern or URL to sox, and no offset or command to the reader of tables
+_PATH = re.compile(r"(?!-)(?:[^*?\[|:]++|:(?!//|[0-9]+$))++")
 _SHIFT = re.compile(r"--shift=(-?[0-9]{1,9})")
 _QUIET = ("--print-args=false", "--print-args=true")
 
@@ -193,7 +195,7 @@ def _matrix_program(name: str, words: list[str], piped: MatrixCommand | None) ->
 
 
 def _matrix(rxfilename: str) -> MatrixCommand | str:
-    if _NO_RXFILENAME.search(rxfilename):
+    if _NO_RXFILENAME.match(rxfilename):
         raise _Unknown
     if "|" not in rxfilename:
         return rxfilename
@@ -204,7 +206,7 @@ def _matrix(rxfilename: str) -> MatrixCommand | str:
 
 def _sound(rxfilename: str) -> AudioCommand:
     """What an argument of a Kaldi program names."""
-    if _NO_RXFILENAME.search(rxfilename) or rxfilename.endswith("]"):
+    if _NO_RXFILENAME.match(rxfilename) or rxfilename.endswith("]"):
         raise _Unknown
     if "|" not in rxfilename:
         return AudioCommand(rxfilename)
@@ -215,17 +217,17 @@ def _sound(rxfilename: str) -> AudioCommand:
 
 def _file(word: str) -> AudioCommand:
     """What an argument of any other program names."""
-    if _NO_FILE.search(path := _unquoted(word)):
+    if not _PATH.fullmatch(path := _unquoted(word)):
         raise _Unknown
     return AudioCommand(path)
 
 
 def _kaldi_words(arguments: str) -> list[str]:
     """The arguments of a Kaldi program that writes to standard output, without that last one and --print-args."""
-    *words, output = map(_unquoted, _ARGUMENT.findall(arguments))
-    if output != "-":
+    words = list(map(_unquoted, _ARGUMENT.findall(arguments)))
+    if words[-1:] != ["-"]:
         raise _Unknown
-    return [word for word in words if word not in _QUIET]
+    return [word for word in words[:-1] if word not in _QUIET]
 
 
 def _unquoted(word: str) -> str:

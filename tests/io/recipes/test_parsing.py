@@ -85,6 +85,9 @@ SHELL_LINES = """
     sox a.wav -t wav - speed 0 |
     sox a.wav -t wav - speed 1.023456789 |
     sox a.wav -r 8000 -t wav - rate 16000 |
+    wav-copy |
+    wav-copy [0] a.wav - |
+    wav-copy a[0].wav - |
     wav-copy a.wav b.wav |
     wav-copy scp:wav.scp - |
     wav-copy 'make |' - |
