@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, settings
 from featpipe import native
 from featpipe.backends import NO_KERNELS, gpu_problem
 from featpipe.common.cupy_loader import load_cupy
-from featpipe.io import limits
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -38,18 +37,6 @@ def device(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-@pytest.fixture
-def small_maps(monkeypatch):
-    """Call it, and a few keys take the paths that millions do."""
-
-    def shrink():
-        monkeypatch.setattr(limits, "MAP_MEMORY_BYTES", 1)
-        monkeypatch.setattr(limits, "PAGE_ITEMS", 2)
-        monkeypatch.setattr(limits, "SORTED_ITEMS", 3)
-
-    return shrink
 
 
 @pytest.fixture(autouse=True)
