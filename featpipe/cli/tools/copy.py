@@ -77,16 +77,16 @@ class Subset(Options):
 def subset_feats(call: Call) -> int:
     """Copy the first few utterances, or those of a list."""
     options, (source, sink) = call[Subset], call.args
-    listing = options.include or options.exclude
+    key_list = options.include or options.exclude
     with Job(call[JobOptions]) as job:
-        job.may_be_idle = not listing
+        job.may_be_idle = not key_list
         writer = job.writer(sink, "matrix")
-        listed = _first_words(listing, job.options.allow_commands) if listing else set()
+        listed = _first_words(key_list, job.options.allow_commands) if key_list else set()
         for key, matrix in read_floats(job, source):
             if (key in listed) == bool(options.include):
                 writer.write(key, matrix)
                 job.done()
-            if not listing and job.num_done == options.n:
+            if not key_list and job.num_done == options.n:
                 break
     return job.status
 

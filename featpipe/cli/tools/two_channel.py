@@ -32,11 +32,11 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
 
     Each line of the first file is an utterance, its call and its side. Loudness is the first column, as in MFCC.
     """
-    listing, source, sink = call.args
+    call_list, source, sink = call.args
     quiet = call[Quieter].quieter_channel_weight
     with Job(call[JobOptions]) as job:
         writer, table = job.writer(sink, "matrix"), job.lookup(source, "matrix", whole=True)
-        for name, keys in _calls(listing, job.options.allow_commands):
+        for name, keys in _calls(call_list, job.options.allow_commands):
             sides = [None if (feats := table.get(key)) is None else as_floats(feats) for key in keys]
             for index, (key, feats) in enumerate(zip(keys, sides, strict=True)):
                 with counting(job, key):
@@ -51,13 +51,15 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
     return job.status
 
 
-def _calls(listing: str, allow_commands: bool) -> list[tuple[str, list[str]]]:
+def _calls(call_list: str, allow_commands: bool) -> list[tuple[str, list[str]]]:
     """Each call and its utterances, in the byte order of the calls' names."""
     calls: dict[str, list[str]] = {}
-    for number, line in read_lines(listing, allow_commands=allow_commands):
-        limits.check_key_count(number, listing)
+    for number, line in read_lines(call_list, allow_commands=allow_commands):
+        limits.check_key_count(number, call_list)
         if len(fields := words(line)) != 3:
-            raise DataError(f"expected an utterance, a call and a side, not {line!r}", where=f"{listing} line {number}")
+            raise DataError(
+                f"expected an utterance, a call and a side, not {line!r}", where=f"{call_list} line {number}"
+            )
         calls.setdefault(fields[1], []).append(fields[0])
     return sorted(calls.items(), key=lambda call: call[0].encode(errors="surrogateescape"))
 

@@ -120,7 +120,7 @@ class Lines:
         self._texts += filter(None, texts)
         self._count += good
         if odd:
-            raise DataError(f"{self._source.name} line {self._count + 1}: {_why_not_text(lines[good])}")
+            raise DataError(_why_not_text(lines[good]), where=f"{self._source.name} line {self._count + 1}")
 
 
 def _why_not_text(line: bytes) -> str:

@@ -3,10 +3,11 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from featpipe.errors import DataError, OutputError
+from featpipe.io import limits
 from featpipe.io.files.atomic import PartialFile, partial_name
 from featpipe.io.files.buffers import Buffer
 from featpipe.io.files.lines import read_lines, words
@@ -17,7 +18,7 @@ from featpipe.io.formats.forms import EncodedBatch, key_label
 from featpipe.io.tables.specifiers import Wspecifier
 
 _OFFSET = re.compile(r"^[^|].*:\d+(\[.*\])?$")
-_LISTING_HINT = "scp: alone reads where each key goes, and ark,scp:FILE.ark,FILE.scp makes an archive with its list"
+_SCP_HINT = "scp: alone reads where each key goes, and ark,scp:FILE.ark,FILE.scp makes an archive with its list"
 
 
 class Destination(Protocol):
@@ -122,31 +123,28 @@ def _npy_name(key: str) -> str:
 
 
 def _listed_names(spec: Wspecifier, allow_commands: bool) -> Callable[[str], str]:
-    """For the wspecifier `scp:LIST`, where each line gives a key and the place for its value."""
-    listing, names = spec.scp or "", dict[str, str]()
-    for number, line in _listing_lines(listing, allow_commands):
-        fields = words(line, 1)
-        if len(fields) != 2:
-            raise DataError(f"{listing} line {number}: expected a key and the place to write it")
-        if _OFFSET.search(fields[1]):
-            raise DataError(f"{listing} line {number}: cannot write into an archive; {_LISTING_HINT}")
-        if fields[0] in names:
-            raise DataError(f"{listing} line {number}: {fields[0]} is listed twice")
-        names[fields[0]] = fields[1]
+    """For the wspecifier `scp:LIST`, where each line gives a key and the file or command that gets its value."""
+    scp, names = spec.scp or "", dict[str, str]()
+    try:
+        for number, line in read_lines(scp, allow_commands=allow_commands):
+            key, *rest = words(line, 1)
+            if not rest:
+                raise DataError("expected a key and where to write it", where=f"{scp} line {number}")
+            if _OFFSET.search(rest[0]):
+                raise DataError("cannot write into an archive", where=f"{scp} line {number}")
+            if key in names:
+                raise DataError(f"{key} is listed twice", where=f"{scp} line {number}")
+            limits.check_key_count(number, scp)
+            names[key] = rest[0]
+    except DataError as error:
+        raise DataError(f"{error.cause}; {_SCP_HINT}", where=error.where) from None
 
     def name_of(key: str) -> str:
         if key not in names and not spec.permissive:
-            raise OutputError(f"{listing} does not say where to write {key}; {_LISTING_HINT}")
+            raise OutputError(f"{scp} does not say where to write {key}; {_SCP_HINT}")
         return names.get(key, os.devnull)
 
     return name_of
-
-
-def _listing_lines(listing: str, allow_commands: bool) -> Iterator[tuple[int, str]]:
-    try:
-        yield from read_lines(listing, allow_commands=allow_commands)
-    except DataError as error:
-        raise DataError(f"{error}; {_LISTING_HINT}") from None
 
 
 class Index:
