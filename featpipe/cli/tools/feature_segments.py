@@ -4,7 +4,7 @@ import functools
 import math
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import TABLE_JOB, Skip, find
+from featpipe.cli.tools.matrices import TABLE_JOB, Skip, find, repeat_check
 from featpipe.common.options import Options, option
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.formats.segments import TO_THE_END, BadSegment, Segment, parse_segment
@@ -47,9 +47,11 @@ def extract_feature_segments(call: Call) -> int:
     with Job(call[JobOptions]) as job:
         writer, table = job.writer(sink, "matrix"), job.lookup(source, "matrix", whole=True)
         recording = functools.lru_cache(1)(functools.partial(find, table))  # Its segments usually follow one another.
+        check_new = repeat_check(job, segments)
         for number, line in read_lines(segments, allow_commands=job.options.allow_commands):
             try:
                 segment = parse_segment(line)
+                check_new(segment.key)
                 feats = recording(segment.recording)
                 writer.write(segment.key, feats[options.rows(segment, len(feats))])
             except (BadSegment, Skip) as reason:

@@ -62,20 +62,32 @@ def read_entries(
 
     An entry that cannot be read is fatal, or is skipped under the option `p`. A strict job skips a repeated key.
     """
-    reader = job.reader(rspecifier, kind, whole=read is Entry.value)
+    reader, check_new = job.reader(rspecifier, kind, whole=read is Entry.value), repeat_check(job, rspecifier)
 
     def entries() -> Iterator[tuple[str, Any]]:
-        seen, is_strict = set[str](), job.options.is_strict
         for entry, value in reader.values(read, job.skip):
-            if entry.key in seen:
-                job.skip(entry.key, DataError("the key has come before", where=entry.where, key=entry.key))
-                continue
-            if is_strict:
-                seen.add(entry.key)
-                limits.check_key_count(len(seen), rspecifier)
-            yield entry.key, value
+            try:
+                check_new(entry.key)
+            except Skip as reason:
+                job.skip(entry.key, reason.located(entry.where))
+            else:
+                yield entry.key, value
 
     return entries()
+
+
+def repeat_check(job: Job, name: str) -> Callable[[str], None]:
+    """A function for each key of the input `name`. In a strict job, it raises `Skip` for one that came before."""
+    seen, is_strict = set[str](), job.options.is_strict
+
+    def check_new(key: str) -> None:
+        if key in seen:
+            raise Skip("the key has come before")
+        if is_strict:
+            seen.add(key)
+            limits.check_key_count(len(seen), name)
+
+    return check_new
 
 
 def read_floats(job: Job, rspecifier: str, kind: str = "matrix") -> Iterator[tuple[str, Floats]]:

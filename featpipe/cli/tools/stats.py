@@ -6,7 +6,7 @@ import numpy as np
 
 from featpipe.backends import device_name, get_backend
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import Binary, Floats, Skip, counting, find, read_entries, write_result
+from featpipe.cli.tools.matrices import Binary, Floats, Skip, counting, find, read_entries, repeat_check, write_result
 from featpipe.common import messages
 from featpipe.common.options import Options, option
 from featpipe.engine.statistics import Measurement, Stats, Totals
@@ -63,11 +63,12 @@ def compute_cmvn_stats(call: Call) -> int:
 
 
 def _by_speaker(job: Job, spk2utt: str, source: str, measure: Measure, writer: TableWriter) -> None:
-    table = job.lookup(source, "matrix")
+    table, check_new = job.lookup(source, "matrix"), repeat_check(job, spk2utt)
     for speaker, keys in read_entries(job, spk2utt, "tokens"):
         totals = Totals()
         for key in keys:
             with counting(job, key):
+                check_new(key)
                 if (feats := table.open(key)) is None:
                     raise Skip(f"{source} has no entry for it")
                 totals.add(measure(key, feats)[None])

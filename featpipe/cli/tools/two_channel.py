@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import Floats, Skip, as_floats, counting, warn_or_skip
+from featpipe.cli.tools.matrices import Floats, Skip, as_floats, counting, repeat_check, warn_or_skip
 from featpipe.cli.tools.stats import statistics_of
 from featpipe.common.options import Options, option
 from featpipe.errors import DataError
@@ -36,10 +36,12 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
     quiet = call[Quieter].quieter_channel_weight
     with Job(call[JobOptions]) as job:
         writer, table = job.writer(sink, "matrix"), job.lookup(source, "matrix", whole=True)
+        check_new = repeat_check(job, call_list)
         for name, keys in _calls(call_list, job.options.allow_commands):
             sides = [None if (feats := table.get(key)) is None else as_floats(feats) for key in keys]
             for index, (key, feats) in enumerate(zip(keys, sides, strict=True)):
                 with counting(job, key):
+                    check_new(key)
                     if feats is None:
                         raise Skip(f"{source} has no entry for {key}")
                     try:

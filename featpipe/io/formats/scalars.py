@@ -7,7 +7,7 @@ from typing import Any
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.input import Input
-from featpipe.io.files.lines import STRAY_RETURN, shown
+from featpipe.io.files.lines import STRAY_RETURN, decode, shown
 from featpipe.io.matrices.matrix import is_binary, read_exactly
 from featpipe.io.matrices.text import parse_number
 
@@ -38,6 +38,14 @@ def read_word(source: Input) -> bytes:
     if len(words) != 1:
         raise DataError(f"expected one value after the key, not {len(words)}")
     return words[0]
+
+
+def read_token(source: Input) -> str:
+    return decode(read_word(source))
+
+
+def read_tokens(source: Input) -> list[str]:
+    return list(map(decode, read_words(source)))
 
 
 def _read_binary_number(source: Input, formats: dict[bytes, str], what: str) -> Any:

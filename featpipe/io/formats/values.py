@@ -8,15 +8,14 @@ from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io.files.buffers import File
 from featpipe.io.files.input import Input, open_input
-from featpipe.io.files.lines import decode
-from featpipe.io.formats.scalars import read_float, read_int, read_word, read_words
-from featpipe.io.matrices import matrix, npy
+from featpipe.io.matrices import matrix
 from featpipe.io.rows import PartRows, Rows
 
 if TYPE_CHECKING:
     from featpipe.io.audio.samples import Coding
 
 ROWS_PAST_END = 3  # A range may overshoot by this much, since segment times are rounded and frames overlap.
+_KINDS = "audio, matrix, vector, htk, sphinx, int, float, token, tokens, ints, posterior"
 _RANGE = re.compile(r"(.+)\[([-\d:, ]*)\]", re.ASCII | re.DOTALL)
 _BOUNDS = re.compile(r" *(\d{1,18}) *: *(\d{1,18}) *", re.ASCII)
 
@@ -37,29 +36,39 @@ def reader_of(kind: str, *, in_archive: bool, raw: "Coding | None" = None) -> Ca
             from featpipe.io.audio.reading import read_archive_entry, read_audio
 
             return read_archive_entry if in_archive else lambda source: read_audio(source, in_archive=False)
+        case "matrix":
+            return _or_npy(matrix.read_matrix_rows, kind)
+        case "vector":
+            return _or_npy(matrix.read_vector_rows, kind)
+        case "htk" | "sphinx":
+            return matrix.read_htk_rows if kind == "htk" else matrix.read_sphinx_rows
+        case "int" | "float":
+            from featpipe.io.formats.scalars import read_float, read_int
+
+            return _or_npy(read_int if kind == "int" else read_float, kind)
+        case "token" | "tokens":
+            from featpipe.io.formats.scalars import read_token, read_tokens
+
+            return read_token if kind == "token" else read_tokens
         case "ints" | "posterior":
-            from featpipe.io.formats import alignments
+            from featpipe.io.formats.alignments import read_ints, read_posterior
 
-            return _or_npy(alignments.read_ints, npy.read_ints) if kind == "ints" else alignments.read_posterior
-    if kind not in _READERS:
-        raise OptionError(f"{kind!r} is not a kind of table; these are: audio, {', '.join(_READERS)}, ints, posterior")
-    return _READERS[kind]
+            return _or_npy(read_ints, kind) if kind == "ints" else read_posterior
+    raise OptionError(f"{kind!r} is not a kind of table; these are: {_KINDS}")
 
 
-def _or_npy(read_kaldi: Callable[[Input], Any], read_npy: Callable[[Input], Any]) -> Callable[[Input], Any]:
-    return lambda source: read_npy(source) if npy.is_next(source) else read_kaldi(source)
+def _or_npy(read_kaldi: Callable[[Input], Any], kind: str) -> Callable[[Input], Any]:
+    """A value of that kind may also be NumPy's file, alone or as an entry of an ESPnet archive."""
 
+    def read(source: Input) -> Any:
+        # Looking at one byte first never waits on a live pipe of Kaldi's entries.
+        if source.peek(1) in (b"\x93", b"N") and source.peek(3) in (b"\x93NU", b"NPY"):
+            from featpipe.io.matrices.npy import READERS
 
-_READERS: dict[str, Callable[[Input], Any]] = {
-    "matrix": _or_npy(matrix.read_matrix_rows, npy.read_matrix_rows),
-    "vector": _or_npy(matrix.read_vector_rows, npy.read_vector_rows),
-    "htk": matrix.read_htk_rows,
-    "sphinx": matrix.read_sphinx_rows,
-    "int": _or_npy(read_int, npy.read_number),
-    "float": _or_npy(read_float, npy.read_number),
-    "token": lambda source: decode(read_word(source)),
-    "tokens": lambda source: [decode(word) for word in read_words(source)],
-}
+            return READERS[kind](source)
+        return read_kaldi(source)
+
+    return read
 
 
 class Opener:

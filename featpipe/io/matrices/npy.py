@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,11 +34,6 @@ def parse_npy(data: bytes, name: str) -> NDArray[Any]:
     return np.frombuffer(data, dtype, math.prod(shape), source.tell()).reshape(shape, order="F" if by_columns else "C")
 
 
-def is_next(source: Input) -> bool:
-    """Looks at one byte first, so that it never waits on a live pipe of Kaldi's entries."""
-    return source.peek(1) in (b"\x93", b"N") and source.peek(3) in (MARK[:3], espnet.NPY)
-
-
 def read_matrix_rows(source: Input) -> Rows:
     return _read_rows(source, 2, "a matrix of shape (frames, dim)")
 
@@ -55,6 +51,15 @@ def read_ints(source: Input) -> NDArray[np.int32]:
 
 def read_number(source: Input) -> int | float:
     return _read_array(source, 0, "a single number").item()
+
+
+READERS: dict[str, Callable[[Input], Any]] = {
+    "matrix": read_matrix_rows,
+    "vector": read_vector_rows,
+    "ints": read_ints,
+    "int": read_number,
+    "float": read_number,
+}
 
 
 def _read_array(source: Input, dimensions: int, wanted: str) -> NDArray[Any]:

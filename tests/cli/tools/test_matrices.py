@@ -112,6 +112,21 @@ def test_a_repeated_key_is_copied_as_kaldi_does_unless_strict(strict, keys):
     assert "".join(key for key, _ in read_table("ark:out")) == keys
 
 
+@pytest.mark.parametrize(
+    ("line", "content"),
+    [
+        ("extract-feature-segments ark:in list ark:out", "s a 0 0.2\ns a 0.1 0.3\n"),
+        ("compute-cmvn-stats --spk2utt=ark:list ark:in ark:out", "s a a\n"),
+    ],
+)
+def test_a_key_that_a_list_repeats_is_skipped_when_strict(monkeypatch, line, content):
+    save("in", a=frames(50, 2))
+    Path("list").write_text(content)
+    assert "2 done, 0 skipped" in featpipe(line).stderr
+    monkeypatch.setenv("FEATPIPE_STRICT", "true")
+    assert "1 done, 1 skipped" in featpipe(line, status=1).stderr
+
+
 def test_only_a_lenient_tool_clips_in_compression_as_kaldi_does():
     save("in", fits=np.float32([[0, 1]]), wide=np.float32([[0, 2]]))
     flags = "--compress=true --compression-method=7"
