@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from featpipe.interop.padded import to_padded as to_padded
     from featpipe.io.formats.cmvn_state import read_cmvn_state as read_cmvn_state
     from featpipe.io.formats.stats import read_stats as read_stats
+    from featpipe.io.tables.api import open_table as open_table
     from featpipe.io.tables.api import read_audio as read_audio
     from featpipe.io.tables.api import read_table as read_table
     from featpipe.io.tables.api import write_table as write_table
@@ -35,8 +36,11 @@ if TYPE_CHECKING:
     from featpipe.stages.gru import Gru as Gru
     from featpipe.stages.ivector import Ivector as Ivector
     from featpipe.stages.layer_norm import LayerNorm as LayerNorm
+    from featpipe.stages.length import Crop as Crop
+    from featpipe.stages.length import Pad as Pad
     from featpipe.stages.mel import Mel as Mel
     from featpipe.stages.mfcc import Mfcc as Mfcc
+    from featpipe.stages.noise import Noise as Noise
     from featpipe.stages.online_cmvn import OnlineCmvn as OnlineCmvn
     from featpipe.stages.paste import Paste as Paste
     from featpipe.stages.pitch import Pitch as Pitch
@@ -45,10 +49,12 @@ if TYPE_CHECKING:
     from featpipe.stages.processed_pitch import ProcessedPitch as ProcessedPitch
     from featpipe.stages.resample import Resample as Resample
     from featpipe.stages.rescale import Rescale as Rescale
+    from featpipe.stages.reverb import Reverb as Reverb
     from featpipe.stages.reverse import Reverse as Reverse
     from featpipe.stages.select import Select as Select
     from featpipe.stages.select_voiced import SelectVoiced as SelectVoiced
     from featpipe.stages.sliding_cmvn import SlidingCmvn as SlidingCmvn
+    from featpipe.stages.spec_augment import SpecAugment as SpecAugment
     from featpipe.stages.spectrogram import Spectrogram as Spectrogram
     from featpipe.stages.speed import Speed as Speed
     from featpipe.stages.splice import Splice as Splice
@@ -56,6 +62,8 @@ if TYPE_CHECKING:
     from featpipe.stages.subsample import Subsample as Subsample
     from featpipe.stages.transform import Transform as Transform
     from featpipe.stages.vad import Vad as Vad
+    from featpipe.stages.volume import Volume as Volume
+    from featpipe.stages.wav2vec2 import Wav2Vec2 as Wav2Vec2
     from featpipe.stages.whisper import Whisper as Whisper
     from featpipe.streams import Pool as Pool
     from featpipe.streams import Stream as Stream
@@ -80,6 +88,7 @@ _EXPORTS = {
     "Ragged": "ragged",
     "Stream": "streams",
     "from_padded": "interop.padded",
+    "open_table": "io.tables.api",
     "pinned_empty": "backends",
     "read_audio": "io.tables.api",
     "read_cmvn_state": "io.formats.cmvn_state",

@@ -14,9 +14,10 @@ from featpipe.errors import DataError, OptionError
 from featpipe.execution.executor import Executor
 from featpipe.execution.program import Program, keys_and_speakers
 from featpipe.ragged import Ragged
-from featpipe.stages.base import Stage, input_needed
+from featpipe.stages.base import Stage, input_needed, without_draws
 
 if TYPE_CHECKING:
+    from featpipe.jobs.run_settings import Corpus
     from featpipe.streams import Pool, Stream
     from featpipe.streams.multiplexer import Multiplexer
 
@@ -25,7 +26,7 @@ class Pipeline:
     """Call it on one utterance, a list or a `Ragged`; or make a `stream`, `pool` or `multiplexer` for live input.
 
     `device` is "cpu", "cuda[:N]", "reference" or "auto", which computes where the input is; the default is
-    $FEATPIPE_DEVICE, else "auto". `seed` varies the dither. Files that the stages name are read now; with
+    $FEATPIPE_DEVICE, else "auto". `seed` varies draws and dither. Files that the stages name are read now; with
     `allow_commands=False`, a name that is a shell command is refused. With `resample=True`, audio may have any rate.
     """
 
@@ -66,10 +67,12 @@ class Pipeline:
         keys: Sequence[str] | str | None = None,
         speakers: Sequence[Hashable] | None = None,
         sample_rate: float | None = None,
+        epoch: int = 0,
     ) -> Any:
-        """Float32 frames, as the kind of array and of batch that came in.
+        """Float32 frames, or samples at a full scale of 1, as the kind of array and of batch that came in.
 
-        `keys` vary the dither and select from tables. Stages that adapt do so to each of `speakers` in turn.
+        `keys` and `epoch` decide what is drawn and the dither, and keys select from tables. Stages that adapt do so to
+        each of `speakers` in turn.
         `sample_rate` is that of the audio, if it may differ from the pipeline's. A pipeline that resamples needs it.
         """
         single = not isinstance(batch, Ragged | list | tuple)
@@ -91,20 +94,25 @@ class Pipeline:
                 program.check_speakers()
             turn = Speakers(backend).reserve(speakers) if speakers and program.follows_speakers else None
             with backend.active():
-                run = Executor(program, backend).run
+                run = Executor(program, backend, epoch=epoch).run
                 result = run(backend.upload(data), sizes, signal, keys=keys, speakers=speakers, turn=turn, gain=gain)
             if result.refusals:
                 raise DataError(result.refusals[min(result.refusals)])
-            output = result.ragged(origin.wrap(result.data))
+            output = result.ragged(origin.wrap(program.shaped(result.data)))
         if isinstance(batch, Ragged):
             output.failed |= batch.failed  # The rows of an item that failed earlier may look like any others.
             return output
-        if np.count_nonzero(output.failed):
-            index = int(output.failed.argmax())
-            raise DataError(
-                f"utterance {index if keys is None else keys[index]} cannot be used: {result.reason(index)}"
-            )
+        result.check(keys)
         return output.data if single else list(output)
+
+    def without_augmentation(self) -> Self:
+        """The same pipeline without the stages that draw, as for evaluation. Dither stays."""
+        stages = without_draws(self.stages)
+        if not stages and not self.sample_rate:  # An empty pipeline would take audio.
+            from featpipe.stages.rescale import Rescale
+
+            stages = [Rescale()]
+        return type(self)(stages, device=self.device, seed=self.seed)
 
     def stream(self, **options: Any) -> "Stream":
         """One live stream; see `Stream` for the options."""
@@ -139,7 +147,7 @@ class Pipeline:
 
     def read(
         self,
-        source: str | os.PathLike[str],
+        source: "Corpus",
         *,
         batch_seconds: float = 600,
         shard: tuple[int, int] = (0, 1),
@@ -149,10 +157,11 @@ class Pipeline:
 
         A batch holds at most `batch_seconds` of audio, or one utterance. `shard` is this reader's rank and the number
         of ranks. `source` and `flags` are the INPUT of `featpipe run` and its flags for reading.
+        For training, use `loader`.
         """
         from featpipe.corpus import read
 
-        return read(self._program, os.fspath(source), batch_seconds, shard, flags)
+        return read(self._program, source, batch_seconds, shard, flags)
 
     @property
     def look_ahead(self) -> int | None:

@@ -86,7 +86,7 @@ def test_a_stage_that_gives_audio_goes_before_the_features(device, rng):
 @pytest.mark.parametrize(
     ("stages", "reason"),
     [
-        ([PairMeans()], "must follow it"),
+        ([fp.Paste(PairMeans(), fp.Fbank())], "must follow it"),
         ([PairMeans(), fp.Deltas()], "deltas takes frames"),
         ([fp.Fbank(), PairMeans(), fp.Fbank()], "pair-means takes audio"),
     ],

@@ -136,6 +136,10 @@ class Backend:
         """`array` on this device, contiguous. Leave the original as it is until the next `download` or `wait`."""
         return np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array.get()
 
+    def upload_all(self, arrays: list[NDArray[Any]]) -> list[Array]:
+        """`upload` for contiguous arrays, with the widest elements first. A GPU takes small ones in one transfer."""
+        return arrays
+
     def download(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """`array` on the host, in `out` if given, once all work that this thread queued is done."""
         if out is None:
@@ -223,7 +227,8 @@ def whole_chunks(
     else:
         starts, out_starts = sizes.cumsum() - sizes if starts is None else starts, out_sizes.cumsum() - out_sizes
         items = np.empty((len(sizes), len(Item._fields)), np.int64)
-        for field, column in enumerate((np.arange(len(sizes)), 1, 0, starts, sizes, 0, out_starts, out_sizes, 0)):
+        columns: tuple[Any, ...] = np.arange(len(sizes)), 1, 0, starts, sizes, 0, out_starts, out_sizes, 0
+        for field, column in enumerate(columns):
             items[:, field] = column
     return Chunks(data, 1.0, items, backend.upload(items), backend.zeros(len(sizes), np.int32), {}, None)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.common.cupy_loader import load_cupy
-from featpipe.errors import DataError
+from featpipe.errors import DataError, OptionError
 
 Array: TypeAlias = Any  # Inside the package: NumPy's on the host, CuPy's on a GPU.
 _NO_CONTEXT = contextlib.nullcontext()
@@ -25,12 +25,12 @@ class Origin(NamedTuple):
     gpu: int | None = None
 
     def unwrap(self, array: Any) -> Array:
-        """A NumPy or CuPy view of the caller's array."""
+        """A NumPy or CuPy view of the caller's array, which is refused if it needs a gradient."""
         if type(array) is np.ndarray:
             return array
         if not self.torch:
             return _host_array(array) if self.gpu is None else array
-        if array.dtype is sys.modules["torch"].bfloat16:  # NumPy has no such type.
+        if without_gradient(array).dtype is sys.modules["torch"].bfloat16:  # NumPy has no such type.
             array = array.float()
         return array.detach().numpy() if self.gpu is None else _gpu_view(array, self.gpu)
 
@@ -48,6 +48,16 @@ class Origin(NamedTuple):
         if self.gpu is None:
             return _NO_CONTEXT
         return _AsPyTorch(self.gpu) if self.torch else load_cupy().cuda.Device(self.gpu)
+
+
+def without_gradient(array: Any) -> Any:
+    """`array` itself, unless PyTorch is recording its gradient: a loss on the result would then train nothing."""
+    if getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        raise OptionError(
+            "this tensor needs a gradient, and none flows through featpipe; "
+            "if none is wanted, pass tensor.detach() or call within torch.no_grad()"
+        )
+    return array
 
 
 def _host_array(value: Any) -> NDArray[Any]:
@@ -172,7 +182,10 @@ def current_gpu() -> int:
 
 
 def to_numpy(array: Any) -> NDArray[Any]:
+    """For constants, such as statistics or weights, which may be a model's parameters."""
     origin = origin_of(array)
+    if origin.torch:
+        return Origin(torch=True).unwrap(array.detach().cpu())
     with origin.ordered():
         return NUMPY.wrap(origin.unwrap(array))
 

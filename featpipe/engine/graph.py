@@ -2,22 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.backends.base import EMPTIED, NOT_FINITE, REFUSED, TOO_LOUD, Backend, Chunks, Item
+from featpipe.backends.base import EMPTIED, NOT_FINITE, REFUSED, TOO_LOUD, Backend, Chunks, Item, whole_chunks
 from featpipe.backends.reference.guard import Guard
 from featpipe.backends.reference.history import History
 from featpipe.common.arrays import Array
 from featpipe.common.samples import TOO_LOUD_PEAK
-from featpipe.engine.plan import OUT_SIZE, Planner, nodes_of, totals_of
+from featpipe.engine.draws import DrawingStep, Draws
+from featpipe.engine.plan import OUT_SIZE, SEED, SIZE, Planner, nodes_of, totals_of
 from featpipe.engine.speakers import Carrier, Turn
 from featpipe.engine.step import Signal, SpeakerStep, Step
 from featpipe.engine.timing import Counts
-from featpipe.errors import OptionError
+from featpipe.errors import DataError, OptionError
 from featpipe.ragged import Ragged, offsets_of
 
 # Past this the power spectrum would overflow float32, so it is as bad as an infinity.
@@ -45,13 +46,16 @@ class BatchInfo:
     seeds: Counts = 0
     gain: float = 1.0  # The power of two that brings float samples to Kaldi's scale
     utterance_params: Mapping[str, Array] = dataclasses.field(default_factory=dict)  # By key and slot, on the device
-    slots: Counts | None = None  # By default, the places in the batch
+    slots: Counts | None = None  # By default, the indices in the batch
     seen: Counts = 0
     last: Any = True
     scratch: NDArray[np.int64] | None = None  # Host memory to plan in, of at least as many values as the plan
     turn: Turn | None = None  # It carries the state of `speakers` from one whole utterance to the next.
     speakers: Sequence[Hashable] = ()
     ends_turn: bool = False
+    stride: int = (
+        0  # If not 0, the rows from one chunk's start to the next. Only a graph that `takes_gaps` allows that.
+    )
 
 
 class Result(NamedTuple):
@@ -60,6 +64,7 @@ class Result(NamedTuple):
     flags: NDArray[np.int32]
     offsets: NDArray[np.int64] | None = None  # Of `sizes`, if they were summed while the device worked
     refusals: Mapping[int, str] = {}  # The reasons of the items that this call flagged as REFUSED
+    audio: "tuple[Array, NDArray[np.int64]] | None" = None  # If asked for: what the audio stages gave, and its sizes
 
     @property
     def failed(self) -> NDArray[np.bool_]:
@@ -69,8 +74,11 @@ class Result(NamedTuple):
         """Why an item has failed."""
         return self.refusals.get(index) or next(text for flag, text in _REASONS.items() if self.flags[index] & flag)
 
-    def warn_if_loud(self) -> None:
-        """Such samples fail now. This goes with its last caller."""
+    def check(self, keys: Sequence[str] | None) -> None:
+        """Raise DataError for the first item that has failed."""
+        if np.count_nonzero(self.flags):
+            index = int(self.failed.argmax())
+            raise DataError(f"utterance {index if keys is None else keys[index]} cannot be used: {self.reason(index)}")
 
     def ragged(self, data: Any) -> Ragged:
         """For a caller, with `data` in their kind of array."""
@@ -82,20 +90,26 @@ class Graph:
     """Steps with their kernels. It keeps nothing between calls, so threads may share it.
 
     Use it within `backend.active()`. Unless `guarded`, features with a NaN fail only if a step takes their statistics.
+    Audio is always checked, unless it is `trusted`: it has been checked already, or earlier steps have made it.
     """
 
-    def __init__(self, steps: Sequence[Step], signal: Signal, backend: Backend, *, guarded: bool = True) -> None:
+    def __init__(
+        self, steps: Sequence[Step], signal: Signal, backend: Backend, *, guarded: bool = True, trusted: bool = False
+    ) -> None:
         self.steps, self.backend, self.guarded = list(steps), backend, guarded
         self.input, self.output = signal, steps[-1].output
         self.nodes = nodes_of(steps, signal)
         self.plan = Planner(self.nodes)
         self.speaker_steps = {n: node.step for n, node in enumerate(self.nodes) if isinstance(node.step, SpeakerStep)}
+        self._draws = Draws({n: node.step for n, node in enumerate(self.nodes) if isinstance(node.step, DrawingStep)})
+        # A user's function may take the input for one packed array.
+        self.takes_gaps = bool(signal.rate) and not any(callable(n.step.spec) for n in self.nodes if not n.source)
         self._work = [(n.step.bind(backend), n.source, n.step.params_key, n.step.output.row_shape) for n in self.nodes]
         self._last_readers = {node.source: index for index, node in enumerate(self.nodes)}
         self._later_branches = {index for node in self.nodes for index in node.peers[1:]}  # They share an output.
         self._first_writer = min(self.nodes[-1].peers, default=len(self.nodes) - 1)  # Of the graph's output
         self._remember = backend.kernel(History())
-        self._guard = backend.kernel(AUDIO_GUARD) if signal.rate else None
+        self._guard = backend.kernel(AUDIO_GUARD) if signal.rate and not trusted else None
         checked = guarded or any(node.step.needs_finite for node in self.nodes)
         if checked and not signal.rate and not self.nodes[0].step.flags_not_finite:
             self._guard = backend.kernel(FEATURE_GUARD)
@@ -108,13 +122,29 @@ class Graph:
     @functools.cached_property
     def row_bytes(self) -> float:
         """Of the largest output of a step, for each input row."""
-        many = 1 << 20
+        many = 1 << 36  # So many that padding to a length counts for nothing
         edges = zip(self.nodes, self.plan.edge_rows(many, True)[1:], strict=True)
         return max(4 * max(1, node.step.output.dim) * int(rows) / many for node, rows in edges)
 
-    def rows(self, seen: Counts, ended: Any = True) -> Counts:
-        """The output rows that `seen` input rows determine."""
-        return self.plan.edge_rows(seen, ended)[-1]
+    def batch_bytes(self, sizes: NDArray[np.int64]) -> float:
+        """Of the largest output of a step, for these whole utterances."""
+        if not any(node.step.timing.padded or not node.step.timing.scale for node in self.nodes):
+            return self.row_bytes * int(sizes.sum())
+        edges = zip(self.nodes, self.plan.edge_rows(sizes, True)[1:], strict=True)
+        return max(4 * max(1, node.step.output.dim) * int(rows.sum()) for node, rows in edges)
+
+    def rows(self, seen: Counts, ended: Any = True, seeds: Counts | None = None) -> Counts:
+        """The output rows that `seen` input rows determine. See `Step.rows` for `seeds`."""
+        return self.plan.edge_rows(seen, ended, seeds)[-1]
+
+    def checked(self, data: Array) -> Array:
+        """`data`, which is some input of one utterance. Raises DataError if `run` would refuse it."""
+        if self._guard and data.itemsize == 4:
+            chunks = whole_chunks(self.backend, data, np.array([len(data)]))
+            self._guard(chunks, chunks.flags)
+            if (flags := self.backend.download(chunks.flags)).any():
+                raise DataError(Result(data, chunks.sizes, flags).reason(0))
+        return data
 
     def run(
         self, data: Array, batch: BatchInfo, state: Sequence[dict[str, Array]] | None = None, out: Array | None = None
@@ -125,21 +155,24 @@ class Graph:
         `out` may be on any device, and is checked before anything changes.
         """
         backend, params = self.backend, batch.utterance_params
-        plans, may_overrun = self.plan(batch.sizes, batch.slots, batch.last, batch.seeds, batch.seen, batch.scratch)
+        facts = batch.sizes, batch.slots, batch.last, batch.seeds, batch.seen
+        plans, may_overrun = self.plan(*facts, batch.scratch, batch.stride)
         totals = totals_of(plans)
         if out is not None:
             self.check_out(out, totals[-1])
-        flags = backend.zeros(plans.shape[1], np.int32)
+        flags = np.zeros(plans.shape[1], np.int32)
         if not len(flags):
             return Result(backend.empty((0, *self.output.row_shape), np.float32), batch.sizes, np.zeros(0, np.int32))
         if refusals := self._mismatches(plans) if may_overrun else {}:
-            flags[backend.upload(np.array(list(refusals)))] = REFUSED
+            flags[list(refusals)] = REFUSED
         in_place = out is not None and backend.holds(out)
-        tables, edges, turn = backend.upload(plans), [data], batch.turn
+        tables, *drawn, flags = backend.upload_all([plans, *self._drawn(plans), flags])
+        item_params, edges, turn = dict(zip(self._draws.steps, drawn, strict=True)), [data], batch.turn
         for index, (kernel, source, params_key, row_shape) in enumerate(self._work):
             gain = batch.gain if source == 0 else 1.0
             table, kept = self.plan.table_of[index], state[index] if state else {}
             chunks = Chunks(edges[source], gain, plans[table], tables[table], flags, kept, params.get(params_key))
+            chunks.item_params = item_params.get(index)
             if index == 0 and self._guard and data.itemsize == 4:  # Samples of 16 bits need no check.
                 self._guard(chunks, flags)
             if turn and index in self.carriers:
@@ -161,6 +194,12 @@ class Graph:
         if out is not None and not in_place:
             backend.copy_into(out[: len(data)], data)
         return Result(data, sizes, backend.download(flags), offsets, refusals)
+
+    def _drawn(self, plans: NDArray[np.int64]) -> Iterable[NDArray[np.float64]]:
+        if not self._draws.steps:
+            return ()
+        sizes = [plans[self.plan.table_of[index], :, SIZE] for index in self._draws.steps]
+        return self._draws(plans[0, :, SEED], sizes)
 
     def check_out(self, out: Array, rows: int) -> None:
         usable = out.flags.c_contiguous and getattr(out.flags, "writeable", True)

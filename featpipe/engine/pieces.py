@@ -32,6 +32,8 @@ class LongUtterance:
 
     def run(self, pieces: Iterable[Array]) -> Iterator[Array]:
         """The pieces are contiguous, on the device and at Kaldi's scale. The speaker is committed after the last."""
+        if not all(map(_can_stream, self._graph.steps)):  # Then no graph of some of the steps checks the audio.
+            pieces = map(self._graph.checked, pieces)
         yield from self._through(self._graph.steps, self._graph.input, iter(pieces))
         for slots in self._streams:
             if self._turn:
@@ -46,7 +48,9 @@ class LongUtterance:
 
     def _graph_of(self, steps: list[Step], signal: Signal) -> Graph:
         whole = self._graph
-        return whole if steps == whole.steps else Graph(steps, signal, self._backend, guarded=whole.guarded)
+        return (
+            whole if steps == whole.steps else Graph(steps, signal, self._backend, guarded=whole.guarded, trusted=True)
+        )
 
     def _streamed(self, steps: list[Step], signal: Signal, pieces: Iterator[Array]) -> Iterator[Array]:
         self._streams.append(slots := Slots(self._backend, 1))
@@ -78,7 +82,8 @@ class LongUtterance:
 
     def _joined(self, join: Join, signal: Signal, tape: Tape) -> Iterator[Array]:
         planner = Planner(nodes := nodes_of([join], signal))
-        lengths = [planner.edge_rows(len(tape), True)[nodes[peer].source] for peer in nodes[-1].peers]
+        edges = planner.edge_rows(len(tape), True, self._seed)
+        lengths = [edges[nodes[peer].source] for peer in nodes[-1].peers]
         if max(lengths) - (remaining := min(lengths)) > join.length_tolerance:
             raise DataError(join.mismatch(lengths))
         branches = [self._through(steps, signal, tape.pieces()) for steps in join.branches]

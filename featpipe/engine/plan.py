@@ -14,7 +14,7 @@ from featpipe.engine.step import Join, Signal, Step
 from featpipe.engine.timing import IMMEDIATE, Counts
 
 FIELDS = len(Item._fields)
-OUT_START, OUT_SIZE = Item._fields.index("out_start"), Item._fields.index("out_size")
+SEED, SIZE, OUT_START, OUT_SIZE = map(Item._fields.index, ("seed", "size", "out_start", "out_size"))
 
 
 class Node(NamedTuple):
@@ -74,25 +74,35 @@ class Planner:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._nodes, self._native = nodes, native.load()
         self.table_of: list[int] = []
+        self._with_own_timings = [node.step for node in nodes if node.step.has_own_timings]
         rules: list[tuple[int, ...]] = []  # For each table, a Rule of plan.c
         origins = [0]  # Of each edge's rows: 0 for the graph's input, and n + 1 for the output of table n
-        for index, (step, source, _, _, peers, join) in enumerate(nodes):
+        for index, (step, source, signal, _, peers, join) in enumerate(nodes):
             waiting = 0, 0, 0, 0
             if waits_for_peers := len({origins[nodes[peer].source] for peer in peers}) > 1:
                 first = len(rules) - peers.index(index)
                 waiting = first, first + len(peers), step.history, join.length_tolerance if join else 0
-            rule = (*step.timing, origins[source], *waiting)
+            own = self._with_own_timings.index(step) if step.has_own_timings else -1
+            rule = (*step.timing, own, origins[source], *waiting)
             if rule in rules and not waits_for_peers and index < len(nodes) - 1:  # The last table is the result's.
                 self.table_of.append(rules.index(rule))
             else:
                 self.table_of.append(len(rules))
                 rules.append(rule)
-            keeps_rows = step.timing == IMMEDIATE and not waits_for_peers
+            may_have_gaps = source == 0 and signal.rate
+            keeps_rows = step.timing == IMMEDIATE and not (waits_for_peers or step.has_own_timings or may_have_gaps)
             origins.append(origins[source] if keeps_rows else self.table_of[-1] + 1)
         self._rules = np.array(rules, np.int64)
 
     def __call__(
-        self, sizes: Counts, slots: Counts | None, last: Any, seeds: Counts, seen: Counts, scratch: Any = None
+        self,
+        sizes: Counts,
+        slots: Counts | None,
+        last: Any,
+        seeds: Counts,
+        seen: Counts,
+        scratch: Any = None,
+        stride: int = 0,
     ) -> tuple[NDArray[np.int64], bool]:
         """An array of (tables, chunks, fields), and whether a branch may be too far ahead. See `BatchInfo`."""
         if isinstance(sizes, int):
@@ -103,18 +113,23 @@ class Planner:
             columns[1], columns[2], columns[3], columns[4] = last, seeds, sizes, seen
         items = np.ndarray((len(self._rules), count, FIELDS), np.int64, scratch)
         if self._native:
-            return items, self._native.plan_items(self._rules, len(items), columns, count, items)
+            timings = [step.own_timings(columns[2]) for step in self._with_own_timings]
+            own = np.array(timings) if timings else None
+            return items, self._native.plan_items(self._rules, len(items), own, columns, count, stride, items)
         slots, last, seeds, sizes, seen = columns.reshape(5, count)
-        before, after = np.array(self.edge_rows(seen, False)), np.array(self.edge_rows(seen + sizes, last != 0))
+        before = np.array(self.edge_rows(seen, False, seeds))
+        after = np.array(self.edge_rows(seen + sizes, last != 0, seeds))
         edges = np.stack([(after - before).cumsum(1) - (after - before), after - before, before], 1)
+        if stride:
+            edges[0, 0] = np.arange(count) * stride
         for table, node, output in zip(self.table_of, self._nodes, edges[1:], strict=True):
             items[table].T[:] = slots, last, seeds, *edges[node.source], *output
         return items, True
 
-    def edge_rows(self, seen: Counts, ended: Any) -> list[Counts]:
-        """The rows that have passed each edge when the input has had `seen`."""
+    def edge_rows(self, seen: Counts, ended: Any, seeds: Counts | None = None) -> list[Counts]:
+        """The rows that have passed each edge when the input has had `seen`. See `Step.rows` for `seeds`."""
         edges = [seen]
         for node in self._nodes:
             branches = [edges[self._nodes[peer].source] for peer in node.peers]
-            edges.append(np.min(branches, 0) if branches else node.step.timing.rows(edges[node.source], ended))
+            edges.append(np.min(branches, 0) if branches else node.step.rows(edges[node.source], ended, seeds))
         return edges

@@ -117,7 +117,8 @@ class Slots:
         fields = {name: self.backend.download(self.state[node][name][where]) for name in step.fields}
         for array in fields.values():
             array[failed] = 0
-        return fields, self.graph.plan.edge_rows(self.seen[slots], ~self.is_open[slots])[source] * ~failed
+        edges = self.graph.plan.edge_rows(self.seen[slots], ~self.is_open[slots], self.seeds[slots])
+        return fields, edges[source] * ~failed
 
     def carry_speakers(self, turn: Turn, slots: Indices, names: Sequence[Hashable], *, commit: bool) -> None:
         """Start streams that were just opened from their speakers' states, or `commit` ended ones to those."""

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from featpipe.backends.base import Backend, Kernel
 from featpipe.common.arrays import Array
-from featpipe.engine.timing import IMMEDIATE, NEVER, Timing, overall
+from featpipe.engine.timing import IMMEDIATE, NEVER, WHOLE, Counts, Timing, overall
 from featpipe.errors import OptionError
 from featpipe.io.files.spool import Spool
 
@@ -55,6 +55,7 @@ class Step:
     needs_finite = False  # A NaN would spread beyond its neighbours, so input with one is always refused.
     flags_not_finite = False  # The kernel finds such input itself, which saves a pass.
     drops_rows = False  # It yields fewer rows than planned, and corrects the host's items. No step can follow it.
+    has_own_timings = False  # Each utterance has its own, and `timing` is the one that yields the most.
     params_key = ""  # The name of the utterance parameters that it gets. It follows from its stage's place.
 
     def __init__(
@@ -70,6 +71,21 @@ class Step:
 
     def bind(self, backend: Backend) -> Kernel:
         return backend.kernel(self.spec)
+
+    @property
+    def keeps_length(self) -> bool:
+        return self.timing in (IMMEDIATE, WHOLE) and not self.has_own_timings
+
+    def own_timings(self, seeds: Counts) -> NDArray[np.int64]:
+        """With `has_own_timings`: a `Timing` in a row for each utterance."""
+        raise NotImplementedError
+
+    def rows(self, seen: Counts, ended: Any, seeds: Counts | None = None) -> Counts:
+        """The output rows that `seen` input rows determine. Without `seeds` that may be only an upper bound."""
+        if seeds is None or not self.has_own_timings:
+            return self.timing.rows(seen, ended)
+        timings = self.own_timings(seeds)
+        return Timing(*(timings.T if np.ndim(seeds) else timings[0].tolist())).rows(seen, ended)
 
     def fused(self, previous: "Step") -> "Step | None":
         """One step that does the work of `previous` and of this one, and keeps the same state as `previous`."""

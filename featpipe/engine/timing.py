@@ -16,6 +16,7 @@ class Timing(NamedTuple):
     final_bias: int = 0  # Once the utterance has ended
     hold: int = 0  # Until it ends, fewer input rows than this yield nothing.
     least: int = 0  # Fewer input rows than this yield nothing, even at the end.
+    padded: int = 0  # At the end it has yielded at least this many.
 
     @classmethod
     def framed(cls, first: int, step: int = 1, *, first_at_end: int) -> "Timing":
@@ -27,9 +28,10 @@ class Timing(NamedTuple):
         return self.hold == NEVER
 
     def rows(self, seen: Counts, ended: Any) -> Counts:
-        step, scale, live_bias, final_bias, hold, least = self
+        step, scale, live_bias, final_bias, hold, least, padded = self
         rows = (seen * scale + (live_bias + ended * (final_bias - live_bias))) // step
-        return rows * ((rows > 0) & (seen >= least) & ((seen >= hold) | ended))
+        rows = rows * ((rows > 0) & (seen >= least) & ((seen >= hold) | ended))
+        return rows + (padded - rows) * ((rows < padded) & ended)
 
     def needed(self, rows: int) -> int:
         """The fewest input rows that yield `rows` while the utterance goes on."""
@@ -43,7 +45,7 @@ def overall(timings: Iterable[Timing]) -> Timing:
     for timing in timings:
         step, scale, hold = step * timing.step, scale * timing.scale, NEVER if timing.needs_whole else hold
         held, late = timing.rows(max(timing.hold, timing.least), True), timing.final_bias - timing.live_bias
-        lag = -(-lag * timing.scale // timing.step) + max(held, -(-late // timing.step)) + 1
+        lag = -(-lag * timing.scale // timing.step) + max(held, timing.padded, -(-late // timing.step)) + 1
     return Timing(step, scale, final_bias=lag * step, hold=hold)
 
 

@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends.base import EMPTIED, REFUSED, Backend
+from featpipe.backends.padding import unpadded
 from featpipe.common.arrays import Array
 from featpipe.engine.graph import EMPTIED_REASON, BatchInfo, Graph, Result
 from featpipe.engine.speakers import Turn
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError
-from featpipe.execution.program import DEFAULT_KEY, Program
+from featpipe.execution.program import DEFAULT_KEY, Program, key_hashes
 from featpipe.ragged import offsets_of
-from featpipe.stages.lookup import Lookup, Variants
+from featpipe.stages.lookup import BatchParams, Variants
 
 Sizes = NDArray[np.int64]
 
@@ -25,11 +26,15 @@ class NothingVoiced(DataError):
 class Executor:
     """Computes whole utterances on one back end. Threads may share it. Use it within `backend.active()`.
 
-    Unless `guarded`, features with a NaN fail only if a step takes statistics of them.
+    Unless `guarded`, features with a NaN fail only if a step takes statistics of them. With `keeps_audio`, a result
+    of `run` also has the audio that the audio stages gave.
     """
 
-    def __init__(self, program: Program, backend: Backend, *, guarded: bool = True) -> None:
+    def __init__(
+        self, program: Program, backend: Backend, *, guarded: bool = True, epoch: int = 0, keeps_audio: bool = False
+    ) -> None:
         self.program, self.backend, self.guarded = program, backend, guarded
+        self.epoch, self.keeps_audio = epoch, keeps_audio
 
     def run(
         self,
@@ -39,22 +44,32 @@ class Executor:
         *,
         keys: Sequence[str] | None = None,
         speakers: Sequence[Hashable] | None = None,
-        params: Lookup | None = None,
+        params: BatchParams | None = None,
         turn: Turn | None = None,
         ends_turn: bool = False,
         gain: float = 1.0,
+        stride: int = 0,
     ) -> Result:
-        """Compute packed utterances on the device.
+        """Compute utterances on the device. They are packed, or with `stride` each starts so many rows after the last.
 
         `params` is what `Program.look_up` gave for them. `turn` carries the state of their `speakers`, and with
         `ends_turn` hands it on as early as it can. An utterance that cannot be used is marked in the result.
         """
         if params is None and self.program.has_utterance_params and any(signal):
             params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
-        batch, parts = BatchInfo(sizes, self.program.seeds(keys), gain), self._parts(signal, params, len(sizes))
+        batch = BatchInfo(sizes, self.program.seeds(keys, self.epoch), gain)
+        parts = self._parts(signal, params, len(sizes))
+        if len(parts) == 1 and isinstance(graph := parts[0][1], Graph) and graph.takes_gaps:
+            batch.stride = stride
+        elif stride:
+            data = unpadded(data.reshape(len(sizes), stride, *data.shape[1:]), offsets_of(sizes))
         if turn and speakers is not None:
             batch.turn, batch.speakers, batch.ends_turn = turn, speakers, ends_turn
-        return self._compute(data, batch, parts, params)
+        result = self._compute(data, batch, parts, params)
+        if self.keeps_audio and signal.rate:  # Few jobs want it, so the audio stages simply run again.
+            audio = self.program.audio_graph(self.backend, signal).run(data, batch)
+            return result._replace(audio=(audio.data, audio.sizes))
+        return result
 
     def run_long(
         self,
@@ -63,7 +78,7 @@ class Executor:
         *,
         key: str = DEFAULT_KEY,
         speaker: Hashable = None,
-        params: Lookup | None = None,
+        params: BatchParams | None = None,
         turn: Turn | None = None,
     ) -> Iterator[Array]:
         """The same for one utterance of any length, in pieces on the device. If it cannot be used, that is a DataError.
@@ -78,14 +93,28 @@ class Executor:
             raise DataError(graph)
         if graph is None:
             return
-        seed, values, rows = np.asarray(self.program.seeds([key])).item(), params.values() if params else {}, 0
+        seed, rows = np.asarray(self.program.seeds([key], self.epoch)).item(), 0
+        values = params.values() if params else {}
         for piece in LongUtterance(graph, seed, values, None if speaker is None else turn, speaker).run(pieces):
             rows += len(piece)
             yield piece
         if graph.steps[-1].drops_rows and not rows:
             raise NothingVoiced(EMPTIED_REASON)
 
-    def row_bytes(self, signal: Signal, params: Lookup | None = None) -> float:
+    def seconds(self, sizes: Sizes, signal: Signal, keys: Sequence[str]) -> NDArray[np.float64]:
+        """How long the utterances are after the audio stages; 0 if they are frames."""
+        program = self.program
+        if not signal.rate or all(stage.name == "resample" for stage in program.audio_stages):
+            return sizes / (signal.rate or np.inf)
+        hashes = key_hashes(keys) if program.draws else np.zeros(len(sizes), np.uint64)
+        return program.drawn(hashes, sizes, signal.rate, self.epoch).seconds
+
+    def batch_bytes(self, sizes: Sizes, signal: Signal, params: BatchParams | None = None) -> float:
+        """As `row_bytes`, for all of these utterances. Padding can make them far longer."""
+        graphs = [graph for _, graph in self._parts(signal, params, len(sizes)) if isinstance(graph, Graph)]
+        return max([(4.0 * signal.dim or 2.0) * int(sizes.sum()), *(graph.batch_bytes(sizes) for graph in set(graphs))])
+
+    def row_bytes(self, signal: Signal, params: BatchParams | None = None) -> float:
         """The bytes of the input or of the largest array between two steps, for each input row.
 
         Working memory is about twice that.
@@ -93,7 +122,7 @@ class Executor:
         graphs = [graph for _, graph in self._parts(signal, params, 1) if isinstance(graph, Graph)]
         return max([4.0 * signal.dim or 2.0, *(graph.row_bytes for graph in graphs)])
 
-    def _parts(self, signal: Signal, params: Lookup | None, count: int) -> "list[Part]":
+    def _parts(self, signal: Signal, params: BatchParams | None, count: int) -> "list[Part]":
         runs = [(slice(0, count), ())] if params is None else params.runs()
         return [(span, kind if isinstance(kind, str) else self._graph(signal, kind)) for span, kind in runs]
 
@@ -105,12 +134,12 @@ class Executor:
         except DataError as error:
             return str(error)
 
-    def _compute(self, data: Array, batch: BatchInfo, parts: "list[Part]", params: Lookup | None) -> Result:
+    def _compute(self, data: Array, batch: BatchInfo, parts: "list[Part]", params: BatchParams | None) -> Result:
         if len(parts) == 1 and isinstance(graph := parts[0][1], Graph):
             return self._run_graph(graph, data, batch, params)
-        sizes, dim = _shape(batch.sizes, parts)
+        sizes, row_shape = _shape(batch.sizes, parts)
         starts, filled = offsets_of(batch.sizes), 0
-        output = self.backend.empty((sizes.sum(), dim), np.float32)
+        output = self.backend.empty((sizes.sum(), *row_shape), np.float32)
         flags = np.zeros(len(sizes), np.int32)
         refusals: dict[int, str] = {}
         for span, graph in parts:
@@ -131,7 +160,7 @@ class Executor:
         return Result(output[:filled], sizes, flags, None, refusals)
 
     def _run_graph(
-        self, graph: Graph, data: Array, batch: BatchInfo, params: Lookup | None, out: Array | None = None
+        self, graph: Graph, data: Array, batch: BatchInfo, params: BatchParams | None, out: Array | None = None
     ) -> Result:
         if params:
             batch.utterance_params = {key: self.backend.upload(values) for key, values in params.values().items()}
@@ -145,13 +174,15 @@ class Executor:
 Part = tuple[slice, Graph | str | None]
 
 
-def _shape(sizes: Sizes, parts: list[Part]) -> tuple[Sizes, int]:
-    """The rows that each utterance gives, and their width. A step that drops rows leaves fewer."""
-    rows, dims = np.zeros(len(sizes), np.int64), set()
+def _shape(sizes: Sizes, parts: list[Part]) -> tuple[Sizes, tuple[int, ...]]:
+    """The most rows that each utterance gives, and their shape."""
+    rows, shapes = np.zeros(len(sizes), np.int64), set()
     for span, graph in parts:
         if isinstance(graph, Graph):
             rows[span] = graph.rows(sizes[span])
-            dims.add(graph.output.dim)
-    if len(dims) > 1:
-        raise DataError(f"the utterances' matrices give features that differ in dimension: {sorted(dims)}")
-    return rows, max(dims, default=0)
+            shapes.add(graph.output.row_shape)
+    if len(shapes) > 1:
+        raise DataError(
+            f"the utterances' matrices give features that differ in dimension: {sorted(dim for (dim,) in shapes)}"
+        )
+    return rows, max(shapes, default=(0,))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from featpipe.common.arrays import to_numpy
 from featpipe.errors import DataError, OptionError
+from featpipe.execution.program import program_of
 from featpipe.interop.padded import from_padded
 from featpipe.pipeline import Pipeline
 from featpipe.stages.fbank import Fbank
@@ -54,6 +55,11 @@ class FeatpipeExtractor(FeatureExtractor):  # type: ignore[misc]
         self.pipeline = Pipeline.load(config.pipeline, config.changes, device=config.device, seed=config.seed)
         if not self.pipeline.sample_rate:
             raise OptionError(f"{config.pipeline} takes frames, but lhotse gives an extractor audio")
+        if (program := program_of(self.pipeline)).draws or program.output_rate:
+            raise OptionError(
+                f"{config.pipeline} augments or gives audio, but lhotse wants the features of a cut as it is; "
+                "use Frontend or pipeline.loader"
+            )
 
     @property
     def device(self) -> str:

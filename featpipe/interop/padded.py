@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from featpipe.backends.padding import padded, unpadded
 from featpipe.common.arrays import namespace, origin_of, to_numpy
 from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.errors import DataError, OptionError
+from featpipe.execution.executor import Executor
+from featpipe.execution.program import Program, keys_and_speakers
 from featpipe.ragged import Ragged, offsets_of
 
 
@@ -15,22 +19,9 @@ def from_padded(batch: Any, lengths: Any = None) -> Ragged:
     """The first `lengths[i]` samples or rows of each `batch[i]`. Without `lengths` nothing is padding."""
     origin = origin_of(batch)
     with origin.ordered():
-        padded = origin.unwrap(batch)
-        if padded.ndim not in (2, 3):
-            raise OptionError(f"expected the shape (batch, samples) or (batch, frames, dim), not {padded.shape}")
-        count, longest = padded.shape[:2]
-        sizes = np.full(count, longest) if lengths is None else to_numpy(lengths)
-        if sizes.shape != (count,) or sizes.dtype.kind not in "iu" or ((sizes < 0) | (sizes > longest)).any():
-            fractions = ", not fractions of the longest" if sizes.dtype.kind == "f" else ""
-            raise OptionError(
-                f"a batch of shape {padded.shape} has its items on axis 0 and time on axis 1, "
-                f"so lengths must be {count} whole numbers from 0 to {longest}{fractions}"
-            )
-        if (sizes == longest).all():
-            data = padded.reshape(count * longest, *padded.shape[2:])
-        else:
-            data = namespace(padded).concatenate([padded[index, :size] for index, size in enumerate(sizes.tolist())])
-        return Ragged(origin.wrap(data), offsets_of(sizes))
+        array = origin.unwrap(batch)
+        offsets = offsets_of(_sizes(array.shape, lengths))
+        return Ragged(origin.wrap(unpadded(array, offsets)), offsets)
 
 
 def to_padded(ragged: Ragged | Sequence[Any], value: float = 0.0, *, length: int | None = None) -> tuple[Any, Any]:
@@ -40,19 +31,62 @@ def to_padded(ragged: Ragged | Sequence[Any], value: float = 0.0, *, length: int
     if not isinstance(ragged, Ragged):
         raise OptionError(f"expected a Ragged or a list of arrays, not a {type(ragged).__name__}")
     if ragged.failed.any():
-        raise DataError(f"item {int(ragged.failed.argmax())} of the batch cannot be used: {NOT_FINITE_REASON}")
-    sizes, origin = ragged.lengths, origin_of(ragged.data)
-    longest = int(sizes.max(initial=0))
+        index = int(ragged.failed.argmax())
+        raise DataError(f"item {index} of the batch cannot be used: {NOT_FINITE_REASON}, or has failed otherwise")
+    origin, longest = origin_of(ragged.data), int(ragged.lengths.max(initial=0))
     if length is not None and length < longest:
         raise OptionError(f"length={length} would cut an item of {longest}")
-    length = longest if length is None else length
     with origin.ordered():
-        data = origin.unwrap(ragged.data)
-        xp = namespace(data)
-        padded = xp.full((len(sizes) * length, *data.shape[1:]), value, data.dtype)
-        shifts = np.arange(len(sizes)) * length - ragged.offsets[:-1]
-        padded[xp.asarray(np.arange(len(data)) + np.repeat(shifts, sizes))] = data
-        return origin.wrap(padded.reshape(len(sizes), length, *data.shape[1:])), origin.wrap(sizes)
+        batch, lengths = padded(
+            origin.unwrap(ragged.data), ragged.offsets, longest if length is None else length, value
+        )
+        return origin.wrap(batch), origin.wrap(lengths)
+
+
+def run_padded(
+    program: Program,
+    batch: Any,
+    lengths: Any,
+    *,
+    keys: Any,
+    epoch: int,
+    sample_rate: float | None,
+    value: float,
+    length: int | None,
+) -> tuple[Any, Any]:
+    """`to_padded` of a pipeline's call on `from_padded`, but audio is read where it lies, and the host does less."""
+    origin = origin_of(batch)
+    backend = program.backend_for(origin)
+    with origin.ordered():
+        array = origin.unwrap(batch)
+        sizes, (count, stride) = _sizes(array.shape, lengths), array.shape[:2]
+        data, gain = program.prepare(array.reshape(count * stride, *array.shape[2:]))
+        keys, signal = keys_and_speakers(count, keys, None)[0], program.signal_of(data, sample_rate)
+        with backend.active():
+            run = Executor(program, backend, epoch=epoch).run
+            result = run(backend.upload(data), sizes, signal, keys=keys, gain=gain, stride=stride)
+            result.check(keys)
+            longest = int(result.sizes.max(initial=0)) if length is None else length
+            output, frames = padded(result.data, offsets_of(result.sizes), longest, value)
+        return origin.wrap(program.shaped(output)), origin.wrap(frames)
+
+
+def _sizes(shape: tuple[int, ...], lengths: Any) -> NDArray[np.int64]:
+    if len(shape) not in (2, 3):
+        raise OptionError(f"expected the shape (batch, samples) or (batch, frames, dim), not {shape}")
+    count, longest = shape[:2]
+    sizes = np.full(count, longest) if lengths is None else to_numpy(lengths)
+    if (
+        sizes.shape != (count,)
+        or sizes.dtype.kind not in "iu"
+        or (count and not 0 <= sizes.min() <= sizes.max() <= longest)
+    ):
+        fractions = ", not fractions of the longest" if sizes.dtype.kind == "f" else ""
+        raise OptionError(
+            f"a batch of shape {shape} has its items on axis 0 and time on axis 1, "
+            f"so lengths must be {count} whole numbers from 0 to {longest}{fractions}"
+        )
+    return sizes.astype(np.int64, copy=False)
 
 
 def _joined(items: Sequence[Any]) -> Ragged:

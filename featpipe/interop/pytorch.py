@@ -10,9 +10,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from featpipe.backends import get_backend
+from featpipe.common.arrays import without_gradient
 from featpipe.common.options import declared
+from featpipe.engine.step import Join, Step
 from featpipe.errors import OptionError
-from featpipe.interop.padded import from_padded, to_padded
+from featpipe.execution.program import program_of
+from featpipe.interop.padded import run_padded
 from featpipe.pipeline import Pipeline
 from featpipe.stages.base import Stage
 from featpipe.stages.paste import Paste
@@ -28,16 +32,23 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
     """Maps a padded batch and its lengths to padded features and theirs, on the batch's device. It has no gradient.
 
     Features are computed in float32 and returned as `dtype`, which also follows the module's `.to()` and `.half()`.
+    In training, the stages that draw do so afresh at each call, by PyTorch's generator; after `eval()` they are left
+    out. `sample_rate` is that of the audio, which a pipeline that resamples needs.
     The statistics and matrices that the stages have read are buffers, and keep their own precision.
     """
 
     def __init__(
-        self, pipeline: Pipeline | str, *, padding_value: float = 0.0, dtype: torch.dtype = torch.float32
+        self,
+        pipeline: Pipeline | str,
+        *,
+        padding_value: float = 0.0,
+        dtype: torch.dtype = torch.float32,
+        sample_rate: float | None = None,
     ) -> None:
         super().__init__()
         if not getattr(dtype, "is_floating_point", False):
             raise OptionError(f"dtype={dtype}: expected a floating-point type of PyTorch, such as torch.bfloat16")
-        self.padding_value, self.dtype = padding_value, dtype
+        self.padding_value, self.dtype, self.sample_rate = padding_value, dtype, sample_rate
         self.pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline.load(pipeline)
 
     @property
@@ -46,10 +57,14 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
 
     @pipeline.setter
     def pipeline(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._takes_audio = pipeline, bool(pipeline.sample_rate)
-        # The fingerprint keeps PyTorch's cache on disk from reusing a graph that was compiled for another pipeline.
-        self._handle = f"{next(_serial_numbers)} {pipeline.fingerprint}"
-        _PIPELINES[self._handle] = pipeline
+        program_of(pipeline).signal_of(np.empty((0, 0)), self.sample_rate)  # It refuses a rate that is missing.
+        self._pipeline, self._takes_audio, self._draws = (
+            pipeline,
+            bool(pipeline.sample_rate),
+            program_of(pipeline).draws,
+        )
+        self._plain = pipeline.without_augmentation() if self._draws else pipeline
+        self._handle, self._plain_handle = _handle_of(pipeline), _handle_of(self._plain)
         earlier = {name: self._buffers.pop(name) for name in list(self._buffers)}
         device = next((buffer.device for buffer in earlier.values()), None)
         for name, array in _arrays_of(pipeline.stages):
@@ -59,18 +74,25 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
     def forward(
         self, batch: torch.Tensor, lengths: torch.Tensor | None = None, keys: Sequence[str] | torch.Tensor | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """`keys` vary the dither. They are strings, or a tensor of integers, which a compiled model takes as data."""
+        """`keys` are strings, or a tensor of integers, which a compiled model takes as data."""
+        without_gradient(batch)
         if self._takes_audio and batch.ndim == 3:
             if 1 not in batch.shape[1:]:
                 shape = tuple(batch.shape)
                 raise OptionError(f"expected audio of shape (batch, samples), not {shape}; choose one channel")
             batch = batch.flatten(1)
+        draws = self._draws and self.training
+        epoch = torch.randint(1 << 62, (), device="cpu") if draws else None
+        settings = epoch, self.sample_rate, self.padding_value
         if not torch.compiler.is_compiling():
-            features, frames = _padded_features(self._pipeline, batch, lengths, keys, self.padding_value)
+            features, frames = _padded_features(
+                self._pipeline if draws else self._plain, batch, lengths, keys, *settings
+            )
         else:
             numbers = keys if isinstance(keys, torch.Tensor) else None
             words = None if keys is None or numbers is not None else "\n".join(keys)
-            features, frames = _operator(self._handle, batch.detach(), lengths, numbers, words, self.padding_value)
+            handle = self._handle if draws else self._plain_handle
+            features, frames = _operator(handle, batch.detach(), lengths, numbers, words, *settings)
         return features.to(self.dtype), frames
 
     def extra_repr(self) -> str:
@@ -104,9 +126,12 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
             self.pipeline = with_same_settings(_with_arrays(stages, arrays))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A copy needs a handle of its own. Version 0.1 pickled no `dtype`, and `pipeline` as a plain attribute."""
-        super().__setstate__({"dtype": torch.float32} | state)
-        self.pipeline = self.__dict__.pop("pipeline", None) or self._pipeline
+        """A copy needs a handle of its own. Version 0.1 pickled fewer settings, and `pipeline` as a plain attribute."""
+        super().__setstate__({"dtype": torch.float32, "sample_rate": None} | state)
+        pipeline = self.__dict__.pop("pipeline", None) or self._pipeline
+        if self.sample_rate is None and program_of(pipeline).resamples:  # It took audio at the features' rate.
+            self.sample_rate = pipeline.sample_rate
+        self.pipeline = pipeline
 
 
 def _arrays_of(stages: Sequence[Stage], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -134,12 +159,26 @@ def _with_arrays(stages: Sequence[Stage], arrays: Mapping[str, Any], prefix: str
             yield dataclasses.replace(stage, **changes) if changes else stage
 
 
+def _handle_of(pipeline: Pipeline) -> str:
+    """The fingerprint keeps PyTorch's cache on disk from reusing a graph that was compiled for another pipeline."""
+    _PIPELINES[handle := f"{next(_serial_numbers)} {pipeline.fingerprint}"] = pipeline
+    return handle
+
+
 def _padded_features(
-    pipeline: Pipeline, batch: torch.Tensor, lengths: Any, keys: Any, value: float, width: int | None = None
+    pipeline: Pipeline,
+    batch: torch.Tensor,
+    lengths: Any,
+    keys: Any,
+    epoch: torch.Tensor | None,
+    rate: float | None,
+    value: float,
+    length: int | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    if isinstance(keys, torch.Tensor):
-        keys = list(map(str, keys.tolist()))
-    return to_padded(pipeline(from_padded(batch, lengths), keys=keys), value, length=width)
+    if isinstance(keys, torch.Tensor) or (keys is None and epoch is not None):
+        keys = list(map(str, range(len(batch)) if keys is None else keys.tolist()))
+    number, program = 0 if epoch is None else int(epoch), program_of(pipeline)
+    return run_padded(program, batch, lengths, keys=keys, epoch=number, sample_rate=rate, value=value, length=length)
 
 
 @torch.library.custom_op("featpipe::frontend", mutates_args=(), **_NOT_IN_CUDA_GRAPHS)  # type: ignore[untyped-decorator]
@@ -149,29 +188,39 @@ def _operator(
     lengths: torch.Tensor | None,
     numbers: torch.Tensor | None,
     words: str | None,
+    epoch: torch.Tensor | None,
+    rate: float | None,
     value: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Pads to the frames of the batch's whole width, so that the result's shape does not depend on `lengths`."""
     pipeline, keys = _PIPELINES[handle], numbers if words is None else words.split("\n")
-    return _padded_features(pipeline, batch, lengths, keys, value, _frames_in(pipeline.stages, batch.shape[1]))
+    length = _frames_in(_steps(pipeline, batch, rate), batch.shape[1])
+    return _padded_features(pipeline, batch, lengths, keys, epoch, rate, value, length)
 
 
 @_operator.register_fake  # type: ignore[untyped-decorator]
-def _shapes(handle: str, batch: torch.Tensor, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    pipeline = _PIPELINES[handle]
+def _shapes(handle: str, batch: torch.Tensor, *others: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    pipeline, (*_, rate, _) = _PIPELINES[handle], others
     if any(source.is_table for stage in pipeline.stages for source in stage.sources):
         raise OptionError("a Frontend that looks keys up in a table cannot be compiled; call it outside the graph")
-    dim = pipeline(np.zeros((0, *map(int, batch.shape[2:])), np.float32)).shape[1]
-    count, width = batch.shape[0], _frames_in(pipeline.stages, batch.shape[1])
-    return batch.new_empty((count, width, dim), dtype=torch.float32), batch.new_empty(count, dtype=torch.int64)
+    steps, count = _steps(pipeline, batch, rate), batch.shape[0]
+    shape = count, _frames_in(steps, batch.shape[1]), *steps[-1].output.row_shape
+    features = program_of(pipeline).shaped(batch.new_empty(shape, dtype=torch.float32))
+    return features, batch.new_empty(count, dtype=torch.int64)
 
 
-def _frames_in(stages: Sequence[Stage], rows: Any) -> Any:
-    """`rows` may be symbolic, and then so is the result: one graph serves every length."""
-    for stage in stages:
-        if isinstance(stage, Paste):
-            rows = functools.reduce(torch.sym_min, [_frames_in(branch, rows) for branch in stage.branches])
+def _steps(pipeline: Pipeline, batch: torch.Tensor, rate: float | None) -> list[Step]:
+    program = program_of(pipeline)
+    signal = program.signal_of(np.empty((0, *map(int, batch.shape[2:]))), rate)
+    return program.graph(get_backend("reference"), signal).steps
+
+
+def _frames_in(steps: Sequence[Step], rows: Any) -> Any:
+    """At most. `rows` may be symbolic, and then so is the result: one graph serves every length."""
+    for step in steps:
+        if isinstance(step, Join):
+            rows = functools.reduce(torch.sym_min, [_frames_in(branch, rows) for branch in step.branches])
         else:
-            timing = stage.timing
-            rows = torch.sym_max((rows * timing.scale + timing.final_bias) // timing.step, 0)
+            timing = step.timing
+            rows = torch.sym_max((rows * timing.scale + timing.final_bias) // timing.step, timing.padded)
     return rows

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from featpipe.backends import backend_for, device_name
-from featpipe.common.arrays import Array, namespace, origin_of
+from featpipe.common.arrays import Array, namespace, origin_of, without_gradient
 from featpipe.errors import DataError, OptionError
 from featpipe.ragged import Ragged
 
@@ -69,6 +69,7 @@ class OpCall:
 def view_of(array: Any, name: str) -> Array:
     if isinstance(array, Ragged):
         raise DataError(f"{name} must be an array; of a Ragged, pass its .data")
+    without_gradient(array)
     try:
         return origin_of(array).unwrap(array)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -8,10 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 from numpy.typing import NDArray
 
 from featpipe.common.options import Options, declared
+from featpipe.engine.draws import DrawingStep
 from featpipe.engine.step import Join, Signal, SpeakerStep, Step
 from featpipe.engine.timing import IMMEDIATE, Timing
 from featpipe.errors import OptionError
 from featpipe.stages.sources import Contents
+
+USUAL_RATE = 16000.0  # Of a pipeline in which no stage names a rate
 
 
 class UtteranceParams(NamedTuple):
@@ -24,12 +27,19 @@ class UtteranceParams(NamedTuple):
 class Stage(Options):
     name: ClassVar[str]
     gives_audio: ClassVar[bool] = False  # It turns audio into audio, and so comes before the stage that makes frames.
+    gives_vector: ClassVar[bool] = False  # If it is the last, Python gets its one column without that axis.
+    draws: ClassVar[bool] = False  # It has a `DrawingStep`, and so counts as augmentation.
     must_be_last: ClassVar[bool] = False  # Its step `drops_rows`.
     follows_speakers: ClassVar[bool] = False  # It has a `SpeakerStep`.
 
     @property
     def input_rate(self) -> float:
         """The sample rate that it expects, or 0 if it takes frames or `gives_audio` at any rate."""
+        return 0
+
+    @property
+    def output_rate(self) -> float:
+        """The sample rate that it gives if no features follow, or 0 if it names none."""
         return 0
 
     @property
@@ -46,6 +56,10 @@ class Stage(Options):
     def branches(self) -> "Sequence[Sequence[Stage]]":
         """The stages inside it."""
         return ()
+
+    def with_branches(self, branches: "Iterable[Sequence[Stage]]") -> "Stage":
+        """The same stage with others inside it."""
+        return self
 
     def accepts_rate(self, rate: float) -> bool:
         """Whether it takes audio at `rate` as it comes, if need be through Kaldi's resampler."""
@@ -131,8 +145,6 @@ def assembled(given: Iterable[Stage], allow_commands: bool) -> tuple[Stage, ...]
         if stages and stages[-1].must_be_last:
             raise OptionError(f"{stages[-1].name} must be the last stage, but {stage.name} follows it")
         stages = stage.loaded(allow_commands).after(stages)
-    if not stages:
-        raise OptionError("a pipeline needs at least one stage")
     for previous, stage in itertools.pairwise(stages):
         takes_audio = bool(stage.input_rate) or stage.gives_audio
         if takes_audio and not previous.gives_audio:
@@ -143,8 +155,6 @@ def assembled(given: Iterable[Stage], allow_commands: bool) -> tuple[Stage, ...]
             raise OptionError(
                 f"{previous.name} gives audio, and {stage.name} takes frames; put fbank or its kin between"
             )
-    if stages[-1].gives_audio:
-        raise OptionError(f"{stages[-1].name} gives audio, so a stage such as fbank must follow it")
     return tuple(stages)
 
 
@@ -159,6 +169,17 @@ def input_rate_of(stages: Iterable[Stage]) -> float:
     return next((stage.input_rate for stage in stages if stage.input_rate), 0)
 
 
+def output_rate_of(stages: Sequence[Stage]) -> float:
+    """The sample rate of the audio that the stages end in, or 0 if they end in frames."""
+    if stages and not stages[-1].gives_audio:
+        return 0
+    return next(filter(None, (stage.output_rate or stage.input_rate for stage in reversed(stages))), USUAL_RATE)
+
+
+def without_draws(stages: Iterable[Stage]) -> list[Stage]:
+    return [stage.with_branches(map(without_draws, stage.branches)) for stage in stages if not stage.draws]
+
+
 def input_needed(stages: Sequence[Stage], rows: int) -> int:
     """`Stage.input_needed` of stages in a row."""
     for stage in reversed(stages):
@@ -168,14 +189,26 @@ def input_needed(stages: Sequence[Stage], rows: int) -> int:
 
 def steps_of(stages: Sequence[Stage], signal: Signal, variants: Sequence[Hashable] = ()) -> list[Step]:
     """The steps of loaded stages, each fed by the one before. `variants` has one for each of their leaves, or none."""
-    return placed_steps(stages, signal, enumerate(variants or itertools.repeat(None)))
+    return [step for steps in steps_by_stage(stages, signal, variants) for step in steps]
 
 
-def placed_steps(stages: Sequence[Stage], signal: Signal, places: Iterator[tuple[int, Hashable]]) -> list[Step]:
-    steps: list[Step] = []
+def steps_by_stage(stages: Sequence[Stage], signal: Signal, variants: Sequence[Hashable] = ()) -> Iterator[list[Step]]:
+    """The same, a stage at a time, so that a caller may stop early."""
+    drawing: dict[str, int] = {}
+    for steps in placed_steps(stages, signal, enumerate(variants or itertools.repeat(None))):
+        for step in _flattened(steps):
+            if isinstance(step, DrawingStep):
+                step.place = drawing.setdefault(step.params_key, len(drawing))
+        yield steps
+
+
+def placed_steps(
+    stages: Sequence[Stage], signal: Signal, places: Iterator[tuple[int, Hashable]]
+) -> Iterator[list[Step]]:
     for place, stage in enumerate(stages):
-        steps += stage.before(stages[place + 1 :]).placed_steps(steps[-1].output if steps else signal, places)
-    return steps
+        steps = stage.before(stages[place + 1 :]).placed_steps(signal, places)
+        signal = steps[-1].output if steps else signal
+        yield steps
 
 
 def _flattened(steps: Iterable[Step]) -> Iterator[Step]:

@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 from featpipe.errors import DataError
 from featpipe.stages.base import Stage, UtteranceParams
 
-Entry: TypeAlias = tuple[UtteranceParams, ...] | str  # By stage, or else the reason why a table has nothing usable
+Found: TypeAlias = tuple[UtteranceParams, ...] | str  # By stage, or else the reason why a table has nothing usable
 Variants: TypeAlias = tuple[Hashable, ...]  # By stage
 
 
-class Lookup:
+class BatchParams:
     """Utterance `i` has `entries[which[i]]`. A slice or an array of indices selects utterances."""
 
-    def __init__(self, entries: Sequence[Entry], which: NDArray[np.int64]) -> None:
+    def __init__(self, entries: Sequence[Found], which: NDArray[np.int64]) -> None:
         self.entries, self.which = entries, which
 
-    def __getitem__(self, utterances: Any) -> "Lookup":
-        return Lookup(self.entries, np.atleast_1d(self.which[utterances]))
+    def __getitem__(self, utterances: Any) -> "BatchParams":
+        return BatchParams(self.entries, np.atleast_1d(self.which[utterances]))
 
     def runs(self) -> Iterator[tuple[slice, Variants | str]]:
         """The runs of neighbouring utterances that share their variants, or the reason why they fail."""
@@ -42,17 +42,20 @@ class Lookup:
         }
 
 
-def variants_of(entry: Entry) -> Variants | str:
+Lookup = BatchParams  # Until the jobs have moved to the new name
+
+
+def variants_of(entry: Found) -> Variants | str:
     return entry if isinstance(entry, str) else tuple(params.variant for params in entry)
 
 
-def look_up(stages: Sequence[Stage], keys: Sequence[str], speakers: Sequence[Hashable] | None) -> Lookup:
+def look_up(stages: Sequence[Stage], keys: Sequence[str], speakers: Sequence[Hashable] | None) -> BatchParams:
     """Ask the stages about each speaker once, and about each key that has no speaker, in order of appearance."""
     names: Sequence[Hashable] = keys if speakers is None else speakers
     if speakers is not None and None in speakers:
         names = [key if speaker is None else speaker for key, speaker in zip(keys, speakers, strict=True)]
     examples = dict(zip(names, range(len(names)), strict=True))  # An utterance of each name
-    entries: list[Entry] = []
+    entries: list[Found] = []
     for index in examples.values():
         speaker = None if speakers is None or speakers[index] is None else str(speakers[index])
         try:
@@ -60,4 +63,4 @@ def look_up(stages: Sequence[Stage], keys: Sequence[str], speakers: Sequence[Has
         except DataError as error:
             entries.append(str(error))
     numbers = dict(zip(examples, itertools.count(), strict=False))
-    return Lookup(entries, np.fromiter(map(numbers.__getitem__, names), np.int64, len(names)))
+    return BatchParams(entries, np.fromiter(map(numbers.__getitem__, names), np.int64, len(names)))

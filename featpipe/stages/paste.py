@@ -1,4 +1,5 @@
-from collections.abc import Hashable, Iterator, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, Self
 
 from featpipe.common.options import option
@@ -40,10 +41,15 @@ class Paste(Stage):
 
     def loaded(self, allow_commands: bool) -> Self:
         branches = [assembled(stages, allow_commands) if stages else () for stages in self.branches]
+        if last := next((stages[-1] for stages in branches if stages and stages[-1].gives_audio), None):
+            raise OptionError(f"{last.name} gives audio, so in a branch a stage such as fbank must follow it")
         if len({bool(input_rate_of(stages)) for stages in branches}) > 1:
             raise OptionError("the branches of Paste must all take audio, or all take frames")
         if last := next((stages[-1] for stages in branches if stages and stages[-1].must_be_last), None):
             raise OptionError(f"{last.name} must be the last stage of the whole pipeline, not of a branch")
+        return self.with_branches(branches)
+
+    def with_branches(self, branches: Iterable[Sequence[Stage]]) -> Self:
         return type(self)(*branches, length_tolerance=self.length_tolerance)
 
     @property
@@ -69,7 +75,7 @@ class Paste(Stage):
         return steps_of([self], signal)
 
     def placed_steps(self, signal: Signal, places: Iterator[tuple[int, Hashable]]) -> list[Step]:
-        branches = [placed_steps(stages, signal, places) for stages in self.branches]
+        branches = [list(itertools.chain(*placed_steps(stages, signal, places))) for stages in self.branches]
         return [Join(branches, signal, length_tolerance=self.length_tolerance)]
 
     def identity(self) -> list[Any]:

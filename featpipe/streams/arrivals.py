@@ -23,7 +23,7 @@ class LiveStream:
         self.key, self.speaker, self.encoding = key, speaker, encoding
         self.row_bytes = raw_coding(encoding, 1).block  # Of a sample
         self.signal = Signal()  # For features, it is empty until some have come.
-        self.output_dim = 0
+        self.output_shape: tuple[int, ...] = (0,)  # Of a row
         self.params: tuple[UtteranceParams, ...] = ()  # What the stages' tables hold for it
         self.speaker_state: bytes | None = None  # What the caller gave it to start from, until it has started
         self.partial = b""  # The start of a sample whose other bytes have not come
@@ -34,13 +34,13 @@ class LiveStream:
 
     def fix(self, graph: Graph) -> None:
         """From here on, its input is that of `graph`."""
-        self.signal, self.output_dim = graph.input, graph.output.dim
+        self.signal, self.output_shape = graph.input, graph.output.row_shape
 
     def frames_by_piece(self, rows: int, step: int) -> NDArray[np.int64]:
         """How many frames each piece would have given, if its latest `rows` of input had come `step` at a time."""
         assert self.group and self.group.slots.graph
-        seen = self.group.slots.seen[self.slot]
-        return np.diff(self.group.slots.graph.rows(np.append(np.arange(seen - rows, seen, step), seen), False))
+        seen, seed = self.group.slots.seen[self.slot], self.group.slots.seeds[self.slot]
+        return np.diff(self.group.slots.graph.rows(np.append(np.arange(seen - rows, seen, step), seen), False, seed))
 
 
 class Arrivals:

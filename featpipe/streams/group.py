@@ -83,7 +83,8 @@ class StreamGroup:
             data = data.reshape(len(data), self.kind.signal.dim)
         if not isinstance(slots, int) and not (is_open := state.is_open.take(slots)).all():
             if out is not None and state.graph:  # Opening cannot be undone.
-                plans, _ = state.graph.plan(sizes, slots, last, 0, state.seen[slots] * is_open, state.scratch)
+                seeds, seen = state.seeds[slots], state.seen[slots] * is_open
+                plans, _ = state.graph.plan(sizes, slots, last, seeds, seen, state.scratch)
                 state.graph.check_out(out, totals_of(plans)[-1])
             self.open(slots[~is_open])
         if not state.graph:  # Only empty chunks of no dimension have come.

@@ -18,7 +18,7 @@ from featpipe.execution.program import Program
 from featpipe.io.audio.raw import raw_coding
 from featpipe.io.audio.samples import g711_table
 from featpipe.ragged import Ragged
-from featpipe.stages.lookup import Lookup, Variants
+from featpipe.stages.lookup import BatchParams, Variants
 from featpipe.streams import saved
 from featpipe.streams.arrivals import FLOATS, Arrivals, LiveStream
 from featpipe.streams.buffers import TransferBuffers
@@ -139,7 +139,7 @@ class LiveExecutor:
     def _start(self, kind: Kind, streams: list[LiveStream], arrivals: Arrivals) -> None:
         try:
             group, slots = self._free_slots(kind, len(streams))
-            params = Lookup([stream.params for stream in streams], np.arange(len(streams))).values()
+            params = BatchParams([stream.params for stream in streams], np.arange(len(streams))).values()
             saved.unpack_speakers(self.program, [stream.speaker_state for stream in streams], params)
             group.slots.open(slots, self.program.seeds([stream.key for stream in streams]), params)
             for stream, slot in zip(streams, slots.tolist(), strict=True):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.common import messages
-from featpipe.common.arrays import to_numpy
+from featpipe.common.arrays import to_numpy, without_gradient
 from featpipe.common.samples import FULL_SCALE
 from featpipe.engine.step import Signal
 from featpipe.errors import DataError, OptionError, StateError
@@ -264,7 +264,7 @@ class Multiplexer:
         stream.partial = packet[whole:]
 
     def _feed_array(self, key: str, packet: Any) -> None:
-        array, gain = self._program.prepare_packet(to_numpy(packet))
+        array, gain = self._program.prepare_packet(to_numpy(without_gradient(packet)))
         encoding = "s16le" if array.itemsize == 2 else FLOATS
         with self._lock:
             stream, arrivals = self._unended(key), self._arrivals

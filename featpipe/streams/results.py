@@ -37,7 +37,7 @@ class Results(NamedTuple):
             updates.update(itertools.compress(made, output.lengths.tolist()))
         for stream, error in self.arrivals.ended.items():
             last = None if stream in self.arrivals.dropped else updates[stream]
-            rows = last.frames if last else np.empty((0, stream.output_dim), np.float32)
+            rows = last.frames if last else np.empty((0, *stream.output_shape), np.float32)
             updates[stream] = Update(stream.key, rows, True, error)
         return list(filter(None, updates.values()))
 
@@ -48,6 +48,6 @@ class Results(NamedTuple):
             for streams, output in self.batches:
                 yield [stream.key for stream in streams], output.data, output.lengths
             return
-        for _, run in itertools.groupby(self.updates(), lambda update: update.frames.shape[1]):
+        for _, run in itertools.groupby(self.updates(), lambda update: update.frames.shape[1:]):
             keys, frames, _, _ = zip(*run, strict=True)
             yield list(keys), np.concatenate(frames), np.array(list(map(len, frames)))

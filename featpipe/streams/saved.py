@@ -42,7 +42,7 @@ def pack(program: Program, kind: Kind, slots: Slots, slot: int) -> bytes:
     download, seen = slots.backend.download, int(slots.seen[slot])
     arrays = {"position": np.array([seen, slots.seeds[slot], slots.flags[slot]], np.int64)}
     arrays |= {PARAMS + key: download(values[slot]) for key, values in slots.utterance_params.items()}
-    for field in _fields(slots.graph, seen):
+    for field in _fields(slots.graph, seen, int(slots.seeds[slot])):
         arrays[field.saved_as] = download(slots.state[field.node][field.name][slot])[field.order]
     return seal(STATE_KIND, {"pipeline": program.fingerprint, **kind._asdict()}, arrays)
 
@@ -73,7 +73,7 @@ def put(slots: Slots, slot: int, graph: Graph | None, arrays: Mapping[str, NDArr
         if not 0 <= seen < (MAX_POSITION if graph else 1) or flags & ~FAILED:
             raise ValueError
         slots.check_params(graph or slots.graph, params)
-        filled = [(field, np.zeros(field.shape, field.dtype)) for field in _fields(graph, seen)]
+        filled = [(field, np.zeros(field.shape, field.dtype)) for field in _fields(graph, seen, seed)]
         for field, array in filled:
             if (given := arrays[field.saved_as]).shape != array[field.order].shape or given.dtype != array.dtype:
                 raise ValueError
@@ -132,9 +132,9 @@ def _released_fingerprint(program: Program) -> str:
     return hashlib.sha256(json.dumps([program.seed, identities]).encode()).hexdigest()
 
 
-def _fields(graph: Graph | None, seen: int) -> Iterator[_Field]:
+def _fields(graph: Graph | None, seen: int, seed: int) -> Iterator[_Field]:
     if graph:
-        edges = graph.plan.edge_rows(seen, False)
+        edges = graph.plan.edge_rows(seen, False, seed)
         for index, node in enumerate(graph.nodes):
             for name, (shape, dtype) in layout_of(node).items():
                 end = edges[node.source]

@@ -19,16 +19,16 @@ _SLOT = np.array([0])
 class Stream:
     """A new stream, or with `state` the one that `save` recorded.
 
-    `key` varies the dither; `speaker`, or else `key`, selects from the stages' tables. The stages that adapt start
-    from `speaker_state`, as that method gave it. Online CMVN alone may instead start from `speaker_stats` (Kaldi's
-    statistics, or a file's name) or from `cmvn_state` (a file of Kaldi's <OnlineCmvnState>).
+    `key` decides draws and dither; `speaker`, or else `key`, selects from the stages' tables. The stages that adapt
+    start from `speaker_state`, as that method gave it. Online CMVN alone may instead start from `speaker_stats`
+    (Kaldi's statistics, or a file's name) or from `cmvn_state` (a file of Kaldi's <OnlineCmvnState>).
     """
 
     def __init__(
         self,
         pipeline: HasProgram,
         *,
-        key: str = DEFAULT_KEY,
+        key: str | None = None,
         speaker: Hashable = None,
         speaker_state: bytes | None = None,
         speaker_stats: Any = None,
@@ -50,10 +50,13 @@ class Stream:
         elif cmvn_state is not None:
             from featpipe.streams.kaldi_state import open_from_cmvn_state
 
-            open_from_cmvn_state(self._group, 0, os.fspath(cmvn_state), key=key, speaker=speaker)
+            open_from_cmvn_state(
+                self._group, 0, os.fspath(cmvn_state), key=DEFAULT_KEY if key is None else key, speaker=speaker
+            )
         else:
+            keys = None if key is None else [key]
             states = None if speaker_state is None else [speaker_state]
-            self._group.open(_SLOT, keys=[key], speakers=[speaker], speaker_stats=[speaker_stats], speaker_state=states)
+            self._group.open(_SLOT, keys=keys, speakers=[speaker], speaker_stats=[speaker_stats], speaker_state=states)
 
     def push(self, chunk: Any) -> Any:
         """The frames that `chunk` determines. After a NaN, this call and each later one raise ValueError."""

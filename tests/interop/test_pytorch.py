@@ -5,10 +5,26 @@ import numpy as np
 import pytest
 from signals import assert_close, speech
 
-from featpipe import AppendPitch, Cmvn, Fbank, OnlineCmvn, Paste, Pipeline, Pitch, Ragged, Stack, ops
+from featpipe import (
+    AppendPitch,
+    Cmvn,
+    Fbank,
+    OnlineCmvn,
+    OptionError,
+    Pad,
+    Paste,
+    Pipeline,
+    Pitch,
+    Ragged,
+    SpecAugment,
+    Speed,
+    Stack,
+    Volume,
+    ops,
+)
 from featpipe.common.arrays import origin_of
 from featpipe.common.cupy_loader import load_cupy
-from featpipe.interop.padded import from_padded
+from featpipe.interop.padded import from_padded, to_padded
 
 torch = pytest.importorskip("torch")
 
@@ -52,16 +68,32 @@ def test_a_pool_refuses_an_out_that_it_could_only_copy():
         pool.push([0], from_padded(WAVES[0][None]), out=out)
 
 
-@pytest.mark.parametrize("form", ["strided", "float16", "bfloat16", "float64", "gradient"])
+@pytest.mark.parametrize("form", ["strided", "float16", "bfloat16", "float64"])
 def test_tensor_of_any_form_is_taken(place, form):
     wave = torch.from_numpy(WAVES[0]).to(place)
-    if form == "strided":
-        wave = torch.stack([wave, -wave], 1)[:, 0]
-    else:
-        wave = wave.clone().requires_grad_() if form == "gradient" else wave.to(getattr(torch, form))
+    wave = torch.stack([wave, -wave], 1)[:, 0] if form == "strided" else wave.to(getattr(torch, form))
     result = Pipeline(STAGES)(wave)
     assert (result.dtype, result.device) == (torch.float32, wave.device)
     assert_close(result.cpu().numpy(), Pipeline(STAGES)(wave.detach().float().cpu().numpy()), atol=2e-3)
+
+
+TAKE_TENSORS = {
+    "call": lambda x: Pipeline(STAGES)(x[0]),
+    "stream": lambda x: Pipeline(STAGES).stream().push(x[0]),
+    "from_padded": from_padded,
+    "to_padded": lambda x: to_padded(list(x)),
+    "layer": Frontend(Pipeline(STAGES)),
+    "operation": ops.layer_norm,
+}
+
+
+@pytest.mark.parametrize("way", TAKE_TENSORS)
+def test_a_gradient_is_never_dropped_without_a_word(way):
+    waves = torch.zeros(2, 800, requires_grad=True)
+    with pytest.raises(OptionError, match=r"detach\(\)"):
+        TAKE_TENSORS[way](waves)
+    with torch.no_grad():
+        TAKE_TENSORS[way](waves)
 
 
 @pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
@@ -252,7 +284,42 @@ def test_the_operator_pads_to_the_frames_of_the_batchs_width(make):
     for width in (0, 399, 1040, 1119, 1120, 4321):
         batch = torch.from_numpy(WAVES[0][None, :width])
         ours, expected = (
-            torch.ops.featpipe.frontend(frontend._handle, batch, None, None, None, 0.0)[0],
+            torch.ops.featpipe.frontend(frontend._handle, batch, *[None] * 5, 0.0)[0],
             frontend(batch)[0],
         )
         assert torch.equal(ours, expected)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_layer_draws_afresh_in_training_and_not_in_evaluation(place, compiled):
+    plain = [Pad(seconds=0.1), Fbank(dither=0)]
+    layer = Frontend(Pipeline([Speed(factor=[0.9, 1.1]), Volume(), *plain, SpecAugment()]))
+    call, (batch, lengths) = torch.compile(layer, fullgraph=True, backend="eager") if compiled else layer, padded(place)
+    for keys in None, torch.arange(3):
+        torch.manual_seed(1)
+        first, second = call(batch, lengths, keys)[0], call(batch, lengths, keys)[0]
+        torch.manual_seed(1)
+        assert torch.equal(call(batch, lengths, keys)[0], first)
+        assert not torch.equal(first, second)
+    layer.eval()
+    assert torch.equal(call(batch, lengths)[0], Frontend(Pipeline(plain))(batch, lengths)[0])
+
+
+@pytest.mark.parametrize(
+    "stages", [[], [Pad(seconds=0.1), Speed(factor=2)], [Fbank()], [Pitch()], [Fbank(), AppendPitch()]]
+)
+def test_a_layer_never_reads_the_padding(place, stages):
+    pipeline, (batch, lengths) = Pipeline(stages), padded(place)
+    batch[torch.arange(batch.shape[1], device=place) >= lengths[:, None]] = torch.nan
+    found, wanted = (
+        Frontend(pipeline, padding_value=7)(batch, lengths),
+        to_padded(pipeline(from_padded(batch, lengths)), 7),
+    )
+    assert all(map(torch.equal, found, wanted))
+
+
+def test_a_layer_that_resamples_needs_the_rate(place):
+    pipeline = Pipeline(STAGES, resample=True)
+    with pytest.raises(OptionError, match="sample_rate="):
+        Frontend(pipeline)
+    assert Frontend(pipeline, sample_rate=8000)(*padded(place))[1].tolist() == [58, 0, 38]

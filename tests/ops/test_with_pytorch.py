@@ -20,7 +20,8 @@ def test_a_module_s_parameters_normalise_a_tensor_in_place(place, device):
     module, x = torch.nn.LayerNorm(12).to(place), torch.randn(3, 5, 12, device=place)
     torch.nn.init.normal_(module.weight)
     expected = module(x)
-    assert ops.layer_norm(x, module.weight, module.bias, out=x, device=device) is x
+    with torch.no_grad():
+        assert ops.layer_norm(x, module.weight, module.bias, out=x, device=device) is x
     torch.testing.assert_close(x, expected)
 
 

@@ -89,7 +89,7 @@ def test_speed_follows_resampling_and_streams(device, rng):
     assert_same(streamed(pipeline.stream(sample_rate=8000), cut(samples, rng)), whole, device)
 
 
-@pytest.mark.parametrize("stages", ["speed", "speed deltas", "fbank speed"])
+@pytest.mark.parametrize("stages", ["speed deltas", "fbank speed"])
 def test_speed_must_come_before_the_features(stages):
     with pytest.raises(fp.OptionError, match="speed"):
         build(stages)

@@ -22,6 +22,7 @@ from featpipe.errors import DeviceError
 
 LANES = 4  # Enough for both directions of the bus, the kernels and Python to be busy at once
 ARRAYS_OF_A_BATCH = 4  # At one time: its input, the two sides of a step, and its encoded output
+JOINED_BYTES = 256 << 10  # Copying more on the host would take longer than another transfer.
 OLDEST_FOR_CUDA_13 = 75  # Compute capability 7.5
 USE_CUDA_12 = "CUDA 13 has dropped cards this old, so install featpipe with the extra cuda12 in place of cuda13"
 
@@ -62,6 +63,17 @@ class CudaBackend(Backend):
         if array.size:  # `asarray` would stage it in pinned memory, which is slow to get and never given back.
             copy.data.copy_from_host_async(array.ctypes.data, array.nbytes, self._cupy.cuda.get_current_stream())
         return copy
+
+    def upload_all(self, arrays: list[NDArray[Any]]) -> list[Array]:
+        if arrays[0].nbytes > JOINED_BYTES:
+            return list(map(self.upload, arrays))
+        joined, cuda = np.frombuffer(b"".join(arrays), np.uint8), self._cupy.cuda  # type: ignore[arg-type]
+        pointer, copies = cuda.alloc(len(joined)), []
+        pointer.copy_from_host_async(joined.ctypes.data, len(joined), cuda.get_current_stream())
+        for array in arrays:
+            copies.append(self._cupy.ndarray(array.shape, array.dtype, pointer))
+            pointer = pointer + array.nbytes
+        return copies
 
     def download(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if isinstance(array, np.ndarray):

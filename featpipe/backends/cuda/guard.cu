@@ -17,7 +17,8 @@ extern "C" __global__ void guard(const Item *items, int count, int64_t values, i
         const float size = fabsf(data[place]) * gain;
         const int found = (size <= finite ? 0 : NOT_FINITE) | (size > loud ? TOO_LOUD : 0);
         if (!found) continue;
-        int *flag = flags + item_of_row<&Item::start>(items, count, place / width);
-        if (found & ~*flag) atomicOr(flag, found);
+        const int index = item_of_row<&Item::start>(items, count, place / width);
+        const bool in_gap = place / width >= items[index].start + items[index].size;
+        if (!in_gap && found & ~flags[index]) atomicOr(flags + index, found);
     }
 }

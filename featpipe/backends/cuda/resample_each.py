@@ -17,8 +17,8 @@ class Kernel:
         for x in filters:
             records.append((x.inputs, x.outputs, *x.weights.shape[:2], starts, weights))
             starts, weights = starts + len(x.starts), weights + x.weights.size
-        tables = np.array(records, np.int32), *(np.concatenate([x[n].ravel() for x in filters]) for n in (2, 3))
-        self.tables = tuple(map(constant, tables))
+        joined = np.concatenate([x.starts for x in filters]), np.concatenate([x.weights.ravel() for x in filters])
+        self.tables = tuple(map(constant, (np.array(records, np.int32), *joined)))
         self.share = min(TILE_ROWS * x.outputs // len(x.starts) for x in filters)
         self.spare = 2 * max(len(x.starts) for x in filters) + 1
 

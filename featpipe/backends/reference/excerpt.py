@@ -36,4 +36,4 @@ class Kernel:
                 y = np.floor(y + 0.5)
             elif self.spec.rounding == "truncate":
                 y = np.trunc(y)
-            output_of(item, out)[...] = y if self.spec.rounding == "none" else y.clip(-32768, 32767)
+            output_of(item, out).flat = y if self.spec.rounding == "none" else y.clip(-32768, 32767)
