@@ -1,1 +1,1 @@
-"""The benchmark command. Its rows are in `groups`; the rest is what they share."""
+"""The benchmark command. `rows` says what is measured, with the tools of `bench` and the audio of `corpus`."""

@@ -3,143 +3,126 @@
 import contextlib
 import fnmatch
 import os
+import platform
+import re
+import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+import zlib
 from pathlib import Path
+from typing import Any
 
 import click
+import soundfile
 
-from benchmarks import machine, results, speech
-from benchmarks.bench import Bench, emptied
-from benchmarks.chart import draw
-from benchmarks.corpus import Corpus, Utterance
-from benchmarks.groups import Group, Row, all_groups
-from benchmarks.peers import Missing, Peers
-from benchmarks.results import Record
-from benchmarks.shell import Failure, Shell
-from benchmarks.table import markdown, notes, replace_in, row
+from benchmarks import results
+from benchmarks.bench import Failure, Missing
+from benchmarks.corpus import RATE
+from benchmarks.measuring import Worker, largest_difference
+from benchmarks.results import Result
+from benchmarks.rows import COMPRESSED, Tolerance, all_rows
 
-FILE = click.Path(dir_okay=False, path_type=Path)
-EXISTING = click.Path(exists=True, path_type=Path, resolve_path=True)
-SAVED = click.argument("saved", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+START, END = "<!-- results -->", "<!-- end of results -->"
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=True)
 
 
 @click.group()
 def main() -> None:
-    """Time featpipe beside its peers, after checking that their outputs agree."""
+    """Time featpipe beside its peers, and check that their outputs agree."""
 
 
-@main.command(context_settings={"show_default": True})
+@main.command(context_settings={"show_default": True}, epilog=f"The rows are {' '.join(all_rows())}")
 @click.argument("patterns", nargs=-1)
-@click.option("--hours", type=click.FloatRange(0, min_open=True), default=10.0, help="Length of the corpus.")
-@click.option("--audio", type=EXISTING, multiple=True, help="Speech to cut it from: a file or folder. Else synthetic.")
-@click.option("--corpus", type=EXISTING, help="Use this folder's wav.scp instead, cut or repeated to --hours.")
-@click.option("--scratch", type=EXISTING, help="Where files go, up to 3.5 GB an hour. Default: /dev/shm.")
-@click.option("--kaldi", type=EXISTING, envvar="KALDI_BIN", show_envvar=True, help="Kaldi's programs. Else the PATH.")
-@click.option("--install", is_flag=True, help="Install missing peers into a cache folder. Else their rows are skipped.")
-@click.option("--repeats", type=click.IntRange(1), default=3, help="The best of this many runs counts.")
-@click.option("--cpu-time", is_flag=True, help="Count CPU time, for one-core rows on a busy machine.")
-@click.option("--save", type=FILE, help="Add the results to this JSON file, after each row.")
-def run(
-    patterns: Sequence[str],
-    hours: float,
-    audio: Sequence[Path],
-    corpus: Path | None,
-    scratch: Path | None,
-    kaldi: Path | None,
-    install: bool,
-    repeats: int,
-    cpu_time: bool,
-    save: Path | None,
-) -> None:
-    """Measure, and print the tables. PATTERNS choose groups or rows: `one-core`, `'tools/copy-*'`. Default: all.
-
-    The exit status is 1 if a command failed or outputs differed. A missed target is marked in the table.
-    """
-    if audio and corpus:
-        raise click.UsageError("give either --audio or --corpus")
-    chosen, records = _chosen(patterns), []
-    earlier = results.load([save]) if save and save.exists() else []
-    hardware = machine.description() + ("; CPU time" if cpu_time else "")
-    scratch = scratch or (Path("/dev/shm") if os.access("/dev/shm", os.W_OK) else None)
-    with tempfile.TemporaryDirectory(prefix="featpipe-benchmark-", dir=scratch) as name:
-        folder = Path(name)
-        paths = _listed(corpus) if corpus else speech.write_utterances(folder / "wav", hours, _files(audio))
-        shell, utterances = Shell(folder / "bin"), [Utterance(path, speech.length_of(path)) for path in paths]
-        inputs = Corpus(utterances, folder / "inputs", shell).lasting(hours)
-        bench = Bench(inputs, Peers(kaldi, install), shell, folder / "outputs", repeats, cpu_time)
-        for name, (group, measure) in chosen.items():
-            records.append(_measured(bench, name, group, measure, hardware))
-            for line in [*map(row, records[-1].results), *notes(records[-1])]:
-                click.echo(line, err=True)
-            if save:
-                results.save(save, results.merged([*earlier, *records]))
-    click.echo(markdown(records), nl=False)
-    sys.exit(any(record.failed for record in records))
-
-
-@main.command("list")
-@click.argument("patterns", nargs=-1)
-def list_rows(patterns: Sequence[str]) -> None:
-    """Name the rows."""
-    click.echo("\n".join(_chosen(patterns)))
+@click.option("--speech", type=FOLDER, required=True, help="A folder of 16 kHz WAV or FLAC, to cut the corpora from.")
+@click.option("--against", type=FOLDER, help="A checkout or environment, whose featpipe takes the place of the peers.")
+@click.option("--save", type=click.File("a"), default=os.devnull, help="Add each result to this file at once.")
+@click.option("--kaldi", type=FOLDER, envvar="KALDI_BIN", show_envvar=True, help="Kaldi's programs. Else the PATH.")
+@click.option("--scratch", type=FOLDER, default="/dev/shm", help="Where files go, up to 60 GB.")
+@click.option("--keep-inputs", is_flag=True, help="Leave the corpora in --scratch, for later runs to use.")
+@click.option("--scale", type=click.FloatRange(0, 1, min_open=True), default=1.0, help="Shrink the work, for a trial.")
+@click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", help="For a trial of the GPU's rows.")
+@click.option("--runs", type=click.IntRange(1), default=2, help="The least runs of each side. The best one counts.")
+@click.option("--timeout", type=click.FloatRange(0), default=900, help="Seconds after which a row fails.")
+def run(patterns: list[str], speech: Path, against: Path | None, save: Any, kaldi: Path | None, **flags: Any) -> None:
+    """Measure, and print the tables. PATTERNS choose groups or rows: gpu 'jobs/flac*'. A failed row gives status 1."""
+    names, found = _chosen(patterns, bool(against)), []
+    recordings = sorted(path for path in speech.rglob("*") if path.suffix.lower() in (".wav", ".flac"))[:50]
+    if {(info.samplerate, info.channels) for info in map(soundfile.info, recordings)} != {(RATE, 1)}:
+        raise click.UsageError(f"{speech} must hold WAV or FLAC files, of one channel at {RATE} Hz")
+    if not re.fullmatch(r"[\w/.-]+", str(flags["scratch"])):
+        raise click.UsageError("--scratch goes into Kaldi's tables, so it must have no spaces or other special signs")
+    os.environ.update(OPENBLAS_NUM_THREADS="1", PATH=f"{kaldi}:{os.environ['PATH']}" if kaldi else os.environ["PATH"])
+    for variable in "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE":
+        os.environ.pop(variable, None)
+    machine = _machine() + ("" if (flags["scale"], flags["device"]) == (1, "cuda") else "; a trial")
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="featpipe-", dir=flags["scratch"])))
+        kept = flags["scratch"] / f"featpipe-inputs-{zlib.crc32(repr((recordings, flags['scale'])).encode())}"
+        inputs = kept if flags["keep_inputs"] else folder / "inputs"
+        settings = tuple(recordings), inputs, folder, flags["scale"], flags["device"]
+        workers = [Worker(settings), *([Worker(settings, _other_package(against, folder))] if against else [])]
+        for worker in workers:
+            stack.callback(worker.stop)
+        for name in names:
+            start = time.monotonic()
+            found.append(_result(name, machine, workers, flags["runs"], flags["timeout"]))
+            click.echo(results.as_json(found[-1:]), save, nl=False)
+            click.echo(f"{name} ({time.monotonic() - start:.1f} s) {results.line(found[-1])}", err=True)
+    click.echo(results.markdown(found), nl=False)
+    sys.exit(any(result.problem.startswith("failed") for result in found))
 
 
 @main.command()
-@SAVED
-@click.option("--into", type=EXISTING, help="Replace the tables of this Markdown page.")
-def table(saved: Sequence[Path], into: Path | None) -> None:
-    """Print the tables of saved results."""
-    if into:
-        replace_in(into, markdown(results.load(saved)))
-    else:
-        click.echo(markdown(results.load(saved)), nl=False)
+@click.argument("saved", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--docs", type=FOLDER, default=Path(__file__).parents[2] / "docs", help="The manual's folder.")
+def publish(saved: list[Path], docs: Path) -> None:
+    """Put saved results into benchmarks.jsonl, benchmarks.md and speed.svg. Other rows keep their figures."""
+    published, page = docs / "benchmarks.jsonl", docs / "benchmarks.md"
+    measured = [result for result in results.load([published, *saved]) if not result.problem]
+    before, after = page.read_text().partition(START)[0], page.read_text().partition(END)[2]
+    results.draw(measured, docs / "speed.svg")
+    page.write_text(f"{before}{START}\n\n{results.markdown(measured)}\n{END}{after}")
+    published.write_text(results.as_json(measured))
+    click.echo(f"Rows without figures: {' '.join(sorted(all_rows().keys() - {r.name for r in measured})) or 'none'}")
 
 
-@main.command()
-@SAVED
-@click.option("--output", type=FILE, required=True, help="An .svg or .png file.")
-def chart(saved: Sequence[Path], output: Path) -> None:
-    """Draw the headline results. This takes matplotlib."""
-    draw(results.load(saved), output)
+def _chosen(patterns: list[str], is_comparison: bool) -> list[str]:
+    names = [] if patterns else [name for name, row in all_rows().items() if row.guarded or not is_comparison]
+    for pattern in patterns:
+        if not (matches := fnmatch.filter(all_rows(), pattern if "/" in pattern else f"{pattern}/*")):
+            raise click.UsageError(f"no group or row matches {pattern}; --help names them")
+        names += [name for name in matches if name not in names]
+    return names
 
 
-def _chosen(patterns: Sequence[str]) -> dict[str, tuple[Group, Row]]:
-    rows = {f"{prefix}/{name}": (group, f) for prefix, group in all_groups().items() for name, f in group.rows.items()}
-    wanted: set[str] = set()
-    for pattern in patterns or ["*"]:
-        if not (found := fnmatch.filter(rows, pattern if "/" in pattern else f"{pattern}/*")):
-            raise click.UsageError(f"no group or row matches {pattern}; `list` names them")
-        wanted.update(found)
-    return {name: rows[name] for name in rows if name in wanted}
-
-
-def _files(audio: Sequence[Path]) -> list[Path]:
-    files = [path for path in audio if not path.is_dir()]
-    for folder in filter(Path.is_dir, audio):
-        if not (found := sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".wav", ".flac"))):
-            raise click.UsageError(f"{folder} holds no WAV or FLAC files")
-        files += found
-    return files
-
-
-def _listed(folder: Path) -> list[Path]:
-    scp = folder / "wav.scp"
-    if not scp.is_file() or not (lines := scp.read_text().strip().splitlines()):
-        raise click.UsageError(f"{scp} is missing or empty")
-    return [Path(line.split(maxsplit=1)[-1].strip()).absolute() for line in lines if line.strip()]
-
-
-def _measured(bench: Bench, name: str, group: Group, measure: Row, hardware: str) -> Record:
-    found, skipped, failed = [], "", ""
-    emptied(bench.outputs)
+def _result(name: str, machine: str, workers: list[Worker], runs: int, timeout: float) -> Result:
+    row, is_comparison = all_rows()[name], len(workers) > 1
+    if is_comparison:  # Two versions need agree only to rounding, which compression magnifies.
+        row = row._replace(tolerance=Tolerance(*map(max, row.tolerance, COMPRESSED)), faster=None, at_most=1.1)
     try:
-        with machine.one_core() if group.one_core else contextlib.nullcontext():
-            for result in measure(bench):
-                found.append(result)
-    except Missing as reason:
-        skipped = str(reason)
-    except Failure as reason:
-        failed = str(reason)
-    return Record(name, group.title, group.place, hardware, found, skipped, failed)
+        ours, theirs = (figure for worker in workers for figure in worker.measure(name, is_comparison, runs, timeout))
+        difference = largest_difference(ours.output, theirs.output, row.tolerance)
+        if min(ours.value, theirs.value) <= 0:
+            raise Missing("the outputs agree, but the work is too small to tell from start-up")
+    except (Missing, Failure) as error:
+        return Result(name, machine, problem=f"{'was skipped' if type(error) is Missing else 'failed'}: {error}")
+    figures = ours.label, ours.value, "the other version" if is_comparison else theirs.label, theirs.value
+    return Result(name, machine, *figures, ours.start_up, row.unit, row.faster, row.at_most, difference)
+
+
+def _other_package(place: Path, folder: Path) -> Path:
+    """A folder that holds only the featpipe of `place`, so that both versions use the same Python and libraries."""
+    kernels = [*place.glob("featpipe/native/*.so"), *place.glob("lib/python*/site-packages/featpipe/native/*.so")]
+    if not kernels:
+        raise click.UsageError(f"{place} is no checkout or environment with featpipe, and its C kernels built")
+    (folder / "other").mkdir()
+    (folder / "other" / "featpipe").symlink_to(kernels[0].parents[1])
+    return folder / "other"
+
+
+def _machine() -> str:
+    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    status, cards = subprocess.getstatusoutput("nvidia-smi --query-gpu=name --format=csv,noheader")
+    processor = f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+    return "; ".join([processor, *([] if status else cards.splitlines()[:1]), f"Python {platform.python_version()}"])

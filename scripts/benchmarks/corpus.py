@@ -1,189 +1,112 @@
-"""A list of utterances, and the files that commands take as input. Each is made when it is first named."""
+"""The audio that rows work on: utterances cut from the user's speech, and written when they are first asked for."""
 
+import dataclasses
 import functools
+import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import soundfile
-from numpy.typing import NDArray
 
-import featpipe as fp
-from benchmarks.shell import Shell
-from benchmarks.speech import RATE, encode
-
-UTTERANCES_A_SPEAKER = 30
-UTTERANCES_A_RECORDING = 48  # About ten minutes
-CUT_SECONDS = 2.5
-FBANK = fp.Fbank(num_mel_bins=80, dither=0)
-# The command that makes each file, which is its {path}.
-RECIPES = {
-    "feats": "compute-fbank-feats --dither=0 --num-mel-bins=80 scp:{wav} ark,scp:{path},{path}_scp",
-    "mfcc": "compute-mfcc-feats --dither=0 scp:{wav} ark:{path}",
-    "pitch": "compute-kaldi-pitch-feats scp:{wav} ark:{path}",
-    "compressed": "copy-feats --compress=true ark:{feats} ark:{path}",
-    "text": "copy-feats ark:{mfcc} ark,t:{path}",
-    "spliced": "splice-feats ark:{mfcc} ark:{path}",
-    "matrix": "concat-feats $(cut -d' ' -f2 {feats_scp} {feats_scp} | head -2000) {path}",
-    "stats": "compute-cmvn-stats ark:{feats} {path}",
-    "speaker_stats": "compute-cmvn-stats --spk2utt=ark:{spk2utt} scp:{feats_scp} ark:{path}",
-    "utterance_stats": "compute-cmvn-stats ark:{feats} ark:{path}",
-    "transforms": "copy-matrix ark:{text_transforms} ark:{path}",
-    "vad": "compute-vad --vad-energy-threshold=5.5 ark:{mfcc} ark:{path}",
-}
+RATE = 16000
+SPEAKER_UTTERANCES = 30
+SEGMENT_SECONDS = 2.5
+PIECE = 20 * RATE  # Each piece of a file has its own gain and faint noise, so that no two are alike.
+# A longer corpus lists its files again. Ten hours outgrow any cache, but lossy encoders would take minutes over them.
+LOSSLESS_HOURS, LOSSY_HOURS = 10, 0.1
 
 
-class Utterance(NamedTuple):
-    path: Path
-    length: int  # Samples
-
-
+@dataclasses.dataclass(frozen=True)
 class Corpus:
-    """`corpus["feats"]` is a path, and `corpus.filled("copy-feats ark:{feats} ...")` a command.
+    root: Path  # Where its data directory goes
+    audio: list[str]  # What follows each key in wav.scp
+    seconds: list[float]
+    is_cut: bool = False  # The files are long recordings, and the utterances are their segments.
 
-    The names are those of RECIPES, `feats_scp`, and NAME for each method `_NAME_lines`.
-    """
-
-    def __init__(self, utterances: Sequence[Utterance], folder: Path, shell: Shell) -> None:
-        self.utterances, self.folder, self._shell = utterances, folder, shell
-        self.speakers = [f"spk{index // UTTERANCES_A_SPEAKER:06d}" for index in range(len(utterances))]
-        self.keys = [f"{speaker}-{index:08d}" for index, speaker in enumerate(self.speakers)]
-        self.hours = sum(utterance.length for utterance in utterances) / RATE / 3600
-        self.duration = f"{self.hours:.3g} h" if self.hours < 999 else f"{self.hours:,.0f} h"
-        folder.mkdir(exist_ok=True)
-
-    def lasting(self, hours: float) -> "Corpus":
-        """The first `hours`, or at least one utterance. Files are listed again, under new keys, as needed."""
-        chosen, missing = [], round(hours * 3600 * RATE)
-        for utterance in itertools.cycle(self.utterances):
-            chosen.append(utterance)
-            missing -= utterance.length
-            if missing <= 0:
-                break
-        return self if chosen == self.utterances else self.derived(f"{len(chosen)}-utterances", chosen)
+    @property
+    def duration(self) -> str:
+        hours = sum(self.seconds) / 3600
+        return f"{hours:.3g} h" if hours < 100 else f"{hours:,.0f} h"
 
     @functools.cached_property
-    def joined(self) -> "Corpus":
-        """All of it as one recording."""
-        return self.derived("joined", [_join(self.utterances, self.folder / "joined.wav")])
+    def keys(self) -> list[str]:
+        count = len(self._segments() if self.is_cut else self.audio)
+        return [f"spk{index // SPEAKER_UTTERANCES:06d}-{index:08d}" for index in range(count)]
 
     @functools.cached_property
-    def recordings(self) -> "Corpus":
-        """The same speech in long recordings, to cut segments from."""
-        starts = range(0, len(self.utterances), UTTERANCES_A_RECORDING)
-        parts = [self.utterances[start : start + UTTERANCES_A_RECORDING] for start in starts]
-        with ThreadPoolExecutor() as threads:
-            joined = list(threads.map(_join, parts, [self.folder / f"recording-{start}.wav" for start in starts]))
-        return self.derived("recordings", joined)
-
-    def seconds(self, count: int) -> "Corpus":
-        """Its first second, listed `count` times."""
-        second = Utterance(self.folder / "second.wav", RATE)
-        soundfile.write(second.path, next(self.samples())[:RATE], RATE)
-        return self.derived(f"{count}-seconds", [second] * count)
-
-    def encoded(self, kind: str) -> "Corpus":
-        """The same utterances as "wav", "flac", "mp3" or "opus" files. Each file is made once."""
-        folder = self.folder / f"as-{kind}"
+    def folder(self) -> Path:
+        """A Kaldi data directory."""
+        folder = self.root / hashlib.sha1("\n".join(self.audio).encode()).hexdigest()[:12]
         folder.mkdir(exist_ok=True)
-        sources = dict.fromkeys(path for path, _ in self.utterances if path.suffix != f".{kind}")
-        targets = {path: folder / f"{index}.{kind}" for index, path in enumerate(sources)}
-        missing = [path for path, target in targets.items() if not target.exists()]
+        speakers = [key.partition("-")[0] for key in self.keys]
+        groups = (" ".join(keys) for _, keys in itertools.groupby(self.keys, lambda key: key.partition("-")[0]))
+        _write_table(folder / "wav.scp", range(len(self.audio)) if self.is_cut else self.keys, self.audio)
+        _write_table(folder / "utt2spk", self.keys, speakers)
+        _write_table(folder / "spk2utt", speakers[::SPEAKER_UTTERANCES], groups)
+        if self.is_cut:
+            _write_table(folder / "segments", self.keys, self._segments())
+        return folder
+
+    def first(self, count: int) -> "Corpus":
+        return dataclasses.replace(self, audio=self.audio[:count], seconds=self.seconds[:count])
+
+    def with_audio(self, audio: Iterable[str]) -> "Corpus":
+        return dataclasses.replace(self, audio=list(audio))
+
+    def samples(self) -> list[Any]:
+        return [soundfile.read(path, dtype="int16")[0] for path in self.audio]
+
+    def _segments(self) -> list[str]:
+        times = (np.arange(0, seconds, SEGMENT_SECONDS).tolist() for seconds in self.seconds)
+        return [f"{n} {start} {end}" for n, cuts in enumerate(times) for start, end in itertools.pairwise(cuts)]
+
+
+class Speech:
+    """Makes corpora in `folder`, with `scale` times the hours that a row asks for."""
+
+    def __init__(self, recordings: Iterable[Path], folder: Path, scale: float) -> None:
+        voice = np.concatenate([soundfile.read(path, 30 * PIECE, dtype="float32")[0] for path in recordings])
+        self._voice = 32768 * np.resize(voice, max(len(voice), 2 * PIECE))
+        self._hiss = np.random.default_rng(0).normal(0, 3, 2 * PIECE).astype(np.float32)
+        self._folder, self._scale = folder, scale
+
+    def corpus(self, hours: float, kind: str = "wav", seconds: tuple[float, float] = (5, 20)) -> Corpus:
+        """`kind` is wav, flac, opus, or at 48 kHz mp3 or stereo.opus. `seconds` bounds the files' lengths."""
+        distinct_hours = min(hours, LOSSLESS_HOURS if kind in ("wav", "flac") else LOSSY_HOURS)
+        rng, lengths, missing = np.random.default_rng(0), [], distinct_hours * self._scale * 3600 * RATE
+        while missing > 0:
+            lengths.append(int(rng.uniform(*seconds) * RATE))
+            missing -= lengths[-1]
         with ThreadPoolExecutor() as threads:
-            list(threads.map(encode, missing, map(targets.__getitem__, missing)))
-        return self.derived(
-            folder.name, [Utterance(targets.get(path, path), length) for path, length in self.utterances]
-        )
+            files = list(threads.map(self._file, itertools.count(), lengths, itertools.repeat(kind)))
+        count = max(len(files), round(len(files) * hours * self._scale * 3600 * RATE / sum(lengths)))
+        listed = [index % len(files) for index in range(count)]
+        return Corpus(self._folder, [files[index] for index in listed], [lengths[index] / RATE for index in listed])
 
-    def derived(self, name: str, utterances: Sequence[Utterance]) -> "Corpus":
-        return Corpus(utterances, self.folder / name, self._shell)
-
-    def samples(self) -> Iterator[NDArray[np.int16]]:
-        return (soundfile.read(utterance.path, dtype="int16")[0] for utterance in self.utterances)
-
-    def stages(self) -> list[Any]:
-        """The work that most rows time: fbank, and online CMVN with this corpus's statistics."""
-        return [FBANK, fp.OnlineCmvn(global_stats=self["stats"], norm_vars=True)]
-
-    def filled(self, template: str, **more: object) -> str:
-        return template.format_map(_Names(self, more))
-
-    def __getitem__(self, name: str) -> str:
-        path = self.folder / name
-        if name == "feats_scp":
-            self["feats"]
-        elif not path.exists():
-            if name in RECIPES:
-                self._shell("featpipe " + self.filled(RECIPES[name], path=path))
-            else:
-                path.write_text("".join(f"{line}\n" for line in getattr(self, f"_{name}_lines")()))
+    def _file(self, number: int, length: int, kind: str) -> str:
+        path, partial = self._folder / f"{number}-{length}.{kind}", self._folder / f"partial-{number}.{kind}"
+        if not path.exists():
+            rate, channels = {"mp3": (3 * RATE, 1), "stereo.opus": (3 * RATE, 2)}.get(kind, (RATE, 1))
+            encoding = {"format": "OGG", "subtype": "OPUS"} if kind.endswith("opus") else {}
+            rng = np.random.default_rng(number)
+            with soundfile.SoundFile(partial, "w", rate, channels, **encoding) as file:
+                for start in range(0, length, PIECE):
+                    piece = self._piece(rng, min(PIECE, length - start), rate // RATE)
+                    file.write(piece if channels == 1 else np.c_[piece, np.roll(piece, 20) // 2])
+            partial.rename(path)
         return str(path)
 
-    def _wav_lines(self) -> Iterator[str]:
-        return (f"{key} {utterance.path}" for key, utterance in zip(self.keys, self.utterances, strict=True))
-
-    def _utt2spk_lines(self) -> Iterator[str]:
-        return (f"{key} {speaker}" for key, speaker in zip(self.keys, self.speakers, strict=True))
-
-    def _own_speakers_lines(self) -> Iterator[str]:
-        return (f"{key} {key}" for key in self.keys)
-
-    def _whole_segments_lines(self) -> Iterator[str]:
-        return (f"{key} {key} 0 {x.length / RATE}" for key, x in zip(self.keys, self.utterances, strict=True))
-
-    def _spk2utt_lines(self) -> Iterator[str]:
-        for start in range(0, len(self.keys), UTTERANCES_A_SPEAKER):
-            yield " ".join([self.speakers[start], *self.keys[start : start + UTTERANCES_A_SPEAKER]])
-
-    def _segments_lines(self) -> Iterator[str]:
-        """Each utterance in pieces of two seconds."""
-        for key, utterance in zip(self.keys, self.utterances, strict=True):
-            for start in range(0, (utterance.length - RATE // 10) // RATE - 1, 2):
-                yield f"{key}-{start:05d} {key} {start} {start + 2}"
-
-    def _cuts_lines(self) -> Iterator[str]:
-        """Each utterance in pieces of CUT_SECONDS, with nothing between them."""
-        for key, utterance in zip(self.keys, self.utterances, strict=True):
-            for index in range(int(utterance.length / RATE / CUT_SECONDS)):
-                yield f"{key}-{index:05d} {key} {index * CUT_SECONDS} {(index + 1) * CUT_SECONDS}"
-
-    def _cuts_utt2spk_lines(self) -> Iterator[str]:
-        for index, line in enumerate(self._cuts_lines()):
-            yield f"{line.split()[0]} spk{index // UTTERANCES_A_SPEAKER:06d}"
-
-    def _channels_lines(self) -> Iterator[str]:
-        """Each utterance as one side of a call."""
-        return (f"{key} call{index // 2:08d} {'AB'[index % 2]}" for index, key in enumerate(self.keys))
-
-    def _vectors_lines(self) -> Iterator[str]:
-        return (f"{key} [ {' '.join(str(index % 7 + i) for i in range(20))} ]" for index, key in enumerate(self.keys))
-
-    def _text_transforms_lines(self) -> Iterator[str]:
-        """For each utterance, an affine transform of 40 columns, such as fMLLR gives."""
-        for key, rows in zip(self.keys, np.random.default_rng(0).normal(0, 0.2, (len(self.keys), 40, 41)), strict=True):
-            yield from [f"{key} [", *(" ".join(f"{value:.4f}" for value in row) for row in rows), "]"]
-
-    def _lda_lines(self) -> list[str]:
-        """From `spliced` to 40 columns."""
-        rows = np.random.default_rng(0).normal(0, 0.02, (40, 9 * 13 + 1))
-        return ["[", *(" ".join(f"{value:.6f}" for value in row) for row in rows), "]"]
+    def _piece(self, rng: np.random.Generator, size: int, upsampling: int) -> Any:
+        voice, hiss = (whole[rng.integers(len(whole) - size) :][:size] for whole in (self._voice, self._hiss))
+        piece = voice * rng.uniform(0.3, 1) + hiss
+        if upsampling > 1:
+            piece = upsampling * np.fft.irfft(np.fft.rfft(piece, PIECE), upsampling * PIECE)[: upsampling * size]
+        return piece.clip(-32768, 32767).astype(np.int16)
 
 
-def _join(utterances: Sequence[Utterance], path: Path) -> Utterance:
-    length = sum(utterance.length for utterance in utterances)
-    with soundfile.SoundFile(path, "w", RATE, 1, "PCM_16", format="WAV" if length < 2**30 else "RF64") as file:
-        for utterance in utterances:
-            file.write(soundfile.read(utterance.path, dtype="int16")[0])
-    return Utterance(path, length)
-
-
-class _Names(dict[str, object]):
-    def __init__(self, corpus: Corpus, given: dict[str, object]) -> None:
-        super().__init__(given)
-        self.corpus = corpus
-
-    def __missing__(self, name: str) -> str:
-        return self.corpus[name]
+def _write_table(path: Path, keys: Iterable[object], values: Iterable[str]) -> None:
+    path.write_text("".join(f"{key} {value}\n" for key, value in zip(keys, values, strict=True)))

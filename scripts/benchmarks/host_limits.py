@@ -1,38 +1,36 @@
-"""What bounds a job on this host, as a program: host_limits.py PROCESSES copy|decode WAV_SCP OUT
-
-`copy` reads each file and writes as many bytes. `decode` has libsndfile decode each, and drops the samples.
-"""
+"""What bounds a job on this host: host_limits.py PROCESSES copy|decode|save DATA_FOLDER OUT"""
 
 import multiprocessing
 import os
 import sys
 from pathlib import Path
 
+import numpy as np
+import soundfile
 
-def copy(paths: list[str], out: str) -> None:
-    buffer = memoryview(bytearray(1 << 22))
-    with open(f"{out}.{os.getpid()}", "wb", buffering=0) as sink:
-        for path in paths:
-            with open(path, "rb", buffering=0) as source:
-                while count := source.readinto(buffer):
-                    sink.write(buffer[:count])
+BUFFER, FRAMES = bytearray(1 << 20), np.ones((2000, 80), np.float32)
 
 
-def decode(paths: list[str], out: str) -> None:
-    import soundfile
+def copy(key: str, path: str) -> float:
+    """Read a WAV file, and write as many bytes."""
+    with open(path, "rb", buffering=0) as source, open(f"{sys.argv[4]}.{os.getpid()}", "ab", buffering=0) as sink:
+        return sink.write(memoryview(BUFFER)[: source.readinto(BUFFER)]) / 32000
 
-    for path in paths:
-        soundfile.read(path, dtype="int16" if path.endswith(".flac") else "float32")
+
+def decode(key: str, path: str) -> float:
+    samples, rate = soundfile.read(path, dtype="int16" if path.endswith(".flac") else "float32")
+    return len(samples) / rate
+
+
+def save(key: str, path: str) -> float:
+    """Write an .npy file of the size of a WAV file's features."""
+    np.save(f"{sys.argv[4]}.{key}.npy", frames := FRAMES[: os.path.getsize(path) // 320])
+    return len(frames) / 100
 
 
 if __name__ == "__main__":
-    count, work = int(sys.argv[1]), {"copy": copy, "decode": decode}[sys.argv[2]]
-    listed = [line.split(maxsplit=1)[1] for line in Path(sys.argv[3]).read_text().splitlines()]
-    work([], sys.argv[4])  # Its imports are then done once, before the fork.
-    start = multiprocessing.get_context("fork").Process
-    processes = [start(target=work, args=(listed[index::count], sys.argv[4])) for index in range(count)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    sys.exit(any(process.exitcode for process in processes))
+    work = {"copy": copy, "decode": decode, "save": save}[sys.argv[2]]
+    listed = map(str.split, Path(sys.argv[3], "wav.scp").read_text().splitlines())
+    with multiprocessing.get_context("fork").Pool(int(sys.argv[1])) as pool:
+        # Each function returns the seconds of audio that it stood for, by which the work is checked.
+        Path(sys.argv[4]).write_text(str(sum(pool.starmap(work, listed))))
