@@ -3,7 +3,6 @@ import pytest
 from commands import featpipe, save
 from signals import frames
 
-from featpipe.io import limits
 from featpipe.io.formats.objects import write_matrix
 
 
@@ -14,13 +13,12 @@ def test_tables_in_different_orders_agree():
 
 
 @pytest.mark.parametrize("options", ["ark", "ark,s,cs"])
-def test_each_kind_of_difference_is_reported(options, monkeypatch):
-    monkeypatch.setattr(limits, "PIECE_BYTES", 16)
-    changed = np.zeros((9, 2))
-    changed[[2, 7], 1] = 0.25, 0.5
-    save("a", gone=[[1]], shape=[[1, 2]], value=np.zeros((9, 2)))
+def test_each_kind_of_difference_is_reported(options):
+    changed = np.zeros((600_000, 2))
+    changed[[2, 599_997], 1] = 0.25, 0.5
+    save("a", gone=[[1]], shape=[[1, 2]], value=np.zeros((600_000, 2)))
     save("b", new=[[1]], shape=[[1], [2]], value=changed, zed=[[1]])
-    largest = "0.5 (0 against 0.5) at row 7, column 1"
+    largest = "0.5 (0 against 0.5) at row 599997, column 1"
     assert featpipe(f"diff ark:a {options}:b", status=1).stdout.decode().splitlines() == [
         "gone: only in ark:a",
         "shape: shape 1 x 2 against 2 x 1",

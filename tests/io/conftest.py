@@ -3,7 +3,6 @@ import functools
 import pytest
 
 from featpipe import native
-from featpipe.io import limits
 
 
 @pytest.fixture(params=["numpy", *native.instruction_sets()])
@@ -11,13 +10,6 @@ def codec(request, monkeypatch):
     """Each build of the C codecs, and their NumPy twins."""
     kernels = None if request.param == "numpy" else native.load(request.param)
     monkeypatch.setattr(native, "load", lambda: kernels)
-
-
-@pytest.fixture
-def small_pieces(monkeypatch):
-    """Small entries take the paths that ten-hour ones do."""
-    monkeypatch.setattr(limits, "PIECE_BYTES", 256)
-    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 1024)
 
 
 @pytest.fixture(params=["ark:{}", "ark:cat {} |"], ids=["file", "pipe"])

@@ -9,8 +9,6 @@ from commands import featpipe
 from ivectors import CASES, CONF, FEATURE_DIM, IVECTOR_DIM, assert_like_ivectors, by_kaldi, table, unpack
 from signals import assert_close, assert_same
 
-from featpipe.jobs.batch import batching
-
 EXTRACT = f"ivector-extract-online2 --config={CONF}"
 
 
@@ -51,8 +49,7 @@ def test_utterances_too_long_for_a_batch_give_the_same_bytes(device, line, monke
         return [path.read_bytes() for path in map(Path, ("out.ark", "ivectors.ark")) if path.exists()]
 
     usual = written()
-    for name in "BUFFER_BYTES", "CPU_BYTES", "THREADED_BYTES":
-        monkeypatch.setattr(batching, name, 2000)
+    monkeypatch.setenv("FEATPIPE_BATCH_BYTES", "2000")
     assert written() == usual
 
 
@@ -65,8 +62,7 @@ def test_each_utterance_without_usable_weights_is_named():
 
 
 def test_weights_that_end_pieces_before_their_utterance_are_followed_by_zeros(monkeypatch):
-    for name in "BUFFER_BYTES", "CPU_BYTES", "THREADED_BYTES":
-        monkeypatch.setattr(batching, name, 200)
+    monkeypatch.setenv("FEATPIPE_BATCH_BYTES", "200")
     lengths = {key: len(rows) for key, rows in table("ark:feats.ark").items()}
     Path("short").write_text("".join(f"{key} [ 1 0.5 1 ]\n" for key in lengths))
     Path("full").write_text("".join(f"{key} [ 1 0.5 1 {'0 ' * (n - 3)}]\n" for key, n in lengths.items()))

@@ -8,13 +8,11 @@ from commands import featpipe, save
 from signals import assert_close, frames
 
 from featpipe import read_table, write_table
-from featpipe.io import limits
 from featpipe.io.formats.objects import write_matrix
 
 
 @pytest.mark.parametrize("shift", [-100, -30, -29, -9, -1, 0, 1, 8, 29, 30, 100])
-def test_a_matrix_is_shifted_alike_in_any_pieces(shift, monkeypatch):
-    monkeypatch.setattr(limits, "PIECE_BYTES", 64)
+def test_a_shift_repeats_the_first_or_the_last_frame(shift):
     save("in", u=(x := frames(30, 2)))
     featpipe(f"shift-feats --shift={shift} ark:in ark:out")
     assert_close(dict(read_table("ark:out"))["u"], x[(np.arange(30) - shift).clip(0, 29)], atol=0)

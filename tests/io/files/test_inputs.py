@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from featpipe.errors import DataError, OptionError, OutputError
-from featpipe.io import limits
 from featpipe.io.files import commands
 from featpipe.io.files.input import open_input
 from featpipe.io.files.lines import read_lines, words
@@ -21,7 +20,7 @@ def contents(store):
 
 
 @pytest.mark.parametrize("name", ["data", "cat data |", "longer:3"])
-def test_any_mix_of_reads_sees_every_byte_once(name, rng, small_pieces):
+def test_any_mix_of_reads_sees_every_byte_once(name, rng):
     data = rng.bytes(600_000)
     Path("data").write_bytes(data)
     Path("longer").write_bytes(b"key" + data)
@@ -123,14 +122,17 @@ def test_only_ascii_space_splits_words():
         ("a b\n".encode("utf-16-be"), "list line 1: .*UTF-16"),
         (b"a b\nc d\re f\r", "list line 2: a carriage return"),
         (b"a \0BFM ", "read it with ark:"),
-        (b"a\n" + b"x" * 200, "list line 2 is longer than the limit"),
     ],
 )
-def test_ambiguous_text_is_refused_with_its_place(content, message, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 100)
+def test_ambiguous_text_is_refused_with_its_place(content, message):
     Path("list").write_bytes(content)
     with pytest.raises(DataError, match=message):
         list(read_lines("list"))
+
+
+def test_an_endless_line_is_refused():
+    with pytest.raises(DataError, match="line 2 is longer than the limit"):
+        list(read_lines("echo a; cat /dev/zero |"))
 
 
 def test_config_gives_flags_with_their_places():
@@ -145,10 +147,10 @@ def test_config_line_that_is_no_flag_is_refused(line):
         read_config("a.conf")
 
 
-def test_spool_moves_to_a_file_that_has_no_name(small_pieces, monkeypatch, tmp_path, rng):
+def test_spool_moves_to_a_file_that_has_no_name(monkeypatch, tmp_path, rng):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     parts = [rng.bytes(size) for size in (600, 0, 600, 5000)]
-    with Spool() as spool:
+    with Spool(1024) as spool:
         for count, part in enumerate(parts, 1):
             spool.write(part)
             assert contents(spool) == b"".join(parts[:count])
@@ -161,10 +163,10 @@ def test_small_spool_can_be_had_as_a_file():
         assert os.pread(spool.as_file().fd, 9, 0) == b"abc"
 
 
-def test_spool_without_room_says_what_to_set(small_pieces, monkeypatch):
+def test_spool_without_room_says_what_to_set(monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", "absent")
     with pytest.raises(OutputError, match="TMPDIR"):
-        Spool().write(bytes(2000))
+        Spool(1024).write(bytes(2000))
 
 
 def test_a_command_shares_standard_input_only_when_we_do_not_read_it():

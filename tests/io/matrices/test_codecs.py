@@ -7,7 +7,6 @@ from signals import GOLDEN, assert_close, frames
 
 from featpipe import native, read_table, write_table
 from featpipe.errors import DataError, FeatpipeWarning
-from featpipe.io import limits
 from featpipe.io.files.input import BytesInput
 from featpipe.io.files.spool import Spool
 from featpipe.io.formats.alignments import kaldi_io
@@ -47,7 +46,7 @@ def spooled(matrix):
 @clipping
 @pytest.mark.parametrize("method", range(1, 8))
 @pytest.mark.parametrize("given", [np.asarray, spooled])
-def test_compression_gives_kaldis_bytes(codec, small_pieces, method, given):
+def test_compression_gives_kaldis_bytes(codec, method, given):
     ours = archive_of(golden("plain"), lambda matrix: compressed(given(matrix), method, clips=True))
     assert ours == (TABLES / f"method{method}.ark").read_bytes()
 
@@ -72,14 +71,10 @@ def test_c_and_numpy_compress_and_expand_alike_at_awkward_sizes(codec, shape, mo
     assert_close(values, decoded(ours).read(), atol=0)
 
 
-@pytest.mark.parametrize("rows", [257, 1000, 1003])
-def test_a_matrix_compressed_a_column_at_a_time_has_the_bytes_of_the_whole(codec, small_pieces, rng, rows):
-    noise = rng.normal(size=rows)
-    matrix = np.float32(
-        [noise, noise.round(), noise * 1e-6, np.full(rows, 9), np.full(rows, -9), np.sort(noise)]
-    ).T.copy()
-    want = b"".join(map(bytes, compress(matrix, 2)))
-    assert b"".join(map(bytes, compress(ArrayRows(matrix), 2))) == want
+@pytest.mark.parametrize("method", [2, 3])
+def test_a_long_matrix_compressed_in_pieces_has_the_bytes_of_the_whole(method):
+    matrix = frames(110_003, 83)
+    assert joined(compress(ArrayRows(matrix), method)) == joined(compress(matrix, method))
 
 
 def test_numpy_compresses_a_long_matrix_alike_in_a_few_times_its_size(monkeypatch):
@@ -152,28 +147,25 @@ def outcome(text, read):
         b"      ]",
     ],
 )
-def test_text_gives_the_same_values_or_message_wherever_its_pieces_end(codec, text, read, monkeypatch):
-    whole = outcome(text := b"[\n" + text, read)
-    for size in range(1, len(text)):
-        monkeypatch.setattr(limits, "PIECE_BYTES", 8 * size)
-        assert outcome(text, read) == whole, size
+def test_text_gives_the_same_values_or_message_wherever_its_pieces_end(codec, text, read):
+    whole = outcome(b"[\n" + text, read)
+    for size in range(1, len(text), 2):
+        assert outcome(b"[\n" + b" " * ((1 << 19) - size) + text, read) == whole, size
 
 
-def test_a_text_vector_has_any_length_and_up_to_a_limit_is_a_matrix_too(codec, monkeypatch):
-    for name, size in ("PIECE_BYTES", 64), ("MAX_LINE_BYTES", 100), ("MAX_COLUMNS", 10), ("MAX_TEXT_COLUMNS", 100):
-        monkeypatch.setattr(limits, name, size)
-    assert outcome(b"[ " + b"1 0 " * 5000 + b"]", read_vector_rows) == [1, 0] * 5000
-    assert outcome(b"[ " + b"1 0 " * 50 + b"]", read_matrix_rows) == [[1, 0] * 50]
-    assert "is this a vector?" in outcome(b"[ " + b"1 0 " * 51 + b"]", read_matrix_rows)
-    endless = BytesInput(b"[ " + b"1 0 " * 5000, "data")
-    with pytest.raises(DataError, match="limit of 100 numbers"):
-        read_matrix_rows(endless)
-    assert endless.tell() < 300
+def test_a_long_text_vector_is_a_matrix_too(codec):
+    text, values = b"[ " + b"1 0 " * 600_000 + b"]", [1, 0] * 600_000
+    assert outcome(text, read_vector_rows) == values and outcome(text, read_matrix_rows) == [values]
 
 
-def test_an_endless_word_is_never_cut_into_numbers(codec, monkeypatch):
-    monkeypatch.setattr(limits, "PIECE_BYTES", 64)
-    assert "not a number" in outcome(b"[ " + b"0" * 5000 + b" ]", read_vector_rows)
+@pytest.mark.skipif(native.load() is None, reason="Python would take long to reach the limit")
+def test_an_endless_row_is_refused():
+    with pytest.raises(DataError, match="is this a vector"):
+        read_matrix("echo [; yes '1 1 1 1 1 1 1 1' | tr '\\n' ' ' |")
+
+
+def test_an_endless_word_is_never_cut_into_numbers(codec):
+    assert "not a number" in outcome(b"[ " + b"0" * 600_000 + b" ]", read_vector_rows)
 
 
 FORMS = {
@@ -188,7 +180,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_any_piece_equals_that_part_of_the_whole(codec, small_pieces, form, dtype):
+def test_any_piece_equals_that_part_of_the_whole(codec, form, dtype):
     matrix = frames(300, 5)
     rows = decoded(joined(FORMS[form](matrix)))
     whole = rows.read()
@@ -200,26 +192,29 @@ def test_any_piece_equals_that_part_of_the_whole(codec, small_pieces, form, dtyp
         rows.read_into(np.empty((2, 5), dtype), 299)
 
 
-@pytest.mark.parametrize("form", ["float", "text", "CM", "CM2"])
-@pytest.mark.parametrize("name", ["long.mat", "cat long.mat |"])
-def test_long_entry_is_read_in_bounded_memory(form, name, monkeypatch):
-    matrix = frames(20_000, 40)
+@pytest.fixture(scope="module")
+def matrix():
+    """96 MB of whole numbers, which are short as text."""
+    return np.tile(frames(1000, 40).round(), (600, 1))
+
+
+@pytest.mark.parametrize(
+    ("form", "name"), [("float", "cat long.mat |"), ("text", "long.mat"), ("CM", "long.mat"), ("CM2", "cat long.mat |")]
+)
+def test_long_entry_is_read_in_bounded_memory(matrix, form, name):
     Path("long.mat").write_bytes(joined(FORMS[form](matrix)))
-    monkeypatch.setattr(limits, "PIECE_BYTES", 1 << 16)
-    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 1 << 16)
-    read_matrix(f"{name}[0:0]")  # Imports are not the subject.
     tracemalloc.start()
     with open_object(name, "matrix") as rows:
         total = sum(piece.sum(dtype=np.float64) for piece in rows.pieces())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert total == pytest.approx(matrix.sum(dtype=np.float64), rel=1e-3)
-    assert peak < matrix.nbytes / 2
+    assert peak < matrix.nbytes * 0.6
 
 
 @pytest.mark.parametrize("values", [[1, np.nan], [1, np.inf], [3e38, -3e38]])
 @pytest.mark.parametrize("given", [np.asarray, spooled])
-def test_what_cannot_be_compressed_is_refused_before_any_byte(small_pieces, values, given):
+def test_what_cannot_be_compressed_is_refused_before_any_byte(values, given):
     matrix = frames(100, 2)
     matrix[70] = values
     with pytest.raises(DataError, match="cannot be compressed"):

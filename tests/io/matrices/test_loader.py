@@ -80,12 +80,16 @@ def test_mixed_forms_load_in_one_batch_with_the_bits_of_the_reference(device, li
 
 
 @pytest.mark.parametrize("method", [None, 2])
-@pytest.mark.parametrize("first_buffer", [5, 70, 1000])
-def test_a_batch_ends_where_the_room_or_the_width_does(device, listing_of, method, first_buffer, monkeypatch):
-    monkeypatch.setattr("featpipe.io.matrices.loader._FIRST_BUFFER_VALUES", first_buffer)
+def test_a_batch_ends_where_the_room_or_the_width_does(device, listing_of, method):
     sizes = [(30, 2), (20, 2), (10, 2), (51, 2), (10, 3), (10, 3)]
     result = batches(device, listing_of([stored(frames(*shape), method) for shape in sizes]), max_values=100)
     assert shapes(result) == [[(30, 2), (20, 2)], [(10, 2), None], [(10, 3), (10, 3)]]
+
+
+def test_a_large_batch_is_loaded_whole(device, listing_of):
+    matrices = [frames(20_000, 40, seed=seed) for seed in range(4)]
+    [loaded] = batches(device, listing_of(list(map(stored, matrices))), max_values=1 << 22)
+    np.testing.assert_array_equal(loaded, matrices)
 
 
 def test_whatever_is_odd_is_declined_and_costs_no_other(device, listing_of):

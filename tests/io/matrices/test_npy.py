@@ -36,7 +36,7 @@ def test_a_folder_that_was_written_is_read_back_in_the_order_of_its_keys(kind, v
 
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("dtype", ["<f4", "<f8", "<f2", ">f4", "<i2"])
-def test_any_type_and_order_is_read_in_pieces_and_ranges(small_pieces, order, dtype):
+def test_any_type_and_order_is_read_whole_and_in_ranges(order, dtype):
     np.save("a.npy", array := np.asarray(ROWS, dtype, order))
     with open_object("a.npy", "matrix") as rows:
         assert rows.dtype == (np.float64 if dtype == "<f8" else np.float32)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ def numbers(table, wanted):
 
 
 @pytest.mark.parametrize("form", ["ark", "ark,t"])
-def test_each_process_gets_each_keys_own_value(small_pieces, archive, form):
+def test_each_process_gets_each_keys_own_value(archive, form):
     write_numbered(f"{form}:a.ark")
     with RandomAccess(archive("a.ark"), "matrix") as table:
         assert numbers(table, [20]) == [20]
@@ -59,11 +60,27 @@ def test_each_process_gets_each_keys_own_value(small_pieces, archive, form):
         assert numbers(table, range(COUNT)) == list(range(COUNT))
 
 
-@pytest.mark.parametrize("rspecifier", ["ark:a.ark", "ark:cat a.ark |", "scp:a.scp", "scp:cat a.scp |"])
-def test_a_fork_in_the_middle_of_another_threads_search_does_not_hang(rspecifier):
-    write_numbered("ark,scp:a.ark,a.scp")
-    with RandomAccess(rspecifier, "matrix") as table, table._lock:
-        assert in_child(lambda: numbers(table, [7, 3])) == [7, 3]
+def test_a_fork_in_the_middle_of_another_threads_search_does_not_hang():
+    write_numbered("ark:a.ark")
+    os.mkfifo("gate")
+    command = "if mkdir first 2>/dev/null; then cat gate; fi; cat a.ark"
+    with RandomAccess(f"ark:{command} |", "matrix") as table:
+        searcher = threading.Thread(target=numbers, args=[table, [9]])
+        searcher.start()
+        with open("gate", "wb"):  # The search cannot end until this is closed.
+            time.sleep(0.1)
+            assert in_child(lambda: numbers(table, [7, 3])) == [7, 3]
+        searcher.join()
+
+
+def test_a_child_reads_a_pipe_s_copy_on_disk_and_leaves_it_to_the_parent():
+    with fp.write_table("ark:a.ark") as written:
+        for number in range(3):
+            written[f"k{number:03}"] = np.full((12_500, 400), number, np.float32)
+    with RandomAccess("ark:cat a.ark |", "matrix") as table:
+        assert numbers(table, [1]) == [1]
+        assert in_child(lambda: numbers(table, [2, 0])) == [2, 0]
+        assert numbers(table, [0, 2, 1]) == [0, 2, 1]
 
 
 def test_a_pipe_that_cannot_be_opened_again_is_refused_in_the_child_and_whole_in_the_parent():

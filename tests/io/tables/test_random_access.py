@@ -10,6 +10,7 @@ from featpipe import write_table
 from featpipe.errors import DataError, FeatpipeWarning, OutputError
 from featpipe.io import limits
 from featpipe.io.tables.random_access import RandomAccess
+from featpipe.io.tables.speakers import read_spk2utt, read_utt2spk
 
 
 def value(key, rows=30):
@@ -23,7 +24,7 @@ def save(keys, rows=30):
 
 
 @pytest.mark.parametrize("rspecifier", ["scp:a.scp", "ark:a.ark", "ark:cat a.ark |"])
-def test_keys_are_found_in_any_order_and_again(small_pieces, rspecifier):
+def test_keys_are_found_in_any_order_and_again(rspecifier):
     save("dbeac")
     with RandomAccess(rspecifier, "matrix") as table:
         for key in "ebbd":
@@ -69,23 +70,21 @@ def test_order_is_that_of_the_bytes():
         assert [table.get(key) for key in keys] == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize(("options", "spooled"), [("ark,s,cs", 1 << 30), ("ark", 1 << 16)])
-def test_memory_does_not_grow_with_a_pipe(options, spooled, monkeypatch):
-    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", spooled)
-    keys = [f"{number:03}" for number in range(300)]
-    save(keys, rows=1000)
+@pytest.mark.parametrize(("options", "most"), [("ark,s,cs", 5 << 20), ("ark", 50 << 20)])
+def test_memory_does_not_grow_with_a_pipe(options, most):
+    keys = [f"{number:03}" for number in range(251)]
+    save(keys, rows=10_000)
     tracemalloc.start()
     with RandomAccess(f"{options}:cat a.ark |", "matrix") as table:
         assert all(table.get(key)[0, 0] == sum(key.encode()) for key in keys[::50])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < Path("a.ark").stat().st_size / 10
+    assert peak < most
 
 
 @pytest.mark.parametrize("format", ["WAV", "FLAC"])
-def test_memory_does_not_grow_with_a_pipe_of_espnet_audio(rng, format, monkeypatch):
-    monkeypatch.setattr(limits, "SPOOL_MEMORY_BYTES", 1 << 16)
-    waves = rng.integers(-30000, 30000, (400, 20000)).astype(np.int16)
+def test_memory_does_not_grow_with_a_pipe_of_espnet_audio(rng, format):
+    waves = rng.integers(-30000, 30000, (400, 45000)).astype(np.int16)
     bodies = enumerate(encoded(wave, format) for wave in waves)
     Path("a.ark").write_bytes(b"".join(b"%d AUDIO\4%s%s" % (n, len(x).to_bytes(4, "little"), x) for n, x in bodies))
     tracemalloc.start()
@@ -141,10 +140,26 @@ def test_an_entry_that_a_pipe_gave_earlier_is_not_copied_to_be_opened():
     assert peak < 100_000
 
 
-def test_with_no_room_for_a_pipe_s_copy_no_key_is_called_missing(small_pieces, monkeypatch):
-    save("abc")
+def test_with_no_room_for_a_pipe_s_copy_no_key_is_called_missing(monkeypatch):
+    save("abc", rows=400_000)
     monkeypatch.setattr("tempfile.tempdir", "absent")
     table = RandomAccess("ark:cat a.ark |", "matrix")
     for _ in range(2):
         with pytest.raises(OutputError, match="set TMPDIR"):
             table.get("c")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda lines: RandomAccess(f"scp:{lines} |", "matrix"),
+        lambda lines: RandomAccess(f"ark:{lines} |", "token").get("absent"),
+        lambda lines: read_utt2spk(f"ark:{lines} |"),
+        lambda lines: read_spk2utt(f"ark:{lines} |"),
+    ],
+    ids=["scp", "ark", "utt2spk", "spk2utt"],
+)
+def test_endless_keys_are_refused_at_the_limit(read, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_KEYS", 1000)  # The real one takes gigabytes to reach.
+    with pytest.raises(DataError, match="limit of 1000 keys"):
+        read("awk 'BEGIN { for (;;) print ++n, n }'")

@@ -121,7 +121,7 @@ def test_entry_of_a_live_pipe_comes_without_waiting_for_the_next():
     ("text", "part"),
     [("3:3", np.s_[3:4]), ("2:11,1:2", np.s_[2:12, 1:3]), (":,3:3", np.s_[:, 3:]), ("5:19,:", np.s_[5:])],
 )
-def test_range_includes_both_ends(small_pieces, compress, text, part):
+def test_range_includes_both_ends(compress, text, part):
     save(compress=compress)
     assert_close(read_matrix(f"a.ark:2[{text}]"), read_matrix("a.ark:2")[part], atol=0)
 
