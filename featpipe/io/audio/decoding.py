@@ -1,10 +1,10 @@
-"""Audio that needs a decoder. The fastest is asked first: our own for FLAC, then libsndfile, then FFmpeg."""
+"""Audio that needs a decoder. The fastest is asked first: ours for FLAC and Opus, then libsndfile, then FFmpeg."""
 
 from collections.abc import Iterable
 
 from featpipe.errors import DataError
 from featpipe.io import limits
-from featpipe.io.audio import diagnosis, flac
+from featpipe.io.audio import diagnosis, flac, opus
 from featpipe.io.audio.recording import Recording
 from featpipe.io.files.buffers import File
 from featpipe.io.files.input import FileInput, Input
@@ -36,7 +36,7 @@ def has_ffmpeg() -> bool:
 
 
 def _decode(file: File, name: str) -> Recording:
-    if recording := flac.decode(file, name, lambda: _by_ffmpeg(file, name)):
+    if recording := flac.decode(file, name, lambda: _by_ffmpeg(file, name)) or opus.decode(file):
         return recording
     if reason := diagnosis.holds_files(file.read(0, diagnosis.HEAD_BYTES)):
         raise DataError(f"expected audio, but {reason}")

@@ -11,10 +11,6 @@
 enum { STREAMINFO_BYTES = 34, MAX_METADATA_BLOCKS = 1024, MAX_HEADER_BYTES = 16, CRC_BYTES = 2, ID3V1_BYTES = 128 };
 enum { MAX_FALSE_HEADERS = 64, MAX_PROBES = 64, ORDER_PROBES = 8, MAX_READ_BYTES = 1 << 19 };
 
-#ifndef IS_FUZZING
-#define IS_FUZZING false /* scripts/fuzz_flac lets any CRC pass, or hardly a mutation would reach the decoder. */
-#endif
-
 typedef struct {
     Mark mark;
     int bytes, size, coding; /* Its own bytes, and its frame's samples. A size of 0 is the stream's end. */

@@ -3,7 +3,7 @@
 
 #include "recording.h"
 
-enum { DECODED_FRAME_SIZE = 2048 };
+enum { DECODED_FRAME_SIZE = 2048, MOST_LOSSY_BYTES_A_SECOND = 1 << 16, TAG_BYTES = 1 << 20 };
 enum { KALDI_SEGMENT, SPAN_SECONDS, SPAN_SAMPLES }; /* As in io/formats/segments.py */
 
 /* A row of a listing's `segments`. An `end` of -1 is the recording's end, and a `channel` of -1 names none. */
@@ -16,49 +16,66 @@ typedef struct {
     int64_t count, samples, rate, is_float;
     int64_t bytes, frame_bytes, frames, has_flac; /* What is staged for a GPU */
     int64_t needed_bytes, needed_for_samples;     /* If the staging memory ran out: how much would do for how many */
-    int64_t needs_libsndfile;                     /* It stopped at a file that needs it, and was not given it. */
+    int64_t needs_libsndfile, needs_libopus;      /* It stopped at a file that needs it, and was not given it. */
 } Totals;
 
 /* Without `out`, the batch is for a GPU and all of it goes to `staging`, FLAC as it is. `sizes` is 0 for a row that
  * is declined. With `measures`, nothing is loaded: see `measure` in loader.py. */
 KERNEL(load_audio, const char *names; const int64_t *offsets; const int64_t *lengths; const double *segments;
        int64_t count; int64_t channel; int64_t downmix; double min_seconds; double min_segment_length;
-       double max_overshoot; int64_t max_samples; const void *libsndfile; uint8_t *staging; int64_t staging_bytes;
-       void *out; int64_t *sizes; int64_t *measures; int64_t *totals;);
+       double max_overshoot; int64_t max_samples; const void *libsndfile; const void *libopus;
+       uint8_t *staging; int64_t staging_bytes; void *out; int64_t *sizes; int64_t *measures; int64_t *totals;);
 
 static const Segment *segment_at(const load_audio_args *a, int64_t row) {
     return a->segments ? (const Segment *)a->segments + row : NULL;
 }
 
 /* A lossy recording has to be decoded from its start, so only a whole one is read here. Python decodes it once for all
- * its segments. A manifest's span is often the whole recording, but that takes its length to tell. */
-static bool needs_libsndfile(const load_audio_args *a, int64_t row, const Recording *recording) {
-    const Segment *segment = segment_at(a, row);
-    bool may_be_whole = !segment || segment->kind != KALDI_SEGMENT || (segment->start == 0 && segment->end == -1);
-    return may_be_whole && looks_lossy(recording);
+ * its segments. A manifest's span is often the whole recording, unless the file is far too large for that. */
+static bool may_be_whole(const Segment *segment, const Recording *recording) {
+    if (!segment || segment->end == -1) return !segment || !segment->start;
+    double seconds = (segment->end - segment->start) / (segment->kind == SPAN_SAMPLES ? 8000 : 1);
+    return segment->kind != KALDI_SEGMENT && recording->stored.length < seconds * MOST_LOSSY_BYTES_A_SECOND + TAG_BYTES;
 }
 
-/* Neighbouring segments of a recording share its header. Returns false if libsndfile has to be loaded first. */
-static bool open_next(const load_audio_args *a, int64_t row, PlaceReader *reader, Recording *recording,
-                      Staging *staging) {
+static bool open_lossy(const load_audio_args *a, Recording *recording, Totals *totals) {
+    if (looks_like_opus(recording)) return !(totals->needs_libopus = !a->libopus) && open_opus(recording, a->libopus);
+    if (!looks_like_mp3_or_vorbis(recording)) return false;
+    return !(totals->needs_libsndfile = !a->libsndfile) && open_sndfile(recording, a->libsndfile);
+}
+
+static bool read_lossy(const Recording *recording, Cut *cut, float *out) {
+    if (recording->sndfile) return read_sndfile(recording, cut, out);
+    float piece[PIECE_VALUES];
+    for (int64_t done = 0, count; done < cut->size; done += count) {
+        count = min64(cut->size - done, PIECE_VALUES / recording->channels);
+        if (!read_opus(recording->opus, count, piece)) return false;
+        if (!take_channel(piece, count, recording->channels, *cut, out + done)) return false;
+    }
+    return true;
+}
+
+static void close_lossy(const Recording *recording) { close_sndfile(recording->sndfile), close_opus(recording->opus); }
+
+/* Neighbouring segments of a recording share its header. */
+static void open_next(const load_audio_args *a, int64_t row, PlaceReader *reader, Recording *recording,
+                      Staging *staging, Totals *totals) {
     Stored stored = next_place(reader);
     int64_t offset = a->offsets[row], length = a->lengths[row];
     bool is_same = row && !reader->is_new_file && offset == a->offsets[row - 1] && length == a->lengths[row - 1];
-    if (is_same && recording->format != UNREADABLE) return true;
+    if (is_same && recording->format != UNREADABLE) return;
     close_lossy(recording);
     *recording = (Recording){stored, .in_archive = stored.start > 0 && length < 0, .format = UNREADABLE};
-    if (!stored.length || !fetch(&stored, 0, min64(stored.length, HEAD_BYTES), recording->head)) return true;
+    if (!stored.length || !fetch(&stored, 0, min64(stored.length, HEAD_BYTES), recording->head)) return;
     if (open_wav(recording)) {
         recording->format = WAV;
     } else if (read_flac_metadata(recording) && (recording->length || measure_flac(recording, staging))) {
         recording->format = FLAC;
-    } else if (needs_libsndfile(a, row, recording)) {
-        if (!a->libsndfile) return false;
-        if (open_lossy(recording, a->libsndfile)) recording->format = LOSSY;
+    } else if (!recording->in_archive && (a->measures || may_be_whole(segment_at(a, row), recording))) {
+        if (open_lossy(a, recording, totals)) recording->format = LOSSY;
     }
     if (recording->rate < 1 || recording->rate > MAX_SAMPLE_RATE || recording->channels > MAX_CHANNELS)
         recording->format = UNREADABLE;
-    return true;
 }
 
 /* This and the next follow segments.py, in its precision. */
@@ -109,7 +126,7 @@ static void note_measures(const Recording *recording, Cut cut, int64_t measures[
     measures[0] = cut.size, measures[1] = recording->rate, measures[2] = recording->format == LOSSY ? -1 : cut.first;
 }
 
-/* Only decoding tells the exact length of a lossy recording, so the segment is checked again. Its decoder is spent. */
+/* Only decoding tells the exact length of an MP3 file, so the segment is checked again. Its decoder is spent. */
 static bool settle_lossy(const load_audio_args *a, int64_t row, Recording *recording, Cut cut) {
     recording->length = cut.size;
     bool is_whole = choose_cut(a, row, recording, &cut) && can_load(a, recording, cut);
@@ -148,7 +165,8 @@ static int64_t load_audio_kernel(const load_audio_args *a) {
         int64_t row = totals.count;
         Staging before = staging;
         Cut cut = {0};
-        if ((totals.needs_libsndfile = !open_next(a, row, &reader, recording, &staging))) break;
+        open_next(a, row, &reader, recording, &staging, &totals);
+        if (totals.needs_libsndfile || totals.needs_libopus) break;
         bool is_loaded = choose_cut(a, row, recording, &cut);
         if (is_loaded && a->measures) note_measures(recording, cut, a->measures + 3 * row);
         is_loaded = is_loaded && !a->measures && can_load(a, recording, cut);

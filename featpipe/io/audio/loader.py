@@ -56,6 +56,7 @@ class _Totals(NamedTuple):
     needed_bytes: int
     needed_for_samples: int
     needs_libsndfile: int
+    needs_libopus: int
 
 
 class AudioLoader:
@@ -75,7 +76,8 @@ class AudioLoader:
         self._settings = options.channel, options.downmix, min_seconds, rules.min_segment_length, rules.max_overshoot
         self._kernels: Any = native.load() if sys.byteorder == "little" else None
         self.most_places = sys.maxsize  # As many as would take _BATCH_SECONDS, at the pace of the latest batch
-        self._libsndfile: NDArray[np.int64] | None = None
+        self._libsndfile: NDArray[np.int64] | None = None  # Each is loaded when a file first needs it.
+        self._libopus: NDArray[np.int64] | None = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
 
@@ -126,13 +128,18 @@ class AudioLoader:
         fields = np.empty(len(_Totals._fields), np.int64)
         while True:
             start = time.thread_time()
-            self._kernels.load_audio(
-                *arguments, self._libsndfile, self._staging, len(self._staging), out, sizes, measures, fields
-            )
+            memory = self._staging, len(self._staging), out, sizes, measures, fields
+            self._kernels.load_audio(*arguments, self._libsndfile, self._libopus, *memory)
             totals = _Totals(*fields.tolist())
             self.most_places = round(_BATCH_SECONDS * max(1, totals.utterances) / (time.thread_time() - start + 1e-6))
             if totals.needs_libsndfile:
-                self._libsndfile = _libsndfile()
+                from featpipe.io.audio.sndfile import libsndfile
+
+                self._libsndfile = libsndfile()
+            elif totals.needs_libopus:
+                from featpipe.io.audio.opus import libopus
+
+                self._libopus = libopus()
             elif not totals.needed_bytes or not self._grow(totals, len(listing)):
                 return totals
 
@@ -169,11 +176,3 @@ class AudioLoader:
             data = namespace(data).concatenate([data[start:stop] for start, stop in zip(starts, stops, strict=True)])
             sizes[failed] = 0
         return data
-
-
-def _libsndfile() -> NDArray[np.int64]:
-    """The addresses for `Libsndfile` in recording.h, in the very library that `io/audio` decodes with."""
-    from soundfile import _ffi, _snd
-
-    functions = _snd.sf_open_virtual, _snd.sf_readf_float, _snd.sf_error, _snd.sf_close
-    return np.array([int(_ffi.cast("intptr_t", function)) for function in functions], np.int64)

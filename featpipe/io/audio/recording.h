@@ -11,14 +11,19 @@ INLINE int leading_zeros(uint32_t word) { return word ? __builtin_clz(word) : 32
 #include "flac_frame.h"
 
 enum { HEAD_BYTES = 512, MAX_CHANNELS = 1024, MAX_SAMPLE_RATE = 10000000 }; /* The limits are those of io/limits.py. */
+enum { PIECE_VALUES = 8192 }; /* So many are converted at a time, in the first cache. */
 enum { FULL_SCALE = 32768, TOO_LOUD_PEAK = 16 * FULL_SCALE }; /* As in common/samples.py */
+
+#ifndef IS_FUZZING
+#define IS_FUZZING false /* scripts/fuzz_flac lets any CRC pass, or hardly a mutation would reach the decoder. */
+#endif
 
 /* The start of a FLAC frame. */
 typedef struct {
     int64_t byte, sample;
 } Mark;
 
-/* The functions that `_libsndfile` in io/audio/loader.py lists. */
+/* The functions that `libsndfile` in sndfile.py lists. */
 typedef struct {
     void *(*open_virtual)(const void *callbacks, int mode, void *info, void *context);
     int64_t (*read_frames)(void *file, float *out, int64_t count);
@@ -26,7 +31,16 @@ typedef struct {
     int (*close)(void *file);
 } Libsndfile;
 
-typedef struct Decoder Decoder;
+/* The functions that `libopus` in opus.py lists. */
+typedef struct {
+    void *(*create)(int32_t rate, int channels, int *error);
+    int (*decode)(void *decoder, const uint8_t *packet, int32_t bytes, float *out, int most_samples, int is_recovery);
+    void (*destroy)(void *decoder);
+    int (*packet_samples)(const uint8_t *packet, int32_t bytes, int32_t rate);
+} Libopus;
+
+typedef struct Sndfile Sndfile;
+typedef struct Opus Opus;
 
 typedef struct {
     Stored stored;
@@ -42,7 +56,8 @@ typedef struct {
     int64_t origin;              /* The number that FLAC's first frame gives to its first sample */
     Mark latest;                 /* The last FLAC frame that was read, from which the next segment is sought */
     bool is_in_order;            /* Whether FLAC's frames were found to be of one stream, so that a seek is safe */
-    Decoder *decoder;            /* Of a lossy format, until `close_lossy` */
+    Sndfile *sndfile;            /* A lossy format has one of these two decoders. */
+    Opus *opus;
 } Recording;
 
 /* The part of a recording that is wanted. */
@@ -84,19 +99,17 @@ INLINE uint64_t big_number(const uint8_t *at, int bytes) {
     return __builtin_bswap64(little_number(at, bytes)) >> (64 - 8 * bytes);
 }
 
-/* One channel of an instant, or the mean of all, as `io/audio` takes it. */
-INLINE float chosen_channel(const float *instant, int channels, int channel) {
-    if (channel != MEAN) return instant[channel];
-    double sum = 0;
-    for (int i = 0; i < channels; i++) sum += instant[i];
-    return sum / channels;
-}
-
-/* Whether `count` instants are as `cut` requires. */
-INLINE bool channels_agree(const float *values, int64_t count, int channels, Cut cut) {
+/* Takes the channel that `cut` wants, or the mean, from `count` instants, as channels.py does. False if the channels
+ * had to be equal, and are not. */
+INLINE bool take_channel(const float *values, int64_t count, int channels, Cut cut, float *restrict out) {
     int are_equal = 1;
     for (int channel = 1; cut.must_be_equal && channel < channels; channel++)
         for (int64_t i = 0; i < count; i++) are_equal &= values[i * channels + channel] == values[i * channels];
+    for (int64_t i = 0; i < count; i++, values += channels) {
+        double sum = 0;
+        for (int channel = 0; cut.channel == MEAN && channel < channels; channel++) sum += values[channel];
+        out[i] = cut.channel == MEAN ? (float)(sum / channels) : values[cut.channel];
+    }
     return are_equal;
 }
 
@@ -126,8 +139,14 @@ bool decode_flac(const Staging *staging, void *out, bool is_float);
 /* Decodes `cut` on this processor. It uses the free part of `staging`, and leaves it free. */
 bool read_flac_cut(Recording *recording, Cut cut, Staging *staging, void *out);
 
-bool looks_lossy(const Recording *recording);
-bool open_lossy(Recording *recording, const Libsndfile *library);
+bool looks_like_mp3_or_vorbis(const Recording *recording);
+bool open_sndfile(Recording *recording, const Libsndfile *library);
 /* It reads a whole recording, once. That may turn out a little shorter than `cut` says, which it then corrects. */
-bool read_lossy(const Recording *recording, Cut *cut, float *out);
-void close_lossy(Recording *recording);
+bool read_sndfile(const Recording *recording, Cut *cut, float *out);
+void close_sndfile(Sndfile *sndfile);
+
+bool looks_like_opus(const Recording *recording);
+bool open_opus(Recording *recording, const Libopus *library);
+/* The next `count` samples of all the channels, side by side. */
+bool read_opus(Opus *opus, int64_t count, float *out);
+void close_opus(Opus *opus);

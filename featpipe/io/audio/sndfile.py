@@ -54,6 +54,13 @@ def decode(file: File, name: str) -> Recording | None:
     return Recording(rows, flaw and f"{name} {flaw}", is_lossy=not is_exact)
 
 
+def libsndfile() -> NDArray[np.int64]:
+    """The addresses for `Libsndfile` in recording.h. soundfile has no public way to the library that it has loaded."""
+    library = soundfile._snd
+    functions = library.sf_open_virtual, library.sf_readf_float, library.sf_error, library.sf_close
+    return np.array([int(soundfile._ffi.cast("intptr_t", function)) for function in functions], np.int64)
+
+
 def _vorbis(decoded: "_DecodedRows", file: File) -> Recording | None:
     """libsndfile reads only the first stream, and closes up any gap in its timestamps."""
     pages = containers.ogg_pages(file)

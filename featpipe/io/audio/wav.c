@@ -8,7 +8,7 @@
 #include "recording.h"
 
 enum { PCM = 1, IEEE_FLOAT = 3, ALAW = 6, MULAW = 7, EXTENSIBLE = 0xFFFE };
-enum { CHUNK_HEADER = 8, MAX_CHUNKS = 64, MAX_TRAILER_BYTES = 1 << 20, PIECE_VALUES = 8192 };
+enum { CHUNK_HEADER = 8, MAX_CHUNKS = 64, MAX_TRAILER_BYTES = 1 << 20 };
 
 static bool is_chunk_name(const uint8_t *name) {
     for (int i = 1; i < 4; i++)
@@ -144,12 +144,9 @@ bool read_wav(const Recording *wav, Cut cut, void *out) {
         count = min64(cut.size - done, PIECE_VALUES / channels);
         if (!read_bytes(wav, start + done * block, count * block, &piece)) return false;
         if (holds_header(wav, &piece, count * block) || !convert(wav, &piece, count * channels, values)) return false;
-        if (!channels_agree(values, count, channels, cut)) return false;
-        for (int i = 0; i < count; i++) {
-            float value = chosen_channel(values + i * channels, channels, cut.channel);
-            if (cut.is_float) ((float *)out)[done + i] = value;
-            else ((int16_t *)out)[done + i] = value;
-        }
+        float *taken = cut.is_float ? (float *)out + done : piece.floats;
+        if (!take_channel(values, count, channels, cut, taken)) return false;
+        for (int i = 0; !cut.is_float && i < count; i++) ((int16_t *)out)[done + i] = taken[i];
     }
     return true;
 }

@@ -133,7 +133,7 @@ def test_segments_are_those_of_extract_segments(device, rng, container):
     assert_same(got, [want.get(number) for number in range(150)])
 
 
-LOSSY = [("MP3", "MPEG_LAYER_III"), ("OGG", "VORBIS")]
+LOSSY = [("MP3", "MPEG_LAYER_III"), ("OGG", "VORBIS"), ("OGG", "OPUS")]
 
 
 @pytest.mark.parametrize(("container", "subtype"), LOSSY)

@@ -34,7 +34,7 @@ SPANS = {  # Of a file of 3 s at 8 kHz: what each gives, and what it gives if th
 }
 
 
-@pytest.mark.parametrize("encoding", [("WAV",), ("FLAC",), ("MP3",), ("OGG", "VORBIS")])
+@pytest.mark.parametrize("encoding", [("WAV",), ("FLAC",), ("MP3",), ("OGG", "VORBIS"), ("OGG", "OPUS")])
 def test_a_span_is_followed_unless_it_is_as_long_as_the_file_or_ends_far_past_it(device, encoding):
     Path("a").write_bytes(content := encoded(ramp(24000) // 2, *encoding, rate=8000))
     is_lossy, samples = encoding[0] in ("MP3", "OGG"), slowly(content)[:, 0]
