@@ -10,10 +10,15 @@ from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.rows import FLOAT, PartRows, Rows, convert_into, piece_rows
 
 ADVICE = "choose one with --channel, counting from 0, or take their mean with --downmix=true"
+_LOSSY_MARGIN = 128  # AAC and Opus give equal channels back with small differences. The peak must be this much larger.
 
 
-def are_equal(rows: Rows) -> bool:
-    return all((piece == piece[:, :1]).all() for piece in rows.pieces())
+def are_equal(rows: Rows, *, is_lossy: bool = False) -> bool:
+    if not is_lossy:
+        return all((piece == piece[:, :1]).all() for piece in rows.pieces())
+    sizes = [(np.abs(piece[:, 0]).max(), np.abs(piece - piece[:, :1]).max()) for piece in rows.pieces(FLOAT)]
+    peak, spread = np.max([(0, 0), *sizes], 0)
+    return spread * _LOSSY_MARGIN <= peak
 
 
 def chosen(rows: Rows, options: AudioOptions) -> Rows:

@@ -39,9 +39,10 @@ def report_flaw(flaw: str, *, allow_damaged: bool, as_kaldi: bool = False, kaldi
 def checked_mono(rows: Rows, key: str, options: AudioOptions, *, as_kaldi: bool = False) -> Rows:
     """The one channel of a recording that a pipeline takes. Raises DataError, and so may reading it."""
     whole = accepted(rows, allow_damaged=options.allow_damaged, as_kaldi=as_kaldi)
-    count = whole.shape[1]
-    if count > 1 and options.channel < 0 and not options.downmix and not channels.are_equal(whole):
-        if not (as_kaldi and Recording.of(rows).kaldi_reads):
+    count, recording = whole.shape[1], Recording.of(rows)
+    is_unchosen = count > 1 and options.channel < 0 and not options.downmix
+    if is_unchosen and not channels.are_equal(whole, is_lossy=recording.is_lossy):
+        if not (as_kaldi and recording.kaldi_reads):
             raise UnusableAudio(f"it has {count} channels or tracks that differ; {channels.ADVICE}")
         text = f"{key} has {count} channels and the first is used; choose with --channel"
         messages.warn(text, topic="audio with several channels")

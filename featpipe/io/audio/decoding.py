@@ -31,10 +31,6 @@ def decode_pieces(head: bytes, rest: Iterable[bytes | bytearray], name: str) -> 
         return _decode(spool.as_file(), name)
 
 
-def has_ffmpeg() -> bool:
-    return True
-
-
 def _decode(file: File, name: str) -> Recording:
     if recording := flac.decode(file, name, lambda: _by_ffmpeg(file, name)) or opus.decode(file):
         return recording

@@ -4,6 +4,7 @@
 #include "recording.h"
 
 enum { DECODED_FRAME_SIZE = 2048, MOST_LOSSY_BYTES_A_SECOND = 1 << 16, TAG_BYTES = 1 << 20 };
+enum { LOSSY_MARGIN = 128 };                         /* As in channels.py */
 enum { KALDI_SEGMENT, SPAN_SECONDS, SPAN_SAMPLES }; /* As in io/formats/segments.py */
 
 /* A row of a listing's `segments`. An `end` of -1 is the recording's end, and a `channel` of -1 names none. */
@@ -50,7 +51,7 @@ static bool read_lossy(const Recording *recording, Cut *cut, float *out) {
     for (int64_t done = 0, count; done < cut->size; done += count) {
         count = min64(cut->size - done, PIECE_VALUES / recording->channels);
         if (!read_opus(recording->opus, count, piece)) return false;
-        if (!take_channel(piece, count, recording->channels, *cut, out + done)) return false;
+        take_channel(piece, count, recording->channels, cut, out + done);
     }
     return true;
 }
@@ -136,7 +137,7 @@ static bool settle_lossy(const load_audio_args *a, int64_t row, Recording *recor
 
 static bool load_for_host(Recording *recording, Cut *cut, Staging *staging, void *out) {
     if (recording->format == WAV) return read_wav(recording, *cut, out);
-    if (recording->format == LOSSY) return read_lossy(recording, cut, out);
+    if (recording->format == LOSSY) return read_lossy(recording, cut, out) && cut->spread * LOSSY_MARGIN <= cut->peak;
     return read_flac_cut(recording, *cut, staging, out);
 }
 

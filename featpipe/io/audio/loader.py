@@ -91,9 +91,6 @@ class AudioLoader:
             self._read(listing, np.zeros(len(listing), np.int64), measures)
         return measures
 
-    def load(self, listing: Any) -> Loaded:
-        return self.read(listing)()
-
     def read(self, listing: Listing) -> Callable[[], Loaded]:
         """Take as many leading utterances as fit and are of one kind, and at least one.
 
@@ -122,8 +119,6 @@ class AudioLoader:
             self._samples = np.empty(self.max_samples, np.float32)
         out = self._samples if self._backend.on_host else None
         segments = None if listing.segments is None else np.ascontiguousarray(listing.segments)
-        if segments is not None and segments.shape[1] == 3:
-            segments = np.pad(segments, ((0, 0), (0, 1)))
         arguments = *stored_columns(listing), segments, len(listing), *self._settings, self.max_samples
         fields = np.empty(len(_Totals._fields), np.int64)
         while True:

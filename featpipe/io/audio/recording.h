@@ -65,6 +65,7 @@ typedef struct {
     int64_t first, size;
     int channel;         /* Or MEAN */
     bool must_be_equal;  /* Nothing has chosen among several channels. The first is taken if all are the same. */
+    float peak, spread;  /* Then: the first channel's largest value so far, and the most that another differed */
     bool is_float;
     bool is_for_gpu;     /* Then this processor will not read the samples again. */
 } Cut;
@@ -99,18 +100,22 @@ INLINE uint64_t big_number(const uint8_t *at, int bytes) {
     return __builtin_bswap64(little_number(at, bytes)) >> (64 - 8 * bytes);
 }
 
-/* Takes the channel that `cut` wants, or the mean, from `count` instants, as channels.py does. False if the channels
- * had to be equal, and are not. */
-INLINE bool take_channel(const float *values, int64_t count, int channels, Cut cut, float *restrict out) {
-    int are_equal = 1;
-    for (int channel = 1; cut.must_be_equal && channel < channels; channel++)
-        for (int64_t i = 0; i < count; i++) are_equal &= values[i * channels + channel] == values[i * channels];
+/* Takes the channel that `cut` wants, or the mean, from `count` instants, as channels.py does. */
+INLINE void take_channel(const float *values, int64_t count, int channels, Cut *cut, float *restrict out) {
+    int wanted = cut->channel;
+    float peak = cut->peak, spread = cut->spread;
+    for (int channel = 1; cut->must_be_equal && channel < channels; channel++) {
+        for (const float *instant = values; instant < values + count * channels; instant += channels) {
+            float size = __builtin_fabsf(instant[0]), difference = __builtin_fabsf(instant[channel] - instant[0]);
+            peak = size > peak ? size : peak, spread = difference > spread ? difference : spread;
+        }
+    }
+    cut->peak = peak, cut->spread = spread;
     for (int64_t i = 0; i < count; i++, values += channels) {
         double sum = 0;
-        for (int channel = 0; cut.channel == MEAN && channel < channels; channel++) sum += values[channel];
-        out[i] = cut.channel == MEAN ? (float)(sum / channels) : values[cut.channel];
+        for (int channel = 0; wanted == MEAN && channel < channels; channel++) sum += values[channel];
+        out[i] = wanted == MEAN ? (float)(sum / channels) : values[wanted];
     }
-    return are_equal;
 }
 
 /* As `fetch`, but with no system call for the first bytes. */

@@ -9,7 +9,7 @@ import numpy as np
 from featpipe import native
 from featpipe.common.options import Options, option
 from featpipe.errors import DataError
-from featpipe.io.audio import recording as audio
+from featpipe.io.audio.recording import Recording
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.formats.segments import KALDI_SEGMENT, SPAN_SAMPLES, TO_THE_END, BadSegment, Segment, parse_segment
 from featpipe.io.rows import Rows
@@ -81,11 +81,8 @@ class SharedRecording:
         return self._outcome
 
 
-Recording = SharedRecording
-
-
 def cut(recording: SharedRecording, segment: Segment, rules: SegmentRules, any_channels: bool) -> Rows:
-    whole, name = audio.Recording.of(recording.rows()), recording.key
+    whole, name = Recording.of(recording.rows()), recording.key
     is_span, channels = segment.kind != KALDI_SEGMENT, whole.shape[1]
     first, last = _span_bounds(whole, name, segment) if is_span else _segment_bounds(whole, name, segment, rules)
     if segment.channel >= channels:
@@ -96,7 +93,7 @@ def cut(recording: SharedRecording, segment: Segment, rules: SegmentRules, any_c
     return whole.part(first, last - first, columns)
 
 
-def _segment_bounds(whole: audio.Recording, name: str, segment: Segment, rules: SegmentRules) -> tuple[int, int]:
+def _segment_bounds(whole: Recording, name: str, segment: Segment, rules: SegmentRules) -> tuple[int, int]:
     length = whole.shape[0]
     duration = np.float32(length) / np.float32(whole.rate)  # Kaldi's precision, so that each cut falls on its sample
     seconds, latest = float(duration), float(duration + np.float32(rules.max_overshoot))
@@ -109,7 +106,7 @@ def _segment_bounds(whole: audio.Recording, name: str, segment: Segment, rules: 
     return min(int(segment.start * whole.rate + 0.5), length), min(int(end * whole.rate + 0.5), length)
 
 
-def _span_bounds(whole: audio.Recording, name: str, span: Segment) -> tuple[int, int]:
+def _span_bounds(whole: Recording, name: str, span: Segment) -> tuple[int, int]:
     """A span as long as the file may start anywhere, since a clip often keeps the times that it had in its source."""
     length, rate = whole.shape[0], whole.rate
     unit = 1 if span.kind == SPAN_SAMPLES else rate

@@ -130,7 +130,7 @@ bool read_sndfile(const Recording *recording, Cut *cut, float *restrict out) {
         if (sndfile->library->error(sndfile->file)) return false;
         if (count <= 0) break;
         for (int i = 0; i < count * channels; i++) piece[i] *= FULL_SCALE;
-        if (!take_channel(piece, count, channels, *cut, out + done)) return false;
+        take_channel(piece, count, channels, cut, out + done);
     }
     cut->size = done;
     if (!done || sndfile->cursor.failed) return false;

@@ -145,7 +145,8 @@ bool read_wav(const Recording *wav, Cut cut, void *out) {
         if (!read_bytes(wav, start + done * block, count * block, &piece)) return false;
         if (holds_header(wav, &piece, count * block) || !convert(wav, &piece, count * channels, values)) return false;
         float *taken = cut.is_float ? (float *)out + done : piece.floats;
-        if (!take_channel(values, count, channels, cut, taken)) return false;
+        take_channel(values, count, channels, &cut, taken);
+        if (cut.spread) return false;
         for (int i = 0; !cut.is_float && i < count; i++) ((int16_t *)out)[done + i] = taken[i];
     }
     return true;

@@ -141,6 +141,14 @@ def test_channels_that_differ_need_a_choice_and_equal_ones_do_not(device, format
     assert_close(job(SEVERAL[format](SPEECH, SPEECH)), want, atol=0)
 
 
+@pytest.mark.parametrize(("container", "codec"), [("webm", "libopus"), ("mp3", "libmp3lame")])
+def test_equal_channels_stay_one_through_a_lossy_codec_and_a_quiet_second_voice_does_not(container, codec):
+    voice = soundfile.read(Path(__file__).parents[3] / "scripts" / "sample.flac", 40000, dtype="int16")[0]
+    equal, other = (muxed(np.c_[voice, second], container, codec) for second in (voice, voice + voice[::-1] // 8))
+    assert_close(run(equal), run(equal, "--channel=0"), atol=0)
+    assert "--downmix" in run(other, status=1)
+
+
 @pytest.mark.parametrize("container", ["WAV", "AIFF", "CAF"])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_floats_at_the_scale_of_integers_are_refused(container, sign):
