@@ -171,7 +171,7 @@ def _batches(parts: list[Features], cuts: list[int], backend: Backend) -> Iterat
     keys = [key for part in parts for key in part.keys]
     offsets = offsets_of(np.concatenate([part.sizes for part in parts]))
     filled = [part.rows for part in parts if len(part.rows)] or [parts[0].rows]
-    if len({rows.shape[1] for rows in filled}) > 1:
+    if len({rows.shape[1:] for rows in filled}) > 1:
         last = keys[cuts[0] - 1 if cuts else -1]
         raise DataError(f"the utterances from {keys[0]} to {last} differ in dimension, and cannot share a batch")
     with backend.active():

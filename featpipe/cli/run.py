@@ -22,13 +22,13 @@ def run(call: Call) -> int:
 
     INPUT is an rspecifier, an audio file, a folder, a manifest, a tar or Parquet shard, or a quoted pattern of those.
     OUTPUT is a wspecifier, and keeps the order of the input. With no stage, the pipeline is
-    `fbank --num-mel-bins=80 cmvn-online`.
+    `fbank --num-mel-bins=80 cmvn-online`. One that ends in audio gives an archive of WAV, or .npy files of samples.
     """
     from featpipe.jobs.job import Job
     from featpipe.jobs.runner import open_program
 
     options, stages = call[RunOptions], call.stages()
     with Job(options) as job:
-        program = open_program(job, stages, resample=call[Resampling].resample)
+        program = open_program(job, stages, copies_audio=True, resample=call[Resampling].resample)
         options.run(job, program, *call.args)
     return job.status

@@ -19,6 +19,10 @@ class Recorder:
     def __init__(self, job: Job, task: Task, sink: Sink) -> None:
         if task.utt2dur and task.kind != "audio":
             raise OptionError("--write-utt2dur needs audio, and the input is features")
+        if task.stats and task.program and task.program.output_rate:
+            raise OptionError(
+                "statistics are those of features, and this pipeline ends in audio; add a stage such as fbank"
+            )
         self._job, self._task, self._sink = job, task, sink
         self._num_frames = job.writer(task.num_frames, "int") if task.num_frames else None
         self._durations = job.writer(task.utt2dur, "float") if task.utt2dur else None

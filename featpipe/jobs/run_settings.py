@@ -10,7 +10,8 @@ from featpipe.common.options import Options, declared, option
 from featpipe.errors import OptionError
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.corpora.settings import ReadingOptions
-from featpipe.io.tables.specifiers import is_wspecifier
+from featpipe.io.formats.forms import Kind, Waveform
+from featpipe.io.tables.specifiers import is_wspecifier, parse_wspecifier
 from featpipe.jobs.settings import StrictJobOptions
 from featpipe.jobs.task import Task
 
@@ -32,6 +33,7 @@ class CorpusOptions(StrictJobOptions, ReadingOptions, AudioOptions):
     min_duration: float = option(0.0, "Leave out audio that is shorter than this many seconds.", low=0)
     utt2spk: str = option("", "Rspecifier of each utterance's speaker, whose statistics then carry over.")
     spk2utt: str = option("", "The same, as an rspecifier of each speaker's utterances.")
+    epoch: int = option(0, "Varies what the stages draw, and the dither.", low=0)
     progress: bool = option(True, "Show a progress bar, if standard error is a terminal.")
 
     def check(self) -> None:
@@ -55,6 +57,7 @@ class CorpusOptions(StrictJobOptions, ReadingOptions, AudioOptions):
             utt2spk=self.utt2spk,
             spk2utt=self.spk2utt,
             min_duration=self.min_duration,
+            epoch=self.epoch,
             any_corpus=True,
             skip_unreadable=True,
             as_kaldi=False,
@@ -94,6 +97,7 @@ class RunOptions(CorpusOptions):
     def run(self, job: "Job", program: "Program | None", source: Corpus, sink: str) -> None:
         task = self.task(program, source)._replace(
             sink=sink,
+            sink_kind=_kind_of_output(program, sink),
             compression=self.compression_method if self.compress else None,
             shards=self.shards if "shards" in vars(self) else 0,  # If the flag is not given, JOB stays as it is.
             num_frames=self.write_num_frames,
@@ -111,6 +115,13 @@ class RunOptions(CorpusOptions):
             from featpipe.jobs.runner import compute
 
             compute(job, task)
+
+
+def _kind_of_output(program: "Program | None", sink: str) -> Kind:
+    """Features of one column that a model takes as a vector, as Wav2Vec2 does, go to `npy:` as one."""
+    if program and (program.output_rate or (program.gives_vector and parse_wspecifier(sink).npy)):
+        return Waveform(round(program.output_rate or program.sample_rate))
+    return "matrix"
 
 
 def _names_of(source: Any) -> tuple[str, ...]:

@@ -31,8 +31,11 @@ if TYPE_CHECKING:
     from featpipe.stages.base import Stage
 
 
-def open_program(job: Job, stages: "Sequence[Stage]", **settings: Any) -> "Program | None":
-    if not stages:
+def open_program(
+    job: Job, stages: "Sequence[Stage]", *, copies_audio: bool = False, **settings: Any
+) -> "Program | None":
+    """With no stages there is none, and the job copies matrices, unless it `copies_audio`."""
+    if not stages and not copies_audio:
         return None
     from featpipe.execution.program import Program
 
@@ -111,7 +114,7 @@ class Run:
         if task.program:
             from featpipe.execution.executor import Executor
 
-            executor = Executor(task.program, backend, guarded=task.guarded)
+            executor = Executor(task.program, backend, guarded=task.guarded, epoch=task.epoch)
         sizing = Sizing(threads, on_gpu=not backend.on_host, is_heavy=is_heavy(task))
         shared = Shared(task, backend, executor, sink, sizing, lanes=backend.lanes(sizing.capacity), stop=Stop())
         with progress_bar(task.progress, self.estimate, done=self._batcher.taken) as advance:

@@ -33,6 +33,7 @@ class Features(NamedTuple):
     seconds: NDArray[np.float64]  # Of audio, after the stages that change its length
     problems: dict[int, str]  # Those that must not be written, and why. A sink may add to them.
     input_seconds: NDArray[np.float64] | None = None  # Before those stages
+    audio: tuple[Array, NDArray[np.int64]] | None = None  # What they gave and its sizes, if the executor keeps that
 
     def fail(self, which: NDArray[np.bool_], reason: str) -> None:
         for row in np.flatnonzero(which).tolist():

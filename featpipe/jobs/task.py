@@ -28,6 +28,7 @@ class Task(NamedTuple):
     spk2utt: str = ""
     speaker_order: bool = False  # Take the utterances that `spk2utt` lists, in its order.
     min_duration: float = 0.0  # Seconds
+    epoch: int = 0  # It varies what the stages draw.
     any_corpus: bool = False  # The source may be a folder, a manifest or shards, and not only a table.
     skip_unreadable: bool = False  # Otherwise an utterance that cannot be read ends the job, unless the table has `p`.
     as_kaldi: bool = True  # Unless the job is strict, use cut-off WAV, the first channel and repeated keys, and warn.

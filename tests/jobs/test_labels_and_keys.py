@@ -81,5 +81,6 @@ def test_python_takes_a_list_of_inputs_and_a_mapping_of_fields(corpus):
     pipe, inputs = fp.Pipeline([fp.Fbank()]), [Path("train.jsonl"), "first.jsonl"]
     assert fp.run(inputs, "npy:out", pipe, write_field={"text": "ark,t:text"}, resume=True).done == 2
     assert Path("text").read_text().split() == ["u01", "two", "u00", "one"]
+    assert [keys for keys, _ in pipe.read(inputs)] == [["u01", "u00"]]
     with pytest.raises(fp.OptionError, match="empty"):
         fp.run([], "npy:out", pipe)

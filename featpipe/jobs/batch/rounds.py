@@ -18,7 +18,7 @@ from featpipe.jobs.outcomes import Outcomes
 
 if TYPE_CHECKING:
     from featpipe.engine.speakers import Turn
-    from featpipe.stages.lookup import Lookup
+    from featpipe.stages.lookup import BatchParams
 
 
 class Batch(NamedTuple):
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     rows: NDArray[np.int64]  # Where its utterances are in the round
     listing: Listing
     shard: int
-    params: "Lookup | None"  # What the stages' tables hold for its utterances
+    params: "BatchParams | None"  # What the stages' tables hold for its utterances
     speaker_turn: "Turn | None"  # Its turn among the batches that share its speakers
     write_after: threading.Event | None  # Set when the batch before it in its shard is written
     written: threading.Event

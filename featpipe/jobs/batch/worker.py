@@ -11,7 +11,7 @@ import numpy as np
 
 from featpipe.backends.base import Backend, Lanes
 from featpipe.common.arrays import Array
-from featpipe.engine.graph import EMPTIED_REASON, NOT_FINITE_REASON
+from featpipe.engine.graph import NOT_FINITE_REASON
 from featpipe.errors import DataError, OptionError
 from featpipe.io.corpora.source import Unlisted
 from featpipe.io.rows import FLOAT, spooled
@@ -135,7 +135,10 @@ class BatchWork:
     def _try_packed(self, part: Packed) -> bool:
         """False if it has to be divided: it is too large, or one of its utterances raises an error."""
         span, is_last = part.span, part.span.stop == self._count
-        if (nbytes := max(part.data.nbytes, len(part.data) * self._row_bytes(part))) > 2 * self._sizing.capacity:
+        nbytes: float = part.data.nbytes
+        if self._executor and any(part.signal):
+            nbytes = max(nbytes, self._executor.batch_bytes(part.sizes, part.signal, self._params(span)))
+        if nbytes > 2 * self._sizing.capacity:
             return False
         writes_now = is_last or self._may_write() or self._waiting_bytes > self._sizing.capacity
         with self._attempt(nbytes) as failures:
@@ -172,7 +175,8 @@ class BatchWork:
         if self._turn and is_last:
             self._turn.release()
         problems = {row: result.reason(row) for row in np.flatnonzero(result.failed).tolist()}
-        return Features(keys, result.data, result.sizes, seconds, problems, input_seconds=seconds)
+        after = self._executor.seconds(part.sizes, part.signal, keys)
+        return Features(keys, result.data, result.sizes, after, problems, input_seconds=seconds, audio=result.audio)
 
     def _note(self, features: Features, span: slice) -> None:
         self._result.seconds[span], self._result.frames[span] = features.seconds, features.sizes
@@ -190,9 +194,9 @@ class BatchWork:
         batch, row, key = self._batch, part.first, self._batch.listing.keys[part.first]
         self._next_row = row + 1
         self._sizing.observe(self._sizing.capacity, 1)
-        seconds = self._result.seconds[row] = part.rows.shape[0] / (part.signal.rate or np.inf)
         while True:
             with self._attempt(2 * self._sizing.piece) as failures:
+                seconds = self._result.seconds[row] = self._long_seconds(part)
                 pieces = self._output_pieces(part)
                 if not self._may_write():  # Threads compute side by side even though they write in turn.
                     pieces = spooled(pieces).pieces()
@@ -206,6 +210,12 @@ class BatchWork:
                 return self._unread(row, error.original)
             if isinstance(error, DataError):
                 return self._skip(row, error)
+
+    def _long_seconds(self, part: Long) -> float:
+        sizes, keys = np.array([part.rows.shape[0]]), [self._batch.listing.keys[part.first]]
+        if self._executor is None:
+            return sizes[0] / (part.signal.rate or np.inf)
+        return self._executor.seconds(sizes, part.signal, keys)[0]
 
     def _output_pieces(self, part: Long) -> Iterator[Array]:
         """On the host. No piece is empty, and each is valid until the next is taken."""
@@ -249,7 +259,7 @@ class BatchWork:
     def _params(self, span: slice) -> Any:
         return None if self._batch.params is None else self._batch.params[span]
 
-    def _row_bytes(self, part: Packed | Long) -> float:
+    def _row_bytes(self, part: Long) -> float:
         """Of the widest array on the way, for each row of input."""
         params = self._params(slice(part.first, part.first + 1))
         return self._executor.row_bytes(part.signal, params) if self._executor and any(part.signal) else 0
@@ -264,8 +274,7 @@ class BatchWork:
             yield failures
         except (DataError, MemoryError) as error:
             failures.append(error.with_traceback(None))  # The traceback holds the arrays.
-            # An utterance with no voiced frame still counts for its speaker, as it does within a batch.
-            if self._turn and getattr(error, "cause", None) != EMPTIED_REASON:
+            if self._turn and not _is_unvoiced(error):
                 self._turn.undo()
         if failures and isinstance(failures[0], MemoryError):
             self._backend.release_memory()
@@ -307,6 +316,13 @@ class _ReadFailed(DataError):
     def __init__(self, original: DataError) -> None:
         super().__init__(original.cause)
         self.original = original
+
+
+def _is_unvoiced(error: Exception) -> bool:
+    """A long utterance with no voiced frame still counts for its speaker, as one within a batch does."""
+    from featpipe.execution.executor import NothingVoiced
+
+    return isinstance(error, NothingVoiced)
 
 
 def _is_readable(error: DataError) -> bool:

@@ -105,6 +105,7 @@ def _options(task: Task) -> dict[str, Any]:
         "resume": True,
         "more_sources": [shown(name) for name in task.more_sources] or None,
         "fields": [name for name, _ in task.fields] or None,
+        "epoch": task.epoch or None,
         "key_prefix": task.key_prefix or None,
     }
 

@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from featpipe.common import messages
 from featpipe.errors import OptionError, StateError
 from featpipe.io.corpora.source import Source
@@ -95,7 +97,13 @@ class SavedWork:
             raise _refusal(f"--device={self.device}", self.path)
 
     def rounds(self) -> Iterator[journal.SavedRound]:
-        return itertools.islice(journal.read_rounds(self.path, unsynced=True), self._rounds)
+        program = self._task.program
+        for finished in itertools.islice(journal.read_rounds(self.path, unsynced=True), self._rounds):
+            if finished.header.version < 3 and program and any(x.name == "speed" for x in program.audio_stages):
+                outcomes, rate = finished.outcomes, program.sample_rate  # It has the lengths before that stage.
+                sizes = np.rint(outcomes.seconds * rate).astype(np.int64)
+                outcomes.seconds = program.drawn(np.zeros(len(sizes), np.uint64), sizes, rate, 0).seconds
+            yield finished
 
     def replay(self, batcher: Batcher, speakers: "Speakers | None", record: Callable[[Outcomes], None]) -> None:
         """Take the finished utterances from `batcher`, check and `record` them, and restore their speakers."""
