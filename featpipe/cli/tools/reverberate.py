@@ -1,9 +1,10 @@
 """The tool that puts a recording in a room, and adds noise to it."""
 
-import itertools
+import numpy as np
 
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import TABLE_JOB
+from featpipe.common import messages
 from featpipe.io.audio.checks import accepted
 from featpipe.io.audio.settings import DamageOptions
 from featpipe.io.audio.wav_writing import wav_header
@@ -36,7 +37,9 @@ def wav_reverberate(call: Call) -> int:
     with Job(call[JobOptions]) as job:
         result = job.hold(open_audio(AudioCommand(source, (effect,)), Opener("audio", job.options.allow_commands)))
         rows = accepted(result, allow_damaged=call[DamageOptions].allow_damaged, as_kaldi=not job.options.is_strict)
-        header = wav_header(rows.shape[0], rows.shape[1], rows.rate)
-        write_file(sink, itertools.chain([header], rows.pieces()), job.outputs)
+        header, samples = wav_header(rows.shape[0], rows.shape[1], rows.rate), rows.read()
+        if clipped := np.count_nonzero(samples == 32767) + np.count_nonzero(samples == -32768):
+            messages.warn(f"{clipped} samples reach full scale, where they are clipped; a smaller --volume avoids that")
+        write_file(sink, [header, samples], job.outputs)
         job.done()
     return job.status

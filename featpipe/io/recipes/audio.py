@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.common import messages
 from featpipe.errors import DataError
 from featpipe.io.audio import channels
 from featpipe.io.audio.recording import DamagedAudio, Recording
@@ -43,9 +42,8 @@ def open_audio(command: AudioCommand, open_file: OpenFile) -> Recording:
     except BaseException:
         source.close()
         raise
-    # The real programs would have made 16-bit WAV of any file that is whole.
-    flaw, kaldi_reads = "; ".join(filter(None, [source.flaw, *sounds.flaws])), source.kaldi_reads or not source.flaw
-    return Recording(rows, flaw, kaldi_reads=kaldi_reads and rows.dtype == INT16)
+    flaws = ({source.flaw: source.kaldi_reads} if source.flaw else {}) | sounds.flaws
+    return Recording(rows, "; ".join(flaws), kaldi_reads=all(flaws.values()) and rows.dtype == INT16)
 
 
 def with_effects(rows: Rows, effects: Iterable[Sox]) -> Recording:
@@ -82,7 +80,7 @@ def _reverberated(rows: Rows, effect: Reverberate, sounds: "Sounds", name: str) 
     options = effect.options
     if rows.shape[1] > 1 and "input_wave_channel" not in vars(options) and not channels.are_equal(rows):
         problem = f"{name} has {rows.shape[1]} channels that differ, and wav-reverberate takes only the first"
-        sounds.flaws.append(f"{problem}; choose one with --input-wave-channel")
+        sounds.flaws[f"{problem}; choose one with --input-wave-channel"] = True
     rows = _channel(rows, options.input_wave_channel, name)
     if not rows.shape[0]:
         raise DataError(f"{name} has no samples to reverberate")
@@ -130,7 +128,7 @@ def _whole(rows: Rows) -> NDArray[Any]:
 class Sound(NamedTuple):
     samples: NDArray[Any]  # (samples, channels)
     rate: int
-    flaw: str
+    flaws: dict[str, bool]
 
 
 class _Kept:
@@ -152,21 +150,22 @@ _kept = _Kept()
 
 
 class Sounds:
-    """Reads noises and responses, for an utterance or a batch. `flaws` collects what is wrong with those it gives."""
+    """Reads noises and responses, for an utterance or a batch."""
 
     def __init__(self, open_file: OpenFile) -> None:
         self._open_file = open_file
         self._sounds: dict[tuple[AudioCommand, float], Sound] = {}
-        self.flaws: list[str] = []
+        self.flaws: dict[str, bool] = {}  # What is wrong with those that it gave, and whether Kaldi would go on
 
     def reverberation(self, effect: Reverberate, rate: int, channel: int | None = None) -> Reverberation:
         """For input at `rate`. With a `channel`, the response and each noise give that one."""
         options, response = effect.options, None
         if effect.response:
             response = Response(*self._mono(effect.response, options.rir_channel if channel is None else channel))
-            if response.rate != rate:
-                text = f"{effect.response.file} is {response.rate} Hz and the speech {rate} Hz"
-                messages.warn(f"{text}; as in Kaldi, the response is not resampled", topic="response at another rate")
+            if not response.samples.any():
+                raise DataError(f"the response {effect.response.file} is silent, and so the speech would be")
+            if response.rate != rate:  # Kaldi takes its samples as they are, which makes it another room.
+                self.flaws[_other_rate(f"the response {effect.response.file}", response.rate, rate)] = True
         channel = options.noise_channel if channel is None else channel
         return Reverberation(options, rate, response, [self._noise(noise, rate, channel) for noise in effect.noises])
 
@@ -187,8 +186,7 @@ class Sounds:
             else:
                 treatment = self.reverberation(last, own_rate)
         if own_rate != rate:
-            advice = f"give it as 'sox FILE -r {rate} -t wav - |'"
-            raise DataError(f"the noise {file} is {own_rate} Hz and the speech {rate} Hz; {advice}")
+            raise DataError(_other_rate(f"the noise {file}", own_rate, rate))
         return AddedNoise(samples, treatment, noise.snr, noise.start)
 
     def _mono(self, command: AudioCommand, channel: int, seconds: float = 0) -> tuple[NDArray[Any], int]:
@@ -207,8 +205,7 @@ class Sounds:
                 if stamps.min() >= 0:
                     _kept.add(key, sound)
             self._sounds[command, seconds] = sound
-        if sound.flaw and sound.flaw not in self.flaws:
-            self.flaws.append(sound.flaw)
+        self.flaws |= sound.flaws
         return sound
 
     def _from_file(self, command: AudioCommand, seconds: float) -> Sound:
@@ -219,4 +216,8 @@ class Sounds:
                 raise DataError(f"{command.file} has no samples")
             start = PartRows(recording.samples, 0, min(length, int(seconds * rate) or length))
             _check_size(math.prod(start.shape))
-            return Sound(_whole(start), rate, recording.flaw)
+            return Sound(_whole(start), rate, {recording.flaw: recording.kaldi_reads} if recording.flaw else {})
+
+
+def _other_rate(name: str, rate: int, speech_rate: int) -> str:
+    return f"{name} is {rate} Hz and the speech {speech_rate} Hz; give it as 'sox FILE -r {speech_rate} -t wav - |'"

@@ -26,7 +26,8 @@ class Clips(NamedTuple):
 
     @classmethod
     def of(cls, backend: Backend, arrays: list[NDArray[Any]]) -> "Clips":
-        return cls(backend, backend.upload(np.concatenate(arrays)), np.array([len(x) for x in arrays], np.int64))
+        packed = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+        return cls(backend, backend.upload(packed), np.array([len(x) for x in arrays], np.int64))
 
     def arrays(self) -> list[NDArray[Any]]:
         """Each clip, on the host."""

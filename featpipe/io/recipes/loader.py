@@ -69,9 +69,8 @@ class CommandLoader:
             return False
         if isinstance(effect, Sox):
             return not effect.downmix or self._options.channel < 0
-        return self._options.channel < 0 and not (
-            effect.options.input_wave_channel or effect.options.multi_channel_output
-        )
+        flags = effect.options
+        return self._options.channel < 0 and not (flags.input_wave_channel or flags.multi_channel_output)
 
     def _widened(
         self, sources: Listing, chains: list[tuple[Effect, ...]], segments: NDArray[np.float64]

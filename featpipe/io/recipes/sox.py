@@ -13,6 +13,7 @@ from featpipe.backends.base import Backend, Kernel
 from featpipe.backends.filters import clean_filters
 from featpipe.backends.reference.resample import Resample
 from featpipe.backends.reference.resample_each import ResampleEach
+from featpipe.errors import DataError
 from featpipe.io.audio.samples import INT16
 from featpipe.io.recipes.clips import Clips, Sizes, check_finite, host_backend
 from featpipe.io.recipes.commands import Sox
@@ -107,8 +108,10 @@ class SoxRows(Rows):
         at, (first, piece) = start, getattr(self._latest, "piece", (0, out[:0]))
         while at < end:
             if not first <= at < first + len(piece):
-                # A second read is likely one of many neighbouring segments, which then share a piece.
-                first, piece = at, self._computed(at, min(at + most, self.shape[0] if len(piece) else end))
+                try:  # A second read is likely one of many neighbouring segments, which then share a piece.
+                    first, piece = at, self._computed(at, min(at + most, self.shape[0] if len(piece) else end))
+                except DataError:  # The damage may lie past what was asked for.
+                    first, piece = at, self._computed(at, min(at + most, end))
             part = piece[at - first : end - first]
             convert_into(out[at - start : at - start + len(part)], part)
             at += len(part)

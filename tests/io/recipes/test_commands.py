@@ -16,6 +16,7 @@ from commands import featpipe
 from signals import GOLDEN, assert_close, assert_same, speech
 
 import featpipe as fp
+from featpipe.io.tables.api import open_table
 
 with zipfile.ZipFile(GOLDEN / "recipes" / "programs.zip") as archive:
     RECORDED = {name: archive.read(name) for name in archive.namelist()}
@@ -136,6 +137,12 @@ def test_one_side_of_a_call():
     assert_same(got["u0"], features([f"cat call.sph | {SPEED}"], "--channel=0")[0]["u0"])
 
 
+def test_python_reads_commands_in_order_and_by_key():
+    line = "sox --vol 0.3 pair.wav -t wav - |"
+    [(_, in_order)], by_key = fp.read_table(scp([line]), "audio"), open_table("scp:wav.scp", "audio")["u0"]
+    assert_same(in_order[0], decoded(OUTPUTS[line])[0]), assert_same(by_key[0], in_order[0])
+
+
 def test_durations_are_those_of_the_output():
     lines = [f"cat a.wav | {SPEED}", "wav-reverberate --duration=0.5 a.wav - |", "sox a.wav -t wav - speed 2 |"]
     assert featpipe("wav-to-duration", scp(lines), "ark,t:-").stdout.split()[1::2] == [b"0.222375", b"0.5", b"0.100125"]
@@ -158,6 +165,8 @@ def test_durations_are_those_of_the_output():
         ("wav-reverberate --impulse-response=empty.wav a.wav - |", "empty.wav has no samples"),
         ("wav-reverberate --impulse-response=room.wav --rir-channel=1 a.wav - |", "room.wav"),
         ("wav-reverberate --additive-signals=wide.flac --snrs=1 --start-times=0 a.wav - |", "44100 Hz"),
+        ("wav-reverberate --impulse-response=wide.flac a.wav - |", "44100 Hz"),
+        ("wav-reverberate --impulse-response='sox --vol 0 room.wav -t wav - |' a.wav - |", "room.wav is silent"),
         ("wav-reverberate --duration=36000 wide.flac - |", "at most"),
     ],
 )
@@ -176,6 +185,30 @@ def test_a_cut_off_file_is_used_on_request():
     Path("cut.wav").write_bytes(Path("a.wav").read_bytes()[:2044])
     got, log = features([f"cat cut.wav | {SPEED}"], "--allow-damaged=true")
     assert len(got["u0"]) == 12 and "cut off" in log
+
+
+def test_damage_costs_only_the_segments_that_it_lies_in():
+    soundfile.write("long.flac", speech(20, rate=8000), 8000)
+    content = bytearray(Path("long.flac").read_bytes())
+    content[len(content) // 2] ^= 1
+    Path("long.flac").write_bytes(content)
+    Path("segments").write_text("a u0 0 1\nb u0 2 3\nc u0 9 13\nd u0 18 19\n")
+    for flags in ("", "--downmix=true"):  # In batches, and one at a time
+        assert list(features([f"cat long.flac | {SPEED}"], f"--segments=segments {flags}", 1)[0]) == ["a", "b", "d"]
+
+
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [("pair.wav", "--input-wave-channel"), ("--impulse-response=wide.flac a.wav", "44100 Hz")],
+)
+def test_the_tool_goes_on_where_kaldis_does_unless_it_is_strict(words, warning):
+    assert warning in featpipe(f"wav-reverberate --print-args=false {words} out.wav").stderr
+    assert warning in featpipe(f"wav-reverberate --print-args=false --strict {words} strict.wav", status=255).stderr
+    assert os.path.exists("out.wav") and not os.path.exists("strict.wav")
+
+
+def test_the_tool_warns_of_clipping():
+    assert [("clipped" in featpipe(f"wav-reverberate --volume={x} a.wav -").stderr) for x in (1, 2)] == [False, True]
 
 
 def test_silence_stays_silent():
