@@ -317,3 +317,7 @@ def test_a_consumer_that_leaves_keeps_the_state_from_advancing():
         process.stdin.write(archive(("a", X)))
         assert process.wait() != 0
     assert not os.listdir()
+
+
+def test_stages_that_end_in_audio_are_refused():
+    assert "end in audio" in featpipe("stream --raw=s16le - ark:- speed --factor=0.9", status=255).stderr

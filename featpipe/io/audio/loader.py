@@ -75,11 +75,15 @@ class AudioLoader:
         self.max_samples, self._backend = max_samples, backend
         self._settings = options.channel, options.downmix, min_seconds, rules.min_segment_length, rules.max_overshoot
         self._kernels: Any = native.load() if sys.byteorder == "little" else None
-        self.most_places = sys.maxsize  # As many as would take _BATCH_SECONDS, at the pace of the latest batch
+        self.most_utterances = sys.maxsize  # As many as take _BATCH_SECONDS, at the pace of the latest batch
         self._libsndfile: NDArray[np.int64] | None = None  # Each is loaded when a file first needs it.
         self._libopus: NDArray[np.int64] | None = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
+
+    @property
+    def most_places(self) -> int:
+        return self.most_utterances
 
     def measure(self, listing: Listing) -> NDArray[np.int64]:
         """For each utterance, without decoding: its samples (0 if it is declined), its rate, and its first sample.
@@ -126,7 +130,8 @@ class AudioLoader:
             memory = self._staging, len(self._staging), out, sizes, measures, fields
             self._kernels.load_audio(*arguments, self._libsndfile, self._libopus, *memory)
             totals = _Totals(*fields.tolist())
-            self.most_places = round(_BATCH_SECONDS * max(1, totals.utterances) / (time.thread_time() - start + 1e-6))
+            seconds = time.thread_time() - start + 1e-6
+            self.most_utterances = round(_BATCH_SECONDS * max(1, totals.utterances) / seconds)
             if totals.needs_libsndfile:
                 from featpipe.io.audio.sndfile import libsndfile
 

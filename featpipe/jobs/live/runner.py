@@ -25,6 +25,8 @@ from featpipe.streams.multiplexer import SerialMultiplexer
 def run_streams(program: Program, source: str, sink: str, options: LiveOptions, settings: JobOptions) -> int:
     """Returns the exit status. The state changes only once all output is written, so a failed call can be repeated."""
     _check(source, sink, options, program.sample_rate)
+    if program.output_rate:
+        raise OptionError("stream writes features, and these stages end in audio; add fbank or the like, or use run")
     live = SerialMultiplexer(program, max_streams=options.max_streams, idle_seconds=None, max_backlog=2 * PIECE_BYTES)
     with state.locked(options.state) if options.state else contextlib.nullcontext(), Stop() as stop:
         with Job(settings) as job:
