@@ -69,7 +69,7 @@ def plan_epoch(
     epoch: int,
     earlier: Sequence[tuple[Dealing, int]] = (),
 ) -> Plan:
-    """The batches of `rows`, less those that the steps under `earlier` dealings took. With no seed, nothing is random."""
+    """The batches of `rows`, less those that steps under `earlier` dealings took. With no seed, nothing is random."""
     bits = None if seed is None else np.random.PCG64([seed, epoch])
     for used, steps in earlier:
         rows = _plan(corpus, rows, used, bits).left_after(steps)
@@ -81,7 +81,7 @@ def _plan(corpus: Corpus, rows: Rows, dealing: Dealing, bits: np.random.PCG64 | 
     if not len(rows):
         return Plan(rows, np.empty((ranks, 0, 2), np.int64), np.empty((ranks, 0), bool))
     blocks = int(corpus.blocks[-1]) + 1
-    rows = rows.copy() if bits is None else rows[_order(_random(bits, blocks)[corpus.blocks[rows]])]
+    rows = rows.copy() if bits is None else rows[stable_order(_random(bits, blocks)[corpus.blocks[rows]])]
     has_blocks = blocks < len(corpus.blocks)
     # With blocks, each rank has a stretch of its own, so that it reads no others.
     edges = _equal_parts(_shares(corpus.seconds[rows], dealing), ranks if has_blocks else 1)
@@ -91,8 +91,7 @@ def _plan(corpus: Corpus, rows: Rows, dealing: Dealing, bits: np.random.PCG64 | 
         return Plan(rows, np.stack([_split(spans, steps) for spans in stretches]), np.zeros((ranks, steps), bool))
     steps = math.ceil(sum(map(len, stretches)) / ranks)
     spans = _split(np.concatenate(stretches), steps * ranks)
-    numbers = np.arange(steps * ranks)
-    numbers = numbers.reshape(ranks, steps) if has_blocks else numbers.reshape(steps, ranks).T
+    numbers = np.arange(steps * ranks).reshape((ranks, steps), order="C" if has_blocks else "F")
     return Plan(rows, spans[numbers % len(spans)], numbers >= len(spans))
 
 
@@ -108,10 +107,10 @@ def _batches(corpus: Corpus, rows: Rows, dealing: Dealing, bits: np.random.PCG64
         window = rows[start:end]
         seconds = np.maximum(corpus.seconds[window], LEAST_SECONDS)
         noisy = seconds if bits is None else seconds * (1 + JITTER * 2.0**-32 * _random(bits, len(window)))
-        order = _order(~noisy.astype(np.float32).view(np.uint32))  # The bits of positive floats sort as they do.
+        order = stable_order(~noisy.astype(np.float32).view(np.uint32))  # The bits of positive floats sort as they do.
         window[:] = window[order]
         spans = _cut(seconds[order], dealing) + start
-        batches.append(spans if bits is None else spans[_order(_random(bits, len(spans)))])
+        batches.append(spans if bits is None else spans[stable_order(_random(bits, len(spans)))])
     return np.concatenate(batches)
 
 
@@ -135,7 +134,7 @@ def _counts(seconds: NDArray[np.float64], dealing: Dealing) -> NDArray[np.float6
 
 def _shares(seconds: NDArray[np.float64], dealing: Dealing) -> NDArray[np.float32]:
     """The part of a batch that each takes."""
-    return 1 / _counts(seconds, dealing).astype(np.float32)
+    return np.reciprocal(_counts(seconds, dealing), dtype=np.float32)
 
 
 def _equal_parts(weights: NDArray[np.float32], count: int) -> NDArray[np.int64]:
@@ -160,7 +159,7 @@ def _random(bits: np.random.PCG64, count: int) -> NDArray[np.uint32]:
     return bits.random_raw(count).astype(np.uint32)
 
 
-def _order(keys: NDArray[np.uint32]) -> Rows:
+def stable_order(keys: NDArray[np.uint32]) -> Rows:
     """A stable argsort. Sorting each key together with its number is many times as quick."""
     pairs = keys.astype(np.uint64)
     pairs <<= np.uint64(32)

@@ -1,0 +1,99 @@
+"""Gives a loader its index: the file that the user names, or else one in the user's cache, made when needed."""
+
+import contextlib
+import fcntl
+import glob
+import os
+import tempfile
+
+from featpipe.errors import DataError, OptionError, OutputError, input_error
+from featpipe.training.fetching import Fetcher
+from featpipe.training.index import VERSION, Index
+from featpipe.training.indexing import write_index
+from featpipe.training.inputs import Inputs
+
+MOST_RETRIED = 100  # Of the utterances that a cached index found unreadable
+
+
+def named_index(name: str, inputs: Inputs) -> Index:
+    index = _opened(name)
+    if (settings := index.facts["settings"]) != inputs.settings:
+        raise OptionError(f"the index {name} was made with {settings}, and this loader reads with {inputs.settings}")
+    if change := _change(index, inputs):
+        raise DataError(f"the index {name} is out of date: {change}; run `featpipe index` again")
+    return index
+
+
+def cached_index(inputs: Inputs, *, progress: bool) -> Index:
+    """Of the ranks that start together, one makes it while the others wait."""
+    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "featpipe")
+    name = os.path.join(folder, f"{inputs.cache_key}.{VERSION}.index")
+    if index := _if_current(name, inputs):
+        return index
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with open(f"{name}.lock", "ab") as lock:
+            with contextlib.suppress(OSError):  # On a file system without locks, each rank makes its own.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                for leftover in glob.glob(f"{glob.escape(name)}.*.partial"):  # Of a process that was killed
+                    os.unlink(leftover)
+            return _if_current(name, inputs) or _made(name, inputs, progress)
+    except OSError as error:
+        if not error.errno:  # It is one of ours, about the input.
+            raise
+        advice = "set XDG_CACHE_HOME, or give index= a file from `featpipe index`"
+        raise OutputError(f"cannot keep an index in {folder}: {error.strerror}; {advice}") from None
+
+
+def _made(name: str, inputs: Inputs, progress: bool) -> Index:
+    fd, partial = tempfile.mkstemp(".partial", f"{os.path.basename(name)}.", os.path.dirname(name))
+    try:
+        with open(fd, "w+b") as file:
+            write_index(inputs, file.write, name, progress=progress)
+            file.flush()
+            os.fsync(fd)
+            index = Index(file, name)
+        with contextlib.suppress(FileNotFoundError):  # Where locks hold only within a machine, another has removed it.
+            os.replace(partial, name)
+        if change := _change(index, inputs):
+            raise DataError(f"{inputs.shown} was still being written while it was indexed: {change}")
+        return index
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+def _if_current(name: str, inputs: Inputs) -> Index | None:
+    try:
+        index = _opened(name)
+    except DataError:
+        return None
+    is_here = index.facts["folder"] in (None, os.getcwd())  # Relative paths would now name other files.
+    return index if is_here and not _change(index, inputs) and not _has_repairs(index, inputs) else None
+
+
+def _opened(name: str) -> Index:
+    try:
+        with open(name, "rb") as file:
+            return Index(file, name)
+    except OSError as error:
+        raise input_error(f"cannot read the index {name}", error) from None
+
+
+def _change(index: Index, inputs: Inputs) -> str | None:
+    if index.facts["files"] != inputs.files_digest:
+        return f"it was made from other files than {inputs.shown} stands for"
+    stamps = index.facts["stamps"]
+    return next(
+        (f"{name} has changed" for name, now in inputs.stamps(stamps, index.name).items() if now != stamps[name]), None
+    )
+
+
+def _has_repairs(index: Index, inputs: Inputs) -> bool:
+    """Whether a recording that could not be read now can, as when its disk was not mounted."""
+    fetcher = Fetcher(inputs)
+    for record in index.records(index.unusable[:MOST_RETRIED]):
+        if record.problem and record.location and record.length < 0 and not record.group:
+            with contextlib.suppress(DataError), fetcher.listing([fetcher.utterance(record)]).entry(0).open():
+                return True
+    return False

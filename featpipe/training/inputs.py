@@ -1,0 +1,139 @@
+"""What an index is made from, and how a change to that is noticed."""
+
+import functools
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from featpipe.errors import DataError, OptionError
+from featpipe.io.corpora.layouts import input_files, is_data_directory, open_corpus
+from featpipe.io.corpora.settings import Reading
+from featpipe.io.corpora.source import Source
+from featpipe.io.corpora.utterances import listed_opener
+from featpipe.io.files.opener import InputFile, is_url, shown
+from featpipe.io.files.stamps import is_file
+from featpipe.io.formats.values import Opener
+from featpipe.io.rows import Rows
+from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, parse_rspecifier
+
+STAMPING_THREADS = 16  # A server takes a while to answer for each shard.
+_SERVER = re.compile(r"^[^/]*//[^/]*/")
+
+
+class Inputs:
+    """The INPUT of a loader or of `featpipe index`, and the files that it stands for now.
+
+    Whether commands run and URLs are fetched follows from these, and never from what an index says.
+    """
+
+    def __init__(self, names: Sequence[str], reading: Reading, segments: str) -> None:
+        self.names, self.reading, self._segments = names, reading, segments
+        self.shown = shown(names[0]) + (", ..." if names[1:] else "")
+        for name in filter(None, [*names, segments]):
+            path = parse_rspecifier(name).name if is_rspecifier(name) else name
+            if (
+                path == "-"
+                or path.endswith("|")
+                or (os.path.exists(path) and not (is_file(path) or os.path.isdir(path)))
+            ):
+                raise OptionError(f"'{name}' can be read only once, and a loader reads in any order; save it as a file")
+        self._files = [*input_files(names, reading), *filter(None, [segments])]
+        urls = list(filter(is_url, self._files))
+        self._allows_urls = bool(urls) or reading.options.allow_urls
+        self.allows_commands = reading.allow_commands and any(
+            is_rspecifier(name) or (reading.trusts_commands and is_data_directory(name)) for name in names
+        )
+        # An index holds no credentials. A signed URL is known by its number, and a server by its plain name.
+        self._hidden = {url: f"{shown(url)}#{number}" for number, url in enumerate(urls) if "?" in url}
+        self._hidden |= {server[0]: shown(server[0]) for server in filter(None, map(_SERVER.match, urls))}
+        self._revealed = {hidden: url for url, hidden in self._hidden.items()}
+        self._folder = os.path.join(os.getcwd(), "")
+        self._containers: dict[str, InputFile] = {}
+
+    def open(self) -> Source:
+        return open_corpus(self.names[0] if len(self.names) == 1 else self.names, self.reading, self._segments)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that an index depends on."""
+        reading = self.reading
+        raw = {"raw": list(reading.raw)} if reading.raw else {}
+        return {"kind": reading.kind, **reading.options.changed(), **raw}
+
+    @property
+    def cache_key(self) -> str:
+        """It stays the same when the files change, so that a new index replaces the old."""
+        paths = [parse_rspecifier(name).name if is_rspecifier(name) else name for name in self.names]
+        names = [shown(name) if is_url(name) else self.stored(name) for name in [*paths, self._segments]]
+        return _digest([list(map(os.path.normpath, names)), self.settings, sorted(self.reading.fields)])
+
+    @functools.cached_property
+    def files_digest(self) -> str:
+        return _digest([os.path.normpath(self.stored(name)) for name in self._files])
+
+    def stored(self, location: str) -> str:
+        """A location as an index holds it: without secrets, and valid in any current folder."""
+        if location[:1] in ("/", "") or location.endswith("|"):
+            return location
+        return _renamed(location, self._hidden) if is_url(location) else self._folder + location
+
+    def real(self, stored: str) -> str:
+        if not is_url(stored):
+            return stored
+        if not self._allows_urls:
+            raise DataError(f"the index names {shown(stored)}, which is fetched only with allow_urls=True")
+        return _renamed(stored, self._revealed)
+
+    def container(self, stored: str) -> InputFile:
+        """A list or a shard, as it was when it was first asked for."""
+        if stored not in self._containers:
+            self._containers[stored] = InputFile(self.real(stored))
+        return self._containers[stored]
+
+    def opener(self) -> Callable[[str], Rows]:
+        """Reads what a whole location names."""
+        local = Opener(self.reading.kind, self.allows_commands, self.reading.raw)
+        remote = listed_opener(self.reading) if self._allows_urls else local
+        return lambda location: (remote if is_url(location) else local)(location)
+
+    def watched(self) -> Iterator[str]:
+        """The lists, shards and folders, by their stored names. Recordings are too many to look at for each start."""
+        seen: set[str] = set()
+        for name in self._files:
+            if not os.path.isdir(name):
+                yield from [] if named_as_audio(name) else [self.stored(name)]
+                continue
+            for folder, subfolders, _ in os.walk(name, followlinks=True):
+                is_new = (real := os.path.realpath(folder)) not in seen  # A link may lead in a circle.
+                seen.add(real)
+                subfolders[:] = [x for x in subfolders if x[0] != "." and is_new and self.reading.options.recursive]
+                yield self.stored(folder)
+
+    def stamps(self, names: Iterable[str], index: str) -> dict[str, list[int]]:
+        """The size and time of each, or nothing if it is missing. `index` is the index's own file."""
+        own_folder, own_name = os.path.split(os.path.realpath(index))
+
+        def stamp(name: str) -> list[int]:
+            if not os.path.isdir(name):
+                return self.container(name).stamp[:2] if is_url(name) or os.path.exists(name) else []
+            if os.path.realpath(name) == own_folder:  # Writing the index changes this folder's time.
+                return [sum(entry[0] != "." and entry != own_name for entry in os.listdir(name))]
+            return [os.stat(name).st_mtime_ns]
+
+        names = list(names)
+        if not any(map(is_url, names)):
+            return dict(zip(names, map(stamp, names), strict=True))
+        with ThreadPoolExecutor(STAMPING_THREADS) as pool:
+            return dict(zip(names, pool.map(stamp, names), strict=True))
+
+
+def _renamed(url: str, names: dict[str, str]) -> str:
+    return names.get(url) or _SERVER.sub(lambda server: names.get(server[0], server[0]), url)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

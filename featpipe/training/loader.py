@@ -1,0 +1,282 @@
+"""`pipe.loader`: its arguments, its place in an epoch, and the state that it resumes from."""
+
+import contextlib
+import dataclasses
+import importlib
+import math
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featpipe.common import messages
+from featpipe.common.arrays import Origin
+from featpipe.common.cores import allowed_cores
+from featpipe.common.options import Options, declared, option
+from featpipe.errors import DataError, OptionError, StateError
+from featpipe.execution.executor import Executor
+from featpipe.execution.program import Program
+from featpipe.io.tables.speakers import speaker_map
+from featpipe.jobs.run_settings import Corpus, CorpusOptions, reader_settings
+from featpipe.jobs.runner import reading_of
+from featpipe.training import sampler
+from featpipe.training.batches import Batch, Schedule, batches
+from featpipe.training.cache import cached_index, named_index
+from featpipe.training.fetching import Fetcher
+from featpipe.training.index import UNUSABLE, checksum_of
+from featpipe.training.inputs import Inputs
+from featpipe.training.sampler import Dealing
+from featpipe.training.workers import Setup, drawn
+
+STATE_VERSION = 1
+DEFAULT_THREADS = 4  # Enough to feed a GPU. The machine's other cores belong to the other ranks.
+_DRAWN_AT_ONCE = 1 << 16
+
+
+class LoaderOptions(Options):
+    batch_seconds: float = option(0.0, "A bound on a batch's count times its longest utterance.", low=0)
+    batch_size: int = option(0, "A bound on a batch's count.", low=0, high=2**31)
+    shuffle: bool = option(True, "Give each epoch its own batches, in its own order.")
+    seed: int = option(0, "Varies the shuffling.")
+    min_seconds: float = option(0.0, "Leave out shorter utterances.", low=0)
+    max_seconds: float = option(sys.float_info.max, "Leave out longer utterances.", low=0)
+    framework: str = option("", "`torch` gives tensors.", choices=("torch",))
+    audio: bool = option(False, "Give the audio too, as it is after the audio stages.")
+    index: str = option("", "A file from `featpipe index`.")
+    max_skipped: int = option(100, "More unreadable utterances than this in an epoch raise DataError.", low=0)
+
+    def check(self) -> None:
+        if bool(self.batch_seconds) == bool(self.batch_size):
+            raise OptionError("give either batch_seconds or batch_size, above 0")
+
+
+@dataclasses.dataclass
+class _Place:
+    """Where a loader is. A pass over the batches starts after the steps of `earlier`, and counts its own."""
+
+    epoch: int
+    earlier: list[tuple[Dealing, int]] = dataclasses.field(default_factory=list)
+    steps: int = 0
+    is_finished: bool = False
+    schedule: Schedule | None = None  # It is planned when it is first needed.
+    digest: int = 0  # Of what the plan depends on
+
+
+class Loader:
+    """Iterating gives an epoch's batches for this rank. docs/training.md describes the arguments.
+
+    `skipped` has the reason for each key that could not be read, and `repeated` counts the utterances that came twice
+    to keep the ranks in step. Both are this rank's, since its latest pass began.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        source: Corpus,
+        *,
+        shard: tuple[int, int] | None = None,
+        fields: Sequence[str] = (),
+        **keywords: Any,
+    ) -> None:
+        own = {name: keywords.pop(name) for name in list(keywords) if name in declared(LoaderOptions)}
+        self._options = options = LoaderOptions(**{name: x for name, x in own.items() if x not in (None, math.inf)})
+        self._rank, ranks = _checked_shard(shard)
+        self._dealing = Dealing(ranks, options.batch_seconds, options.batch_size)
+        self._fields = (fields,) if isinstance(fields, str) else tuple(fields)
+        flags, backend = reader_settings(program, keywords)
+        task = flags.task(program, source)._replace(min_duration=0.0, skip_empty=True)
+        _check_uses(program, flags, options)
+        self._origin = Origin(torch=options.framework == "torch", gpu=getattr(backend, "index", None))
+        if options.framework:
+            importlib.import_module(options.framework)
+        inputs = Inputs(task.sources, reading_of(task, flags)._replace(fields=self._fields), flags.segments)
+        index = named_index(options.index, inputs) if options.index else cached_index(inputs, progress=flags.progress)
+        for field in set(self._fields) - set(index.facts["fields"]):
+            advice = "; `featpipe index --fields` names those that it keeps" if options.index else ""
+            raise OptionError(f"no utterance of {options.index or inputs.shown} has the field {field}{advice}")
+        self._setup = Setup(
+            task=task,
+            executor=Executor(program, backend, keeps_audio=options.audio),
+            index=index,
+            fetcher=Fetcher(inputs, allow_damaged=flags.allow_damaged),
+            speaker_of=speaker_map(flags.utt2spk, flags.spk2utt, flags.allow_commands),
+            threads=flags.num_threads or min(DEFAULT_THREADS, allowed_cores()),
+        )
+        self._rows = self._wanted_rows(max(options.min_seconds, flags.min_duration), inputs.shown)
+        self._place = _Place(epoch=0)
+        self.skipped: dict[str, str] = {}
+        self.repeated = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the shuffling and the draws. The epoch of a loaded state keeps its place."""
+        if isinstance(epoch, bool) or not isinstance(epoch, int | np.integer) or epoch < 0:
+            raise OptionError(f"epoch={epoch!r}: expected a whole number from 0")
+        if epoch != self._place.epoch:
+            self._place = _Place(int(epoch))
+
+    @property
+    def epoch(self) -> int:
+        return self._place.epoch
+
+    def __len__(self) -> int:
+        """The steps of the whole epoch, also those before a resume. It is the same on every rank."""
+        return sum(steps for _, steps in self._before(self._place)) + self._planned(self._place).steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        """A pass starts where the epoch does, or where a loaded state stopped until that epoch has been finished."""
+        place = self._place
+        if place.is_finished:
+            place = self._place = (
+                _Place(place.epoch) if place.earlier else dataclasses.replace(place, is_finished=False)
+            )
+        schedule, start = self._planned(place), self._first_step(place)
+        self.skipped, self.repeated, place.steps = {}, 0, start
+        index, count = self._setup.index, 0
+        unusable = index.unusable[self._rank :: self._dealing.ranks][: self._options.max_skipped + 1]
+        count = self._skip(index.problems(unusable), count)
+        program, backend = self._setup.executor.program, self._setup.executor.backend
+        executor = Executor(program, backend, epoch=place.epoch, keeps_audio=self._options.audio)
+        steps = batches(
+            dataclasses.replace(self._setup, executor=executor), schedule.after(start), self._fields, self._origin
+        )
+        with contextlib.closing(steps):
+            for batch, problems, is_repeat in steps:
+                count = self._skip(problems, count)
+                self.repeated += is_repeat
+                place.steps += 1
+                yield batch
+        place.is_finished = True
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was handed out. It is small, fits JSON, and is equal on every rank."""
+        place = self._place
+        self._planned(place)
+        dealt = [*self._before(place), *([(self._dealing, place.steps)] if place.steps else [])]
+        return {
+            "version": STATE_VERSION,
+            "epoch": place.epoch,
+            "steps": [[*dealing, steps] for dealing, steps in dealt],
+            "corpus": self._setup.index.digest,
+            "plan": place.digest,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from `state_dict`, on any number of ranks and with any bound on the batches."""
+        place, corpus, digest = _parsed(state)
+        restart = "to start an epoch afresh, call set_epoch and load no state"
+        if corpus != self._setup.index.digest:
+            raise StateError(f"the state is of a corpus with other keys or lengths; {restart}")
+        schedule = self._planned(place)
+        if place.earlier and digest != place.digest:
+            raise StateError(
+                "the state is of a loader with other shards, another seed or shuffle, other bounds on the lengths, or "
+                f"stages that give other lengths; {restart}"
+            )
+        place.steps = self._first_step(place)
+        if place.steps > schedule.steps:
+            raise StateError(f"the state is after step {place.steps}, and the epoch has only {schedule.steps}")
+        self._place = place
+
+    def _first_step(self, place: _Place) -> int:
+        """If the latest of the earlier steps were dealt as this loader deals, it goes on with their plan."""
+        return place.earlier[-1][1] if place.earlier and place.earlier[-1][0] == self._dealing else 0
+
+    def _before(self, place: _Place) -> list[tuple[Dealing, int]]:
+        """The steps that this loader's plan leaves out."""
+        return place.earlier[:-1] if self._first_step(place) else place.earlier
+
+    def _planned(self, place: _Place) -> Schedule:
+        if place.schedule is None:
+            index, options, seconds = self._setup.index, self._options, self._seconds(place.epoch)
+            seed = options.seed % 2**64 if options.shuffle else None
+            corpus = sampler.Corpus(seconds, index.blocks, index.nbytes)
+            earlier = self._before(place)
+            plan = sampler.plan_epoch(corpus, self._rows, self._dealing, seed=seed, epoch=place.epoch, earlier=earlier)
+            place.digest = checksum_of(*corpus, self._rows, np.array([] if seed is None else [seed], np.uint64))
+            place.schedule = Schedule.of(plan, self._rank, seconds, spares=self._rows)
+        return place.schedule
+
+    def _seconds(self, epoch: int) -> NDArray[np.float64]:
+        """The length of each utterance after the audio stages."""
+        index, program = self._setup.index, self._setup.executor.program
+        seconds = np.zeros(len(index.sizes))
+        for start in range(0, len(self._rows), _DRAWN_AT_ONCE):
+            rows = self._rows[start : start + _DRAWN_AT_ONCE]
+            seconds[rows] = drawn(program, index, rows, epoch).seconds
+        return seconds
+
+    def _wanted_rows(self, least: float, name: str) -> sampler.Rows:
+        index = self._setup.index
+        seconds, is_usable = index.sizes / index.rates, index.sizes != UNUSABLE
+        if not is_usable.any():
+            raise DataError(f"no utterance of {name} can be read: {index.problems(index.unusable[:1])[0]}")
+        if not len(rows := np.flatnonzero(is_usable & (seconds >= least) & (seconds <= self._options.max_seconds))):
+            span = f"{seconds[is_usable].min():g} to {seconds[is_usable].max():g} s"
+            raise OptionError(f"min_seconds and max_seconds leave nothing of {name}, whose utterances last {span}")
+        return rows.astype(np.uint32)
+
+    def _skip(self, problems: list[DataError], count: int) -> int:
+        """Reports them, and returns the count of all that this pass has skipped."""
+        for problem in problems:
+            self.skipped[problem.key] = reason = str(DataError(problem.cause, where=problem.where))
+            messages.warn(f"skipped {problem.key}: {reason}")
+            if (count := count + 1) > (most := self._options.max_skipped):
+                raise DataError(f"more than max_skipped={most} utterances cannot be read; the latest is {problem}")
+        return count
+
+
+def _checked_shard(shard: Any) -> tuple[int, int]:
+    name = "shard"
+    if shard is None:
+        distributed = sys.modules.get("torch.distributed")
+        if "RANK" in os.environ or "WORLD_SIZE" in os.environ:
+            name, texts = (
+                "RANK and WORLD_SIZE",
+                [os.environ.get("RANK", "0" * (os.environ.get("WORLD_SIZE") == "1")), os.environ.get("WORLD_SIZE", "")],
+            )
+            shard = [int(text) if text.isdecimal() else text for text in texts]
+        elif distributed and distributed.is_available() and distributed.is_initialized():
+            shard = distributed.get_rank(), distributed.get_world_size()  # As after torch.multiprocessing.spawn
+        else:
+            shard = 0, 1
+    is_pair = (
+        isinstance(shard, tuple | list) and len(shard) == 2 and all(isinstance(x, int | np.integer) for x in shard)
+    )
+    if not (is_pair and 0 <= shard[0] < shard[1]):
+        raise OptionError(f"{name} must give a rank from 0 and the number of ranks, not {shard!r}")
+    return int(shard[0]), int(shard[1])
+
+
+def _check_uses(program: Program, flags: CorpusOptions, options: LoaderOptions) -> None:
+    if options.audio and not program.sample_rate:
+        raise OptionError("audio=True needs a pipeline that takes audio, and this one takes features")
+    for name in {"strict", "failed_keys"} & vars(flags).keys():
+        raise OptionError(f"a loader has no option {name}; it has max_skipped, and names the keys in loader.skipped")
+    if flags.utt2spk or flags.spk2utt or flags.speaker_field:
+        program.check_speakers()
+        if program.follows_speakers:
+            raise OptionError(
+                "a stage would adapt to each speaker's earlier utterances, and a loader gives them in no order; "
+                "name no speakers, or store the features with `featpipe run` and load those"
+            )
+
+
+def _parsed(state: Any) -> tuple[_Place, int, int]:
+    """The place, and the digests of the corpus and of the plan. Every version that was released must stay readable."""
+    try:
+        if state["version"] != STATE_VERSION:
+            raise StateError(f"the state has version {state['version']}, and this featpipe reads {STATE_VERSION}")
+        earlier = [
+            (Dealing(int(ranks), float(seconds), int(size)), int(n)) for ranks, seconds, size, n in state["steps"]
+        ]
+        place = _Place(int(state["epoch"]), earlier)
+        if place.epoch >= 0 and all(x.ranks > 0 and max(x[1:]) > 0 <= min(x[1:]) and steps > 0 for x, steps in earlier):
+            return place, state["corpus"], state["plan"]
+    except StateError:
+        raise
+    except (KeyError, TypeError, ValueError, OverflowError):
+        pass
+    raise StateError("this is not what a loader's state_dict gives")
