@@ -1,11 +1,21 @@
 """Copying features, or some of them, or shifted in time."""
 
 from featpipe.cli.command import Call, command
-from featpipe.cli.tools.matrices import TABLE_JOB, Binary, Floats, Skip, map_matrices, read_floats
+from featpipe.cli.tools.matrices import (
+    TABLE_JOB,
+    Binary,
+    Floats,
+    Skip,
+    as_floats,
+    map_matrices,
+    read_entries,
+    read_floats,
+)
 from featpipe.common.options import Options, option
 from featpipe.errors import DataError, OptionError
 from featpipe.io import limits
 from featpipe.io.files.lines import read_lines, words
+from featpipe.io.tables.reader import Entry
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier
 from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
@@ -82,8 +92,13 @@ def subset_feats(call: Call) -> int:
         job.may_be_idle = not key_list
         writer = job.writer(sink, "matrix")
         listed = _first_words(key_list, job.options.allow_commands) if key_list else set()
-        for key, matrix in read_floats(job, source):
-            if (key in listed) == bool(options.include):
+
+        def read_if_wanted(entry: Entry) -> Floats | None:
+            is_wanted = (entry.key in listed) == bool(options.include)
+            return as_floats(entry.value()) if is_wanted or entry.damage else None
+
+        for key, matrix in read_entries(job, source, read=read_if_wanted):
+            if matrix is not None:
                 writer.write(key, matrix)
                 job.done()
             if not key_list and job.num_done == options.n:

@@ -58,11 +58,12 @@ def map_matrices(call: Call, function: Callable[..., Floats], kinds: Sequence[st
 def read_entries(
     job: Job, rspecifier: str, kind: str = "matrix", read: Callable[[Entry], Any] = Entry.value
 ) -> Iterator[tuple[str, Any]]:
-    """Each key of a table with its value or, if `read` is `Entry.open`, with its unread rows.
+    """Each key of a table with what `read` makes of its entry: the value, or with `Entry.open` the unread rows.
 
     An entry that cannot be read is fatal, or is skipped under the option `p`. A strict job skips a repeated key.
     """
-    reader, check_new = job.reader(rspecifier, kind, whole=read is Entry.value), repeat_check(job, rspecifier)
+    reader = job.reader(rspecifier, kind, whole=kind != "audio" and read is not Entry.open)
+    check_new = repeat_check(job, rspecifier)
 
     def entries() -> Iterator[tuple[str, Any]]:
         for entry, value in reader.values(read, job.skip):

@@ -40,21 +40,17 @@ class NewFiles:
             parts = np.array([(len(header), address_of(body), size_of(body)) for header, body in values], np.int64)
             headers = b"".join(header for header, _ in values)
             kernels.write_new_files(os.fsencode("\0".join([*names, ""])), headers, parts, len(parts), self._stamps)
-        self._other_hidden = []
+        self._other_hidden = []  # A job may keep millions of files until it publishes.
         return self._stamps[:, 1]
-
-    def written(self) -> Iterator[tuple[str, str]]:
-        """The hidden name and the target of each file that was not declined."""
-        return itertools.compress(zip(self._hidden, self.targets, strict=True), (self._stamps[:, 0] >= 0).tolist())
 
     def settle(self) -> None:
         """So many files cannot all stay locked, so this checks that no other job has written one since."""
-        for row in np.flatnonzero((self._stamps[:, 0] >= 0) & ~self._are_ours()):
-            raise BusyError.about(self.targets[row])
+        if (is_taken := (self._stamps[:, 0] >= 0) & ~self._are_ours()).any():
+            raise BusyError.about(self.targets[is_taken.argmax()])
 
     def publish(self, *, again: bool = False) -> None:
         """With `again`, it goes on after a signal has cut it short."""
-        for hidden, target in self.written():
+        for hidden, target in self._written():
             try:
                 if not again or os.path.exists(hidden):
                     os.replace(hidden, target)
@@ -66,6 +62,10 @@ class NewFiles:
         for hidden in () if self._resumable else itertools.compress(self._hidden, self._are_ours()):
             with contextlib.suppress(OSError):
                 os.unlink(hidden)
+
+    def _written(self) -> Iterator[tuple[str, str]]:
+        """The hidden name and the target of each file that was not declined."""
+        return itertools.compress(zip(self._hidden, self.targets, strict=True), (self._stamps[:, 0] >= 0).tolist())
 
     def _are_ours(self) -> NDArray[np.bool_]:
         return (self._stamps[:, 0] >= 0) & (file_stamps(self._hidden) == self._stamps).all(1)

@@ -83,9 +83,9 @@ class ArchiveEncoder:
             return self.encode(keys, rows, sizes, others)._replace(problems=problems)
         return Encoded(data, np.where(keep, offsets[1], -1), {})
 
-    def downloaded(self, rows: Array) -> NDArray[np.float32]:
-        """The float32 `rows` as they are, brought to the host at full speed. They are valid until the next call."""
-        return self._backend.download(rows, self._room(rows.nbytes).view(np.float32).reshape(rows.shape))
+    def downloaded(self, rows: Array) -> NDArray[Any]:
+        """The `rows` as they are, brought to the host at full speed. They are valid until the next call."""
+        return self._backend.download(rows, self._room(rows.nbytes).view(rows.dtype).reshape(rows.shape))
 
     def _room(self, size: int) -> NDArray[np.uint8]:
         if size > len(self._buffer):  # Batches differ a little in size, and pinning memory is slow.

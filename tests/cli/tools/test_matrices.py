@@ -127,6 +127,16 @@ def test_a_key_that_a_list_repeats_is_skipped_when_strict(monkeypatch, line, con
     assert "1 done, 1 skipped" in featpipe(line, status=1).stderr
 
 
+def test_subset_feats_reads_only_what_it_copies_but_notices_a_damaged_archive():
+    save("in", a=frames(9, 3), b=frames(9, 3))
+    Path("list").write_text("other touch ran |\na in:2\n")
+    Path("wanted").write_text("a\n")
+    assert "1 done, 0 skipped" in featpipe("subset-feats --include=wanted scp:list ark:out").stderr
+    assert not Path("ran").exists()
+    Path("cut").write_bytes(Path("in").read_bytes()[:-1])
+    assert "1 done, 1 skipped" in featpipe("subset-feats --include=wanted ark,p:cut ark:out").stderr
+
+
 def test_only_a_lenient_tool_clips_in_compression_as_kaldi_does():
     save("in", fits=np.float32([[0, 1]]), wide=np.float32([[0, 2]]))
     flags = "--compress=true --compression-method=7"
