@@ -63,10 +63,10 @@ def _lhotse(bench: Bench, corpus: Corpus) -> tuple[Any, Any]:
     lhotse, data, torch, _ = map(module, ("lhotse", "lhotse.dataset", "torch", "torchaudio"))
     torch.set_num_threads(1)
     rooms, noises = (list(map(lhotse.Recording.from_file, folder.iterdir())) for folder in sounds(bench))
-    cuts = [
-        recording.to_cut().fill_supervision()
-        for recording in map(lhotse.Recording.from_file, corpus.audio, corpus.keys)
-    ]
+    recordings = map(lhotse.Recording.from_file, corpus.audio, corpus.keys)
+    cuts = [recording.to_cut().fill_supervision() for recording in recordings]
+    for cut in cuts:
+        cut.supervisions[0].text = "some words"
     dataset = data.K2SpeechRecognitionDataset(
         cut_transforms=[
             data.PerturbSpeed([0.9, 1.1], p=2 / 3),
