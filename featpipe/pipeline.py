@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from featpipe.jobs.run_settings import Corpus
     from featpipe.streams import Pool, Stream
     from featpipe.streams.multiplexer import Multiplexer
+    from featpipe.training.loader import Loader
 
 
 class Pipeline:
@@ -162,6 +163,12 @@ class Pipeline:
         from featpipe.corpus import read
 
         return read(self._program, source, batch_seconds, shard, flags)
+
+    def loader(self, source: "Corpus", **options: Any) -> "Loader":
+        """Shuffled, padded batches of a corpus, for training on any number of ranks; see `Loader` for the options."""
+        from featpipe.training.loader import Loader
+
+        return Loader(self._program, source, **options)
 
     @property
     def look_ahead(self) -> int | None:

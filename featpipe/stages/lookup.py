@@ -42,9 +42,6 @@ class BatchParams:
         }
 
 
-Lookup = BatchParams  # Until the jobs have moved to the new name
-
-
 def variants_of(entry: Found) -> Variants | str:
     return entry if isinstance(entry, str) else tuple(params.variant for params in entry)
 

@@ -351,4 +351,4 @@ class SerialMultiplexer(Multiplexer):
 def _as_floats(data: Packet, encoding: str) -> Packet:
     if encoding == FLOATS:
         return data
-    return (raw_coding(encoding, 1).decode(np.frombuffer(data, np.uint8), "") * np.float32(1 / FULL_SCALE)).tobytes()
+    return (raw_coding(encoding, 1).decode(np.frombuffer(data, np.uint8)) * np.float32(1 / FULL_SCALE)).tobytes()
