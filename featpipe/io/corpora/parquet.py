@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -62,10 +63,12 @@ def _open_parquet(shard: InputFile, reading: Reading) -> tuple[Any, ArrowRows]:
 
 def _read_group(shard: InputFile, footer: Any, number: int, columns: list[str]) -> list[Any]:
     """A row group, as batches of a few rows."""
+    from pyarrow import OSFile
     from pyarrow.parquet import ParquetFile
 
     batches, nbytes = [], 0
-    with shard.open(read_ahead=False) as file:
+    # pyarrow's own file reuses its memory, which halves the cost of a row group.
+    with shard.open(read_ahead=False) if shard.is_remote else OSFile(os.fsencode(shard.name)) as file:
         table = ParquetFile(file, metadata=footer, page_checksum_verification=True, pre_buffer=False)
         for batch in table.iter_batches(_ROWS_AT_ONCE, [number], columns, use_threads=False):
             batches.append(batch)
@@ -170,4 +173,4 @@ def _pyarrow(shard: InputFile) -> Iterator[None]:
     except FeatpipeError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError) as error:
-        raise shard.damage(error) from None
+        raise shard.failure(error) from None

@@ -64,7 +64,7 @@ def member_blocks(shard: InputFile, file: IO[bytes]) -> Iterator[list[Member]]:
                 position = archive.offset
             yield members
     except tarfile.TarError as error:
-        raise shard.damage(error) from None
+        raise shard.failure(error) from None
 
 
 def _member(shard: InputFile, header: tarfile.TarInfo, stream: IO[bytes] | None) -> Member:

@@ -53,6 +53,6 @@ class _Zip:
         except FeatpipeError:
             raise
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError) as error:
-            raise self._shard.damage(error) from None
+            raise self._shard.failure(error) from None
         except RuntimeError as error:  # A password, or a kind of compression that Python lacks
             raise DataError(f"{self._shard.shown} has to be unpacked first: {error}") from None

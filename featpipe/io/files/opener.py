@@ -51,13 +51,13 @@ class InputFile:
                     self.check_unchanged(None if self.is_remote else file.fileno())
         except FeatpipeError:
             raise
-        except (OSError, EOFError, zlib.error) as error:  # gzip and pyarrow raise an OSError with no errno for damage.
-            if getattr(error, "errno", None):
-                raise input_error(f"cannot read {self.shown}", error) from None
-            raise self.damage(error) from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise self.failure(error) from None
 
-    def damage(self, error: Exception) -> DataError:
-        """What to raise when a library cannot make sense of it."""
+    def failure(self, error: Exception) -> FeatpipeError:
+        """What to raise for a library's error. gzip and pyarrow report damage as an OSError with no errno."""
+        if getattr(error, "errno", None):
+            return input_error(f"cannot read {self.shown}", error)
         return DataError(f"{self.shown} is damaged, cut off or not what its suffix says: {error}")
 
     def check_unchanged(self, fd: int | None = None) -> None:
