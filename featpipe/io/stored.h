@@ -23,26 +23,26 @@ typedef struct {
     const char *open_name;
     int fd;
     int64_t file_size; /* 0 if the file cannot be read */
-    bool is_new_file;  /* Whether the latest place names another file than the one before it */
-} PlaceReader;
+    bool is_new_file;  /* Whether the latest row names another file than the one before it */
+} LocationReader;
 
-INLINE PlaceReader place_reader(const char *names, const int64_t *offsets, const int64_t *lengths) {
-    return (PlaceReader){names, offsets, lengths, .fd = -1};
+INLINE LocationReader location_reader(const char *names, const int64_t *offsets, const int64_t *lengths) {
+    return (LocationReader){names, offsets, lengths, .fd = -1};
 }
 
-INLINE void close_places(const PlaceReader *reader) {
+INLINE void close_locations(const LocationReader *reader) {
     if (reader->fd >= 0) close(reader->fd);
 }
 
 /* It is valid until the next call. Its length is 0 if it cannot be read, or if its file ends before it does. */
-static inline Stored next_place(PlaceReader *reader) {
+static inline Stored next_location(LocationReader *reader) {
     int64_t offset = *reader->offsets++, length = *reader->lengths++;
     const char *name = reader->names;
     if (!name) return (Stored){(const uint8_t *)offset, -1, 0, length};
     reader->names += strlen(name) + 1;
     if ((reader->is_new_file = !reader->open_name || strcmp(name, reader->open_name))) {
         struct stat file;
-        close_places(reader);
+        close_locations(reader);
         bool is_plain = !stat(name, &file) && S_ISREG(file.st_mode); /* Opening a FIFO would have effects. */
         reader->open_name = name, reader->fd = is_plain ? open(name, O_RDONLY | O_CLOEXEC) : -1;
         reader->file_size = reader->fd < 0 ? 0 : file.st_size;
@@ -59,3 +59,8 @@ static inline bool fetch(const Stored *stored, int64_t at, int64_t count, uint8_
         if ((got = pread(stored->fd, out, count, stored->start + at)) <= 0) return false;
     return true;
 }
+
+#define PlaceReader LocationReader
+#define place_reader location_reader
+#define next_place next_location
+#define close_places close_locations

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from featpipe.errors import DataError, OptionError
-from featpipe.io.corpora.keys import as_key, key_of
+from featpipe.io.corpora.keys import key_of, stated_key
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Span, Utterance
 from featpipe.io.files.opener import shown
@@ -58,18 +58,15 @@ class Schema:
 
     def utterance(self, row: Mapping[str, Any], where: str, path: str, *, is_file: bool = True) -> Utterance:
         """`path` is what the row says of its audio. Unless it `is_file`, that is only a name, and no span is cut."""
-        options, given = self._options, row.get(self.key) if self.key else None
-        has_key = given not in (None, "") and not (options.path_keys and path and not options.key_field)
-        if options.key_field and not has_key:
-            raise DataError(f"it has no key in {options.key_field}")
-        key = as_key(str(given)) if has_key else key_of(shown(path), whole_path=options.path_keys)
-        utterance = Utterance(key, where, path)
+        options = self._options
+        stated = stated_key(row.get(self.key) if self.key else None, path, options)
+        utterance = Utterance(stated or key_of(shown(path), whole_path=options.path_keys), where, path)
         if self.fields:
             utterance.fields = {name: row.get(spelled) for name, spelled in self.fields.items() if spelled}
         if is_file and options.spans and (span := self._stated_span(row)):
             utterance.span, utterance.details = span, (span[:3], -1)
             start, end, _, kind = span
-            if not has_key:
+            if not stated:
                 utterance.key += f"-{round(start if kind == SPAN_SAMPLES else 1000 * start)}"
             if kind == SPAN_SECONDS and end != TO_THE_END:
                 utterance.seconds = end - start
@@ -86,6 +83,8 @@ class Schema:
         start, end, stop = self._time(row, self._start), self._time(row, self._end), self._time(row, self._stop)
         if start is None and end is None and stop is None:
             return None
+        if start is None and self._start:
+            raise DataError(f"it has an end, and its {self._start} is empty; --spans=false takes whole files")
         start, kind = start or 0.0, SPAN_SECONDS if stop is None else SPAN_SAMPLES
         if stop is not None:
             if not (start.is_integer() and stop.is_integer()):

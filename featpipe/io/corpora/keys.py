@@ -1,8 +1,20 @@
-"""The keys of utterances that have only a file's name."""
+"""The keys of utterances, from a field or from a file's name."""
 
 import re
 
+from featpipe.errors import DataError
+from featpipe.io.corpora.settings import ReadingOptions
+
 _NOT_IN_KEY = re.compile(r"[\x00-\x20\x7f]")
+
+
+def stated_key(value: object, path: str, options: ReadingOptions) -> str:
+    """From the value of a row's key field. It is empty if the key is to be made of the row's `path`."""
+    if value is None or value == "":
+        if options.key_field:
+            raise DataError(f"it has no key in {options.key_field}")
+        return ""
+    return "" if options.path_keys and path and not options.key_field else as_key(str(value))
 
 
 def key_of(path: str, *, whole_path: bool = False) -> str:

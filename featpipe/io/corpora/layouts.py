@@ -126,7 +126,7 @@ def _is_listed_by_layout(name: str) -> bool:
     """Whether it is one manifest or shard."""
     if is_url(name):
         return bool(_layout_name(name)) and (name.startswith("http") or not glob.has_magic(name))
-    return bool(_layout_name(name)) and not is_rspecifier(name) and os.path.exists(name) and not os.path.isdir(name)
+    return bool(_layout_name(name)) and not is_rspecifier(name) and os.path.lexists(name) and not os.path.isdir(name)
 
 
 def _open_one(name: str, reading: Reading) -> Source:
@@ -142,7 +142,7 @@ def _open_one(name: str, reading: Reading) -> Source:
         return _open_folder(name, reading)
     if name.endswith((".scp", ".ark")):
         raise OptionError(f"{name} is a table, and so needs its kind before it: {name[-3:]}:{name}")
-    if name == "-" or os.path.exists(name):
+    if name == "-" or os.path.lexists(name):
         return _audio_files(name, reading, [name])
     return _open_pattern(name, reading)
 
@@ -158,13 +158,19 @@ def _open_folder(folder: str, reading: Reading) -> Source:
     audio, shards = _audio_and_shards(files, reading)
     if audio and shards:
         below = os.path.join(glob.escape(folder), "**" if reading.options.recursive else "", "*")
-        patterns = " or ".join(f"'{below}{suffix_of(file)}'" for file in (audio[0], shards[0]))
+        patterns = " or ".join(f"'{below}{_any_suffix(kind)}'" for kind in (audio, shards))
         raise OptionError(f"{folder} holds both audio, such as {audio[0]}, and {shards[0]}; choose by {patterns}")
     if not (audio or shards):
         raise DataError(f"the folder {folder} {_why_no_audio(reading, files)}")
     if passed := len(files) - len(audio or shards):
         messages.log(f"{passed} files in {folder} are not named as audio is, and are passed over")
     return FilesSource(folder, reading, audio, folder) if audio else _open_all(folder, reading, shards)
+
+
+def _any_suffix(files: list[str]) -> str:
+    """The end of a pattern that matches them all."""
+    suffixes = sorted(set(map(suffix_of, files)))
+    return suffixes[0] if len(suffixes) == 1 else "{" + ",".join(suffixes) + "}"
 
 
 def _why_no_audio(reading: Reading, files: list[str]) -> str:

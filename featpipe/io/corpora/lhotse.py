@@ -4,7 +4,7 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 from featpipe.errors import DataError
-from featpipe.io.corpora.keys import as_key, key_of
+from featpipe.io.corpora.keys import key_of, stated_key
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import shown
@@ -34,10 +34,8 @@ def lhotse_utterance(row: dict[str, Any], where: str, reading: Reading) -> Utter
     if not (recording := row.get("recording") if is_cut else row):
         raise DataError("this cut has no recording")
     path, channel = _file_and_channel(recording["sources"], row["channel"] if is_cut else None)
-    given = (
-        _field(row, options.key_field) if options.key_field else None if options.path_keys and path else row.get("id")
-    )
-    key = key_of(shown(path), whole_path=options.path_keys) if given in (None, "") else as_key(str(given))
+    stated = stated_key(_field(row, options.key_field) if options.key_field else row.get("id"), path, options)
+    key = stated or key_of(shown(path), whole_path=options.path_keys)
     fields = _all_fields(row) if reading.wants_all_fields else {}
     utterance = Utterance(key, where, path, fields=fields | {name: _field(row, name) for name in reading.named_fields})
     start, seconds = float(row.get("start", 0)), float(row.get("duration", 0))
@@ -47,7 +45,7 @@ def lhotse_utterance(row: dict[str, Any], where: str, reading: Reading) -> Utter
         utterance.span, utterance.seconds = (start, start + seconds, channel, SPAN_SECONDS), seconds
         if is_cut and (start or seconds != recording.get("duration") or channel >= 0):
             utterance.details = (start, start + seconds, max(channel, 0)), -1
-            utterance.key += f"-{round(1000 * start)}" if given in (None, "") else ""
+            utterance.key += "" if stated else f"-{round(1000 * start)}"
     elif channel >= 0:
         utterance.span = 0.0, -1.0, channel, SPAN_SECONDS
     if transforms := recording.get("transforms"):

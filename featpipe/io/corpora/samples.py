@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from featpipe.errors import DataError
 from featpipe.io import limits
-from featpipe.io.corpora.keys import as_key, suffix_of
+from featpipe.io.corpora.keys import as_key, stated_key, suffix_of
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import InputFile
@@ -34,8 +34,8 @@ class Samples:
 
     def __init__(self, shard: InputFile, reading: Reading, read: Callable[[Member, int], bytes]) -> None:
         self._shard, self._read, self._wants_all = shard, read, reading.wants_all_fields
-        self._key_field = reading.options.key_field
-        self._fields = list(dict.fromkeys(filter(None, [*reading.named_fields, self._key_field])))
+        self._options = reading.options
+        self._fields = list(dict.fromkeys(filter(None, [*reading.named_fields, reading.options.key_field])))
         self.needs_siblings = bool(self._fields) or self._wants_all
         self._is_audio = functools.cache(named_as_raw if reading.raw else named_as_audio)
         self._keys: set[str] = set()  # Of the audio so far
@@ -110,10 +110,8 @@ class Samples:
         if (sibling := siblings.get("json")) and (self._wants_all or len(fields) < len(self._fields)):
             fields = self._entries(sibling) | fields
         utterance.fields = fields
-        if self._key_field:
-            if fields.get(self._key_field) in (None, ""):
-                raise DataError(f"it has no key in {self._key_field}")
-            utterance.key = as_key(str(fields[self._key_field]))
+        if self._options.key_field:
+            utterance.key = stated_key(fields.get(self._options.key_field), "", self._options)
 
     def _entries(self, member: Member) -> dict[str, Any]:
         try:

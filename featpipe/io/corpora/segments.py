@@ -18,7 +18,7 @@ from featpipe.io.corpora.source import SAMPLE, Estimate, Source, count_lines
 from featpipe.io.corpora.utterances import listed_opener
 from featpipe.io.files.input import open_input
 from featpipe.io.files.lines import Lines, read_lines, words
-from featpipe.io.files.opener import InputFile, shown
+from featpipe.io.files.opener import InputFile, is_url, shown
 from featpipe.io.files.stamps import is_file
 from featpipe.io.formats.segments import KALDI_SEGMENT, TO_THE_END, BadSegment, parse_segment
 from featpipe.io.formats.values import Opener
@@ -106,7 +106,7 @@ def _recording(entry: Entry | None) -> tuple[SharedRecording | Entry | None, str
     if entry is None:
         return None, ""
     location = entry.location or ""
-    return entry if is_seekable(location) else SharedRecording(entry), location
+    return entry if is_seekable(location) and not is_url(location) else SharedRecording(entry), location
 
 
 def _columns(lines: list[str]) -> tuple[list[str], list[str], NDArray[np.float64]]:
@@ -133,9 +133,9 @@ class _WholeFiles:
         self._open = opener if source.name == "-" else listed_opener(source.reading)
         self._known: dict[str, tuple[str, str, DataError | None]] = {}  # Where it is listed, its file, its damage
         while listing := source.take(1 << 14, 1):
-            if listing.contents is not None or listing.offsets.max() >= 0:
+            if listing.contents is not None or listing.offsets.max() >= 0 or listing.effects:
                 raise OptionError(f"--segments cuts whole files, and {shown(source.name)} holds other utterances")
-            if listing.segments is not None and listing.segments[:, 0].any():
+            if listing.segments is not None and (listing.segments[:, [0, 2]] != (0, -1)).any():
                 raise OptionError(
                     f"--segments cuts whole files, and {shown(source.name)} names spans; give --spans=false"
                 )

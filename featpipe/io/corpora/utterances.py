@@ -236,13 +236,19 @@ def _chained(parts: Iterable[tuple[Layout, str]], reading: Reading) -> Generator
 
 
 def _count(file: InputFile, sample: Sequence[Utterance]) -> int:
-    """Roughly how many utterances a shard or a manifest has."""
-    if sample and sample[0].location == file.name:
-        return len(sample) * file.size // max(1, sum(utterance.length for utterance in sample))
+    """Roughly how many utterances a shard, a list of shards or a manifest has."""
+    shard = sample[0].container if sample else None
+    if not shard or not sample[0].where.startswith(shard.shown):
+        return _count_lines(file)
+    in_shard = len(sample) * shard.size // max(1, sum(utterance.length for utterance in sample))
+    return in_shard if shard.name == file.name else in_shard * _count_lines(file)
+
+
+def _count_lines(file: InputFile) -> int:
     import zlib
 
     with contextlib.suppress(zlib.error), file.open_packed() as opened:
         start = opened.read(_SAMPLED_BYTES)
         text = zlib.decompressobj(31).decompress(start, 64 * len(start)) if file.is_gzipped else start
-        return text.count(b"\n") * file.size // max(1, len(start))
+        return max(1, text.count(b"\n") * file.size // max(1, len(start)))
     return 0

@@ -10,7 +10,7 @@ from typing import IO
 from featpipe.errors import DataError, FeatpipeError, input_error
 
 _URL = re.compile(r"[a-z][a-z0-9+]*://")
-_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*=.*", re.DOTALL)  # A user and password, and a query, which may be signed
+_USER = re.compile(r"(?<=://)[^/]*@")  # With the password
 
 
 def is_url(name: str) -> bool:
@@ -18,8 +18,11 @@ def is_url(name: str) -> bool:
 
 
 def shown(name: str) -> str:
-    """A name fit for messages and keys: a URL loses its credentials."""
-    return _SECRETS.sub("", name) if is_url(name) else name
+    """A name fit for messages and keys: a URL loses its user, its password and its query, which may be signed."""
+    if not is_url(name):
+        return name
+    has_query = name.startswith("http") or "=" in name.partition("?")[2]  # Otherwise ? is part of a pattern.
+    return _USER.sub("", name.partition("?")[0] if has_query else name)
 
 
 class InputFile:
@@ -47,8 +50,8 @@ class InputFile:
                         yield unpacked  # type: ignore[misc]
                 else:
                     yield file
-                if read_ahead:
-                    self.check_unchanged(None if self.is_remote else file.fileno())
+                if not self.is_remote:
+                    self.check_unchanged(file.fileno())
         except FeatpipeError:
             raise
         except (OSError, EOFError, zlib.error) as error:
@@ -71,7 +74,7 @@ class InputFile:
             return open(self.name, "rb")
         from featpipe.io.files.remote import RemoteFile
 
-        return RemoteFile(self.name, self.shown, self.size, read_ahead=read_ahead)  # type: ignore[return-value]
+        return RemoteFile(self.name, self.shown, self.size, self.check_unchanged, read_ahead=read_ahead)  # type: ignore[return-value]
 
     def _stamp(self, fd: int | None = None) -> list[int]:
         if self.is_remote:

@@ -24,10 +24,11 @@ T = TypeVar("T")
 class RemoteFile(io.BufferedIOBase):
     """It asks for ranges of bytes, so a read that breaks costs only its own range."""
 
-    def __init__(self, url: str, shown: str, size: int, *, read_ahead: bool) -> None:
+    def __init__(self, url: str, shown: str, size: int, check: Callable[[], None], *, read_ahead: bool) -> None:
+        """`check` raises if the file has changed. It is called after each block that is read ahead."""
         self._pool = ThreadPoolExecutor(CONNECTIONS, "featpipe") if read_ahead else None
         self._blocks: dict[int, Future[bytes]] = {}  # By their first byte
-        self._shown, self._size, self._position = shown, size, 0
+        self._shown, self._size, self._check, self._position = shown, size, check, 0
         self._store, self._path = _store_of(url, shown)
 
     def readable(self) -> bool:
@@ -57,7 +58,7 @@ class RemoteFile(io.BufferedIOBase):
         first = self._position - self._position % BLOCK_BYTES
         if first not in self._blocks or first - BLOCK_BYTES in self._blocks:
             self._blocks = {
-                start: self._blocks.get(start) or self._pool.submit(self._fetch, start, start + BLOCK_BYTES)
+                start: self._blocks.get(start) or self._pool.submit(self._fetch_block, start)
                 for start in range(first, self._size, BLOCK_BYTES)[: CONNECTIONS + 1]
             }
         return memoryview(self._blocks[first].result())[self._position - first :]
@@ -67,6 +68,11 @@ class RemoteFile(io.BufferedIOBase):
             self._pool.shutdown(wait=False, cancel_futures=True)
         self._blocks = {}
         super().close()
+
+    def _fetch_block(self, start: int) -> bytes:
+        block = self._fetch(start, start + BLOCK_BYTES)
+        self._check()
+        return block
 
     def _fetch(self, start: int, end: int) -> bytes:
         count = min(end, self._size) - start
@@ -111,6 +117,8 @@ def _info(url: str, shown: str) -> dict[str, Any]:
 
 
 def _store_of(url: str, shown: str) -> tuple[Any, str]:
+    if "::" in url:  # fsspec would take what follows for another URL.
+        raise DataError(f"cannot read {shown}: a URL may not hold ::")
     try:
         import fsspec
 

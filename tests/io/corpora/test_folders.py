@@ -75,8 +75,8 @@ def test_shards_are_never_passed_over_and_the_advice_works():
     save("audio/data/0.tar", tar_of({"b.wav": wav(ramp(5))}))
     assert lengths("audio") == [("b", 5)]
     with pytest.raises(FeatpipeError, match="holds both audio") as refused:
-        entries_of(folder_of("sample.wav"))
-    assert [lengths(x) for x in re.findall("'(.*?)'", str(refused.value))] == [[("sample", 1)], [("b", 5)]]
+        entries_of(folder_of("sample.wav", "x/more.flac"))
+    assert [lengths(x) for x in re.findall("'(.*?)'", str(refused.value))] == [[("more", 2), ("sample", 1)], [("b", 5)]]
 
 
 def test_braces_stand_for_each_of_their_names_unless_a_file_has_that_name():
@@ -84,3 +84,9 @@ def test_braces_stand_for_each_of_their_names_unless_a_file_has_that_name():
     assert [key for key, _ in lengths("audio/x/{09..10}.wav")] == ["09", "10"]
     assert [key for key, _ in lengths("audio/{y,x}")] == ["b", "09", "10", "11"]
     assert [key for key, _ in lengths("audio/{a,b}.wav")] == ["{a,b}"]
+
+
+def test_a_shard_whose_link_is_broken_is_named():
+    os.symlink("absent", "0.tar")
+    with pytest.raises(FeatpipeError, match=r"cannot read 0\.tar"):
+        entries_of("*.tar")

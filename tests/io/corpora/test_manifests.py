@@ -91,6 +91,8 @@ def test_offsets_and_cuts_are_segments(record, key):
         ('"a.wav"', "expected a JSON object"),
         ('{"text": "words"}', "names no file"),
         ('{"audio_filepath": "a.wav", "offset": -1}', "not a time"),
+        ('{"wav": "a.wav", "start": null, "end": 1}', "start is empty"),
+        ('{"wav": "a.wav", "start": 0.5, "stop": 1.5}', "count samples"),
         ('{"audio_filepath": "a.wav", "offset": "soon"}', "not a time.*--spans=false"),
         ('{"audio_filepath": "touch ran |"}', "only an scp may run"),
         (json.dumps({"id": "m", "tracks": [], "type": "MixedCut"}), "MixedCut"),

@@ -68,8 +68,9 @@ def test_a_server_that_keeps_failing_ends_the_job(server, fault):
 
 
 def test_a_shard_that_is_replaced_on_its_server_is_noticed(server):
-    with opened(f"{server.url}/{save('a.tar', tar_of(LONG))}") as source:
-        source.take(1, 1), os.replace(save("b.tar", tar_of(LONG)), "a.tar")
+    whole = tar_of(LONG) * 3  # More than is read ahead
+    with opened(f"{server.url}/{save('a.tar', whole)}") as source:
+        source.take(1, 1), os.replace(save("b.tar", whole), "a.tar")
         with pytest.raises(DataError, match="changed or replaced"):
             list(iter(lambda: source.take(9, 1), None))
 
@@ -86,6 +87,14 @@ def test_a_manifest_names_a_url_only_with_leave(server, line):
     name = save("m.list", line.format(server.url))
     assert "--allow-urls=true" in str(entries_of(name)[0].damage) and not server.asked
     assert lengths(name, allow_urls=True) == [("a", 5)]
+
+
+def test_a_line_of_a_manifest_on_a_server_stays_on_that_server(server):
+    with http_server() as other:
+        save("m.list", f"x::{other.url}/{save('a.wav', wav(ramp(5)))}")
+        with pytest.raises(DataError, match="may not hold ::"):
+            lengths(f"{server.url}/m.list")
+    assert not other.asked
 
 
 def test_a_job_resumes_notices_another_shard_and_shows_no_secret(server):
