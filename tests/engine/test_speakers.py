@@ -10,7 +10,6 @@ from signals import assert_close, assert_same, frames, pack, stats_of
 import featpipe as fp
 from featpipe.backends import get_backend
 from featpipe.engine import speakers as module
-from featpipe.engine.graph import Graph
 from featpipe.engine.speakers import Speakers
 from featpipe.engine.step import Join, Signal
 from featpipe.errors import StateError
@@ -113,12 +112,12 @@ def test_a_turn_waits_neither_for_other_speakers_nor_for_the_end_of_a_turn(pipe)
     np.testing.assert_array_equal(computed(pipe, second, spans[2])[0], pipe(ITEMS, speakers=NAMES)[5])
 
 
-def test_a_batch_that_runs_out_of_memory_after_the_carry_is_repeated_in_parts(pipe, monkeypatch):
-    speakers, run = Speakers(get_backend(pipe.device)), Graph.run
+def test_a_call_that_is_undone_can_be_repeated_in_parts(pipe):
+    speakers = Speakers(get_backend(pipe.device))
     with speakers.reserve(NAMES[:6]) as turn:
-        with monkeypatch.context() as patch, pytest.raises(MemoryError):
-            patch.setattr(Graph, "run", lambda *arguments: (run(*arguments), bytes(1 << 60)))
-            computed(pipe, turn, slice(6), ends_turn=True)
+        turn.begin_call()
+        computed(pipe, turn, slice(6), ends_turn=True)
+        turn.undo()
         output = computed(pipe, turn, slice(3)) + computed(pipe, turn, slice(3, 6), ends_turn=True)
     assert_all_same(output + in_turns(pipe, speakers, spans_of(5, 6)), pipe)
 

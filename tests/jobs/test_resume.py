@@ -308,3 +308,11 @@ def test_a_cluster_reads_shards_from_a_server(corpus, served):
     pytest.importorskip("distributed")
     featpipe(f"run --device=cpu --scheduler=local --shards=2 {served}x ark,scp:out/JOB.ark,out/scp")
     assert featpipe("copy-feats scp:out/scp ark:-").stdout == featpipe("run --device=cpu audio ark:-").stdout
+
+
+def test_another_recording_behind_the_command_of_segments_is_refused(corpus, whole):
+    corpus.list(u09="cat audio/u09.wav |")
+    cut_up()
+    interrupt(3, line=(line := "run --resume=true --segments=segments scp:wav.scp ark:out/a.ark"))
+    soundfile.write("audio/u09.wav", corpus.waves["u09"][::-1], 16000)
+    assert "another audio/u09.wav" in featpipe(line, status=255).stderr
