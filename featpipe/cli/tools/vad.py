@@ -86,6 +86,7 @@ def select_voiced_frames(call: Call) -> int:
 def _voiced(feats: Floats, marks: Floats) -> Floats:
     if len(feats) != len(marks):
         raise Skip(f"it has {len(feats)} frames but {len(marks)} marks of voice activity")
-    if not marks.any():
+    [voiced] = (marks != 0).nonzero()
+    if not len(voiced):
         raise Skip(UNVOICED)
-    return feats.compress(marks != 0, axis=0)
+    return feats.take(voiced, axis=0)

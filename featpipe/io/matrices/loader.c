@@ -20,10 +20,10 @@ static bool fetch_expanded(const Stored *stored, int header, const Matrix *matri
 KERNEL(read_matrices, const char *names; const int64_t *offsets; const int64_t *lengths; int64_t count; float *buffer;
        int64_t room; int64_t max_values; int64_t expand; void *table; int64_t *sizes; uint8_t *declined;
        int64_t *summary;) {
-    PlaceReader reader = place_reader(a->names, a->offsets, a->lengths);
+    LocationReader reader = location_reader(a->names, a->offsets, a->lengths);
     int64_t done = 0, rows = 0, width = 0, used = 0, any_compressed = false, is_full = false;
     for (; done < a->count; done++) {
-        const Stored stored = next_place(&reader);
+        const Stored stored = next_location(&reader);
         Matrix *entry = (Matrix *)a->table + done, matrix;
         *entry = (Matrix){ABSENT, .first = rows * width};
 
@@ -47,7 +47,7 @@ KERNEL(read_matrices, const char *names; const int64_t *offsets; const int64_t *
         *entry = matrix, a->sizes[done] = matrix.rows, a->declined[done] = false;
         rows += matrix.rows, width = columns, used += words, any_compressed |= matrix.form != FM;
     }
-    close_places(&reader);
+    close_locations(&reader);
     a->summary[0] = rows, a->summary[1] = width, a->summary[2] = used, a->summary[3] = any_compressed;
     a->summary[4] = is_full;
     return done;

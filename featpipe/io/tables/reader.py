@@ -198,8 +198,9 @@ class TableReader(Closing):
         return value() if isinstance(value, Undecoded) else value
 
     def _script_entries(self) -> Iterator[Entry]:
-        while (line := self.take_lines(1))[0]:
-            yield from map(self.listed, *line)
+        count = 1024 if isinstance(self.source, FileInput) else 1  # `ready` must see the lines that a pipe has given.
+        while (columns := self.take_lines(count))[0]:
+            yield from map(self.listed, *columns)
 
     def _archive_entries(self) -> Iterator[Entry]:
         source, key, start = self.source, "", self.source.tell()
