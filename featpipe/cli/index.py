@@ -13,7 +13,17 @@ from featpipe.io.files.stamps import is_file
 from featpipe.io.tables.specifiers import is_rspecifier, is_wspecifier, parse_rspecifier
 from featpipe.jobs.run_settings import CorpusOptions
 
-_FOR_THE_LOADER = ("device", "seed", "min_duration", "utt2spk", "spk2utt", "channel", "downmix", "allow_damaged")
+_FOR_THE_LOADER = (
+    "device",
+    "seed",
+    "epoch",
+    "min_duration",
+    "utt2spk",
+    "spk2utt",
+    "channel",
+    "downmix",
+    "allow_damaged",
+)
 _SAMPLE = 16  # How many entries of a table are tried, to tell features from audio
 
 

@@ -34,6 +34,7 @@ from featpipe.training.workers import Setup, drawn
 STATE_VERSION = 1
 DEFAULT_THREADS = 4  # Enough to feed a GPU. The machine's other cores belong to the other ranks.
 _DRAWN_AT_ONCE = 1 << 16
+_INSTEAD = {"epoch": "set_epoch", "strict": "max_skipped", "failed_keys": "loader.skipped"}  # Of a job's options
 
 
 class LoaderOptions(Options):
@@ -81,6 +82,9 @@ class Loader:
         fields: Sequence[str] = (),
         **keywords: Any,
     ) -> None:
+        known = [*declared(LoaderOptions), *declared(CorpusOptions), "shard", "fields", "resample"]
+        for name in keywords.keys() - known:
+            raise OptionError(f"a loader has no option {name}{messages.suggestion(name, known)}")
         own = {name: keywords.pop(name) for name in list(keywords) if name in declared(LoaderOptions)}
         self._options = options = LoaderOptions(**{name: x for name, x in own.items() if x not in (None, math.inf)})
         self._rank, ranks = _checked_shard(shard)
@@ -253,8 +257,8 @@ def _checked_shard(shard: Any) -> tuple[int, int]:
 def _check_uses(program: Program, flags: CorpusOptions, options: LoaderOptions) -> None:
     if options.audio and not program.sample_rate:
         raise OptionError("audio=True needs a pipeline that takes audio, and this one takes features")
-    for name in {"strict", "failed_keys"} & vars(flags).keys():
-        raise OptionError(f"a loader has no option {name}; it has max_skipped, and names the keys in loader.skipped")
+    for name in _INSTEAD.keys() & vars(flags).keys():
+        raise OptionError(f"a loader has no option {name}; use {_INSTEAD[name]}")
     if flags.utt2spk or flags.spk2utt or flags.speaker_field:
         program.check_speakers()
         if program.follows_speakers:

@@ -120,6 +120,8 @@ def _cut(seconds: NDArray[np.float64], dealing: Dealing) -> Spans:
     edges = [0]
     while edges[-1] < len(seconds):
         edges.append(min(edges[-1] + int(counts[edges[-1]]), len(seconds)))
+    if dealing.batch_seconds and len(edges) > 2:  # The last two share alike, or the last might be tiny.
+        edges[-2] = min(edges[-2], (edges[-3] + edges[-1] + 1) // 2)
     return np.array([edges[:-1], edges[1:]], np.int64).T
 
 

@@ -40,7 +40,8 @@ def test_each_utterance_comes_once_in_equal_steps_within_the_bound(corpus, deali
     assert sorted(new_rows(plan)) == list(range(count))
     assert plan.repeats.sum() == max(0, plan.steps * dealing.ranks - count) < dealing.ranks
     for rank in range(dealing.ranks):
-        assert len(batches := batches_of(plan, rank)) == plan.steps
+        batches = batches_of(plan, rank)
+        assert len(batches) == plan.steps
         for batch in batches:
             assert 1 <= len(batch) <= (dealing.batch_size or count)
             if dealing.batch_seconds and len(batch) > 1:
@@ -107,7 +108,7 @@ def test_blocks_are_used_up_a_window_at_a_time():
 
 @pytest.mark.parametrize(
     ("block", "expected"),
-    [(1, [[11, 21, 4], [14, 7, 0], [17, 10, 13]]), (4, [[22, 15, 8], [13, 9, 2], [1, 11, 14], [0]])],
+    [(1, [[11, 21, 4], [14, 7, 0], [17, 10, 13]]), (4, [[22, 15, 8], [13, 9, 2], [1, 11], [14, 0]])],
 )
 def test_the_plan_never_changes_since_saved_states_replay_it(block, expected):
     corpus = corpus_of(24, block)._replace(seconds=1 + np.arange(24) * 7 % 24 / 100)
