@@ -17,7 +17,7 @@ from featpipe.io.formats.values import Opener
 from featpipe.io.listing import Listing
 from featpipe.io.recipes.audio import Sounds
 from featpipe.io.recipes.clips import Clips
-from featpipe.io.recipes.commands import AudioCommand, Channel, Effect, Reverberate, Sox
+from featpipe.io.recipes.commands import Channel, Effect, Reverberate, Sox
 from featpipe.io.recipes.parsing import parse_audio
 from featpipe.io.recipes.reverberation import UNCHANGED, Reverberation, reverberate
 from featpipe.io.recipes.sox import Conversion, conversion, ratio_of, sox
@@ -53,10 +53,9 @@ class CommandLoader:
         names, chains = [], []
         for location in listing.locations or ():
             command = parse_audio(location) if location and location[-1] == "|" else None
-            if not (command and all(map(self._can_batch, command.effects))):
-                command = AudioCommand(location or "")
-            names.append(command.file)
-            chains.append(command.effects)
+            name, effects = command if command and all(map(self._can_batch, command.effects)) else (location or "", ())
+            names.append(name)
+            chains.append(effects)
         sources, cuts = Listing.of(names), dict[int, _Cut]()
         if listing.segments is not None:
             sources.segments, cuts = self._widened(sources, chains, listing.segments)

@@ -34,7 +34,7 @@ _RANGE = r"(?<![ \t])\[[0-9:,]++\](?=[ \t])"
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]*+)?"
 # Each speed needs a filter of its own, and one for more decimals takes longer to design than sox takes to run.
 _SPEED = r"[0-9](?:\.[0-9]{0,4}0*+)?"
-_RATE = r"[1-9][0-9]{2,5}|[1-9][0-9]{0,2}k"
+_RATE = r"[1-9][0-9]{0,2}k|[1-9][0-9]{2,5}"
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -53,11 +53,8 @@ _FLAC = _pattern(r"((?: -[cds]++)++) (WORD)")
 _SPH2PIPE = _pattern(r" -f wav(?: -p)?(?: -c ([12]))? (WORD)")
 # No library decodes these kinds of SPHERE, such as the compressed µ-law of Fisher's calls.
 _ONLY_FOR_SPH2PIPE = re.compile(rb"law,embedded-shorten|shortpack|pculaw")
-_SOX = _pattern(
-    rf"(?: -D| --vol (?P<volume>{_NUMBER})| -t (?P<is_wav>wav))* (?P<file>WORD)"
-    rf"(?: -r (?P<file_rate>{_RATE})| -c (?P<downmix>1)| -b (?P<bits>16)| -t (?P<gives_wav>wav))+ -"
-    rf"(?: speed (?P<speed>{_SPEED}))?(?: rate (?P<rate>{_RATE}))?"
-)
+_SOX = _pattern(rf"(?: -D| --vol ({_NUMBER})| -t (wav))*+ (WORD)(.*)")
+_SOX_OUTPUT = _pattern(rf"(?: -r ({_RATE})| -c (1)| -b (16)| -t (wav))++ -(?: speed ({_SPEED}))?(?: rate ({_RATE}))?")
 _SOX_FORMATS = (".wav", ".flac", ".sph")  # Of others, sox may give other samples than our decoders do.
 # What Kaldi takes for a flag, a table, standard input or a mistake
 _NO_RXFILENAME = re.compile(r"$|[-|\s]|(?:[a-z]+,)*(?:ark|scp|npy)[,:]")
@@ -66,7 +63,7 @@ _PATH = re.compile(r"(?!-)(?:[^*?\[|:]++|:(?!//|[0-9]+$))++")
 _SHIFT = re.compile(r"--shift=(-?[0-9]{1,9})")
 _QUIET = ("--print-args=false", "--print-args=true")
 
-Program = tuple[AudioCommand | None, tuple[Effect, ...]]  # What it reads, or None for its standard input; what it does
+Program = tuple[str, tuple[Effect, ...]]  # The file that it reads, or "" for its standard input, and what it does
 
 
 class _Unknown(Exception):
@@ -80,19 +77,19 @@ def parse(rxfilename: str, kind: str = "audio") -> AudioCommand | MatrixCommand 
 
 @functools.lru_cache(1024)  # Segments repeat their recording's line, and lines their noises and responses.
 def parse_audio(rxfilename: str) -> AudioCommand | None:
+    file = ""
+    effects: tuple[Effect, ...] = ()
     try:
-        (name, arguments), *others = _programs(rxfilename)
-        source, effects = _audio_program(name, arguments)
-        if source is None or (name == "cat" and not others):
-            return None
-        for name, arguments in others:
-            other_source, more = _audio_program(name, arguments)
-            if other_source is not None:
+        for name, arguments in (programs := _programs(rxfilename)):
+            if name not in _AUDIO_PROGRAMS:
                 return None
-            effects += more
-        return AudioCommand(source.file, source.effects + effects)
+            own_file, own_effects = _AUDIO_PROGRAMS[name](arguments)
+            if bool(own_file) == bool(file):  # The first program reads a file, and each other one its standard input.
+                return None
+            file, effects = file or own_file, effects + own_effects
     except _Unknown:
         return None
+    return None if len(programs) == 1 and name == "cat" else AudioCommand(file, effects)
 
 
 def parse_matrix(rxfilename: str) -> MatrixCommand | None:
@@ -118,47 +115,47 @@ def _programs(line: str) -> list[tuple[str, str]]:
     return programs
 
 
-@functools.lru_cache(64)  # Those that read standard input are often the same on every line.
-def _audio_program(name: str, arguments: str) -> Program:
-    if name not in _AUDIO_PROGRAMS:
-        raise _Unknown
-    return _AUDIO_PROGRAMS[name](arguments)
-
-
 def _cat(arguments: str) -> Program:
-    return _file(_matched(_CAT, arguments)[1]), ()
+    return _path(_matched(_CAT, arguments)[1]), ()
 
 
 def _flac(arguments: str) -> Program:
     flags, file = _matched(_FLAC, arguments).groups()
     if "c" not in flags or "d" not in flags:
         raise _Unknown
-    return _file(file), ()
+    return _path(file), ()
 
 
 def _sph2pipe(arguments: str) -> Program:
     channel, word = _matched(_SPH2PIPE, arguments).groups()
-    if os.path.isfile((source := _file(word)).file):
-        with contextlib.suppress(OSError), open(source.file, "rb", buffering=0) as file:  # Reading it will say why.
+    if os.path.isfile(path := _path(word)):
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:  # Reading it will say why.
             if _ONLY_FOR_SPH2PIPE.search(file.read(1024)):
                 raise _Unknown
-    return source, (Channel(int(channel) - 1),) if channel else ()
+    return path, (Channel(int(channel) - 1),) if channel else ()
 
 
 def _sox(arguments: str) -> Program:
-    volume, is_wav, word, file_rate, downmix, bits, gives_wav, speed, rate = _matched(_SOX, arguments).groups()
-    source = None if word == "-" else _file(word)
-    is_known = is_wav or (source and source.file.lower().endswith(_SOX_FORMATS))
-    if not (is_known and gives_wav) or (speed and float(speed) < 0.1) or (rate and file_rate and rate != file_rate):
+    volume, is_wav, word, output = _matched(_SOX, arguments).groups()
+    file, effect = "" if word == "-" else _path(word), _sox_output(output)
+    if not (is_wav or file.lower().endswith(_SOX_FORMATS)):
+        raise _Unknown
+    return file, (Sox(float(volume), *effect[1:]) if volume else effect,)
+
+
+@functools.lru_cache(256)  # Few lines of a list differ in this.
+def _sox_output(arguments: str) -> Sox:
+    file_rate, downmix, bits, is_wav, speed, rate = _matched(_SOX_OUTPUT, arguments).groups()
+    if not is_wav or (speed and float(speed) < 0.1) or (rate and file_rate and rate != file_rate):
         raise _Unknown
     hertz = int((rate or file_rate or "0").replace("k", "000"))
-    return source, (Sox(float(volume or 1), float(speed or 1), hertz, bool(downmix), bool(bits)),)
+    return Sox(speed=float(speed or 1), rate=hertz, downmix=bool(downmix), to_16_bits=bool(bits))
 
 
 def _wav_copy(arguments: str) -> Program:
     if len(words := _kaldi_words(arguments)) != 1:
         raise _Unknown
-    return None if words[0] == "-" else _sound(words[0]), (Sox(to_16_bits=True),)
+    return _applied(Sox(to_16_bits=True), words[0])
 
 
 def _wav_reverberate(arguments: str) -> Program:
@@ -170,7 +167,13 @@ def _wav_reverberate(arguments: str) -> Program:
         raise _Unknown from None
     if len(words) != 1:
         raise _Unknown
-    return None if words[0] == "-" else _sound(words[0]), (effect,)
+    return _applied(effect, words[0])
+
+
+def _applied(effect: Effect, rxfilename: str) -> Program:
+    """For a Kaldi program, whose input may be a command too."""
+    file, effects = ("", ()) if rxfilename == "-" else _sound(rxfilename)
+    return file, (*effects, effect)
 
 
 _AUDIO_PROGRAMS: dict[str, Callable[[str], Program]] = {
@@ -215,11 +218,11 @@ def _sound(rxfilename: str) -> AudioCommand:
     raise _Unknown
 
 
-def _file(word: str) -> AudioCommand:
+def _path(word: str) -> str:
     """What an argument of any other program names."""
     if not _PATH.fullmatch(path := _unquoted(word)):
         raise _Unknown
-    return AudioCommand(path)
+    return path
 
 
 def _kaldi_words(arguments: str) -> list[str]:
