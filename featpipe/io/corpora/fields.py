@@ -21,6 +21,7 @@ END = ("end",)  # In seconds
 STOP = ("stop",)  # In samples
 DURATION = ("duration",)  # In seconds
 CUT_BY_DURATION = ("audio_filepath", "audio_filename")  # Beside other names, a duration alone is only a remark.
+_MOST_TIME = 1e15
 
 
 class Schema:
@@ -32,7 +33,8 @@ class Schema:
         self.audio = self.find([self._options.audio_field] if self._options.audio_field else AUDIO)
         self.key = self.find([self._options.key_field] if self._options.key_field else key_names)
         self._start, self._end, self._stop, self._duration = map(self.find, (START, END, STOP, DURATION))
-        self._is_cut_by_duration = self.audio.lower() in CUT_BY_DURATION
+        self._states_spans = self._options.spans and bool(self._start or self._end or self._stop)
+        self._is_cut_by_duration = self._options.spans and self.audio.lower() in CUT_BY_DURATION
         self._wanted = reading.named_fields
         self.fields = {name: name for name in self._names if reading.wants_all_fields and name != self.audio}
         self.fields |= {name: self.find([name]) for name in self._wanted}
@@ -59,18 +61,18 @@ class Schema:
     def utterance(self, row: Mapping[str, Any], where: str, path: str, *, is_file: bool = True) -> Utterance:
         """`path` is what the row says of its audio. Unless it `is_file`, that is only a name, and no span is cut."""
         options = self._options
-        stated = stated_key(row.get(self.key) if self.key else None, path, options)
+        stated = stated_key(row.get(self.key), path, options) if self.key or options.key_field else ""
         utterance = Utterance(stated or key_of(shown(path), whole_path=options.path_keys), where, path)
         if self.fields:
             utterance.fields = {name: row.get(spelled) for name, spelled in self.fields.items() if spelled}
-        if is_file and options.spans and (span := self._stated_span(row)):
+        if is_file and self._states_spans and (span := self._stated_span(row)):
             utterance.span, utterance.details = span, (span[:3], -1)
             start, end, _, kind = span
             if not stated:
                 utterance.key += f"-{round(start if kind == SPAN_SAMPLES else 1000 * start)}"
             if kind == SPAN_SECONDS and end != TO_THE_END:
                 utterance.seconds = end - start
-        elif self._duration and is_file and options.spans and self._is_cut_by_duration:
+        elif is_file and self._is_cut_by_duration:
             if (seconds := self._time(row, self._duration) or 0) > 0:
                 utterance.span, utterance.seconds = (0.0, seconds, -1, SPAN_SECONDS), seconds
         elif self._duration:
@@ -78,8 +80,6 @@ class Schema:
         return utterance
 
     def _stated_span(self, row: Mapping[str, Any]) -> Span | None:
-        if not (self._start or self._end or self._stop):
-            return None
         start, end, stop = self._time(row, self._start), self._time(row, self._end), self._time(row, self._stop)
         if start is None and end is None and stop is None:
             return None
@@ -98,9 +98,11 @@ class Schema:
         return start, end, -1, kind
 
     def _time(self, row: Mapping[str, Any], name: str) -> float | None:
-        if not name or (value := row.get(name)) in (None, ""):
+        if type(value := row.get(name) if name else None) is float and 0 <= value < _MOST_TIME:
+            return value
+        if value is None or value == "":
             return None
-        if not (0 <= (time := _number(value)) < 1e15 or time == TO_THE_END):
+        if not (0 <= (time := _number(value)) < _MOST_TIME or time == TO_THE_END):
             raise DataError(f"its {name} {value!r:.40} is not a time, such as 12.5; --spans=false takes whole files")
         return time
 

@@ -18,8 +18,10 @@ _SAME_SECONDS = 1e-3
 
 def is_lhotse(row: dict[str, Any]) -> bool:
     """Other manifests may have fields of these names too, but not of these shapes."""
+    if "type" in row and str(row["type"]).endswith("Cut"):
+        return True
     recording = row.get("recording", row)
-    return (isinstance(recording, dict) and _has_sources(recording)) or str(row.get("type")).endswith("Cut")
+    return isinstance(recording, dict) and "sources" in recording and _has_sources(recording)
 
 
 def is_in_shar(row: dict[str, Any]) -> bool:

@@ -21,6 +21,7 @@ from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import InputFile, shown
 
 _TARS = (".tar", ".tar.gz", ".tgz")
+_DECODER = json.JSONDecoder()
 _AT_ONCE = 1024  # Lines whose files are looked for in one native call
 _HEADER_LINES = 16  # A title may stand above the header.
 
@@ -28,7 +29,14 @@ _HEADER_LINES = 16  # A title may stand above the header.
 def listed(name: str, reading: Reading) -> Iterator[Utterance]:
     """Each line is a JSON object, or the path of a recording or of a tar shard. A .json file may be one array."""
     manifest = InputFile(name)
-    for utterance in _found(_JsonReader(manifest, reading).utterances(), manifest, reading, [""]):
+    reader = _JsonReader(manifest, reading)
+    utterances = itertools.chain.from_iterable(_found(reader.utterances(), manifest, reading, [""]))
+    return utterances if reader.is_json else _with_shards(utterances, reading)
+
+
+def _with_shards(utterances: Iterator[Utterance], reading: Reading) -> Iterator[Utterance]:
+    """A line that names a tar stands for all of its utterances, as in WeNet."""
+    for utterance in utterances:
         if not utterance.container and shown(utterance.location).endswith(_TARS):
             from featpipe.io.corpora.tars import tar_utterances
 
@@ -40,23 +48,23 @@ def listed(name: str, reading: Reading) -> Iterator[Utterance]:
 def tabulated(name: str, reading: Reading) -> Iterator[Utterance]:
     """Common Voice keeps its audio in clips/, beside its tables."""
     manifest = InputFile(name)
-    return _found(_table_rows(manifest, reading), manifest, reading, ["", "clips/"])
+    return itertools.chain.from_iterable(_found(_table_rows(manifest, reading), manifest, reading, ["", "clips/"]))
 
 
 def _found(
     utterances: Iterator[Utterance], manifest: InputFile, reading: Reading, subfolders: list[str]
-) -> Iterator[Utterance]:
-    """The same utterances, each with the location of its file. An error comes after all that was before it."""
+) -> Iterator[list[Utterance]]:
+    """The same utterances in blocks, each with the location of its file. An error comes after all before it."""
     while True:
         block: list[Utterance] = []
         try:
             block.extend(itertools.islice(utterances, _AT_ONCE))
         except FeatpipeError:
-            yield from find_files(block, manifest, reading, subfolders)
+            yield find_files(block, manifest, reading, subfolders)
             raise
         if not block:
             return
-        yield from find_files(block, manifest, reading, subfolders)
+        yield find_files(block, manifest, reading, subfolders)
 
 
 def _lines(manifest: InputFile) -> Iterator[str]:
@@ -79,18 +87,19 @@ class _JsonReader:
         self._manifest, self._reading = manifest, reading
         self._schema: Callable[[tuple[str, ...]], Schema] = functools.lru_cache(lambda names: Schema(names, reading))
         self._tarred: Any = None
+        self.is_json = ".json" in os.path.basename(manifest.shown).lower()  # Otherwise a line may be a path.
 
     def utterances(self) -> Iterator[Utterance]:
         name, lines = self._manifest.shown, _lines(self._manifest)
-        is_json = is_first = ".json" in os.path.basename(name).lower()
+        is_first = self.is_json
         for number, line in enumerate(lines, 1):
             if not (line := line.strip().removeprefix("\ufeff")):
                 continue
             if is_first and (line[0] == "[" or line == "{"):
                 for count, item in enumerate(self._whole(number, line, lines), 1):
-                    yield self._described(f"{name} item {count}", item, f"item-{count}")
-            elif is_json or line[0] == "{":
-                yield self._described(f"{name} line {number}", line, f"line-{number}")
+                    yield self._described(f"{name} item {count}", item)
+            elif self.is_json or line[0] == "{":
+                yield self._described(f"{name} line {number}", line)
             else:
                 key = key_of(shown(line), whole_path=self._reading.options.path_keys)
                 yield Utterance(key, f"{name} line {number}", line)
@@ -112,18 +121,16 @@ class _JsonReader:
         is_by_id = all(isinstance(item, dict) for item in value.values())
         return [{"id": key, **item} for key, item in value.items()] if is_by_id else [value]
 
-    def _described(self, where: str, item: Any, spare_key: str) -> Utterance:
+    def _described(self, where: str, item: Any) -> Utterance:
         row = None
         try:
-            if isinstance(item, str) and len(item) > (limit := limits.MAX_JSON_CHARACTERS):
-                raise DataError(f"it is longer than the limit of {limit} characters; keep only the fields of its audio")
-            row = json.loads(item) if isinstance(item, str) else item
+            row = _parsed(item) if isinstance(item, str) else item
             if not isinstance(row, dict):
                 raise DataError("expected a JSON object on each line")
             utterance, tar = self._utterance(row, where)
-            f"{utterance.key}{utterance.location}".encode(errors="surrogateescape")  # They must be writable.
-            for value in (utterance.fields or {}).values():
-                str(value).encode(errors="surrogateescape")
+            for text in utterance.key, utterance.location, *(utterance.fields.values() if utterance.fields else ()):
+                if isinstance(text, str) and not text.isascii():
+                    text.encode(errors="surrogateescape")  # It must be writable.
         except UnicodeEncodeError:
             row, problem = None, "its key, its file or a field has a \\u escape that is only half of a character"
         except DataError as error:
@@ -135,7 +142,7 @@ class _JsonReader:
         else:
             return self._in_tar(utterance, tar) if tar else utterance
         given = next((row[name] for name in KEY if row.get(name)), None) if isinstance(row, dict) else None
-        return Utterance(as_key(str(given or spare_key)), where, problem=problem)
+        return Utterance(as_key(str(given or "-".join(where.split()[-2:]))), where, problem=problem)
 
     def _utterance(self, row: dict[str, Any], where: str) -> tuple[Utterance, str]:
         """With the name of the tar that holds its audio, if one does. Its location is then the member's name."""
@@ -157,8 +164,18 @@ class _JsonReader:
     def _in_tar(self, utterance: Utterance, tar: str) -> Utterance:
         from featpipe.io.corpora.tarred import TarsBeside
 
-        self._tarred = self._tarred or TarsBeside(self._manifest, self._reading)
+        self._tarred = self._tarred or TarsBeside(self._manifest)
         return self._tarred.located(utterance, tar)
+
+
+def _parsed(line: str) -> Any:
+    """As `json.loads`, in half of its time for a short line."""
+    if len(line) > (limit := limits.MAX_JSON_CHARACTERS):
+        raise DataError(f"it is longer than the limit of {limit} characters; keep only the fields of its audio")
+    value, end = _DECODER.raw_decode(line)
+    if end < len(line):
+        raise json.JSONDecodeError("Extra data", line, end)
+    return value
 
 
 def _table_rows(manifest: InputFile, reading: Reading) -> Iterator[Utterance]:

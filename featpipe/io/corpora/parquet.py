@@ -66,13 +66,15 @@ def _read_group(shard: InputFile, footer: Any, number: int, columns: list[str]) 
     from pyarrow import OSFile
     from pyarrow.parquet import ParquetFile
 
-    batches, nbytes = [], 0
+    # A value that repeats is stored once, so the footer's size bounds only each row's.
+    size, nbytes, batches = footer.row_group(number).total_byte_size, 0, []
+    count = max(1, min(_ROWS_AT_ONCE, limits.MAX_ROW_GROUP_BYTES // 4 // max(1, size)))
     # pyarrow's own file reuses its memory, which halves the cost of a row group.
     with shard.open(read_ahead=False) if shard.is_remote else OSFile(os.fsencode(shard.name)) as file:
         table = ParquetFile(file, metadata=footer, page_checksum_verification=True, pre_buffer=False)
-        for batch in table.iter_batches(_ROWS_AT_ONCE, [number], columns, use_threads=False):
+        for batch in table.iter_batches(count, [number], columns, use_threads=False):
             batches.append(batch)
-            _check_size(nbytes := nbytes + batch.nbytes, shard)  # The footer counts a value that repeats only once.
+            _check_size(nbytes := nbytes + batch.nbytes, shard)
     return batches
 
 

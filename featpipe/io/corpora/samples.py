@@ -1,10 +1,12 @@
 """The members of a tar or a zip as samples, as in WebDataset: utt1.flac, with utt1.txt and utt1.json beside it."""
 
+import dataclasses
 import functools
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from featpipe.errors import DataError
 from featpipe.io import limits
@@ -18,11 +20,13 @@ from featpipe.io.tables.specifiers import named_as_audio, named_as_raw
 _DOCUMENT = re.compile(
     r"\.(txt|json|jsonl|[ct]sv|textgrid|jpe?g|png|gif|webp|bmp|tiff?|pdf|docx?|xlsx?)", re.IGNORECASE
 )
+_HIDDEN = re.compile(r"[\0/]\.[^\0/]*+(?!/)")  # Such as the ._ twins that macOS leaves, in names that follow NULs
 _TEXT_BYTES = 4096  # Text has no NUL among its first bytes.
 _MOST_HELD = 256  # Members that are kept from one block to the next
 
 
-class Member(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Member:
     name: str
     offset: int
     length: int  # -1 for a link or a sparse file
@@ -38,6 +42,7 @@ class Samples:
         self._fields = list(dict.fromkeys(filter(None, [*reading.named_fields, reading.options.key_field])))
         self.needs_siblings = bool(self._fields) or self._wants_all
         self._is_audio = functools.cache(named_as_raw if reading.raw else named_as_audio)
+        self._is_known = functools.cache(lambda suffix: self._is_audio(suffix) or _DOCUMENT.fullmatch(suffix))
         self._keys: set[str] = set()  # Of the audio so far
         self._unknown: list[str] = []  # The names of members that may be audio under another suffix
 
@@ -51,10 +56,14 @@ class Samples:
                 held, given = held[audio[-2] :], 1
             if len(held) > _MOST_HELD:  # So long a run of other files is no sample's siblings.
                 held = [x for x in held[:-_MOST_HELD] if self._is_audio(suffix_of(x.name))] + held[-_MOST_HELD:]
-            held += (block := [x for x in block if not x.name.rpartition("/")[2].startswith(".")])
-            audio = [at for at, member in enumerate(held) if self._is_audio(suffix_of(member.name))]
+            if _HIDDEN.search("\0".join(["", *(member.name for member in block)])):
+                block = [member for member in block if not _HIDDEN.search("\0" + member.name)]
+            held += block
+            suffixes = [member.name[member.name.rfind(".") :] for member in held]
+            audio = list(itertools.compress(itertools.count(), map(self._is_audio, suffixes)))
             yield from self._samples(held, audio, range(given, len(audio) - 1))  # The last may have more siblings.
-            self._note_unknown(block)
+            if not all(map(self._is_known, set(suffixes))):
+                self._note_unknown(block)
         yield from self._samples(held, audio, range(len(audio))[-1:])
         if not self._keys:
             raise DataError(f"{self._shard.shown} holds no audio files")
@@ -68,18 +77,20 @@ class Samples:
             for stem in () if self._is_audio(suffix_of(member.name)) else _stems(member.name):
                 siblings.setdefault(stem, {})[member.name[len(stem) + 1 :]] = member
         for number in wanted:
-            name, offset, length, contents = members[audio[number]]
+            member = members[audio[number]]
+            name, offset, length = member.name, member.offset, member.length
             stem, where = name.rpartition(".")[0], f"{shard.shown} member {name}"
             if "." in stem.rpartition("/")[2]:
                 first = audio[number - 1] if number else 0
                 last = audio[number + 1] if number + 1 < len(audio) else len(members)
-                stem = self._shared_stem(name, [member.name for member in members[first : last + 1]])
+                stem = self._shared_stem(name, [x.name for x in members[first : last + 1]])
             self._keys.add(stem)
             key = as_key(stem.removeprefix("./"))
             try:
                 if length < 0:
                     raise DataError("it is a link or a sparse file, which cannot be read in place")
-                utterance = Utterance(key, where, shard.name, offset, length, contents, shard, details=(None, offset))
+                utterance = Utterance(key, where, shard.name, offset, length, member.contents, shard)
+                utterance.details = None, offset
                 if shard.is_gzipped:  # Its offsets count unpacked bytes.
                     utterance.offset = -1
                 if self.needs_siblings:
@@ -134,7 +145,7 @@ class Samples:
 
     def _note_unknown(self, members: list[Member]) -> None:
         for member in members:
-            if self._is_audio(suffix := suffix_of(member.name)) or _DOCUMENT.fullmatch(suffix) or member.length <= 0:
+            if self._is_known(suffix_of(member.name)) or member.length <= 0:
                 continue
             if self._keys.isdisjoint(_stems(member.name)) and b"\0" in self._read(member, _TEXT_BYTES):
                 self._unknown.append(member.name)

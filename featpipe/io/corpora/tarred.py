@@ -1,7 +1,6 @@
 """The audio of NeMo's tarred manifests and of lhotse's Shar cuts, which lies in tars beside them."""
 
 import functools
-import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -9,20 +8,20 @@ from collections.abc import Iterator
 from featpipe.io.corpora.keys import suffix_of
 from featpipe.io.corpora.paths import beside
 from featpipe.io.corpora.samples import Member
-from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.tars import is_read_in_place, member_blocks
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import InputFile
 from featpipe.io.tables.specifiers import named_as_audio
 
+_is_audio = functools.lru_cache(named_as_audio)
 _FURTHER_SPAN = re.compile(r"-sub\d+$")  # NeMo stores a file once, and numbers its further lines so.
 
 
 class TarsBeside:
     """A tar on a disk is indexed once. One on a server is streamed, in step with its manifest's lines."""
 
-    def __init__(self, manifest: InputFile, reading: Reading) -> None:
-        self._manifest, self._is_audio = manifest, functools.cache(named_as_audio)
+    def __init__(self, manifest: InputFile) -> None:
+        self._manifest = manifest
         self._shard = functools.cache(self._find_shard)
         self._index = functools.lru_cache(1024)(self._whole_index)
         self._streamed: InputFile | None = None
@@ -38,16 +37,18 @@ class TarsBeside:
         member = _first(self._index(shard), stems) if is_read_in_place(shard) else self._from_stream(shard, stems)
         if not member or member.length < 0:
             return Utterance(utterance.key, utterance.where, problem=f"{shard.shown} has no recording {stem}")
-        _, utterance.offset, utterance.length, utterance.contents = member
+        utterance.offset, utterance.length, utterance.contents = member.offset, member.length, member.contents
         utterance.location, utterance.container = shard.name, shard
         utterance.details = utterance.span, member.offset
         return utterance
 
     def _find_shard(self, tar: str) -> InputFile | None:
-        folder, name = os.path.split(path := beside(self._manifest, tar))
-        if os.path.basename(folder if self._manifest.is_remote else os.path.abspath(folder)) == "sharded_manifests":
-            path = os.path.join(os.path.dirname(folder if self._manifest.is_remote else os.path.abspath(folder)), name)
-        is_needed = self._manifest.is_remote or name.startswith("recording")
+        """NeMo keeps its sharded manifests in a folder below its tars."""
+        path = beside(self._manifest, tar)
+        folder = os.path.dirname(path if self._manifest.is_remote else os.path.abspath(path))
+        if os.path.basename(folder) == "sharded_manifests":
+            path = os.path.join(os.path.dirname(folder), tar)
+        is_needed = self._manifest.is_remote or tar.startswith("recording")
         return InputFile(path) if is_needed or os.path.exists(path) else None
 
     def _whole_index(self, shard: InputFile) -> dict[str, Member]:
@@ -55,19 +56,20 @@ class TarsBeside:
 
     def _from_stream(self, shard: InputFile, stems: tuple[str, str]) -> Member | None:
         """It reads on, and starts again from the top if the lines are in another order than the members."""
-        rest = itertools.chain([self._block], self._blocks) if shard is self._streamed else iter(())
-        for blocks in rest, self._recordings(shard):
-            if blocks is not rest:
-                self._streamed, self._blocks = shard, blocks
-            for self._block in blocks:
-                if member := _first(self._block, stems):
-                    return member
-        return None
+        member = self._read_on(stems) if shard is self._streamed else None
+        if not member:
+            self._streamed, self._blocks, self._block = shard, self._recordings(shard), {}
+        return member or self._read_on(stems)
+
+    def _read_on(self, stems: tuple[str, str]) -> Member | None:
+        while not (member := _first(self._block, stems)) and (block := next(self._blocks, None)) is not None:
+            self._block = block
+        return member
 
     def _recordings(self, shard: InputFile) -> Iterator[dict[str, Member]]:
         with shard.open() as file:
             for block in member_blocks(shard, file):
-                yield {x.name.rpartition(".")[0]: x for x in block if self._is_audio(suffix_of(x.name))}
+                yield {x.name.rpartition(".")[0]: x for x in block if _is_audio(suffix_of(x.name))}
 
 
 def _first(members: dict[str, Member], stems: tuple[str, str]) -> Member | None:

@@ -137,7 +137,7 @@ class Lister:
             offsets=np.array(column("offset"), np.int64),
             lengths=np.array(column("length"), np.int64),
             contents=None if utterances[0].contents is None else column("contents"),
-            entries=[(x, self._shared_recording(x) if x.span else None) for x in utterances],
+            entries=list(zip(utterances, itertools.repeat(None))),
             make_entry=self._entry,
             locations=column("location"),
             details=column("details"),
@@ -145,7 +145,10 @@ class Lister:
             containers=set(filter(None, column("container"))),
         )
         if any(spans := column("span")):
-            listing.segments = np.array([span or _WHOLE_FILE for span in spans], np.float64)
+            numbers = itertools.chain.from_iterable([span or _WHOLE_FILE for span in spans])
+            listing.segments = np.fromiter(numbers, np.float64, 4 * len(spans)).reshape(-1, 4)
+            if listing.segments[:, 0].any():
+                listing.entries = [(x, self._shared_recording(x) if x.span else None) for x in utterances]
         if any(effects := column("effects")):
             listing.effects = effects
         if any(groups := column("group")):

@@ -1,6 +1,7 @@
 """The one opener of a corpus's manifests and shards, whether they lie on a disk or at a URL."""
 
 import contextlib
+import errno
 import os
 import re
 import stat
@@ -19,7 +20,7 @@ def is_url(name: str) -> bool:
 
 def shown(name: str) -> str:
     """A name fit for messages and keys: a URL loses its user, its password and its query, which may be signed."""
-    if not is_url(name):
+    if "://" not in name:
         return name
     has_query = name.startswith("http") or "=" in name.partition("?")[2]  # Otherwise ? is part of a pattern.
     return _USER.sub("", name.partition("?")[0] if has_query else name)
@@ -59,6 +60,8 @@ class InputFile:
 
     def failure(self, error: Exception) -> FeatpipeError:
         """What to raise for a library's error. gzip and pyarrow report damage as an OSError with no errno."""
+        if isinstance(error, MemoryError):
+            error = OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
         if getattr(error, "errno", None):
             return input_error(f"cannot read {self.shown}", error)
         return DataError(f"{self.shown} is damaged, cut off or not what its suffix says: {error}")
