@@ -135,7 +135,9 @@ def _torch_type(dtype: np.dtype[Any]) -> Any:
 
 def _other_stream(gpu: int) -> int | None:
     """PyTorch's current stream, unless it is CuPy's as well."""
-    handle = sys.modules["torch"].cuda.current_stream(gpu).cuda_stream
+    handle = sys.modules["torch"]._C._cuda_getCurrentRawStream(
+        gpu
+    )  # As its compiler does: a Stream takes long to make.
     return None if handle == load_cupy().cuda.get_current_stream(gpu).ptr else handle
 
 

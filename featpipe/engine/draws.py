@@ -4,12 +4,14 @@ There is no generator with state. So every device, batch and thread gets the sam
 beforehand, for millions of utterances at once.
 """
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from featpipe import native
 from featpipe.backends.base import Backend, Chunks, Item
 from featpipe.backends.reference.energy import SUMS_SHAPE
 from featpipe.common.arrays import Array
@@ -32,7 +34,11 @@ def hashed(words: NDArray[Any]) -> NDArray[np.uint64]:
 
 def uniform(seeds: Counts, counters: NDArray[np.uint64]) -> Floats:
     """A number from 0 to below 1 for each seed, down the rows, and each of `DrawingStep.counters`."""
-    return (hashed(np.asarray(seeds, np.int64).reshape(-1, 1).view(np.uint64) + counters) >> 11) * 2.0**-53
+    words = np.ascontiguousarray(seeds, np.int64).view(np.uint64)
+    if kernels := native.load():
+        kernels.draw_uniform(words, len(words), counters, len(counters), out := np.empty((len(words), len(counters))))
+        return out
+    return (hashed(words[:, None] + counters) >> 11) * 2.0**-53
 
 
 class DrawingStep(Step):
@@ -45,13 +51,13 @@ class DrawingStep(Step):
         """From each utterance's uniform numbers and its input rows. A step that streams must not use the rows."""
         raise NotImplementedError
 
-    @property
+    @functools.cached_property
     def counters(self) -> NDArray[np.uint64]:
         """They lie far beyond those of dither, which counts frames."""
         return (np.arange(self.draws, dtype=np.uint64) + ((self.place + 1) << 48)) * np.uint64(GOLDEN)
 
-    def drawn(self, seeds: Counts, sizes: Counts) -> Floats:
-        return self.params(uniform(seeds, self.counters), np.atleast_1d(sizes))
+    def drawn(self, seeds: Counts, sizes: Sizes) -> Floats:
+        return self.params(uniform(seeds, self.counters), sizes)
 
 
 class Draws:
@@ -78,7 +84,7 @@ class MeasuringStep(DrawingStep):
 
     def outputs(self, tape: Tape, backend: Backend, seed: int) -> Iterator[Array]:
         kernel: Any = self.bind(backend)
-        params, sums = self.drawn(seed, len(tape)), backend.zeros((1, *SUMS_SHAPE), np.float64)
+        params, sums = self.drawn(seed, np.array([len(tape)])), backend.zeros((1, *SUMS_SHAPE), np.float64)
         margin, piece = self.margin(params[0]), max(1, tape.piece // LARGEST_BLOCK) * LARGEST_BLOCK
 
         def chunks_from(done: int) -> Chunks:

@@ -104,6 +104,7 @@ class Graph:
         self._draws = Draws({n: node.step for n, node in enumerate(self.nodes) if isinstance(node.step, DrawingStep)})
         # A user's function may take the input for one packed array.
         self.takes_gaps = bool(signal.rate) and not any(callable(n.step.spec) for n in self.nodes if not n.source)
+        self._sets_lengths = any(node.step.timing.padded or not node.step.timing.scale for node in self.nodes)
         self._work = [(n.step.bind(backend), n.source, n.step.params_key, n.step.output.row_shape) for n in self.nodes]
         self._last_readers = {node.source: index for index, node in enumerate(self.nodes)}
         self._later_branches = {index for node in self.nodes for index in node.peers[1:]}  # They share an output.
@@ -123,15 +124,18 @@ class Graph:
     def row_bytes(self) -> float:
         """Of the largest output of a step, for each input row."""
         many = 1 << 36  # So many that padding to a length counts for nothing
-        edges = zip(self.nodes, self.plan.edge_rows(many, True)[1:], strict=True)
-        return max(4 * max(1, node.step.output.dim) * int(rows) / many for node, rows in edges)
+        return self._widest(np.array([many])) / many
 
     def batch_bytes(self, sizes: NDArray[np.int64]) -> float:
         """Of the largest output of a step, for these whole utterances."""
-        if not any(node.step.timing.padded or not node.step.timing.scale for node in self.nodes):
-            return self.row_bytes * int(sizes.sum())
-        edges = zip(self.nodes, self.plan.edge_rows(sizes, True)[1:], strict=True)
-        return max(4 * max(1, node.step.output.dim) * int(rows.sum()) for node, rows in edges)
+        return self._widest(sizes) if self._sets_lengths else self.row_bytes * int(sizes.sum())
+
+    def _widest(self, sizes: NDArray[np.int64]) -> int:
+        # A job on a GPU is bound by the host's time for each batch. Audio counts there as 16 bits, as the input does,
+        # so that stages on audio do not double the number of batches.
+        sample_bytes, edges = 4 if self.backend.on_host else 2, self.plan.edge_rows(sizes, True)[1:]
+        widths = [4 * node.step.output.dim or sample_bytes for node in self.nodes]
+        return max(width * int(rows.sum()) for width, rows in zip(widths, edges, strict=True))
 
     def rows(self, seen: Counts, ended: Any = True, seeds: Counts | None = None) -> Counts:
         """The output rows that `seen` input rows determine. See `Step.rows` for `seeds`."""
@@ -166,12 +170,13 @@ class Graph:
         if refusals := self._mismatches(plans) if may_overrun else {}:
             flags[list(refusals)] = REFUSED
         in_place = out is not None and backend.holds(out)
-        tables, *drawn, flags = backend.upload_all([plans, *self._drawn(plans), flags])
-        item_params, edges, turn = dict(zip(self._draws.steps, drawn, strict=True)), [data], batch.turn
+        items = list(plans)
+        *tables, flags = backend.upload_all([*items, *self._drawn(plans), flags])
+        item_params, edges, turn = dict(zip(self._draws.steps, tables[len(items) :], strict=True)), [data], batch.turn
         for index, (kernel, source, params_key, row_shape) in enumerate(self._work):
             gain = batch.gain if source == 0 else 1.0
             table, kept = self.plan.table_of[index], state[index] if state else {}
-            chunks = Chunks(edges[source], gain, plans[table], tables[table], flags, kept, params.get(params_key))
+            chunks = Chunks(edges[source], gain, items[table], tables[table], flags, kept, params.get(params_key))
             chunks.item_params = item_params.get(index)
             if index == 0 and self._guard and data.itemsize == 4:  # Samples of 16 bits need no check.
                 self._guard(chunks, flags)

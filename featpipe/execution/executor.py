@@ -49,15 +49,17 @@ class Executor:
         ends_turn: bool = False,
         gain: float = 1.0,
         stride: int = 0,
+        seeds: Sizes | None = None,
     ) -> Result:
         """Compute utterances on the device. They are packed, or with `stride` each starts so many rows after the last.
 
         `params` is what `Program.look_up` gave for them. `turn` carries the state of their `speakers`, and with
         `ends_turn` hands it on as early as it can. An utterance that cannot be used is marked in the result.
+        `seeds` stand in for those that the keys and the epoch would give.
         """
         if params is None and self.program.has_utterance_params and any(signal):
             params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
-        batch = BatchInfo(sizes, self.program.seeds(keys, self.epoch), gain)
+        batch = BatchInfo(sizes, self.program.seeds(keys, self.epoch) if seeds is None else seeds, gain)
         parts = self._parts(signal, params, len(sizes))
         if len(parts) == 1 and isinstance(graph := parts[0][1], Graph) and graph.takes_gaps:
             batch.stride = stride

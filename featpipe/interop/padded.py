@@ -49,7 +49,7 @@ def run_padded(
     lengths: Any,
     *,
     keys: Any,
-    epoch: int,
+    seeds: NDArray[np.int64] | None,
     sample_rate: float | None,
     value: float,
     length: int | None,
@@ -63,11 +63,11 @@ def run_padded(
         data, gain = program.prepare(array.reshape(count * stride, *array.shape[2:]))
         keys, signal = keys_and_speakers(count, keys, None)[0], program.signal_of(data, sample_rate)
         with backend.active():
-            run = Executor(program, backend, epoch=epoch).run
-            result = run(backend.upload(data), sizes, signal, keys=keys, gain=gain, stride=stride)
+            run = Executor(program, backend).run
+            result = run(backend.upload(data), sizes, signal, keys=keys, gain=gain, stride=stride, seeds=seeds)
             result.check(keys)
             longest = int(result.sizes.max(initial=0)) if length is None else length
-            output, frames = padded(result.data, offsets_of(result.sizes), longest, value)
+            output, frames = padded(result.data, result.ragged(None).offsets, longest, value)
         return origin.wrap(program.shaped(output)), origin.wrap(frames)
 
 

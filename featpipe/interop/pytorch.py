@@ -82,8 +82,8 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
                 raise OptionError(f"expected audio of shape (batch, samples), not {shape}; choose one channel")
             batch = batch.flatten(1)
         draws = self._draws and self.training
-        epoch = torch.randint(1 << 62, (), device="cpu") if draws else None
-        settings = epoch, self.sample_rate, self.padding_value
+        seeds = torch.randint(1 << 62, batch.shape[:1], device="cpu") if draws else None
+        settings = seeds, self.sample_rate, self.padding_value
         if not torch.compiler.is_compiling():
             features, frames = _padded_features(
                 self._pipeline if draws else self._plain, batch, lengths, keys, *settings
@@ -93,7 +93,7 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
             words = None if keys is None or numbers is not None else "\n".join(keys)
             handle = self._handle if draws else self._plain_handle
             features, frames = _operator(handle, batch.detach(), lengths, numbers, words, *settings)
-        return features.to(self.dtype), frames
+        return features if self.dtype is torch.float32 else features.to(self.dtype), frames
 
     def extra_repr(self) -> str:
         return repr(self._pipeline)
@@ -170,15 +170,15 @@ def _padded_features(
     batch: torch.Tensor,
     lengths: Any,
     keys: Any,
-    epoch: torch.Tensor | None,
+    seeds: torch.Tensor | None,
     rate: float | None,
     value: float,
     length: int | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    if isinstance(keys, torch.Tensor) or (keys is None and epoch is not None):
-        keys = list(map(str, range(len(batch)) if keys is None else keys.tolist()))
-    number, program = 0 if epoch is None else int(epoch), program_of(pipeline)
-    return run_padded(program, batch, lengths, keys=keys, epoch=number, sample_rate=rate, value=value, length=length)
+    if isinstance(keys, torch.Tensor):
+        keys = list(map(str, keys.tolist()))
+    drawn, program = None if seeds is None else seeds.numpy(), program_of(pipeline)
+    return run_padded(program, batch, lengths, keys=keys, seeds=drawn, sample_rate=rate, value=value, length=length)
 
 
 @torch.library.custom_op("featpipe::frontend", mutates_args=(), **_NOT_IN_CUDA_GRAPHS)  # type: ignore[untyped-decorator]
@@ -188,14 +188,14 @@ def _operator(
     lengths: torch.Tensor | None,
     numbers: torch.Tensor | None,
     words: str | None,
-    epoch: torch.Tensor | None,
+    seeds: torch.Tensor | None,
     rate: float | None,
     value: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Pads to the frames of the batch's whole width, so that the result's shape does not depend on `lengths`."""
     pipeline, keys = _PIPELINES[handle], numbers if words is None else words.split("\n")
     length = _frames_in(_steps(pipeline, batch, rate), batch.shape[1])
-    return _padded_features(pipeline, batch, lengths, keys, epoch, rate, value, length)
+    return _padded_features(pipeline, batch, lengths, keys, seeds, rate, value, length)
 
 
 @_operator.register_fake  # type: ignore[untyped-decorator]

@@ -51,7 +51,7 @@ class _NoiseStep(MeasuringStep):
 
     def params(self, numbers: Floats, sizes: Sizes) -> Floats:
         stage, (chance, which, phase, level) = self.stage, numbers.T
-        params = self.sounds[(which * len(self.sounds)).astype(np.int64)]
+        params = self.sounds.take((which * len(self.sounds)).astype(np.int64), 0)
         params[:, 2], params[:, 4] = np.floor(phase * params[:, 1]), sizes * (chance < stage.probability)
         params[:, 5] = 10 ** ((stage.snr_low + level * (stage.snr_high - stage.snr_low)) / -20)
         return params[:, None]

@@ -41,7 +41,7 @@ class _ReverbStep(MeasuringStep):
 
     def params(self, numbers: Floats, sizes: Sizes) -> Floats:
         chosen = (numbers[:, 1] * len(self.responses)).astype(np.int64)
-        return self.responses[chosen] * (numbers[:, :1] < self.probability)
+        return self.responses.take(chosen, 0) * (numbers[:, :1] < self.probability)
 
     def margin(self, params: Floats) -> int:
         return int(params[1]) + 3 * LARGEST_BLOCK

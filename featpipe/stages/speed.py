@@ -8,7 +8,7 @@ import numpy as np
 
 from featpipe.backends.reference.resample_each import ResampleEach
 from featpipe.common.options import option
-from featpipe.engine.draws import DrawingStep, Floats, Sizes
+from featpipe.engine.draws import DrawingStep, Floats, Sizes, uniform
 from featpipe.engine.step import Signal, Step
 from featpipe.engine.timing import Counts, Timing, needed_by, overall
 from featpipe.errors import OptionError
@@ -87,10 +87,10 @@ class SpeedStep(DrawingStep):
         return np.floor(numbers * len(self._timings))
 
     def choices(self, seeds: Counts) -> Sizes:
-        return self.drawn(seeds, 0)[:, 0].astype(np.int64)
+        return (uniform(seeds, self.counters)[:, 0] * len(self._timings)).astype(np.int64)
 
     def own_timings(self, seeds: Counts) -> Sizes:
-        return self._timings[self.choices(seeds)]
+        return self._timings.take(self.choices(seeds), 0)
 
 
 def _steps(factor: float, signal: Signal) -> list[Step]:

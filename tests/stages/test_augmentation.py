@@ -48,6 +48,12 @@ def test_draws_never_change(device):
     assert_close([x[80] for x in pipe([ones] * 3, keys=KEYS[:3], epoch=2)], [1.90451, 1.54791, 1.33563])
 
 
+def test_draws_are_the_same_without_the_c_kernels(monkeypatch):
+    wanted = each("speed --factor=0.5,1 volume", "reference", SPEECH[:9])
+    monkeypatch.setattr("featpipe.native.load", lambda: None)
+    assert all(map(np.array_equal, each("speed --factor=0.5,1 volume", "reference", SPEECH[:9]), wanted))
+
+
 def test_volume_is_uniform_and_does_not_clip(device):
     gains = np.array(each("volume --low=1 --high=3", device, np.full(3, 0.75, np.float32))) / 0.75
     assert (gains == gains[:, :1]).all()

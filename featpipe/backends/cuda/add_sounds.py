@@ -1,4 +1,5 @@
 from featpipe.backends.base import Chunks
+from featpipe.backends.cuda import driver
 from featpipe.backends.cuda.samples import launch_runs, samples_of
 from featpipe.backends.reference.add_sounds import AddSounds
 from featpipe.backends.reference.energy import Measuring
@@ -6,6 +7,8 @@ from featpipe.common.arrays import Array
 
 
 class Kernel(Measuring):
+    zeros = staticmethod(driver.zeros)
+
     def __init__(self, spec: AddSounds) -> None:
         (self.bank, self.bank_type), self.relative = samples_of(spec.bank), spec.relative
 

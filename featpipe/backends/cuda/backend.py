@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import importlib.util
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from featpipe.backends.base import Backend, Kernel, Lanes
+from featpipe.backends.cuda import driver
 from featpipe.backends.cuda.lanes import CudaLanes
 from featpipe.backends.cuda.pinned import HUGE_PAGE, pinned_huge_pages
 from featpipe.backends.cuda.runtime import download
@@ -22,7 +24,6 @@ from featpipe.errors import DeviceError
 
 LANES = 4  # Enough for both directions of the bus, the kernels and Python to be busy at once
 ARRAYS_OF_A_BATCH = 4  # At one time: its input, the two sides of a step, and its encoded output
-JOINED_BYTES = 256 << 10  # Copying more on the host would take longer than another transfer.
 OLDEST_FOR_CUDA_13 = 75  # Compute capability 7.5
 USE_CUDA_12 = "CUDA 13 has dropped cards this old, so install featpipe with the extra cuda12 in place of cuda13"
 
@@ -34,7 +35,7 @@ class CudaBackend(Backend):
         super().__init__("cuda")
         with _starting_driver(index):
             self.index, self._cupy = index, load_cupy()
-        self.empty, self.zeros = self._cupy.empty, self._cupy.zeros
+        self.empty, self.zeros = self._cupy.ndarray, driver.zeros
         cuda = self._cupy.cuda
         try:
             count = cuda.runtime.getDeviceCount()
@@ -57,23 +58,23 @@ class CudaBackend(Backend):
 
     def upload(self, array: Array) -> Array:
         if not isinstance(array, np.ndarray):
-            return self._cupy.ascontiguousarray(array if self.holds(array) else self._cupy.asarray(array))
+            array = array if self.holds(array) else self._cupy.asarray(array)
+            return array if array.flags.c_contiguous else self._cupy.ascontiguousarray(array)
         array = np.ascontiguousarray(array)
         copy = self.empty(array.shape, array.dtype)
-        if array.size:  # `asarray` would stage it in pinned memory, which is slow to get and never given back.
+        if 0 < array.nbytes <= driver.MAX_COPY_BYTES:
+            driver.copy_to(copy.data.ptr, array.tobytes())
+        elif array.size:  # `asarray` would stage it in pinned memory, which is slow to get and never given back.
             copy.data.copy_from_host_async(array.ctypes.data, array.nbytes, self._cupy.cuda.get_current_stream())
         return copy
 
     def upload_all(self, arrays: list[NDArray[Any]]) -> list[Array]:
-        if arrays[0].nbytes > JOINED_BYTES:
+        *starts, size = itertools.accumulate([array.nbytes for array in arrays], initial=0)
+        if not 0 < size <= driver.MAX_COPY_BYTES:
             return list(map(self.upload, arrays))
-        joined, cuda = np.frombuffer(b"".join(arrays), np.uint8), self._cupy.cuda  # type: ignore[arg-type]
-        pointer, copies = cuda.alloc(len(joined)), []
-        pointer.copy_from_host_async(joined.ctypes.data, len(joined), cuda.get_current_stream())
-        for array in arrays:
-            copies.append(self._cupy.ndarray(array.shape, array.dtype, pointer))
-            pointer = pointer + array.nbytes
-        return copies
+        pointer, view = self._cupy.cuda.alloc(size), self._cupy.ndarray
+        driver.copy_to(pointer.ptr, b"".join([array.tobytes() for array in arrays]))
+        return [view(array.shape, array.dtype, pointer + start) for array, start in zip(arrays, starts, strict=True)]
 
     def download(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if isinstance(array, np.ndarray):
@@ -146,9 +147,9 @@ def _starting_driver(index: int) -> Iterator[None]:
 
     def start() -> None:
         with contextlib.suppress(OSError):
-            driver, device = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-            if driver.cuInit(0) == 0 and driver.cuDeviceGet(ctypes.byref(device), min(index, 1 << 30)) == 0:
-                driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
+            library, device = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+            if library.cuInit(0) == 0 and library.cuDeviceGet(ctypes.byref(device), min(index, 1 << 30)) == 0:
+                library.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
 
     if "cupy" in sys.modules or not importlib.util.find_spec("cupy"):
         yield

@@ -1,7 +1,7 @@
 /* Overlap-save, with the response cut into parts as long as a block of samples; cpu/convolve.c explains the weights
  * that let a complex FFT of that length do it. A block of 256 threads makes one block of output. It transforms each
- * part, and the input that goes with it, itself: that costs less than a tenth of a second for 100 hours, and needs no
- * memory for spectra. A thread holds 16 points, so an FFT is three of 16 with two exchanges through shared memory. */
+ * part, and the input that goes with it, itself: that is quick beside a job's other work, and needs no memory for
+ * spectra. A thread holds 16 points, so an FFT is three of 16 with two exchanges through shared memory. */
 #include "fft.cuh"
 #include "samples.cuh"
 
@@ -75,7 +75,7 @@ template <class Value> INLINE void read_block(const Value *samples, int64_t size
 }
 
 /* An item has `spare` blocks beyond its share of the output. With `sums`, its whole convolution is measured. */
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(THREADS)
 convolve(const Item *items, int count, int spare, const SAMPLE *data, float gain, const BANK *bank, const float2 *roots,
          const Params *params, Sums *sums, float *out) {
     __shared__ float2 shared[16 * PITCH];

@@ -3,6 +3,7 @@ import functools
 import numpy as np
 
 from featpipe.backends.base import Chunks
+from featpipe.backends.cuda import driver
 from featpipe.backends.cuda.runtime import blocks_for, constant, launcher, sample_type
 from featpipe.backends.cuda.samples import launch_runs, samples_of
 from featpipe.backends.reference.convolve import Convolve
@@ -21,7 +22,7 @@ class Kernel(Measuring):
     def __call__(self, chunks: Chunks, out: Array) -> None:
         sums = chunks.state.get("sums")
         if self.keep_power and sums is None:  # One pass both measures and writes.
-            self._convolve(chunks, sums := load_cupy().zeros((len(chunks), *SUMS_SHAPE)), out)
+            self._convolve(chunks, sums := driver.zeros((len(chunks), *SUMS_SHAPE), np.float64), out)
         else:
             self._convolve(chunks, None, out)
         if self.keep_power:

@@ -1,6 +1,7 @@
 from typing import Any
 
 from featpipe.backends.base import Chunks
+from featpipe.backends.cuda import driver
 from featpipe.backends.cuda.runtime import launcher
 from featpipe.backends.reference.energy import Measuring
 from featpipe.backends.reference.mask import Mask
@@ -10,6 +11,8 @@ SUMMED_ROWS = 32  # As in mask.h
 
 
 class Kernel(Measuring):
+    zeros = staticmethod(driver.zeros)
+
     def __init__(self, spec: Mask) -> None:
         self.spec = spec
 

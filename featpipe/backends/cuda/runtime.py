@@ -1,9 +1,11 @@
 """Compile and launch the kernels of a .cu file."""
 
+import ctypes
 import functools
 import itertools
 import operator
 import re
+import struct
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from featpipe.backends.base import Chunks
+from featpipe.backends.cuda import driver
 from featpipe.common.cupy_loader import load_cupy
 
 FOLDER = Path(__file__).parent
@@ -27,7 +30,7 @@ _TYPES: dict[str, Any] = {
     "bool": np.bool_,
     "Item": np.int64,
 }
-_NULL = np.uint64(0)
+MAX_RECORD_BYTES = 512
 PLAIN_SHARED_BYTES = 48 << 10  # A block has to opt in to more shared memory, static and dynamic together.
 THREADS = 256
 ELEMENTS_PER_THREAD = 8  # As in common.cuh
@@ -51,8 +54,8 @@ def source_of(name: str, **macros: object) -> str:
 class Launcher:
     """One `extern "C"` kernel of a file, compiled with `macros`.
 
-    A RawKernel checks nothing, so this reads the kernel's declaration: it gives each number its declared type, passes
-    None as a null pointer, and refuses an array that is strided or of the wrong type.
+    It reads the kernel's declaration, and so gives each number its declared type, passes None as a null pointer, and
+    refuses an array that is strided or of the wrong type.
     """
 
     def __init__(self, file: str, name: str, **macros: object) -> None:
@@ -61,16 +64,24 @@ class Launcher:
         self._kernel.compile()
         declaration = re.search(rf"\b{name}\(([^)]*)\)\s*{{", source)
         assert declaration, f"{file} has no kernel {name}"
-        self._converters = [_converter(parameter) for parameter in declaration[1].split(",")]
+        codes, self._converters = zip(*map(_passing, declaration[1].split(",")), strict=True)
         self._static_bytes = self._kernel.shared_size_bytes
+        # The arguments are packed into `_values`, each in its own room, and the driver gets their addresses.
+        self._layout, self._lock = struct.Struct("".join(f"{code}0q" for code in codes)), threading.Lock()
+        self._values = (ctypes.c_int64 * (self._layout.size // 8))()
+        rooms = [struct.calcsize(f"{code}0q") for code in codes[:-1]]
+        starts = itertools.accumulate(rooms, initial=ctypes.addressof(self._values))
+        self._addresses = (ctypes.c_void_p * len(codes))(*starts)
 
     def __call__(self, blocks: int, threads: int, *arguments: Any, shared_bytes: int = 0) -> None:
         if not blocks:
             return
         if self._static_bytes + shared_bytes > PLAIN_SHARED_BYTES:
             self._kernel.max_dynamic_shared_size_bytes = shared_limit() - self._static_bytes
-        values = tuple(itertools.starmap(operator.call, zip(self._converters, arguments, strict=True)))
-        self._kernel((blocks,), (threads,), values, shared_mem=shared_bytes)
+        values = itertools.starmap(operator.call, zip(self._converters, arguments, strict=True))
+        with self._lock:
+            self._layout.pack_into(self._values, 0, *values)
+            driver.launch(self._kernel.kernel.ptr, int(blocks), int(threads), int(shared_bytes), self._addresses)
 
     def threads(self, count: int, *arguments: Any) -> None:
         """Launch at least `count` threads."""
@@ -93,29 +104,29 @@ def launcher(file: str, name: str, **macros: object) -> Launcher:
         return _compile(file, name, **macros)
 
 
-def _converter(parameter: str) -> Callable[[Any], Any]:
+def _passing(parameter: str) -> tuple[str, Callable[[Any], Any]]:
+    """How a declared parameter is packed: its code for `struct`, and what makes a value fit that."""
     dtype = _TYPES.get(re.findall(r"\w+", parameter.replace("const ", ""))[0])
+    wanted: Any = dtype and np.dtype(dtype)
     if "*" not in parameter:
-        return dtype or (lambda value: value)
-    wanted = dtype and np.dtype(dtype)
+        return (wanted.char, float if wanted.kind == "f" else int) if dtype else (f"{MAX_RECORD_BYTES}s", bytes)
 
-    def pointer(array: Any) -> Any:
+    def address(array: Any) -> int:
         if array is None:
-            return _NULL
+            return 0
         if not array.flags.c_contiguous or (wanted is not None and array.dtype != wanted):
             raise TypeError(f"{parameter.strip()} cannot take this array of {array.dtype}")
-        return array
+        return array.data.ptr
 
-    return pointer
+    return "P", address
 
 
-def record(file: str, name: str, **values: Any) -> Any:
+def record(file: str, name: str, **values: Any) -> bytes:
     """The struct `name` of a file, to pass by value. It points into its arrays, so keep those alive."""
-    fields = _fields(file, name)
-    dtype = np.dtype([(field, np.uint64 if "*" in kind else _TYPES[kind]) for kind, field in fields], align=True)
-    contents = [_converter(kind)(values[field]) for kind, field in fields]
-    packed = np.array([tuple(x if isinstance(x, np.generic) else x.data.ptr for x in contents)], dtype)
-    return packed.view(f"V{dtype.itemsize}")  # Plain bytes, or CuPy would list the fields at every launch
+    fields = [(*_passing(kind), values[field]) for kind, field in _fields(file, name)]
+    packed = struct.pack("".join(code for code, _, _ in fields), *(convert(value) for _, convert, value in fields))
+    assert len(packed) <= MAX_RECORD_BYTES
+    return packed
 
 
 @functools.cache

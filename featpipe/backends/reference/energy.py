@@ -1,13 +1,13 @@
 """Sums over whole utterances, and the kernels that need them before they can give any output."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends.base import Backend, Chunks, whole_chunks
 from featpipe.backends.reference.history import input_of
-from featpipe.common.arrays import Array, namespace
+from featpipe.common.arrays import Array
 
 # An item has up to three sums. Each is the total of 32 parts, which a GPU needs (see sums_of_items.cuh).
 SUMS_SHAPE = 3, 32
@@ -40,11 +40,13 @@ class Measuring:
     `chunks.state["sums"]`. Each piece's output starts at a multiple of 4,096 rows, and its input has a margin.
     """
 
+    zeros: Any = staticmethod(np.zeros)  # On the kernel's device
+
     def measure(self, chunks: Chunks, sums: Array) -> None:
         """Add the rows that the items yield to `sums`, which is float64 of (items, *SUMS_SHAPE)."""
         raise NotImplementedError
 
     def sums_of(self, chunks: Chunks) -> Array:
         if (sums := chunks.state.get("sums")) is None:
-            self.measure(chunks, sums := namespace(chunks.data).zeros((len(chunks), *SUMS_SHAPE)))
+            self.measure(chunks, sums := self.zeros((len(chunks), *SUMS_SHAPE), np.float64))
         return sums
