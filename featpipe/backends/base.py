@@ -217,7 +217,12 @@ def _operation_module(backend: str, module: str) -> Any:
 
 
 def whole_chunks(
-    backend: Backend, data: Array, sizes: NDArray[np.int64], out_sizes: Any = None, starts: Any = None
+    backend: Backend,
+    data: Array,
+    sizes: NDArray[np.int64],
+    out_sizes: Any = None,
+    starts: Any = None,
+    item_params: Any = None,
 ) -> Chunks:
     """Whole utterances, for a kernel that is called outside a pipeline. By default they are packed, and yield a row for
     each row."""
@@ -230,7 +235,9 @@ def whole_chunks(
         columns: tuple[Any, ...] = np.arange(len(sizes)), 1, 0, starts, sizes, 0, out_starts, out_sizes, 0
         for field, column in enumerate(columns):
             items[:, field] = column
-    return Chunks(data, 1.0, items, backend.upload(items), backend.zeros(len(sizes), np.int32), {}, None)
+    params = [] if item_params is None else [np.ascontiguousarray(item_params, np.float64)]
+    table, *params, flags = backend.upload_all([items, *params, np.zeros(len(sizes), np.int32)])
+    return Chunks(data, 1.0, items, table, flags, {}, None, *params)
 
 
 def apply(
@@ -245,9 +252,7 @@ def apply(
     dtype: DTypeLike = np.float32,
 ) -> Array:
     """The packed output of a kernel that turns audio into audio, for whole utterances outside a pipeline."""
-    chunks = whole_chunks(backend, data, sizes, out_sizes, starts)
-    if item_params is not None:
-        chunks.item_params = backend.upload(np.asarray(item_params, np.float64))
+    chunks = whole_chunks(backend, data, sizes, out_sizes, starts, item_params)
     out = backend.empty(int((sizes if out_sizes is None else out_sizes).sum()), dtype)
     kernel(chunks, out)
     return out

@@ -135,9 +135,8 @@ def _torch_type(dtype: np.dtype[Any]) -> Any:
 
 def _other_stream(gpu: int) -> int | None:
     """PyTorch's current stream, unless it is CuPy's as well."""
-    handle = sys.modules["torch"]._C._cuda_getCurrentRawStream(
-        gpu
-    )  # As its compiler does: a Stream takes long to make.
+    # PyTorch's compiler asks in this way too. The public way makes a Stream, which is slow.
+    handle = sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu)
     return None if handle == load_cupy().cuda.get_current_stream(gpu).ptr else handle
 
 
