@@ -24,6 +24,7 @@ from benchmarks.results import Result
 from benchmarks.rows import COMPRESSED, Tolerance, all_rows
 
 START, END = "<!-- results -->", "<!-- end of results -->"
+OTHER_VERSION = "the other version"
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=True)
 
 
@@ -80,6 +81,8 @@ def publish(saved: list[Path], docs: Path) -> None:
     """Put saved results into benchmarks.jsonl, benchmarks.md and speed.svg. Other rows keep their figures."""
     published, page = docs / "benchmarks.jsonl", docs / "benchmarks.md"
     measured = [result for result in results.load([published, *saved]) if not result.problem]
+    if any(result.peer == OTHER_VERSION for result in measured):
+        raise click.UsageError("results of --against do not belong in the manual")
     before, after = page.read_text().partition(START)[0], page.read_text().partition(END)[2]
     results.draw(measured, docs / "speed.svg")
     page.write_text(f"{before}{START}\n\n{results.markdown(measured)}\n{END}{after}")
@@ -107,7 +110,7 @@ def _result(name: str, machine: str, workers: list[Worker], runs: int, timeout: 
             raise Missing("the outputs agree, but the work is too small to tell from start-up")
     except (Missing, Failure) as error:
         return Result(name, machine, problem=f"{'was skipped' if type(error) is Missing else 'failed'}: {error}")
-    figures = ours.label, ours.value, "the other version" if is_comparison else theirs.label, theirs.value
+    figures = ours.label, ours.value, OTHER_VERSION if is_comparison else theirs.label, theirs.value
     return Result(name, machine, *figures, ours.start_up, row.unit, row.faster, row.at_most, difference)
 
 

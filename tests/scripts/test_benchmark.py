@@ -88,6 +88,8 @@ def test_another_version_takes_the_place_of_the_peer():
         file.write("_ballast = b'x' * 300_000_000\n")
     result = run("--against=other limits/memory-recording")[1]["limits/memory-recording"]
     assert result.peer == "the other version" and result.ours < 300 < result.theirs
+    Path("benchmarks.jsonl").touch()
+    assert "do not belong" in benchmark("publish saved.jsonl --docs=.", status=2)
 
 
 @pytest.mark.parametrize(

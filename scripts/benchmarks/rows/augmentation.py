@@ -33,7 +33,7 @@ def sounds(bench: Bench) -> tuple[Path, Path]:
     return rooms, bench.made("noises", lambda to: write(to, rng.normal(0, 0.05, (50, 20 * RATE))))
 
 
-def augmenting(bench: Bench, device: str) -> Any:
+def augmenting(bench: Bench, device: str) -> fp.Pipeline:
     rooms, noises = map(str, sounds(bench))
     audio = [fp.Speed(factor=SPEEDS), fp.Volume(), fp.Reverb(rirs=rooms, probability=0.5)]
     return fp.Pipeline([*audio, fp.Noise(noises=noises, probability=0.5), FBANK, fp.SpecAugment()], device=device)

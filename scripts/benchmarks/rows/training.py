@@ -104,8 +104,7 @@ def padding(bench: Bench) -> Sides:
 @row("limits/loader-reads-tar", "tar", at_most=1.5, unit="MB")
 @row("limits/loader-reads-parquet", "Parquet", at_most=1.5, unit="MB")
 def bytes_of_a_rank(bench: Bench, kind: str) -> Sides:
-    corpus, folder, names = shards(bench, kind.lower())
-    pipeline: Any = fp.Pipeline([FBANK], device="cpu")
+    (corpus, folder, names), pipeline = shards(bench, kind.lower()), fp.Pipeline([FBANK], device="cpu")
     index, keys, sizes = _index(bench, kind, f"'{folder}/{names}'"), set(), []
     for rank in range(8):
         before = int(Path("/proc/self/io").read_text().split()[1])
