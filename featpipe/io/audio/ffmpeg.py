@@ -148,7 +148,7 @@ class _Track:
         self.start: float | None = None  # The timestamp of the first frame, in seconds
         self.rate, self.flaw = 0, ""
         self._tick = float(stream.time_base or 0)
-        self._stated_rate = 0  # Opus is always decoded at 48 kHz, whatever rate its header states.
+        self._stated_rate = 0  # Of Ogg Opus, which FFmpeg decodes at 48 kHz whatever its header states
         self._clock = 0.0  # The timestamp that the next frame should have
         self._seconds = 0.0  # From the first frame to the end of the latest
         self._kind: object = None
@@ -156,7 +156,7 @@ class _Track:
         self._marks: list[tuple[float, int, Coding]] = []  # Each stretch's start in seconds, and its first byte
         if self.decoder.name in _WITH_CHECKSUMS:
             self.decoder.options = {"err_detect": "crccheck+explode"}
-        if self.decoder.name == "opus" and len(head := self.decoder.extradata or b"") >= 16:
+        if (self.decoder.name, format) == ("opus", "ogg") and len(head := self.decoder.extradata or b"") >= 16:
             stated = int.from_bytes(head[12:16], "little") or 48000
             self._stated_rate = next((rate for rate in _OPUS_RATES if rate >= stated), 48000)
 

@@ -192,7 +192,7 @@ bool open_opus(Recording *recording, const Libopus *library) {
     /* After its mark, the header has a version, the channels, the delay, the rate, a gain and a channel mapping. */
     if (size != ENDED || head[8] > 15 || head[9] < 1 || head[9] > 2 || head[18]) return false;
     int64_t delay = little_number(head + 10, 2), stated = little_number(head + 12, 4);
-    opus->rate = decoding_rate(stated);
+    opus->rate = opus->is_ogg ? decoding_rate(stated) : OPUS_RATE; /* Other programs give WebM at 48 kHz too. */
     opus->gain = FULL_SCALE * pow(10, (int16_t)little_number(head + 16, 2) / (20 * 256.0));
     int step = OPUS_RATE / opus->rate;
     opus->skip = delay / step, recording->length = (opus->pass.samples - opus->pass.padding - delay) / step;

@@ -44,7 +44,9 @@ def run(content, flags="", status=0, device="cpu"):
     """The features, or what was said if the job fails."""
     Path("take.audio").write_bytes(content)
     Path("wav.scp").write_text("a take.audio\n")
-    done = featpipe(f"run --device={device} {flags} scp:wav.scp ark:out.ark fbank --dither=0", status=status)
+    done = featpipe(
+        f"run --device={device} --resample=true {flags} scp:wav.scp ark:out.ark fbank --dither=0", status=status
+    )
     return done.stderr if done.status else dict(fp.read_table("ark:out.ark"))["a"]
 
 
@@ -141,7 +143,7 @@ def test_channels_that_differ_need_a_choice_and_equal_ones_do_not(device, format
     assert_close(job(SEVERAL[format](SPEECH, SPEECH)), want, atol=0)
 
 
-@pytest.mark.parametrize(("container", "codec"), [("webm", "libopus"), ("mp3", "libmp3lame")])
+@pytest.mark.parametrize(("container", "codec"), [("ogg", "libopus"), ("mp3", "libmp3lame")])
 def test_equal_channels_stay_one_through_a_lossy_codec_and_a_quiet_second_voice_does_not(container, codec):
     voice = soundfile.read(Path(__file__).parents[3] / "scripts" / "sample.flac", 40000, dtype="int16")[0]
     equal, other = (muxed(np.c_[voice, second], container, codec) for second in (voice, voice + voice[::-1] // 8))

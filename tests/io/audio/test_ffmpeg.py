@@ -69,11 +69,12 @@ def lag_of(samples, part):
     ("container", "codec"), [("matroska", "flac"), ("webm", "libopus"), ("ogg", "libopus"), ("ipod", "aac")]
 )
 def test_a_gap_in_the_timestamps_is_silence(rng, container, codec):
-    noise = rng.integers(-9000, 9000, 96000, np.int16)
-    samples, _ = fp.read_audio(muxed(noise, container, codec, times=[0, 5]))
-    assert lag_of(samples, noise[:16000]) == pytest.approx(0, abs=16)
-    assert lag_of(samples, noise[80000:]) == pytest.approx(7 * 16000, abs=16)
-    assert np.count_nonzero(samples == 0) >= 31900
+    rate = 48000 if container == "webm" else 16000
+    noise = rng.integers(-9000, 9000, 6 * rate, np.int16)
+    samples, _ = fp.read_audio(muxed(noise, container, codec, rate=rate, times=[0, 5]))
+    assert lag_of(samples, noise[:rate]) == pytest.approx(0, abs=rate / 1000)
+    assert lag_of(samples, noise[5 * rate :]) == pytest.approx(7 * rate, abs=rate / 1000)
+    assert np.count_nonzero(samples == 0) >= 1.99 * rate
 
 
 def test_a_track_that_starts_late_is_delayed_only_beside_another():
@@ -102,8 +103,7 @@ def test_a_change_of_rate_or_channels_gives_the_best_of_each(container, codec, r
         assert half.std() == pytest.approx(9000 / 32768 / 2**0.5, rel=0.1)
 
 
-@pytest.mark.parametrize("container", ["ogg", "webm"])
-@pytest.mark.parametrize("rate", [8000, 16000, 48000])
+@pytest.mark.parametrize(("container", "rate"), [("ogg", 8000), ("ogg", 16000), ("ogg", 48000), ("webm", 48000)])
 @pytest.mark.parametrize("start", [0, 100])
 def test_opus_comes_on_time_and_at_the_rate_of_its_header(container, rate, start):
     original = speech(2, rate=rate)
