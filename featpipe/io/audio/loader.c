@@ -59,9 +59,9 @@ static bool read_lossy(const Recording *recording, Cut *cut, float *out) {
 static void close_lossy(const Recording *recording) { close_sndfile(recording->sndfile), close_opus(recording->opus); }
 
 /* Neighbouring segments of a recording share its header. */
-static void open_next(const load_audio_args *a, int64_t row, PlaceReader *reader, Recording *recording,
+static void open_next(const load_audio_args *a, int64_t row, LocationReader *reader, Recording *recording,
                       Staging *staging, Totals *totals) {
-    Stored stored = next_place(reader);
+    Stored stored = next_location(reader);
     int64_t offset = a->offsets[row], length = a->lengths[row];
     bool is_same = row && !reader->is_new_file && offset == a->offsets[row - 1] && length == a->lengths[row - 1];
     if (is_same && recording->format != UNREADABLE) return;
@@ -159,7 +159,7 @@ static bool load_for_gpu(Recording *recording, Cut *cut, Staging *staging, int64
 
 static int64_t load_audio_kernel(const load_audio_args *a) {
     Totals totals = {0};
-    PlaceReader reader = place_reader(a->names, a->offsets, a->lengths);
+    LocationReader reader = location_reader(a->names, a->offsets, a->lengths);
     Recording current = {0}, *recording = &current;
     Staging staging = {a->staging, a->staging_bytes / 8 * 8};
     for (; totals.count < a->count; totals.count++) {
@@ -193,7 +193,7 @@ static int64_t load_audio_kernel(const load_audio_args *a) {
         totals.samples += cut.size, totals.rate = recording->rate, totals.is_float = cut.is_float;
         totals.has_flac |= recording->format == FLAC && !cut.must_be_equal;
     }
-    close_lossy(recording), close_places(&reader);
+    close_lossy(recording), close_locations(&reader);
     totals.bytes = staging.used, totals.frames = staging.frames, totals.frame_bytes = staging.frames * sizeof(Frame);
     memcpy(a->totals, &totals, sizeof totals);
     return 0;

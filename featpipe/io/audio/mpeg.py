@@ -91,7 +91,7 @@ def scan(file: File) -> Frames:
             offset += found
         else:
             offset += _BLOCK_BYTES // 2  # What follows the last frame may be a tag of any kind.
-    if stated and count < int.from_bytes(stated[1] or stated[2]):
+    if stated and 0 < count < int.from_bytes(stated[1] or stated[2]):
         flaw = flaw or "is cut off"
     return Frames(samples, len(kinds) <= 1, bool(stated), flaw)
 

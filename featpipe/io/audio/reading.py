@@ -3,13 +3,16 @@
 import contextlib
 import functools
 import re
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
+from featpipe.common.samples import FULL_SCALE
 from featpipe.errors import DataError
 from featpipe.io.audio import diagnosis, sphere, wav
 from featpipe.io.audio.header import Header
-from featpipe.io.audio.recording import Recording
+from featpipe.io.audio.recording import Recording, UnusableAudio
 from featpipe.io.audio.samples import Coding, fits_24_bits
 from featpipe.io.files.buffers import Store, pieces_of
 from featpipe.io.files.input import BytesInput, FileInput, Input, StoreInput
@@ -95,6 +98,8 @@ def read_samples(source: Input, header: Header | None, *, in_archive: bool) -> R
 
         decoded = decode_pieces(wav.plain_header(header, len(store)), pieces_of(store), source.name)
         return Recording(decoded.samples, flaw or decoded.flaw, is_lossy=decoded.is_lossy)
+    if header.coding[:2] == ("int", 4) and not in_archive:  # An archive's entry may be a quiet packet of a stream.
+        _check_32_bits(header.coding, store)
     rows = _true_coding(header.coding, store).rows(store)
     if joined_at is not None:
         rows = PartRows(rows, 0, joined_at // header.coding.block, owned=True)
@@ -117,11 +122,25 @@ def _true_coding(coding: Coding, store: Store) -> Coding:
     """Programs differ on which byte of a padded 24-bit sample is spare. If it is the lowest, this is 32-bit audio."""
     if coding.kind != "padded":
         return coding
-    pieces = pieces_of(store, 0, len(store) // 4 * 4)
-    for values in (np.frombuffer(piece, f"{coding.order}i4") for piece in pieces):
+    for values in _as_int32(coding, store):
         if not fits_24_bits(values) and not (values & 255).any():
             return coding._replace(kind="int")
     return coding
+
+
+def _check_32_bits(coding: Coding, store: Store) -> None:
+    """The rule is that of `common/samples.py` for an array."""
+    has_low_bits = False
+    for values in _as_int32(coding, store):
+        if values.max() > FULL_SCALE or values.min() < -FULL_SCALE:
+            return
+        has_low_bits |= bool((values & 255).any())
+    if has_low_bits:
+        raise UnusableAudio("its 32-bit samples hold 16-bit values, which is 96 dB too quiet; save them as int16")
+
+
+def _as_int32(coding: Coding, store: Store) -> Iterator[NDArray[np.int32]]:
+    return (np.frombuffer(piece, f"{coding.order}i4") for piece in pieces_of(store, 0, len(store) // 4 * 4))
 
 
 def _second_file(store: Store) -> int | None:

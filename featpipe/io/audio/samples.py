@@ -33,7 +33,7 @@ class Coding(NamedTuple):
         """The type of decoded samples: int16 wherever that loses nothing."""
         return INT16 if self.width <= 2 else FLOAT
 
-    def decode(self, data: NDArray[np.uint8], _name: str = "") -> NDArray[Any]:
+    def decode(self, data: NDArray[np.uint8]) -> NDArray[Any]:
         """Whole blocks of bytes, as (samples, channels)."""
         return self._values(data).astype(self.dtype, copy=False).reshape(-1, self.channels)
 

@@ -140,6 +140,7 @@ bool read_wav(const Recording *wav, Cut cut, void *out) {
     }
     Piece piece;
     float values[PIECE_VALUES];
+    bool may_hold_16_bits = wav->tag == PCM && wav->depth == 32; /* That is the wrong scale, which Python reports. */
     for (int64_t done = 0, count; done < cut.size; done += count) {
         count = min64(cut.size - done, PIECE_VALUES / channels);
         if (!read_bytes(wav, start + done * block, count * block, &piece)) return false;
@@ -148,6 +149,7 @@ bool read_wav(const Recording *wav, Cut cut, void *out) {
         take_channel(values, count, channels, &cut, taken);
         if (cut.spread) return false;
         for (int i = 0; !cut.is_float && i < count; i++) ((int16_t *)out)[done + i] = taken[i];
+        for (int i = 0; may_hold_16_bits && i < count; i++) may_hold_16_bits = fabsf(taken[i]) <= 0.5f;
     }
-    return true;
+    return !may_hold_16_bits;
 }

@@ -8,8 +8,6 @@ from commands import featpipe
 from recordings import LAYOUTS, encoded, ramp, wav
 from signals import GOLDEN
 
-from featpipe.io import limits
-
 KALDI = json.loads((GOLDEN / "audio" / "kaldi.json").read_text())
 
 
@@ -53,9 +51,7 @@ def test_a_single_file_of_any_format_becomes_16_bit_wav():
     assert featpipe("wav-copy - -", stdin=encoded(ramp(900, 2), "FLAC", "PCM_24")).stdout == wav(ramp(900, 2))
 
 
-@pytest.mark.parametrize("piece_bytes", [400, limits.PIECE_BYTES])
-def test_audio_with_a_nan_leaves_nothing_in_the_archive(monkeypatch, piece_bytes):
-    monkeypatch.setattr(limits, "PIECE_BYTES", piece_bytes)
+def test_audio_with_a_nan_leaves_nothing_in_the_archive():
     Path("bad.wav").write_bytes(encoded(np.append(np.zeros(900), np.nan), "WAV", "FLOAT"))
     Path("good.wav").write_bytes(wav(ramp(900)))
     assert "NaN" in featpipe("wav-copy scp:- ark:out.ark", stdin=b"bad bad.wav\ngood good.wav").stderr

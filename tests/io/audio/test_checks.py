@@ -160,6 +160,11 @@ def test_floats_at_the_scale_of_integers_are_refused(container, sign):
         fp.read_audio(content)
 
 
+def test_16_bit_values_in_a_32_bit_wav_are_refused_and_silence_is_not():
+    assert "hold 16-bit values" in run(encoded(np.int32(SPEECH), "WAV", "PCM_32"), status=1)
+    assert len(run(encoded(np.zeros(16000, np.int32), "WAV", "PCM_32"))) == 98
+
+
 TOOLS = ["compute-fbank-feats scp:wav.scp", "wav-copy scp:wav.scp", "wav-to-duration scp:wav.scp"]
 TOOLS += ["extract-segments scp:wav.scp segments"]
 
