@@ -84,12 +84,12 @@ def batches(setup: Setup, schedule: Schedule, fields: Sequence[str], origin: Ori
         blocks = stack.enter_context(contextlib.closing(ReadAhead(setup.fetcher, setup.index, schedule.rows)))
         workers = stack.enter_context(contextlib.closing(Workers(setup, sizing)))
         waiting: deque[Future[deque[Computed]]] = deque()
-        stack.callback(waiting.clear)
+        ready: deque[Computed] = deque()
+        stack.callback(lambda: (waiting.clear(), ready.clear()))
         tasks = (
             functools.partial(_computed, schedule.rows[span], blocks.take(span), sizes, schedule.spares)
             for span, sizes in _calls(schedule, sizing.target / SECOND_BYTES)
         )
-        ready: deque[Computed] = deque()
         for is_repeat in schedule.repeats.tolist():
             if not ready:
                 waiting.extend(map(workers.submit, itertools.islice(tasks, setup.threads + 2 - len(waiting))))

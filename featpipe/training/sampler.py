@@ -83,9 +83,17 @@ def _plan(corpus: Corpus, rows: Rows, dealing: Dealing, bits: np.random.PCG64 | 
     blocks = int(corpus.blocks[-1]) + 1
     rows = rows.copy() if bits is None else rows[stable_order(_random(bits, blocks)[corpus.blocks[rows]])]
     has_blocks = blocks < len(corpus.blocks)
+    seconds = corpus.seconds[rows]
+    shares = np.reciprocal(_counts(seconds, dealing), dtype=np.float32)  # The part of a batch that each takes
     # With blocks, each rank has a stretch of its own, so that it reads no others.
-    edges = _equal_parts(_shares(corpus.seconds[rows], dealing), ranks if has_blocks else 1)
-    stretches = [_batches(corpus, rows[start:end], dealing, bits) + start for start, end in itertools.pairwise(edges)]
+    edges = _equal_parts(shares, ranks) if has_blocks else np.array([0, len(rows)])
+    shares /= WINDOW_BATCHES  # Now the part of a window
+    if corpus.nbytes.any():
+        np.maximum(shares, corpus.nbytes[rows].astype(np.float32) / WINDOW_BYTES, out=shares)
+    stretches = [
+        _batches(rows[start:end], seconds[start:end], shares[start:end], dealing, bits) + start
+        for start, end in itertools.pairwise(edges)
+    ]
     steps = max(map(len, stretches))
     if has_blocks and np.diff(edges).min() >= steps:
         return Plan(rows, np.stack([_split(spans, steps) for spans in stretches]), np.zeros((ranks, steps), bool))
@@ -95,21 +103,23 @@ def _plan(corpus: Corpus, rows: Rows, dealing: Dealing, bits: np.random.PCG64 | 
     return Plan(rows, spans[numbers % len(spans)], numbers >= len(spans))
 
 
-def _batches(corpus: Corpus, rows: Rows, dealing: Dealing, bits: np.random.PCG64 | None) -> Spans:
+def _batches(
+    rows: Rows,
+    seconds: NDArray[np.float64],
+    shares: NDArray[np.float32],
+    dealing: Dealing,
+    bits: np.random.PCG64 | None,
+) -> Spans:
     """Sorts each window of `rows` in place, and gives its batches."""
-    costs = _shares(corpus.seconds[rows], dealing)
-    costs /= WINDOW_BATCHES
-    np.maximum(costs, corpus.nbytes[rows] / np.float32(WINDOW_BYTES), out=costs)
-    edges = _equal_parts(costs, max(1, math.ceil(costs.sum(dtype=np.float64))))
+    edges = _equal_parts(shares, max(1, math.ceil(shares.sum(dtype=np.float64))))
     edges[:-1] -= edges[:-1] % (dealing.batch_size or 1)  # Only the last window leaves a smaller batch.
     batches = [np.empty((0, 2), np.int64)]
     for start, end in itertools.pairwise(np.unique(edges).tolist()):
-        window = rows[start:end]
-        seconds = np.maximum(corpus.seconds[window], LEAST_SECONDS)
-        noisy = seconds if bits is None else seconds * (1 + JITTER * 2.0**-32 * _random(bits, len(window)))
+        window, lengths = rows[start:end], np.maximum(seconds[start:end], LEAST_SECONDS)
+        noisy = lengths if bits is None else lengths * (1 + JITTER * 2.0**-32 * _random(bits, len(window)))
         order = stable_order(~noisy.astype(np.float32).view(np.uint32))  # The bits of positive floats sort as they do.
         window[:] = window[order]
-        spans = _cut(seconds[order], dealing) + start
+        spans = _cut(lengths[order], dealing) + start
         batches.append(spans if bits is None else spans[stable_order(_random(bits, len(spans)))])
     return np.concatenate(batches)
 
@@ -132,11 +142,6 @@ def _counts(seconds: NDArray[np.float64], dealing: Dealing) -> NDArray[np.float6
     counts = np.maximum(seconds, LEAST_SECONDS)
     np.divide(dealing.batch_seconds * (1 + 1e-12), counts, out=counts)  # So that 0.3 s hold three of 0.1 s
     return np.floor(counts, out=counts).clip(1, None, out=counts)
-
-
-def _shares(seconds: NDArray[np.float64], dealing: Dealing) -> NDArray[np.float32]:
-    """The part of a batch that each takes."""
-    return np.reciprocal(_counts(seconds, dealing), dtype=np.float32)
 
 
 def _equal_parts(weights: NDArray[np.float32], count: int) -> NDArray[np.int64]:

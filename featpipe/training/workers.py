@@ -157,8 +157,9 @@ def drawn(program: Program, index: Index, rows: Rows, epoch: int, sizes: NDArray
     """What the audio stages make of these rows. Those at a rate that the stages refuse keep their lengths."""
     rates, sizes = index.rates[rows], index.sizes[rows] if sizes is None else sizes
     result = Drawn(sizes / rates, np.ones(len(rows)), np.zeros(len(rows)))
-    for rate in np.unique(rates).tolist() if program.audio_stages else ():
-        own = rates == rate
+    distinct = np.unique(rates).tolist() if program.audio_stages else []
+    for rate in distinct:
+        own = rates == rate if distinct[1:] else slice(None)
         with contextlib.suppress(DataError):
             for column, values in zip(
                 result, program.drawn(index.hashes[rows[own]], sizes[own], rate, epoch), strict=True
