@@ -7,7 +7,13 @@ if TYPE_CHECKING:
     from featpipe.cli.command import Command
 
 GROUPS = {
-    "Whole pipelines": {"run": "run", "compute-stats": "compute_stats", "stream": "stream", "presets": "presets"},
+    "Whole pipelines": {
+        "run": "run",
+        "compute-stats": "compute_stats",
+        "index": "index",
+        "stream": "stream",
+        "presets": "presets",
+    },
     "Features from audio": {
         "compute-fbank-feats": "tools.features",
         "compute-mfcc-feats": "tools.features",

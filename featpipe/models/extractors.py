@@ -16,9 +16,12 @@ from featpipe.errors import OptionError
 from featpipe.stages.base import Stage
 from featpipe.stages.cmvn import Cmvn
 from featpipe.stages.fbank import Fbank
+from featpipe.stages.length import Pad
 from featpipe.stages.mel import Mel
+from featpipe.stages.resample import Resample
 from featpipe.stages.rescale import Rescale
 from featpipe.stages.stack import Stack
+from featpipe.stages.wav2vec2 import Wav2Vec2
 from featpipe.stages.whisper import MAX_PEAK, Whisper, whisper_options
 
 MakeStages: TypeAlias = Callable[..., list[Stage]]
@@ -52,6 +55,20 @@ def whisper(
     sampling_rate: int = 16000, feature_size: int = 80, n_fft: int = 400, hop_length: int = 160, dither: float = 0
 ) -> list[Stage]:
     return _like_whisper(None, feature_size, _sizes(sampling_rate, n_fft, hop_length) | {"dither": dither})
+
+
+@extractor("Qwen3ASRFeatureExtractor", "qwen3_asr", shares=[whisper])
+def qwen3_asr(min_length: float = 8000, **settings: Any) -> list[Stage]:
+    [mel] = whisper(**{"feature_size": 128} | settings)
+    return [Pad(seconds=min_length / mel.input_rate), mel] if min_length > 0 else [mel]
+
+
+@extractor(
+    "Wav2Vec2FeatureExtractor",
+    "wav2vec2 wav2vec2-conformer data2vec-audio hubert sew sew-d unispeech unispeech-sat wavlm moonshine",
+)
+def wav2vec2(sampling_rate: int = 16000, do_normalize: bool = True) -> list[Stage]:
+    return [(Wav2Vec2 if do_normalize else Resample)(sample_frequency=sampling_rate)]
 
 
 @extractor("VoxtralRealtimeFeatureExtractor", "voxtral_realtime")  # Its win_length has no effect.

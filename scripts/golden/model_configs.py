@@ -64,6 +64,8 @@ CASES: dict[str, list[dict[str, Any]]] = {
         {"feature_size": 12, "sampling_rate": 8000, "frame_length": 20, "frame_shift": 8, "window": "povey"},
         {"feature_size": 12, "num_frames_lfr": 4, "stride_lfr": 3},
     ],
+    "Qwen3ASRFeatureExtractor": [{"feature_size": 12}, {"feature_size": 12, "min_length": 0, "hop_length": 200}],
+    "Wav2Vec2FeatureExtractor": [{}, {"do_normalize": False, "sampling_rate": 8000}],
     "LasrFeatureExtractor": [{}, NEMO],
     "Phi4MultimodalFeatureExtractor": [
         NEMO | {"preemphasis": 0.9, "mel_min_frequency": 50, "mel_max_frequency": 3500, "audio_feat_stride": 2},
@@ -85,6 +87,11 @@ def valid_frames(extractor: Any, samples: Any) -> Any:
         return extractor(samples, sampling_rate=rate).audio_input_features[0]
     if kind.startswith("Gemma"):
         return extractor([samples], pad_to_multiple_of=None).input_features[0]
+    if kind.startswith("Qwen3"):
+        result = extractor(samples, sampling_rate=rate, padding="longest", return_attention_mask=True)
+        return np.asarray(result.input_features[0]).T[np.asarray(result.attention_mask[0], bool)]
+    if kind.startswith("Wav2Vec2"):
+        return extractor(samples, sampling_rate=rate).input_values[0]
     if kind.startswith("Granite"):
         return extractor(samples).input_features[0]
     if kind.startswith("FunAsr"):
