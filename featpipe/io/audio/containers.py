@@ -171,6 +171,8 @@ def ogg_pages(file: File) -> OggPages:
         offset, next_numbers[stream] = offset + size, number + 1
         if flags & _OGG_LAST:
             del next_numbers[stream]
+    if not flags & _OGG_LAST and not header:
+        return OggPages(streams, last_start, "has no last page, so it is cut off, or a piece from FFmpeg's segmenter")
     is_whole = flags & _OGG_LAST and b"OggS" not in file.read(offset, 1 << 17)
     return OggPages(streams, last_start, "" if is_whole else "is cut off or damaged")
 

@@ -125,6 +125,12 @@ def test_long_tags_do_not_hide_that_a_file_is_cut_off(container, subtype):
         fp.read_audio(Path("take").read_bytes()[:-1500])
 
 
+@pytest.mark.parametrize("format", ["OGG", "Opus"])
+def test_ogg_that_ends_after_a_whole_page_but_not_its_last_is_skipped(format):
+    content = content_of(format)
+    assert "no last page" in run(content[: content.rindex(b"OggS")], status=1)
+
+
 SEVERAL = {
     "WAV": lambda one, other: wav(np.c_[one, other]),
     "FLAC": lambda one, other: encoded(np.c_[one, other], "FLAC"),
