@@ -15,8 +15,8 @@ static bool fetch_expanded(const Stored *stored, int header, const Matrix *matri
 }
 
 /* `buffer` has `room` floats. It gets the values if `expand` is set, and else the bodies as they are stored, each from
- * a whole word on. Returns how many places it covered, and in `summary` the rows, the columns, the words used,
- * whether any matrix was compressed, and whether the buffer ran out. The caller has marked every place as declined. */
+ * a whole word on. Returns how many locations it covered, and in `summary` the rows, the columns, the words used,
+ * whether any matrix was compressed, and whether the buffer ran out. The caller has marked every one as declined. */
 KERNEL(read_matrices, const char *names; const int64_t *offsets; const int64_t *lengths; int64_t count; float *buffer;
        int64_t room; int64_t max_values; int64_t expand; void *table; int64_t *sizes; uint8_t *declined;
        int64_t *summary;) {
