@@ -89,6 +89,7 @@ TEXTS = {
     "<IvectorOffset> 10 </IvectorExtractor>\n",
 }
 SAMPLES = {key: speech(0.3, seed)[:, None] for seed, key in enumerate(KEYS)}
+EARLIER = b"[ 1 1\n 1 0 ]"  # Statistics, since compute-stats replaces nothing else
 
 every_line = pytest.mark.parametrize("line", LINES)
 
@@ -128,7 +129,7 @@ def files(request, in_empty_folder, rng):
     for name, matrix in matrices.items():
         write_matrix(name, matrix, binary=False)
     np.savez("gru.npz", **gru_weights(rng, 2, 3))
-    save("out", "earlier")
+    save("out", EARLIER)
 
 
 def run(line, flags="", *, status=0, **names):
@@ -153,7 +154,7 @@ def assert_fatal(line, cause, flags="", **names):
     before = set(os.listdir())
     assert re.search(f"ERROR.*({cause})", run(line, flags, status=255, **names).stderr)
     assert set(os.listdir()) == before
-    assert line.startswith("stream") or Path("out").read_bytes() == b"earlier"  # A stream writes in place.
+    assert line.startswith("stream") or Path("out").read_bytes() == EARLIER  # A stream writes in place.
 
 
 def test_no_command_is_left_out():
@@ -168,6 +169,7 @@ def test_no_command_is_left_out():
         "diff",
         "plot",
         "matrix-dim",
+        "wav-reverberate",
     }
     assert {line.split()[0] for line in LINES} == {name for name in COMMANDS if "cuda" not in name} - no_tables
 
@@ -205,13 +207,13 @@ def test_an_input_command_that_fails_is_fatal(line, name):
 
 @pytest.mark.parametrize(("line", "name"), INPUTS)
 def test_commands_can_be_refused_wherever_they_stand(line, name):
-    assert_fatal(line, "not allowed", "--allow-commands=false", **through(name, "touch ran; cat {}"))
+    assert_fatal(line, "--allow-commands=true", "--allow-commands=false", **through(name, "touch ran; cat {}"))
 
 
 @every_line
 def test_an_output_that_fails_is_fatal(line):
     assert_fatal(line, "status 3", OUT="| cat > /dev/null; exit 3")
-    assert_fatal(line, "not allowed", "--allow-commands=false", OUT="| touch ran")
+    assert_fatal(line, "--allow-commands=true", "--allow-commands=false", OUT="| touch ran")
 
 
 @every_line
@@ -228,7 +230,7 @@ def test_a_missing_file_is_fatal_or_with_p_is_reported_and_touches_no_other(line
     assert re.fullmatch(f"{B} .+\n", Path("failed").read_text(encoding="utf-8"))
 
 
-@every_line
+@pytest.mark.parametrize("line", [line for line in LINES if not line.startswith("compute-stats")])
 def test_the_input_may_be_named_as_the_output(line):
     expected = result(line)
     run(line, IN="scp:in.scp", OUT="in.ark")

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from featpipe.cli.command import Call, command
 from featpipe.cli.tools.matrices import Floats, Skip, as_floats, counting, repeat_check, warn_or_skip
 from featpipe.cli.tools.stats import statistics_of
+from featpipe.common import messages
 from featpipe.common.options import Options, option
 from featpipe.errors import DataError
 from featpipe.io import limits
@@ -47,7 +48,10 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
                     try:
                         weights = np.where(_is_louder(index, sides), np.float32(1), np.float32(quiet))
                     except Skip as reason:
-                        warn_or_skip(job, f"the call {name} {reason}", f"{key} counts in full")
+                        if len(keys) == 1:  # With no other side to be louder, that is the right result.
+                            messages.warn(f"the call {name} has only one side, so {key} counts in full")
+                        else:
+                            warn_or_skip(job, f"the call {name} {reason}", f"{key} counts in full")
                         weights = None
                     writer.write(key, statistics_of(job, ArrayRows(feats), weights))
     return job.status

@@ -84,7 +84,7 @@ def test_a_matrix_past_the_limit_still_gives_its_length_and_its_parts():
     [
         ("matrix-sum ark:in ark:part ark:out", "ark:part has no entry for c", "abc", "a"),
         ("matrix-sum ark:in ark:part ark:out", "b has the shape (4, 3)", "abc", "a"),
-        ("compute-cmvn-stats-two-channel sides ark:in ark:out", "has 1 sides", "abc", "ab"),
+        ("compute-cmvn-stats-two-channel sides ark:in ark:out", "has 3 sides", "abc", ""),
         ("compute-cmvn-stats-two-channel pair ark:part ark:out", "has sides of the shapes", "ab", ""),
         ("compute-cmvn-stats-two-channel pair ark:nan ark:out", "loudness is a NaN", "a", ""),
     ],
@@ -95,7 +95,7 @@ def test_a_partial_result_that_kaldi_writes_is_skipped_when_strict(
     save("in", a=frames(9, 3), b=frames(9, 3), c=frames(9, 3))
     save("nan", a=frames(9, 3), b=frames(9, 3) * np.nan)
     save("part", a=frames(9, 3), b=frames(4, 3))
-    Path("sides").write_text("a one A\nb one B\nc two A\n")
+    Path("sides").write_text("a one A\nb one B\nc one C\n")
     Path("pair").write_text("a one A\nb one B\n")
     assert trouble in featpipe(line).stderr
     assert "".join(dict(read_table("ark:out"))) == kaldis_keys
