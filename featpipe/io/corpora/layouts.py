@@ -85,9 +85,8 @@ def group_reader(shard: InputFile, reading: Reading) -> "GroupReader":
 
 
 def _names(inputs: str | Sequence[str]) -> list[str]:
-    if not (
-        names := [name for given in ([inputs] if isinstance(inputs, str) else inputs) for name in _expanded(given)]
-    ):
+    names = [name for given in ([inputs] if isinstance(inputs, str) else inputs) for name in _expanded(given)]
+    if not names:
         raise OptionError("the list of inputs is empty")
     return names
 
@@ -200,6 +199,7 @@ def _open_pattern(pattern: str, reading: Reading) -> Source:
     parts = [] if audio else sorted(folders + (shards or list(filter(_layout_name, files))), key=os.fsencode)
     if passed := len(files) - (len(parts) - len(folders) if parts else len(audio or files)):
         messages.log(f"{passed} files that match {pattern} are of other kinds, and are passed over")
+    parts = [os.path.join(os.curdir, part) if is_rspecifier(part) else part for part in parts]  # It is never a table.
     return _open_all(pattern, reading, parts) if parts else _audio_files(pattern, reading, audio or files)
 
 

@@ -53,7 +53,7 @@ class Utterance:
     seconds: float = math.nan  # As its list states them
     fields: Mapping[str, Any] | None = None  # At least those of `Reading.named_fields` that it has
     problem: str = ""  # Why it cannot be read
-    details: object = (None, -1)  # For resume journals: a span and an offset, as the first release gave them
+    details: object = (None, -1)  # For resume journals: what it depends on besides its key and its location
 
 
 Layout = Callable[[str, Reading], Iterator[Utterance]]  # Damage after which nothing can be trusted raises DataError.
@@ -153,9 +153,9 @@ class Lister:
             listing.effects = effects
         if any(groups := column("group")):
             listing.groups = np.array([group or (-1, -1) for group in groups], np.int64)
-        rows = (
-            [fields or {} for fields in column("fields")] if self._reading.fields or self._reading.named_fields else []
-        )
+        if not (self._reading.fields or self._reading.named_fields):
+            return listing
+        rows = [fields or {} for fields in column("fields")]
         return add_fields(listing, self._reading, lambda name: [row.get(name) for row in rows], itertools.chain(*rows))
 
     def _shared_recording(self, utterance: Utterance) -> SharedRecording | None:

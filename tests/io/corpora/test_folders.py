@@ -90,3 +90,8 @@ def test_a_shard_whose_link_is_broken_is_named():
     os.symlink("absent", "0.tar")
     with pytest.raises(FeatpipeError, match=r"cannot read 0\.tar"):
         entries_of("*.tar")
+
+
+def test_a_match_is_never_taken_for_a_table():
+    save("ark:touch ran |/a.wav", wav(ramp(5)))
+    assert lengths("ark*") == [("a", 5)] and not os.path.exists("ran")
