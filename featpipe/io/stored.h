@@ -59,8 +59,3 @@ static inline bool fetch(const Stored *stored, int64_t at, int64_t count, uint8_
         if ((got = pread(stored->fd, out, count, stored->start + at)) <= 0) return false;
     return true;
 }
-
-#define PlaceReader LocationReader
-#define place_reader location_reader
-#define next_place next_location
-#define close_places close_locations

@@ -191,7 +191,7 @@ def test_segments_refuse_recordings_and_speakers_that_are_unclear(corpus):
     save("segments", "s u00 0 0.5\n"), save("other/u00.wav", Path("audio/u03.wav").read_bytes())
     line = f"run --segments=segments {{}} {save('files.txt', 'audio/u00.wav' + chr(10) + 'other/u00.wav')} ark:-"
     assert "share the key u00" in featpipe(line.format(""), status=255).stderr
-    assert "give --utt2spk" in featpipe(line.format("--speaker-field=who"), status=255).stderr
+    assert "use --utt2spk" in featpipe(line.format("--speaker-field=who"), status=255).stderr
 
 
 def test_a_manifest_may_be_a_named_pipe(corpus):
