@@ -39,16 +39,18 @@ class Corpus:
 
     @functools.cached_property
     def folder(self) -> Path:
-        """A Kaldi data directory."""
+        """A Kaldi data directory. It is written once, since an index notices when its list has changed."""
         folder = self.root / hashlib.sha1("\n".join(self.audio).encode()).hexdigest()[:12]
+        if (folder / "spk2utt").exists():
+            return folder
         folder.mkdir(exist_ok=True)
         speakers = [key.partition("-")[0] for key in self.keys]
         groups = (" ".join(keys) for _, keys in itertools.groupby(self.keys, lambda key: key.partition("-")[0]))
         _write_table(folder / "wav.scp", range(len(self.audio)) if self.is_cut else self.keys, self.audio)
         _write_table(folder / "utt2spk", self.keys, speakers)
-        _write_table(folder / "spk2utt", speakers[::SPEAKER_UTTERANCES], groups)
         if self.is_cut:
             _write_table(folder / "segments", self.keys, self._segments())
+        _write_table(folder / "spk2utt", speakers[::SPEAKER_UTTERANCES], groups)
         return folder
 
     def first(self, count: int) -> "Corpus":
