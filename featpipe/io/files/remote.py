@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from featpipe.errors import DataError, OptionError
 
-BLOCK_BYTES = 8 << 20
-CONNECTIONS = 4  # Each reads one block ahead.
+BLOCK_BYTES = 16 << 20
+CONNECTIONS = 3  # Each reads one block ahead.
 PAUSES = (0.1, 0.5, 2.0, 8.0)  # The seconds before each further try
 _VERSIONS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime")  # What the various stores call a file's version
 

@@ -20,7 +20,7 @@ from featpipe.errors import DataError
 pytest.importorskip("fsspec"), pytest.importorskip("aiohttp")
 
 WAVES = {f"u{number}": speech(0.3, number) for number in range(8)}
-LONG = {f"u{number}.wav": wav(ramp(500_000 + number)) for number in range(20)}  # Three blocks
+LONG = {f"u{number}.wav": wav(ramp(500_000 + number)) for number in range(20)}  # Two blocks
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_a_broken_read_costs_only_its_block(server):
     server.faults = [None, "break", "short"]
     entries = entries_of(f"{server.url}/{save('a.tar', tar_of(LONG))}")
     assert all(np.array_equal(x.value(), y.value()) for x, y in zip(entries, entries_of("a.tar"), strict=True))
-    assert sum(command == "GET" for command, _, _ in server.asked) == 3 + 2
+    assert sum(command == "GET" for command, _, _ in server.asked) == 2 + 2
 
 
 @pytest.mark.parametrize("fault", ["break", "short", "busy", "no ranges"])
@@ -68,7 +68,7 @@ def test_a_server_that_keeps_failing_ends_the_job(server, fault):
 
 
 def test_a_shard_that_is_replaced_on_its_server_is_noticed(server):
-    whole = tar_of(LONG) * 3  # More than is read ahead
+    whole = tar_of(LONG) * 5  # More than is read ahead
     with opened(f"{server.url}/{save('a.tar', whole)}") as source:
         source.take(1, 1), os.replace(save("b.tar", whole), "a.tar")
         with pytest.raises(DataError, match="changed or replaced"):
