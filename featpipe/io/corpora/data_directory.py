@@ -24,7 +24,7 @@ class DataDirectory(Source):
         names = [*reading.named_fields, *(_usual_fields(folder) if reading.wants_all_fields else ())]
         self._labels = {name: _labels(folder, name) for name in dict.fromkeys(names)}
         scp, own_segments = os.path.join(folder, "wav.scp"), os.path.join(folder, "segments")
-        self._checked = None if reading.trusts_commands else _without_commands(scp)
+        self._checked = None if reading.trusts_commands else _without_commands(scp, reading)
         if segments or os.path.exists(own_segments):
             self._utterances: Source = SegmentsSource(segments or own_segments, reading, f"scp:{scp}")
         else:
@@ -53,14 +53,15 @@ def _usual_fields(folder: str) -> list[str]:
     return ["speaker" if name == _FILES["speaker"] else name for name in files]
 
 
-def _without_commands(scp: str) -> InputFile:
+def _without_commands(scp: str, reading: Reading) -> InputFile:
     """A folder may have been downloaded, so its commands are run only if the user asks for that."""
     file = InputFile(scp)
     for number, line in read_lines(scp):
         if line.endswith("|"):
             from featpipe.io.recipes.parsing import parse
 
-            if parse(command := words(line, 1)[-1]) is None:
+            command = words(line, 1)[-1]
+            if reading.raw or parse(command) is None:  # With --raw, no command is done in the process.
                 cause = f"'{command}' is a command; if you trust this folder, pass --allow-commands=true"
                 raise DataError(cause, where=f"{scp} line {number}")
     return file

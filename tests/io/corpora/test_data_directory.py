@@ -47,3 +47,11 @@ def test_its_commands_run_only_if_that_is_asked_for(source, segments):
 def test_a_command_that_is_done_in_the_process_needs_no_leave(monkeypatch):
     save("data/wav.scp", "r sox r.wav -t wav - speed 1.1 |\n"), monkeypatch.setenv("PATH", "")
     assert "1 done" in featpipe("run data ark:out.ark").stderr
+
+
+def test_a_program_with_a_known_name_is_never_started():
+    os.chmod(save("data/sox", "#!/bin/sh\ntouch ran\n"), 0o755)
+    save("data/wav.scp", "r data/sox r.wav -t wav - |\n")
+    assert "1 done" in featpipe("run data ark:out.ark").stderr
+    assert "--allow-commands=true" in featpipe("run --raw=s16le data ark:out.ark", status=255).stderr
+    assert not os.path.exists("ran")
