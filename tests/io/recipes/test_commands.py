@@ -16,7 +16,7 @@ from commands import featpipe
 from signals import GOLDEN, assert_close, assert_same, speech
 
 import featpipe as fp
-from featpipe.io.tables.api import open_table
+
 
 with zipfile.ZipFile(GOLDEN / "recipes" / "programs.zip") as archive:
     RECORDED = {name: archive.read(name) for name in archive.namelist()}
@@ -139,7 +139,7 @@ def test_one_side_of_a_call():
 
 def test_python_reads_commands_in_order_and_by_key():
     line = "sox --vol 0.3 pair.wav -t wav - |"
-    [(_, in_order)], by_key = fp.read_table(scp([line]), "audio"), open_table("scp:wav.scp", "audio")["u0"]
+    [(_, in_order)], by_key = fp.read_table(scp([line]), "audio"), fp.open_table("scp:wav.scp", "audio")["u0"]
     assert_same(in_order[0], decoded(OUTPUTS[line])[0]), assert_same(by_key[0], in_order[0])
 
 
