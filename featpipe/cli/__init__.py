@@ -1,1 +1,1 @@
-"""The commands. `table` lists them, and `command` says how to declare one."""
+"""The commands. `commands` lists them, and `command` says how to declare one."""

@@ -13,7 +13,7 @@ import shlex
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from featpipe.cli import commands
 from featpipe.cli.flags import Config, Flags, options_of
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind", bound=Options)
 FlagSet = Flags | type[Options] | str
+Function = Callable[["Call"], int | None]  # It returns the exit status.
 
 
 class Standard(Config):
@@ -69,27 +70,17 @@ class Call:
         )
 
 
-class Declaration(NamedTuple):
-    """The arguments of `command`, and the function that it decorates."""
-
-    name: str
-    help: str
-    function: Callable[[Call], int | None]
-    usage: str
-    options: Sequence[FlagSet]
-    example: str
-    stages: bool
-
-
 class Command:
     """A command that reads its words as Kaldi's programs do. `help.py` and `completion.py` describe it."""
 
-    def __init__(self, declared: Declaration) -> None:
-        self.name, self.help, self.function, usage, sets, example, stages = declared
-        self.declared = declared
-        self.takes_stages, self.is_tool = stages, commands.is_tool(self.name)
-        self.usage = f"featpipe {self.name} [FLAGS] {usage}{' [STAGE [--option=value ...]] ...' * stages}".strip()
-        self.examples = [f"featpipe {self.name} {line}".strip() for line in example.split("\n")]
+    def __init__(
+        self, name: str, help: str, function: Function, usage: str, sets: Sequence[FlagSet], example: str, stages: bool
+    ) -> None:
+        self.name, self.help, self.function = name, help, function
+        self.declared = usage, sets, example  # As `command` was given them
+        self.takes_stages, self.is_tool = stages, commands.is_tool(name)
+        self.usage = f"featpipe {name} [FLAGS] {usage}{' [STAGE [--option=value ...]] ...' * stages}".strip()
+        self.examples = [f"featpipe {name} {line}".strip() for line in example.split("\n")]
         self.least = sum(word[0] != "[" and "..." not in word for word in usage.split())
         self.most = sys.maxsize if "..." in usage else len(usage.split())
         self.flag_sets = [flags if isinstance(flags, Flags) else Flags(flags) for flags in sets]
@@ -155,19 +146,17 @@ class Command:
         return UsageError(problem, "\n".join(lines))
 
 
-def command(
-    usage: str, *options: FlagSet, example: str, stages: bool = False
-) -> Callable[[Callable[[Call], int | None]], Command]:
-    """Declare the command that is named after the function, with its docstring for help. It returns the exit status.
+def command(usage: str, *options: FlagSet, example: str, stages: bool = False) -> Callable[[Function], Command]:
+    """Declare the command that is named after the function, with its docstring for help.
 
     `usage` names the arguments, as in "INPUT [OUTPUT]" or "FIRST [MORE...] OUTPUT". Each of `options` is an `Options`
     class, a stage's name or a `Flags`. Each line of `example` is what follows the name in one. With `stages`, stages
     may follow the arguments.
     """
 
-    def declare(function: Callable[[Call], int | None]) -> Command:
+    def declare(function: Function) -> Command:
         name, help = function.__name__.replace("_", "-"), inspect.getdoc(function) or ""
-        return Command(Declaration(name, help, function, usage, options, example, stages))
+        return Command(name, help, function, usage, options, example, stages)
 
     return declare
 

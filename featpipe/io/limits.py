@@ -5,14 +5,13 @@ from featpipe.errors import DataError
 MAX_KEY_BYTES = 4096
 MAX_KEYS = 50_000_000  # That a job remembers, at about 120 bytes each
 MAX_MATRIX_BYTES = 4 << 30  # Of a matrix that is held whole, as the tools that copy, cut and join hold theirs
-MAX_LINE_BYTES = 64 << 20  # A line of spk2utt may list a million utterances.
+MAX_LINE_BYTES = 64 << 20  # Also a row of a text matrix. A line of spk2utt may list a million utterances.
 MAX_JSON_CHARACTERS = 10**7  # Of one utterance in a manifest. Parsed, it can take 25 times as many bytes.
 MAX_JSON_ARRAY_BYTES = 256 << 20  # A manifest that is one JSON value is read whole.
 MAX_ROW_GROUP_BYTES = 2 << 30  # Of Parquet or Arrow, unpacked; also a packed member of a tar or zip.
 MAX_INPUTS = 1_000_000  # That the braces of a pattern stand for
 MAX_ROWS = 2**31 - 1  # The most that Kaldi's header can state.
 MAX_COLUMNS = 1 << 20
-MAX_TEXT_COLUMNS = 1 << 25  # In text a vector looks like a matrix of one row, and may be read as one.
 MAX_VALUES = 1 << 34  # In one matrix: 24 days of 80-bin features.
 MAX_STATS_FILE_BYTES = 64 << 20
 MAX_WEIGHTS_BYTES = 1 << 30  # A weights file, also once it is unpacked.

@@ -29,9 +29,9 @@ class Coarsening(Options):
 
 
 def on_gpu(tool: Command, name: str, *more: FlagSet) -> Command:
-    sets = [OnGpu if flags is JobOptions else flags for flags in tool.declared.options]
-    declared = tool.declared._replace(name=name, help=f"{tool.name} with --device=cuda.", options=[*sets, *more])
-    return Command(declared)
+    usage, sets, example = tool.declared
+    sets = [OnGpu if flags is JobOptions else flags for flags in [*sets, *more]]
+    return Command(name, f"{tool.name} with --device=cuda.", tool.function, usage, sets, example, stages=False)
 
 
 apply_cmvn_online_cuda = on_gpu(apply_cmvn_online, "apply-cmvn-online-cuda")

@@ -59,7 +59,7 @@ class File:
     def __init__(self, fd: int, name: str) -> None:
         self.fd, self.name = fd, name
 
-    def read_into(self, view: memoryview, offset: int) -> int:
+    def fill(self, view: memoryview, offset: int) -> int:
         """Fill `view` unless the file ends first; returns the count."""
         done = 0
         try:
@@ -68,6 +68,10 @@ class File:
         except OSError as error:
             raise input_error(f"cannot read {self.name}", error) from None
         return done
+
+    def read_into(self, array: Buffer, offset: int) -> None:
+        if self.fill(view := bytes_of(array), offset) < len(view):
+            raise DataError(f"{self.name} became shorter while it was being read")
 
     def read(self, offset: int, count: int) -> bytes:
         """`count` bytes from `offset` on, or fewer at the end."""
@@ -84,24 +88,22 @@ class File:
 CLOSED = File(-1, "a file that has been closed")
 
 
-class FileSpan:
-    """A `Store` of `size` bytes of a file from `start` on, which are read only when asked for."""
+class Span:
+    """A `Store` of `size` bytes of a file or another store, from `start` on. Closing it leaves the whole open."""
 
-    __slots__ = ("_size", "file", "start")
+    __slots__ = ("_size", "_start", "_whole")
 
-    def __init__(self, file: File, start: int, size: int) -> None:
-        self.file, self.start, self._size = file, start, size
+    def __init__(self, whole: File | Store, start: int, size: int) -> None:
+        self._whole, self._start, self._size = whole, start, size
 
     def __len__(self) -> int:
         return self._size
 
     def read_into(self, array: Buffer, offset: int) -> None:
-        view = bytes_of(array)
-        if self.file.read_into(view, self.start + offset) < len(view):
-            raise DataError(f"{self.file.name} became shorter while it was being read")
+        self._whole.read_into(array, self._start + offset)
 
     def close(self) -> None:
-        self.file = CLOSED
+        self._whole = CLOSED
 
 
 class Held:

@@ -1,5 +1,6 @@
 """Kaldi's names for things to read: a file, `file:offset`, `command |`, or `-` for standard input."""
 
+import contextlib
 import os
 import re
 import select
@@ -10,9 +11,9 @@ import numpy as np
 
 from featpipe.errors import DataError, input_error
 from featpipe.io import limits
-from featpipe.io.files.buffers import CLOSED, Buffer, File, FileSpan, Held, Store, bytes_of
+from featpipe.io.files.buffers import CLOSED, Buffer, File, Held, Span, Store, bytes_of
 from featpipe.io.files.commands import PIPE_BYTES, ShellCommand, standard_readers, widen_pipe
-from featpipe.io.files.spool import Spool, SpoolSpan
+from featpipe.io.files.spool import Spool
 
 HEADER_BYTES = 512  # The first read after a seek is small, as often only a header is wanted. Later reads grow.
 BUFFER_BYTES = 1 << 16
@@ -162,35 +163,25 @@ class Input(Closing):
         return bool(data)
 
     def _fetch(self, count: int) -> bytes:
-        raise NotImplementedError
+        space = np.empty(min(count, PIPE_BYTES), np.uint8).data
+        return space[: self._fetch_into(space)].tobytes()
 
     def _fetch_into(self, view: memoryview) -> int:
         raise NotImplementedError
-
-
-class BytesInput(Input):
-    def __init__(self, data: bytes, name: str) -> None:
-        super().__init__(name, len(data))
-        self._buffer = data
-
-    def _fetch(self, count: int) -> bytes:
-        return b""
-
-    def _fetch_into(self, view: memoryview) -> int:
-        return 0
 
 
 class StoreInput(Input):
-    """Bytes that were taken from another input, such as an entry of an archive."""
+    """Bytes in memory, or that were taken from another input. `take` only moves the position."""
 
     def __init__(self, store: Store, name: str, position: int = 0) -> None:
         super().__init__(name, position)
         self._store = store
 
-    def _fetch(self, count: int) -> bytes:
-        data = bytearray(min(count, len(self._store) - self._next))
-        self._store.read_into(data, self._next)
-        return bytes(data)
+    def take(self, count: int | None = None) -> Store:
+        start, size = self.tell(), len(self._store) - self.tell()
+        size = size if count is None else min(size, count)
+        self._buffer, self._at, self._next = b"", 0, start + size
+        return Span(self._store, start, size)
 
     def _fetch_into(self, view: memoryview) -> int:
         view = view[: len(self._store) - self._next]
@@ -198,16 +189,9 @@ class StoreInput(Input):
         return len(view)
 
 
-class SpoolInput(StoreInput):
-    """The copy of a pipe. As in a file, `take` only moves the position."""
-
-    _store: Spool
-
-    def take(self, count: int | None = None) -> Store:
-        start, size = self.tell(), len(self._store) - self.tell()
-        size = size if count is None else min(size, count)
-        self._buffer, self._at, self._next = b"", 0, start + size
-        return SpoolSpan(self._store, start, size)
+class BytesInput(StoreInput):
+    def __init__(self, data: bytes, name: str) -> None:
+        super().__init__(Held(data), name)
 
 
 class FileInput(Input):
@@ -229,7 +213,7 @@ class FileInput(Input):
         return count
 
     def take(self, count: int | None = None) -> Store:
-        return FileSpan(self.file, self.tell(), self.skip(1 << 62 if count is None else count))
+        return Span(self.file, self.tell(), self.skip(1 << 62 if count is None else count))
 
     def abort(self) -> None:
         self.file, self.fd = CLOSED, None
@@ -238,11 +222,11 @@ class FileInput(Input):
         return self.file.read(self._next, count)
 
     def _fetch_into(self, view: memoryview) -> int:
-        return self.file.read_into(view, self._next)
+        return self.file.fill(view, self._next)
 
 
 class PipeInput(Input):
-    """A pipe, terminal or device. If a command fails, the read that reaches its end raises DataError."""
+    """A pipe, terminal or device. If a command fails, every read at its end raises DataError, and so does `close`."""
 
     copy: Spool | None = None  # If set, it gets all that is read.
 
@@ -250,18 +234,15 @@ class PipeInput(Input):
         super().__init__(name)
         self._origin: File | ShellCommand | None = origin  # None after the end.
         self._process = os.getpid()
-        self._postponed: DataError | None = None
+        self._failure: str | None = None
 
     def read_arrived(self, view: memoryview, least: int) -> int:
-        """Read `least` bytes, or fewer at the end, and whatever more has arrived and fits. The next read raises any
-        error that this one meets, so that the bytes before it are not lost."""
+        """Read `least` bytes, or fewer at the end, and whatever more has arrived and fits."""
         done = self.readinto(view[: len(self.buffered())])
-        try:
+        with contextlib.suppress(DataError):  # The bytes before it must not be lost, and the next read raises it again.
             while done < len(view) and (done < least or self.ready()) and (count := self._fetch_into(view[done:])):
                 self._next += count
                 done += count
-        except DataError as error:
-            self._postponed = error
         return done
 
     def unread(self, data: memoryview) -> None:
@@ -279,23 +260,18 @@ class PipeInput(Input):
             command = self._origin
             if isinstance(command, ShellCommand) and os.getpid() == self._process and self.skip_space():
                 command.dismiss()
+            if self._failure:
+                raise DataError(self._failure)
         finally:
             self.abort()
 
     def abort(self) -> None:
         standard_readers.discard(self)
-        origin, self._origin = self._origin, None
+        origin, self._origin, self._failure = self._origin, None, None
         if isinstance(origin, ShellCommand):
             origin.kill()
 
-    def _fetch(self, count: int) -> bytes:
-        space = np.empty(min(count, PIPE_BYTES), np.uint8).data
-        return space[: self._fetch_into(space)].tobytes()
-
     def _fetch_into(self, view: memoryview) -> int:
-        if postponed := self._postponed:
-            self._postponed = None
-            raise postponed
         while (origin := self._origin) is not None:
             if os.getpid() != self._process:  # Parent and child would each get only some of the bytes.
                 raise DataError(f"{self.name} is a pipe that was opened before this process was forked; use a file")
@@ -310,10 +286,10 @@ class PipeInput(Input):
                 if self.copy is not None:
                     self.copy.write(view[:count])
                 return count
-            failure = origin.finish() if isinstance(origin, ShellCommand) else None
+            self._failure = origin.finish() if isinstance(origin, ShellCommand) else None
             self._origin = None
-            if failure:
-                raise DataError(failure)
+        if self._failure:
+            raise DataError(self._failure)
         return 0
 
 

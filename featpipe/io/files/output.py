@@ -51,10 +51,7 @@ class Output:
         return self._held is not None
 
     def write(self, *buffers: Buffer) -> None:
-        self.write_sized(buffers, sum(map(size_of, buffers)))
-
-    def write_sized(self, buffers: Sequence[Buffer], size: int) -> None:
-        """As `write`, for a caller who knows that the buffers hold `size` bytes."""
+        size = sum(map(size_of, buffers))
         self._position += size
         if self._held is not None:
             self._held.write(b"".join(buffers))
@@ -62,9 +59,6 @@ class Output:
             self._gathered += b"".join(buffers)
         else:
             self._send(buffers, size)
-
-    def fileno(self) -> int:
-        return self._fd
 
     def tell(self) -> int:
         return self._position

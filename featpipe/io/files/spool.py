@@ -5,20 +5,17 @@ import threading
 
 from featpipe.errors import OutputError, ResourceError, input_error
 from featpipe.io import limits
-from featpipe.io.files.buffers import Buffer, File, FileSpan, Held, Store, bytes_of, pieces_of
+from featpipe.io.files.buffers import Buffer, File, Span, bytes_of
+
+SpoolSpan = Span
 
 
 class Spool:
-    """Bytes that one thread appends, and that any thread may meanwhile read at any offset.
+    """A `Store` to which one thread appends, and which any thread may meanwhile read. A forked child may only read."""
 
-    After a fork both processes go on by themselves: the child copies the file before it first appends.
-    """
-
-    def __init__(self, memory_bytes: int | None = None) -> None:
-        self._memory, self._most = bytearray(), memory_bytes or limits.SPOOL_MEMORY_BYTES
+    def __init__(self) -> None:
+        self._memory, self._size = bytearray(), 0
         self._file: File | None = None
-        self._size = 0
-        self._process = 0  # The one that made the file
         self._lock = threading.Lock()  # Memory cannot grow, or move to the file, during a read.
 
     def __len__(self) -> int:
@@ -26,12 +23,12 @@ class Spool:
 
     def write(self, buffer: Buffer) -> None:
         view = bytes_of(buffer)
-        with self._lock:
-            if self._file is None and self._size + len(view) <= self._most:
+        if self._file or self._size + len(view) > limits.SPOOL_MEMORY_BYTES:
+            _write_at(self.as_file(), view, self._size)
+        else:
+            with self._lock:
                 self._memory += view
-            else:
-                self._write_to_file(view)
-            self._size += len(view)
+        self._size += len(view)
 
     def read_into(self, array: Buffer, offset: int) -> None:
         view = bytes_of(array)
@@ -44,11 +41,12 @@ class Spool:
         file.read_into(view, offset)
 
     def as_file(self) -> File:
-        """The contents in a real file, for a library that needs a descriptor."""
+        """Move the contents to the file now, as a library that takes a descriptor needs."""
         with self._lock:
-            self._write_to_file(memoryview(b""))
-        assert self._file
-        return self._file
+            if self._file is None:
+                _write_at(file := _temporary_file(), memoryview(self._memory), 0)
+                self._file, self._memory = file, bytearray()
+            return self._file
 
     def close(self) -> None:
         self._memory, self._file, self._size = bytearray(), None, 0
@@ -59,52 +57,28 @@ class Spool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _write_to_file(self, view: memoryview) -> None:
-        try:
-            if self._file is None or self._process != os.getpid():
-                earlier = Held(self._memory) if self._file is None else FileSpan(self._file, 0, self._size)
-                self._file, self._memory, self._process = _temporary_copy(earlier), bytearray(), os.getpid()
-            _write_at(self._file, view, self._size)
-        except ResourceError:
-            raise
-        except OSError as error:
-            if isinstance(shortage := input_error("cannot make a temporary file", error), ResourceError):
-                raise shortage from None
-            raise no_room(error.strerror) from None
 
-
-class SpoolSpan:
-    """A `Store` of `size` bytes, from `start` on, of a spool that it shares with others."""
-
-    def __init__(self, spool: Spool, start: int, size: int) -> None:
-        self._spool, self._start, self._size = spool, start, size
-
-    def __len__(self) -> int:
-        return self._size
-
-    def read_into(self, array: Buffer, offset: int) -> None:
-        self._spool.read_into(array, self._start + offset)
-
-    def close(self) -> None:
-        """The others still need the spool."""
-
-
-def no_room(reason: str | None) -> OutputError:
-    return OutputError(f"cannot write a temporary file: {reason}; set TMPDIR to a folder with room")
-
-
-def _temporary_copy(store: Store) -> File:
+def _temporary_file() -> File:
     import tempfile
 
-    os.close(os.open(os.devnull, os.O_RDONLY))  # With no free descriptor, tempfile would blame the folders instead.
-    with tempfile.TemporaryFile(buffering=0) as temporary:
-        file = File(os.dup(temporary.fileno()), "a temporary file")
-    for number, piece in enumerate(pieces_of(store)):
-        _write_at(file, memoryview(piece), number * limits.PIECE_BYTES)
-    return file
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))  # With no free descriptor, tempfile would blame the folders instead.
+        with tempfile.TemporaryFile(buffering=0) as temporary:
+            return File(os.dup(temporary.fileno()), "a temporary file")
+    except OSError as error:
+        raise _failure(error) from None
 
 
 def _write_at(file: File, view: memoryview, offset: int) -> None:
-    while view:
-        count = os.pwrite(file.fd, view, offset)
-        view, offset = view[count:], offset + count
+    try:
+        while view:
+            count = os.pwrite(file.fd, view, offset)
+            view, offset = view[count:], offset + count
+    except OSError as error:
+        raise _failure(error) from None
+
+
+def _failure(error: OSError) -> OSError:
+    if isinstance(shortage := input_error("cannot make a temporary file", error), ResourceError):
+        return shortage
+    return OutputError(f"cannot write a temporary file: {error.strerror}; set TMPDIR to a folder with room")

@@ -51,7 +51,6 @@ class EncodedBatch(NamedTuple):
     buffers: list[Buffer]
     firsts: Sequence[int]  # Where in `buffers` each key is. Only a table with a file for each key needs that.
     offsets: list[int]  # The byte at which each key's value starts
-    size: int
     problems: dict[int, str] = {}  # noqa: RUF012  # The utterances that were left out, by their rows, and why
 
     @classmethod
@@ -62,7 +61,7 @@ class EncodedBatch(NamedTuple):
             firsts.append(len(buffers))
             buffers += [key_label(key), *value]
         ends = list(itertools.accumulate(map(size_of, buffers)))
-        return cls(keys, buffers, firsts, [ends[first] for first in firsts], ends[-1] if ends else 0)
+        return cls(keys, buffers, firsts, [ends[first] for first in firsts])
 
     def values(self) -> list[list[Buffer]]:
         return [self.buffers[first + 1 : end] for first, end in itertools.pairwise([*self.firsts, len(self.buffers)])]
@@ -105,16 +104,18 @@ def encode(value: Any, kind: str, binary: bool) -> Iterable[Buffer]:
         case "vector":
             return _vector(_checked(value, kind), binary)
         case "int":
-            return [BINARY + _int32(value) if binary else b"%d \n" % value]
+            return [BINARY + _int32(value) if binary else _int_text(value) + b"\n"]
         case "float":
             single = np.float32(value)
             return [b"\0B\4" + single.tobytes() if binary else b"%.7g \n" % float(single)]
         case "ints" if binary:
             return [BINARY + b"".join(map(_int32, [len(value), *value]))]
         case "ints":
-            return [b"".join(b"%d " % number for number in value) + b"\n"]
+            return [b"".join(map(_int_text, value)) + b"\n"]
         case "token":
             return [_word(value) + b"\n"]
+    if isinstance(value, str):
+        raise DataError(f"expected a list of words, not the string {value!r:.40}")
     return [b"".join(_word(token) + b" " for token in value) + b"\n"]
 
 
@@ -242,6 +243,11 @@ def _int32(value: Any) -> bytes:
         return struct.pack("<bi", 4, value)
     except struct.error:
         raise DataError(f"{value!r} is not a 32-bit integer") from None
+
+
+def _int_text(value: Any) -> bytes:
+    _int32(value)  # It refuses a fraction, which %d would cut off.
+    return b"%d " % value
 
 
 def _word(token: str) -> bytes:

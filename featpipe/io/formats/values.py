@@ -63,9 +63,9 @@ def _or_npy(read_kaldi: Callable[[Input], Any], kind: str) -> Callable[[Input], 
     def read(source: Input) -> Any:
         # Looking at one byte first never waits on a live pipe of Kaldi's entries.
         if source.peek(1) in (b"\x93", b"N") and source.peek(3) in (b"\x93NU", b"NPY"):
-            from featpipe.io.matrices.npy import READERS
+            from featpipe.io.matrices.npy import read_npy
 
-            return READERS[kind](source)
+            return read_npy(source, kind)
         return read_kaldi(source)
 
     return read

@@ -3,9 +3,7 @@
 import io
 import json
 import math
-import tokenize
 import zipfile
-import zlib
 from typing import Any
 
 import numpy as np
@@ -19,21 +17,6 @@ from featpipe.io.matrices.npy import parse_npy
 CONVERT = "save them with safetensors.torch.save_file(model.state_dict(), name)"
 _LENGTH_BYTES = 8
 _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-# What the parsers of ZIP, JSON and .npy headers raise between them
-_DAMAGE = (
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def read_weights(rxfilename: str, *, allow_commands: bool = True) -> dict[str, NDArray[Any]]:
@@ -52,9 +35,9 @@ def read_weights(rxfilename: str, *, allow_commands: bool = True) -> dict[str, N
         _check_size(len(content), name)
     try:
         return _npz(content, name) if kind == ".npz" else _safetensors(content)
-    except DataError:
+    except (DataError, MemoryError, ImportError):
         raise
-    except _DAMAGE as error:
+    except Exception as error:  # The parsers of ZIP and JSON raise a dozen kinds on damaged input.
         raise DataError(f"{name} is a damaged or incomplete {kind} file ({error})") from None
 
 

@@ -59,7 +59,6 @@ def check_range(least: float, greatest: float, fixed: tuple[float, float], *, cl
 
 def compress(matrix: NDArray[np.float32] | Rows, method: int, *, clips: bool = False) -> Iterable[Buffer]:
     """Compress a matrix that is not empty. One that is refused raises DataError before any bytes are returned."""
-    check_method(method)
     rows, columns = matrix.shape
     token, fixed = form_for(method, rows)
     least, span = _range(matrix, fixed, clips)

@@ -14,8 +14,8 @@ from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array
 from featpipe.errors import DataError
 from featpipe.io import limits
-from featpipe.io.formats.forms import compressed, encode, key_label
-from featpipe.io.matrices.compressed import CANNOT_COMPRESS, FEW_ROWS, FORMS, check_method, check_range, form_for
+from featpipe.io.formats.forms import key_label
+from featpipe.io.matrices.compressed import CANNOT_COMPRESS, FEW_ROWS, FORMS, check_range, form_for
 from featpipe.io.matrices.table import GROUP_COLUMNS, MATRIX, launch, launch_tiles
 
 _SPARE_BYTES = 4  # The GPU writes whole words, and so up to three bytes past the last entry.
@@ -38,7 +38,6 @@ class ArchiveEncoder:
         self._buffer = np.empty(0, np.uint8)
         self._forms, self._fixed = (FORMS[b"FM"], FORMS[b"FM"]), None  # For few rows, and for more
         if method is not None:
-            check_method(method)
             (short, self._fixed), (long, _) = form_for(method, FEW_ROWS), form_for(method, FEW_ROWS + 1)
             self._forms = FORMS[short], FORMS[long]
 
@@ -52,8 +51,7 @@ class ArchiveEncoder:
         limits.check_shape(0, columns)
         if not count == len(sizes) == len(keep):
             raise ValueError("there must be one size for each key")
-        if kernels is None:
-            return self._encode_each(keys, self._backend.download(rows), sizes, keep)
+        assert kernels, "without the C code, the writer encodes each matrix by itself"
         table, offsets = np.empty(count, MATRIX), np.empty((3, count), np.int64)
         labels = _labels(keys)
         rules = FEW_ROWS, *self._forms, *(self._fixed or (0, 0))
@@ -112,22 +110,6 @@ class ArchiveEncoder:
                 launch_tiles("compress_even", both, count, rows, data)
         self._backend.download(both, host)
         return host[:front].view(MATRIX), host[front : front + size]
-
-    def _encode_each(
-        self, keys: list[str], rows: NDArray[np.float32], sizes: NDArray[np.int64], keep: NDArray[np.bool_]
-    ) -> Encoded:
-        """The same in NumPy, where the C code was not compiled."""
-        data, offsets, problems, method = bytearray(), np.full(len(keys), -1, np.int64), {}, self._method
-        for row, (key, matrix) in enumerate(zip(keys, np.split(rows, sizes.cumsum()), strict=False)):
-            label = key_label(key)
-            try:
-                if keep[row]:
-                    value = compressed(matrix, method, clips=self._clips) if method else encode(matrix, "matrix", True)
-                    offsets[row] = len(data) + len(label)
-                    data += b"".join([label, *value])
-            except DataError as error:
-                problems[row] = error.cause
-        return Encoded(np.frombuffer(data, np.uint8), offsets, problems)
 
 
 def _labels(keys: list[str]) -> bytes:

@@ -64,7 +64,7 @@ def read_unmarked(source: Input, binary: bool, *, vector: bool = False) -> Rows:
         four, length = struct.unpack("<bi", read_exactly(source, 5))
         if four == 4:
             limits.check_shape(length, 1)
-            return _stored(source, (length,), stored)
+            return stored_rows(source, (length,), stored)
     elif token == b"CM " or (token in (b"CM2", b"CM3") and read_exactly(source, 1) == b" "):
         if vector:
             raise DataError("expected a vector, but this is a compressed matrix")
@@ -81,7 +81,7 @@ def read_htk_rows(source: Input) -> Rows:
     if is_compressed or kind & 0o77 in integer_kinds or row_bytes <= 0 or row_bytes % 4:
         raise DataError("expected an HTK file of features that are not compressed")
     limits.check_shape(rows, row_bytes // 4)
-    matrix = _stored(source, (rows, row_bytes // 4), np.dtype(">f4"))
+    matrix = stored_rows(source, (rows, row_bytes // 4), np.dtype(">f4"))
     source.skip(2 if has_checksum else 0)
     return matrix
 
@@ -90,7 +90,7 @@ def read_sphinx_rows(source: Input) -> Rows:
     (count,) = struct.unpack("<i", read_exactly(source, 4))
     if count < 0 or count % SPHINX_COLUMNS:
         raise DataError(f"expected a Sphinx file of {SPHINX_COLUMNS} columns, but it states {count} values")
-    return _stored(source, (count // SPHINX_COLUMNS, SPHINX_COLUMNS), FLOAT)
+    return stored_rows(source, (count // SPHINX_COLUMNS, SPHINX_COLUMNS), FLOAT)
 
 
 def _plain_matrix(source: Input, sizes: bytes, stored: np.dtype[Any]) -> Rows:
@@ -98,11 +98,11 @@ def _plain_matrix(source: Input, sizes: bytes, stored: np.dtype[Any]) -> Rows:
     if not four == also_four == 4:
         raise DataError(f"expected the size of a matrix, not {shown(sizes)}")
     limits.check_shape(rows, columns)
-    shape = rows if columns else 0, columns
-    return StoredRows(_take(source, rows * columns * stored.itemsize, shape), shape, stored)
+    return stored_rows(source, (rows if columns else 0, columns), stored)
 
 
-def _stored(source: Input, shape: tuple[int, ...], stored: np.dtype[Any]) -> Rows:
+def stored_rows(source: Input, shape: tuple[int, ...], stored: np.dtype[Any]) -> Rows:
+    """Take the plain values that come next."""
     return StoredRows(_take(source, math.prod(shape) * stored.itemsize, shape), shape, stored)
 
 

@@ -16,7 +16,6 @@ Codes = NDArray[np.uint8]
 # The code at each of a column's four marks.
 KNOTS = np.array([0, 64, 192, 255])
 _MARK = np.dtype(np.uint16)
-_VALUES_AT_ONCE = 1 << 16  # NumPy takes some fifty bytes for each.
 
 
 def to_even(values: Floats, least: float, span: float, code_type: np.dtype[Any]) -> NDArray[Any]:
@@ -43,9 +42,7 @@ def to_columns(values: Floats, least: float, span: float) -> tuple[Marks, Codes]
         return marks, codes
     values = np.ascontiguousarray(values.T)
     marks = _marks(to_even(np.sort(values)[:, _ranks(rows)], least, span, _MARK))
-    levels, step = _levels(marks, least, span), max(1, _VALUES_AT_ONCE // columns)
-    for start in range(0, rows, step):
-        codes[:, start : start + step] = _codes(values[:, start : start + step], levels)
+    codes[:] = _codes(values, _levels(marks, least, span))
     return marks, codes
 
 

@@ -1,10 +1,9 @@
-"""Where the entries of a table go: one after another into an archive, or each into a file of its own."""
+"""The outputs of a table other than an archive: a file for each key, and the scp that points into archives."""
 
 import functools
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 from featpipe.errors import DataError, OutputError
 from featpipe.io import limits
@@ -21,34 +20,6 @@ _OFFSET = re.compile(r"^[^|].*:\d+(\[.*\])?$")
 _SCP_HINT = "scp: alone reads where each key goes, and ark,scp:FILE.ark,FILE.scp makes an archive with its list"
 
 
-class Destination(Protocol):
-    def write(self, batch: EncodedBatch) -> list[int]:
-        """Write whole entries, and return the offset of each value."""
-
-    def start(self, key: str) -> Output:
-        """Begin an entry, whose value the caller then writes to the result."""
-
-    def finish(self, output: Output, offset: int) -> int:
-        """End the entry that `start` began, whose value is at `offset`. Returns what `write` would."""
-
-
-class Archive:
-    def __init__(self, output: Output) -> None:
-        self.output = output
-
-    def write(self, batch: EncodedBatch) -> list[int]:
-        start = self.output.tell()
-        self.output.write_sized(batch.buffers, batch.size)
-        return [start + offset for offset in batch.offsets]
-
-    def start(self, key: str) -> Output:
-        self.output.write(key_label(key))
-        return self.output
-
-    def finish(self, output: Output, offset: int) -> int:
-        return offset
-
-
 class Files:
     """A file for each key. In place of an offset, each has its modification time, which `holds` checks.
 
@@ -61,19 +32,21 @@ class Files:
         self._name = functools.partial(npy_path, spec.npy) if spec.npy else _listed_names(spec, outputs.allow_commands)
 
     def write(self, batch: EncodedBatch) -> list[int]:
+        """Write whole entries, and return the time of each."""
         values = batch.values()
         stamps = self._write_natively(batch.keys, values)
         for row in [row for row, stamp in enumerate(stamps) if stamp < 0]:
             output = self.start(batch.keys[row])
             output.write(*values[row])
-            stamps[row] = self.finish(output, 0)
+            stamps[row] = self.finish(output)
         return stamps
 
     def start(self, key: str) -> Output:
+        """Open the file of one entry, which the caller writes and then gives to `finish`."""
         key_label(key)  # This raises for an illegal key.
         return self._outputs.open(self._name(key), resume_at=0 if self._resumable else None)
 
-    def finish(self, output: Output, offset: int) -> int:
+    def finish(self, output: Output) -> int:
         output.close()
         if self._in_place and isinstance(output, PartialFile):
             output.publish()

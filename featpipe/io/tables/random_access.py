@@ -18,8 +18,6 @@ from featpipe.io.tables.specifiers import parse_rspecifier
 if TYPE_CHECKING:
     from featpipe.io.audio.samples import Coding
 
-_LINES_AT_ONCE = 4096
-
 
 class RandomAccess(Closing):
     """Entries read past on the way to a key are remembered by their offset: in the file, or in a copy of the pipe.
@@ -62,7 +60,9 @@ class RandomAccess(Closing):
         self._failure: FeatpipeError | None = None
         if self.spec.kind != "ark":  # Reading all of a list finds its faults before work starts.
             with self._reader:
-                self._read_list()
+                for number, key, location in self._reader.lines():
+                    if not self._remember(key, number, location):
+                        raise _stands_twice(self._reader.listed(number, key, location))
 
     def get(self, key: str) -> Any:
         """The value, or None if the table has none."""
@@ -173,16 +173,6 @@ class RandomAccess(Closing):
         elif not self._remember(entry.key, entry.offset, None):
             raise _stands_twice(entry)
         return entry
-
-    def _read_list(self) -> None:
-        if self.spec.kind == "npy":
-            lines = ((0, entry.key, entry.location or "") for entry in self._reader)
-        else:
-            blocks = iter(functools.partial(self._reader.take_lines, _LINES_AT_ONCE), ([], [], []))
-            lines = (line for columns in blocks for line in zip(*columns, strict=True))
-        for number, key, location in lines:
-            if not self._remember(key, number, location):
-                raise _stands_twice(self._reader.listed(number, key, location))
 
     def _remember(self, key: str, position: int, location: str | None) -> bool:
         """Returns whether the key is new."""

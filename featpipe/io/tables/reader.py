@@ -1,6 +1,7 @@
 """Reading a table in order. Entries are found here. A value is read later, by the thread that asks for it."""
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -9,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from featpipe.common import messages
 from featpipe.errors import DataError, input_error
 from featpipe.io import limits
-from featpipe.io.files.input import BytesInput, Closing, FileInput, Input, PipeInput, SpoolInput, open_input
+from featpipe.io.files.input import BytesInput, Closing, FileInput, Input, PipeInput, StoreInput, open_input
 from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom
 from featpipe.io.files.spool import Spool
 from featpipe.io.formats.values import Opener, list_hint, reader_of
 from featpipe.io.matrices.matrix import AUDIO_MARKS
-from featpipe.io.rows import PartRows, Rows, Undecoded
+from featpipe.io.rows import PartRows, Rows
 from featpipe.io.tables.specifiers import parse_rspecifier
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _USUAL_KEY = re.compile(rb"([!-~]{1,%d}) " % limits.MAX_KEY_BYTES)
 _KEY_AND_LOCATION = re.compile(r"([^ \t\f\v\n]+)[ \t\f\v]*(.*)")
+_LINES_AT_ONCE = 1024
 _ONE_LINE_KINDS = ("token", "tokens")  # These have no binary form.
 
 
@@ -102,15 +104,12 @@ class TableReader(Closing):
         self.source.for_whole_matrices = whole
         self._lines = Lines(self.source)
         self._opener = Opener(kind, allow_commands and not is_folder, None if is_folder else raw, whole=whole)
-        if is_folder:
-            self._entries: Iterator[Entry] = (self.listed(0, key, path) for key, path in _npy_files(name))
-        elif self.spec.kind == "scp":
-            self._entries = self._script_entries()
-        else:
+        self._line = 1  # Of an archive with one entry on each line
+        if self.spec.kind == "ark":
             self._entries = self._archive_entries()
             self._input_at = _way_back(self.source) if keep else None
-        self._line = 1
-        self._pending_error: DataError | None = None
+        else:  # From a pipe one line is taken at a time, so that `ready` sees the others.
+            self._entries = itertools.starmap(self.listed, self.lines(one_by_one=isinstance(self.source, PipeInput)))
 
     def __iter__(self) -> Iterator[Entry]:
         return self._entries
@@ -132,6 +131,14 @@ class TableReader(Closing):
             else:
                 yield entry, value
 
+    def lines(self, *, one_by_one: bool = False) -> Iterator[tuple[int, str, str]]:
+        """The arguments of `listed` for each line of an scp, or each file of a folder."""
+        if self.spec.kind == "npy":
+            yield from ((0, key, path) for key, path in _npy_files(self.spec.name))
+            return
+        while (columns := self.take_lines(1 if one_by_one else _LINES_AT_ONCE))[0]:
+            yield from zip(*columns, strict=True)
+
     def take_lines(self, count: int) -> tuple[list[int], list[str], list[str]]:
         """The numbers, keys and locations of up to `count` lines of an scp, and none at its end.
 
@@ -139,7 +146,6 @@ class TableReader(Closing):
         """
         numbers, lines = self._lines.take(count)
         if not lines:
-            self._raise_pending()
             return [], [], []
         keys, locations = map(list, zip(*_KEY_AND_LOCATION.findall("\n".join(lines)), strict=True))
         if not "".join(keys).isprintable() or 4 * max(map(len, keys)) > limits.MAX_KEY_BYTES:
@@ -174,33 +180,20 @@ class TableReader(Closing):
             if self.spec.kind == "scp":
                 return self._lines.ready()
             return self.source.skip_space(wait=False) or self.source.ready()
-        except DataError as error:  # It belongs after the entries that the caller already has.
-            self._pending_error = error
+        except DataError:  # It belongs after the entries that the caller already has, and the next read raises it.
             return True
 
     def close(self) -> None:
         """Raises DataError if the table's command has failed."""
         self.source.close()
-        self._raise_pending()
 
     def abort(self) -> None:
         self.source.abort()
 
-    def _raise_pending(self) -> None:
-        """What `ready` ran into is raised once: by the end of the entries, or else by `close`."""
-        error, self._pending_error = self._pending_error, None
-        if error:
-            raise error
-
     def _read_again(self, offset: int) -> Any:
         assert self._input_at
         value = self._read(self._input_at(offset))
-        return value() if isinstance(value, Undecoded) else value
-
-    def _script_entries(self) -> Iterator[Entry]:
-        count = 1024 if isinstance(self.source, FileInput) else 1  # `ready` must see the lines that a pipe has given.
-        while (columns := self.take_lines(count))[0]:
-            yield from map(self.listed, *columns)
+        return value() if callable(value) else value
 
     def _archive_entries(self) -> Iterator[Entry]:
         source, key, start = self.source, "", self.source.tell()
@@ -215,7 +208,6 @@ class TableReader(Closing):
                 self._line += 1
                 yield Entry(key, where, value, None, source.tell() - start, offset)
                 key, start, value = "", source.tell(), None
-            self._raise_pending()
         except DataError as error:
             where, cause = f"{source.name} {self._line_or_byte(start)}", f"{error}{list_hint(source) if key else ''}"
             source.abort()
@@ -254,8 +246,7 @@ class TableReader(Closing):
         if self.kind in _ONE_LINE_KINDS:
             return f"line {self._line}"
         if isinstance(self.source, FileInput) and start <= limits.MAX_LINE_BYTES:
-            data = bytearray(start + 4096)
-            del data[self.source.file.read_into(memoryview(data), 0) :]
+            data = self.source.file.read(0, start + 4096)
             if b"\0" not in data:
                 return f"line {data.count(10, 0, start) + 1}"
         return f"byte {start}"
@@ -267,7 +258,7 @@ def _way_back(source: Input) -> Callable[[int], Input]:
         return functools.partial(FileInput, source.file, source.size, source.name)
     assert isinstance(source, PipeInput)
     source.copy = Spool()
-    return functools.partial(SpoolInput, source.copy, source.name)
+    return functools.partial(StoreInput, source.copy, source.name)
 
 
 def _npy_files(folder: str) -> list[tuple[str, str]]:

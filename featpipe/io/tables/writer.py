@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from featpipe import native
 from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io.files.buffers import Buffer, bytes_of
@@ -16,7 +17,7 @@ from featpipe.io.files.output import Output
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.forms import EncodedBatch, Kind, form_of, key_label, matrix_header, npy_header
 from featpipe.io.rows import FLOAT, spooled
-from featpipe.io.tables.destinations import Archive, Destination, Files, Index
+from featpipe.io.tables.destinations import Files, Index
 from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 
 if TYPE_CHECKING:
@@ -54,50 +55,56 @@ class TableWriter:
         self._is_matrix_folder = kind == "matrix" and spec.npy is not None
         self._compression, self._clips, self._encoders = compression, not outputs.strict, threading.local()
         self._in_place = in_place = in_place or spec.flush
-        self._archive: Archive | None = None
         self._index: Index | None = None
-        self._destination: Destination
+        self._destination: Output | Files  # An archive, or a file for each key
         if spec.ark is None:
             self._destination = Files(spec, outputs, in_place=in_place, resumable=resume_at is not None)
             if spec.npy is not None:
                 outputs.make_folder(spec.npy)
-        elif spec.scp is None and _ARCHIVE_AND_LIST.fullmatch(spec.ark):
+            return
+        if spec.scp is None and _ARCHIVE_AND_LIST.fullmatch(spec.ark):
             raise OptionError(f"ark:{spec.ark} would be one file; did you mean ark,scp:{spec.ark}?")
-        else:
-            self._destination = self._archive = Archive(outputs.open(spec.ark, in_place=in_place, resume_at=resume_at))
-            if spec.scp is not None:
-                self._index = Index(spec.scp, outputs, in_place=in_place)
-                if not self._archive.output.seekable:
-                    trouble = f"the scp {spec.scp} would point into {self._archive.output.name}, which is not a file"
-                    if outputs.strict:
-                        raise OptionError(f"{trouble}; name a file for the archive, or leave the scp out")
-                    messages.warn(trouble)
+        self._destination = archive = outputs.open(spec.ark, in_place=in_place, resume_at=resume_at)
+        if spec.scp is not None:
+            self._index = Index(spec.scp, outputs, in_place=in_place)
+            if not archive.seekable:
+                trouble = f"the scp {spec.scp} would point into {archive.name}, which is not a file"
+                if outputs.strict:
+                    raise OptionError(f"{trouble}; name a file for the archive, or leave the scp out")
+                messages.warn(trouble)
 
     def write(self, key: str, value: Any) -> int:
         """Here and below, the result is the offset that an scp gives. A value that is refused leaves no trace."""
         return self.write_batch(self.encode([key], [value]))[0]
 
     def write_batch(self, batch: EncodedBatch) -> list[int]:
-        offsets = self._destination.write(batch)
-        self._written(batch.keys, offsets)
-        return offsets
+        if isinstance(self._destination, Files):
+            return self._destination.write(batch)
+        start = self._destination.tell()
+        self._destination.write(*batch.buffers)
+        return self._entered(self._destination, batch.keys, [start + offset for offset in batch.offsets])
 
     def write_chunks(self, key: str, chunks: Iterable[NDArray[np.float32]]) -> int:
         """Write one entry of any length. If taking its chunks raises DataError, nothing of it stays."""
-        archive = self._archive if self._is_matrix_archive and not (self._compression or self._in_place) else None
-        if archive and archive.output.seekable:
-            offset = _write_and_correct(archive.output, key, chunks)
-        else:
-            with spooled(chunks) as rows:
-                buffers = iter(self._form(key, rows))
-                header = next(buffers)  # Values that the form cannot hold are refused here, before the key is written.
-                output = self._destination.start(key)
-                offset = output.tell()
-                for buffer in itertools.chain([header], buffers):
-                    output.write(buffer)
-                offset = self._destination.finish(output, offset)
-        self._written([key], [offset])
-        return offset
+        destination = self._destination
+        is_plain = self._is_matrix_archive and not (self._compression or self._in_place)
+        if is_plain and isinstance(destination, Output) and destination.seekable:
+            return self._entered(destination, [key], [_write_and_correct(destination, key, chunks)])[0]
+        with spooled(chunks) as rows:
+            buffers = iter(self._form(key, rows))
+            header = next(buffers)  # Values that the form cannot hold are refused here, before the key is written.
+            if isinstance(destination, Files):
+                output = destination.start(key)
+            else:
+                (output := destination).write(key_label(key))
+            offset = output.tell()
+            for buffer in itertools.chain([header], buffers):
+                output.write(buffer)
+        return (
+            destination.finish(output)
+            if isinstance(destination, Files)
+            else self._entered(destination, [key], [offset])[0]
+        )
 
     def encode(self, keys: Sequence[str], values: Iterable[Any]) -> EncodedBatch:
         return EncodedBatch.of(keys, map(self._encoded, keys, values))
@@ -118,10 +125,10 @@ class TableWriter:
         """
         keep = np.ones(len(keys), bool) if keep is None else keep
         is_plain = keep.all() and not (copy or self._compression)
-        if self._is_matrix_archive and not (is_plain and backend.on_host):
+        if self._is_matrix_archive and native.load() and not (is_plain and backend.on_host):
             data, offsets, problems = self._encoder(backend).encode(keys, rows, sizes, keep)
             keys, offsets = list(itertools.compress(keys, (offsets >= 0).tolist())), offsets[offsets >= 0]
-            return EncodedBatch(keys, [data.copy() if copy else data], (), offsets.tolist(), data.nbytes, problems)
+            return EncodedBatch(keys, [data.copy() if copy else data], (), offsets.tolist(), problems)
         if not backend.on_host:
             rows = self._encoder(backend).downloaded(rows)
         if is_plain and (self._is_matrix_archive or self._is_matrix_folder):
@@ -135,12 +142,13 @@ class TableWriter:
 
     def position(self) -> int:
         """The size of the archive so far. After `flush`, that much survives the death of the process."""
-        return self._archive.output.tell() if self._archive else 0
+        return self._destination.tell() if isinstance(self._destination, Output) else 0
 
     def flush(self) -> None:
-        for part in (self._archive, self._index):
-            if part:
-                part.output.flush()
+        if isinstance(self._destination, Output):
+            self._destination.flush()
+        if self._index:
+            self._index.output.flush()
 
     def _encoder(self, backend: "Backend") -> "ArchiveEncoder":
         """Each thread has its own."""
@@ -165,13 +173,15 @@ class TableWriter:
                 problems[row] = error.cause
         return EncodedBatch.of([keys[row] for row in encoded], encoded.values())._replace(problems=problems)
 
-    def _written(self, keys: Sequence[str], offsets: Sequence[int]) -> None:
-        if self._archive and (self._in_place or not self._archive.output.seekable):
-            self._archive.output.flush()  # A pipe's consumer is not kept waiting, and an scp never runs ahead.
+    def _entered(self, archive: Output, keys: Sequence[str], offsets: list[int]) -> list[int]:
+        """List entries that have been written to the archive in its scp. Returns their offsets."""
+        if self._in_place or not archive.seekable:
+            archive.flush()  # A pipe's consumer is not kept waiting, and an scp never runs ahead.
         if self._index and self.spec.ark is not None:
             self._index.write(keys, self.spec.ark, offsets)
             if self._in_place:
                 self._index.output.flush()
+        return offsets
 
 
 def _around_rows(keys: list[str], rows: NDArray[np.float32], sizes: list[int], npy: bool) -> EncodedBatch:
@@ -185,7 +195,7 @@ def _around_rows(keys: list[str], rows: NDArray[np.float32], sizes: list[int], n
     buffers[1::3] = map(header_of.__getitem__, sizes)
     buffers[2::3] = map(data.__getitem__, map(slice, edges, edges[1:]))
     starts = list(itertools.accumulate(map(len, buffers), initial=0))
-    return EncodedBatch(keys, buffers, range(0, len(buffers), 3), starts[1::3], starts[-1])
+    return EncodedBatch(keys, buffers, range(0, len(buffers), 3), starts[1::3])
 
 
 def _write_and_correct(archive: Output, key: str, chunks: Iterable[NDArray[np.float32]]) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from featpipe.errors import DataError, OptionError, OutputError
+from featpipe.io import limits
 from featpipe.io.files import commands
 from featpipe.io.files.input import open_input
 from featpipe.io.files.lines import read_lines, words
@@ -149,8 +150,8 @@ def test_config_line_that_is_no_flag_is_refused(line):
 
 def test_spool_moves_to_a_file_that_has_no_name(monkeypatch, tmp_path, rng):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    parts = [rng.bytes(size) for size in (600, 0, 600, 5000)]
-    with Spool(1024) as spool:
+    parts = [rng.bytes(size) for size in (600, 0, limits.SPOOL_MEMORY_BYTES, 5000)]
+    with Spool() as spool:
         for count, part in enumerate(parts, 1):
             spool.write(part)
             assert contents(spool) == b"".join(parts[:count])
@@ -166,7 +167,7 @@ def test_small_spool_can_be_had_as_a_file():
 def test_spool_without_room_says_what_to_set(monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", "absent")
     with pytest.raises(OutputError, match="TMPDIR"):
-        Spool(1024).write(bytes(2000))
+        Spool().write(bytes(limits.SPOOL_MEMORY_BYTES + 1))
 
 
 def test_a_command_shares_standard_input_only_when_we_do_not_read_it():

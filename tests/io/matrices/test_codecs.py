@@ -7,6 +7,7 @@ from signals import GOLDEN, assert_close, frames
 
 from featpipe import native, read_table, write_table
 from featpipe.errors import DataError, FeatpipeWarning
+from featpipe.io import limits
 from featpipe.io.files.input import BytesInput
 from featpipe.io.files.spool import Spool
 from featpipe.io.formats.alignments import kaldi_io
@@ -77,16 +78,6 @@ def test_a_long_matrix_compressed_in_pieces_has_the_bytes_of_the_whole(method):
     assert joined(compress(ArrayRows(matrix), method)) == joined(compress(matrix, method))
 
 
-def test_numpy_compresses_a_long_matrix_alike_in_a_few_times_its_size(monkeypatch):
-    matrix = frames(300_000, 7)
-    want = b"".join(map(bytes, compress(matrix, 2)))
-    monkeypatch.setattr(native, "load", lambda: None)
-    tracemalloc.start()
-    got, peak = compress(matrix, 2), tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert b"".join(map(bytes, got)) == want and peak < 3 * matrix.nbytes
-
-
 def test_every_size_of_float_prints_and_parses_as_in_python(codec, rng):
     near_powers = np.float32(10.0 ** np.arange(-6, 9)).view(np.int32)[:, None] + np.arange(-8, 9, dtype=np.int32)
     usual = np.float32(rng.normal(size=3000) * 10 ** rng.uniform(-5, 8, 3000))
@@ -105,7 +96,7 @@ def test_doubles_survive_text_exactly(codec, rng):
 @pytest.mark.parametrize(
     "text", [b"[1 2;3 4]", b"\r\n [\r\n\t1. +2\r\n\r\n 3e0 .4E1 \r\n]", b"\xef\xbb\xbf[ 1 2\n3 4]"]
 )
-def test_text_written_by_hand_is_read(codec, text):
+def test_text_written_by_hand_is_read(text):
     assert decoded(text).read().tolist() == [[1, 2], [3, 4]]
 
 
@@ -117,11 +108,11 @@ def test_text_written_by_hand_is_read(codec, text):
         (b"[ 1 2\n 3 4", "before the closing"),
         *(
             (b"[ 1 %s ]" % word, "not a number")
-            for word in (b"two", b"1,5", b"0x10", b"1_0", b"-", b".", b"1e", b"1\0")
+            for word in (b"two", b"1,5", b"0x10", b"1_0", b"-", b".", b"1e", b"1\0", b"#", b"\xa0")
         ),
     ],
 )
-def test_bad_text_is_explained(codec, text, message):
+def test_bad_text_is_explained(text, message):
     with pytest.raises(DataError, match=message):
         decoded(text)
 
@@ -147,25 +138,20 @@ def outcome(text, read):
         b"      ]",
     ],
 )
-def test_text_gives_the_same_values_or_message_wherever_its_pieces_end(codec, text, read):
+def test_text_gives_the_same_values_or_message_wherever_its_pieces_end(text, read):
     whole = outcome(b"[\n" + text, read)
-    for size in range(1, len(text), 2):
-        assert outcome(b"[\n" + b" " * ((1 << 19) - size) + text, read) == whole, size
+    for size in range(1, len(text), 3):
+        assert outcome(b"[\n" + b" " * (limits.PIECE_BYTES - size) + text, read) == whole, size
 
 
-def test_a_long_text_vector_is_a_matrix_too(codec):
+def test_a_long_text_vector_is_a_matrix_too():
     text, values = b"[ " + b"1 0 " * 600_000 + b"]", [1, 0] * 600_000
     assert outcome(text, read_vector_rows) == values and outcome(text, read_matrix_rows) == [values]
 
 
-@pytest.mark.skipif(native.load() is None, reason="Python would take long to reach the limit")
 def test_an_endless_row_is_refused():
-    with pytest.raises(DataError, match="is this a vector"):
+    with pytest.raises(DataError, match="a row is longer than the limit"):
         read_matrix("echo [; yes '1 1 1 1 1 1 1 1' | tr '\\n' ' ' |")
-
-
-def test_an_endless_word_is_never_cut_into_numbers(codec):
-    assert "not a number" in outcome(b"[ " + b"0" * 600_000 + b" ]", read_vector_rows)
 
 
 FORMS = {

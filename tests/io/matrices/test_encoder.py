@@ -5,32 +5,45 @@ from signals import GOLDEN, frames
 from featpipe import native, read_table
 from featpipe.backends import get_backend
 from featpipe.errors import DataError, FeatpipeWarning
+from featpipe.io.files.transaction import Outputs
 from featpipe.io.matrices.encoder import ArchiveEncoder
+from featpipe.io.tables.writer import TableWriter
 
 TABLES = GOLDEN / "tables"
 METHODS = [None, *range(1, 8)]
-pytestmark = pytest.mark.filterwarnings("ignore:values from .* are clipped")
+pytestmark = [
+    pytest.mark.skipif(native.load() is None, reason="without the C code, the writer encodes each matrix by itself"),
+    pytest.mark.filterwarnings("ignore:values from .* are clipped"),
+]
 
 
-def encoded(device, method, matrices, keep=None, keys=None, encoder=None):
+def encoded(device, method, matrices, keys, encoder=None):
     backend = get_backend(device)
-    keys = keys or [f"u{'é' * (index % 2)}{'x' * (index % 5)}{index}" for index in range(len(matrices))]
     with backend.active():
         rows, sizes = backend.upload(np.concatenate(matrices)), np.array(list(map(len, matrices)))
-        return (encoder or ArchiveEncoder(backend, method, clips=True)).encode(keys, rows, sizes, keep)
+        return (encoder or ArchiveEncoder(backend, method, clips=True)).encode(keys, rows, sizes)
+
+
+def by_writer(device, method, matrices, keep=None, strict=False):
+    """The bytes, the offsets of the matrices that are among them, and the problems."""
+    backend, keys = get_backend(device), [f"u{'é' * (n % 2)}{'x' * (n % 5)}{n}" for n in range(len(matrices))]
+    with backend.active(), Outputs(strict=strict) as outputs:
+        rows, sizes = backend.upload(np.concatenate(matrices)), np.array(list(map(len, matrices)))
+        writer = TableWriter("ark:/dev/null", "matrix", outputs, compression=method)
+        batch = writer.encode_packed(backend, keys, rows, sizes, keep, copy=True)
+    return b"".join(batch.buffers), dict(zip(map(keys.index, batch.keys), batch.offsets, strict=True)), batch.problems
 
 
 @pytest.fixture
 def assert_like_numpy(device, monkeypatch):
-    def check(method, matrices, keep=None):
+    def check(method, matrices, keep=None, strict=False):
         with monkeypatch.context() as patch:
             patch.setattr(native, "load", lambda: None)
-            expected = encoded("reference", method, matrices, keep)
-        for kernels in map(native.load, native.instruction_sets() if device == "cpu" else [None]):
+            expected = by_writer("reference", method, matrices, keep, strict)
+        for kernels in [*map(native.load, native.instruction_sets() if device == "cpu" else [None]), None]:
             with monkeypatch.context() as patch:
                 patch.setattr(native, "load", lambda kernels=kernels: kernels)
-                for ours, theirs in zip(encoded(device, method, matrices, keep), expected, strict=True):
-                    np.testing.assert_array_equal(ours, theirs)
+                assert by_writer(device, method, matrices, keep, strict) == expected
         return expected
 
     return check
@@ -68,9 +81,8 @@ def test_odd_values_give_the_bytes_of_the_reference(assert_like_numpy, rng, meth
 def test_what_fails_or_is_not_kept_leaves_no_bytes(assert_like_numpy, method):
     matrices = [frames(20, 2) for _ in range(8)]
     matrices[0][3, 1], matrices[2][0, 0], matrices[3][19, 1], matrices[5][7] = np.nan, -np.inf, -np.nan, [3e38, -3e38]
-    result = assert_like_numpy(method, matrices, np.array([1, 1, 1, 0, 0, 1, 1, 1], bool))
-    assert sorted(result.problems) == [0, 2, 5]
-    assert np.flatnonzero(result.offsets >= 0).tolist() == [1, 6, 7]
+    _, offsets, problems = assert_like_numpy(method, matrices, np.array([1, 1, 1, 0, 0, 1, 1, 1], bool))
+    assert (sorted(problems), list(offsets)) == ([0, 2, 5], [1, 6, 7])
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (4, 0)])
@@ -79,18 +91,14 @@ def test_a_batch_with_no_values_gives_empty_matrices(device, shape):
     assert bytes(result.data) == b"a \0BFM \4\0\0\0\0\4\0\0\0\0b \0BFM \4\0\0\0\0\4\0\0\0\0"
 
 
-@pytest.mark.parametrize("native_code", [True, False])
-def test_what_a_fixed_range_would_clip_is_refused(device, native_code, monkeypatch):
-    encoder = ArchiveEncoder(get_backend(device), 7)
-    if not native_code:
-        monkeypatch.setattr(native, "load", lambda: None)
-    result = encoded(device, 7, [np.float32([[0.5, 2]]), np.float32([[0, 1]])], keys=["a", "b"], encoder=encoder)
-    assert result.offsets.tolist() == [-1, 2] and "from 0.5 to 2 would be clipped to 0 .. 1" in result.problems[0]
+def test_what_a_fixed_range_would_clip_is_refused(assert_like_numpy):
+    _, offsets, problems = assert_like_numpy(7, [np.float32([[0.5, 2]]), np.float32([[0, 1]])], strict=True)
+    assert list(offsets) == [1] and "from 0.5 to 2 would be clipped to 0 .. 1" in problems[0]
 
 
 def test_a_fixed_range_that_may_clip_warns(device):
     with pytest.warns(FeatpipeWarning, match="from 0.5 to 2 are clipped to 0 .. 1"):
-        encoded(device, 7, [np.float32([[0, 1]]), np.float32([[0.5, 2]])])
+        by_writer(device, 7, [np.float32([[0, 1]]), np.float32([[0.5, 2]])])
 
 
 @pytest.mark.parametrize("key", ["", "two words", "tab\t", "\ud800", "x" * 4097], ids=range(5))

@@ -74,7 +74,7 @@ def test_tools_take_a_folder_as_a_table():
     [
         (saved(ROWS[None]), r"float32 of shape \(1, 40, 3\)"),
         (saved(np.array([[None]])), "Python objects"),
-        (saved(ROWS)[:-1], "cut off after 479 of its 480 bytes"),
+        (saved(ROWS)[:-1], "cut off: 40 x 3 values take 480 bytes, but only 479 follow"),
         (saved(ROWS).replace(b"(40, 3)", b"(40, 3("), "header .* is damaged"),
         (saved(ROWS).replace(b"(40, 3)", b"(-4, 3)"), "negative"),
     ],
@@ -88,6 +88,14 @@ def test_a_bad_file_is_named_and_can_be_skipped(content, message):
         list(fp.read_table("npy:feats"))
     with pytest.warns(FeatpipeWarning, match=message):
         assert list(dict(fp.read_table("npy,p:feats"))) == ["b"]
+
+
+@pytest.mark.parametrize(("kind", "value"), [("int", 1.5), ("ints", [1.5]), ("int", 1 << 40)])
+def test_integers_are_never_made_of_other_numbers(kind, value):
+    os.mkdir("feats")
+    np.save("feats/a.npy", value)
+    with pytest.raises(DataError, match="integers of 32 bits"):
+        list(fp.read_table("npy:feats", kind))
 
 
 @pytest.mark.parametrize(("folder", "message"), [("absent", "No such file"), (".", "holds no .npy files")])

@@ -198,6 +198,13 @@ def test_a_key_that_could_not_be_read_back_is_refused(key):
         table[key] = TABLE["a"]
 
 
+@pytest.mark.parametrize("options", ["ark", "ark,t"])
+@pytest.mark.parametrize(("kind", "value"), [("int", 1.5), ("int", 1 << 40), ("ints", [1, 2.5]), ("tokens", "word")])
+def test_a_value_that_would_come_back_changed_is_refused(options, kind, value):
+    with pytest.raises(DataError, match=r"^a: "), fp.write_table(f"{options}:a.ark", kind) as table:
+        table["a"] = value
+
+
 def test_a_refused_value_leaves_the_table_usable():
     with fp.write_table("ark:a.ark", compress=True) as table:
         with pytest.raises(DataError, match=r"bad: .*NaN"):
