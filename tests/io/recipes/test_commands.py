@@ -17,7 +17,6 @@ from signals import GOLDEN, assert_close, assert_same, speech
 
 import featpipe as fp
 
-
 with zipfile.ZipFile(GOLDEN / "recipes" / "programs.zip") as archive:
     RECORDED = {name: archive.read(name) for name in archive.namelist()}
 OUTPUTS = {line: RECORDED[f"outputs/{index}"] for index, line in enumerate(json.loads(RECORDED["commands.json"]))}
