@@ -108,9 +108,10 @@ INLINE void advance(Tracker *t, int64_t heard, int64_t frames) {
 INLINE void trace(Tracker *t) {
     int state = cheapest_state(t->worker, row_after(t, t->frames));
     int64_t frame = t->frames - 1, depth = t->schedule->depth;
-    for (int place = frame % depth; frame >= 0 && frame > t->frames - depth; frame--, place = (place ? place : depth) - 1) {
-        float *entry = t->kept.path + 2 * place, pitch = pitch_of(t->worker, state), traced_pitch = entry[1];
-        int earlier = state_before(t->worker, t->kept.lattice + place * t->schedule->width, state);
+    for (int ring_row = frame % depth; frame >= 0 && frame > t->frames - depth;
+         frame--, ring_row = (ring_row ? ring_row : depth) - 1) {
+        float *entry = t->kept.path + 2 * ring_row, pitch = pitch_of(t->worker, state), traced_pitch = entry[1];
+        int earlier = state_before(t->worker, t->kept.lattice + ring_row * t->schedule->width, state);
         if (frame < t->traced && traced_pitch == pitch) break;
         entry[0] = state, entry[1] = pitch;
         state = earlier;
@@ -137,8 +138,9 @@ INLINE void emit(Tracker *t, int finished) {
     int64_t end = ready ? ready + s->delay - (finished ? 0 : s->right) : 0;
     trace(t);
     while (t->emitted < end) {
-        int64_t place = t->emitted % s->queue_rows, count = s->raw ? 1 : min64(end - t->emitted, s->queue_rows - place);
-        float *row = t->kept.queue + place * s->dim, *entry = t->kept.path + 2 * (t->emitted % s->depth);
+        int64_t ring_row = t->emitted % s->queue_rows;
+        int64_t count = s->raw ? 1 : min64(end - t->emitted, s->queue_rows - ring_row);
+        float *row = t->kept.queue + ring_row * s->dim, *entry = t->kept.path + 2 * (t->emitted % s->depth);
         if (s->raw) row[0] = entry[0], row[1] = entry[1];
         else process_rows(t->worker, t->kept.path, ready, t->emitted, count, row);
         t->emitted += count;

@@ -1,4 +1,4 @@
-/* An item's parameters, for the C and CUDA kernels of reference/mask.py alike: a Warp, and then a Band for each mask. */
+/* An item's parameters of reference/mask.py, for C and CUDA alike: a Warp, and then a Band for each mask. */
 typedef struct { double length, unused, source, target; } Warp;
 typedef struct { double first, end; } Band;
 

@@ -137,25 +137,25 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
 def _arrays_of(stages: Sequence[Stage], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The buffer's name and the array for each option that names a file of one array; None where it is not set."""
     for index, stage in enumerate(stages):
-        place = f"{prefix}stage{index}_"
+        stem = f"{prefix}stage{index}_"
         if isinstance(stage, Paste):
             for number, branch in enumerate(stage.branches):
-                yield from _arrays_of(branch, f"{place}branch{number}_")
+                yield from _arrays_of(branch, f"{stem}branch{number}_")
         for name, field in declared(type(stage)).items():
             contents = getattr(stage, name)
             if field.read and (contents is None or isinstance(contents.value, np.ndarray)):
-                yield place + name, contents and contents.value
+                yield stem + name, contents and contents.value
 
 
 def _with_arrays(stages: Sequence[Stage], arrays: Mapping[str, Any], prefix: str = "") -> Iterator[Stage]:
     """The stages with `arrays`, which are named as by `_arrays_of`, in place of their own."""
     for index, stage in enumerate(stages):
-        place = f"{prefix}stage{index}_"
+        stem = f"{prefix}stage{index}_"
         if isinstance(stage, Paste):
-            branches = (list(_with_arrays(b, arrays, f"{place}branch{n}_")) for n, b in enumerate(stage.branches))
+            branches = (list(_with_arrays(b, arrays, f"{stem}branch{n}_")) for n, b in enumerate(stage.branches))
             yield Paste(*branches, length_tolerance=stage.length_tolerance)
         else:
-            changes = {name: arrays[place + name] for name in declared(type(stage)) if place + name in arrays}
+            changes = {name: arrays[stem + name] for name in declared(type(stage)) if stem + name in arrays}
             yield dataclasses.replace(stage, **changes) if changes else stage
 
 

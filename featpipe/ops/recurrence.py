@@ -104,8 +104,8 @@ def gru_gates(
         renewed = destination if call.reaches(destination) else call.backend.upload(destination)
         call.operation("gru_gates").step(spec, renewed.reshape(streams, renewed.shape[-1]))
         for start in range(0, 0 if renewed is destination else room, stride):  # Other threads own the other rows.
-            place = ..., slice(start + rows.start, start + rows.stop)
-            call.store(renewed[place], destination[place])
+            part = ..., slice(start + rows.start, start + rows.stop)
+            call.store(renewed[part], destination[part])
     return state
 
 

@@ -47,7 +47,7 @@ static void transform_response(const convolve_args *a, const Work *work, Params 
         transform_blocks(a, work, true);
         for (int64_t k = 0; k < RUN; k++) {
             float *row = work->response + 2 * k * work->width + part;
-            Complex value = work->z[a->places[k]];
+            Complex value = work->z[a->order[k]];
             store(row, value.re * (1.0f / RUN / 32768)), store(row + work->width, value.im * (1.0f / RUN / 32768));
         }
     }
@@ -61,7 +61,7 @@ static void filter_blocks(const convolve_args *a, const Work *work) {
         float *re = work->inputs + 2 * k * length, *im = re + length;
         for (int64_t at = 0; at < width; at += LANES)
             store(re + at, load(re + at + LANES)), store(im + at, load(im + at + LANES));
-        store(re + width, work->z[a->places[k]].re), store(im + width, work->z[a->places[k]].im);
+        store(re + width, work->z[a->order[k]].re), store(im + width, work->z[a->order[k]].im);
     }
     for (int64_t k = 0; k < RUN; k++) {
         const float *x = work->inputs + 2 * k * length + width, *h = work->response + 2 * k * width;
@@ -79,7 +79,7 @@ static void filter_blocks(const convolve_args *a, const Work *work) {
     for (int lane = 0; lane < LANES; lane++) rows[lane] = work->blocks + (lane + 1) * PITCH;
     for (int64_t n = 0; n < RUN; n += 4) {
         vfloat y[4];
-        UNROLLED for (int i = 0; i < 4; i++) y[i] = times(work->product[a->places[n + i]], a->weights + 2 * (n + i)).re;
+        UNROLLED for (int i = 0; i < 4; i++) y[i] = times(work->product[a->order[n + i]], a->weights + 2 * (n + i)).re;
         store_columns(rows, n, 4, y);
     }
 }

@@ -51,7 +51,7 @@ INLINE void butterfly(int radix, Complex *x) {
     }
 }
 
-/* The butterflies of points `stride` apart that start at `z` and at the same place of each later group. */
+/* The butterflies of points `stride` apart that start at `z` and at the same index of each later group. */
 INLINE void butterflies(int radix, Complex *z, const Complex *end, int64_t stride, bool turned,
                         const float *restrict twiddles) {
     for (Complex x[5]; z < end; z += radix * stride) {
@@ -110,7 +110,7 @@ static void by_halves(const Fft *fft, vfloat *work, int64_t length, vfloat *rest
     fft_in_place(fft, z);
     for (int64_t k = 0; 2 * k <= points; k++) {
         Complex even, odd, low, high;
-        cross(z[fft->places[k]], conjugate(z[fft->places[points - k]]), &even, &odd);
+        cross(z[fft->order[k]], conjugate(z[fft->order[points - k]]), &even, &odd);
         cross(even, times(odd, fft->factors + 2 * k), &low, &high);
         power[k] = norm(low), power[points - k] = norm(high);
     }
@@ -122,9 +122,9 @@ static void by_chirp(const Fft *fft, vfloat *work, int64_t length, vfloat *power
     for (int64_t i = 0; i < length; i++) z[i] = (Complex){work[i] * fft->chirp[2 * i], work[i] * fft->chirp[2 * i + 1]};
     memset(z + length, 0, (fft->points - length) * sizeof(Complex));
     fft_in_place(fft, z);
-    for (int64_t k = 0; k < fft->points; k++) product[k] = conjugate(times(z[fft->places[k]], fft->factors + 2 * k));
+    for (int64_t k = 0; k < fft->points; k++) product[k] = conjugate(times(z[fft->order[k]], fft->factors + 2 * k));
     fft_in_place(fft, product);
-    for (int64_t k = 0; k < fft->bins; k++) power[k] = norm(product[fft->places[k]]);
+    for (int64_t k = 0; k < fft->bins; k++) power[k] = norm(product[fft->order[k]]);
 }
 
 void power_spectrum(const Fft *fft, vfloat *work, int64_t length, vfloat *power) {

@@ -5,20 +5,20 @@
 #include "simd.h"
 
 #define FFT                                                                                                  \
-    int64_t bins; int64_t points; const int32_t *radices; const float *twiddles; const int32_t *places;      \
+    int64_t bins; int64_t points; const int32_t *radices; const float *twiddles; const int32_t *order;      \
     const float *factors; const float *chirp;
 
 typedef struct { FFT } Fft;
 typedef struct { vfloat re, im; } Complex;
 
-#define FFT_OF(a) ((Fft){a->bins, a->points, a->radices, a->twiddles, a->places, a->factors, a->chirp})
+#define FFT_OF(a) ((Fft){a->bins, a->points, a->radices, a->twiddles, a->order, a->factors, a->chirp})
 
 INLINE Complex times(Complex a, const float factor[2]) {
     vfloat re = splat(factor[0]), im = splat(factor[1]);
     return (Complex){fmadd(a.re, re, -(a.im * im)), fmadd(a.re, im, a.im * re)};
 }
 
-/* The complex transform of `points` values. Frequency `k` ends up at `places[k]`. */
+/* The complex transform of `points` values. Frequency `k` ends up at `order[k]`. */
 void fft_in_place(const Fft *fft, Complex *z);
 
 /* The vectors of `work`. */

@@ -17,7 +17,7 @@ class Fft(NamedTuple):
     points: int  # Of the complex transform that does the work
     radices: NDArray[np.int32]  # Of its passes
     twiddles: NDArray[np.float32]  # For each pass: (stride, radix - 1)
-    places: NDArray[np.int32]  # Of frequencies 0 to `points` after the passes
+    order: NDArray[np.int32]  # Where the passes leave frequencies 0 to `points`
     factors: NDArray[np.float32]  # By frequency: what turns the odd samples' transform, or the chirp's transform
     chirp: NDArray[np.float32] | None  # By sample. None if the size is twice a product of the radices.
 
@@ -49,8 +49,8 @@ def _passes(points: int) -> tuple[NDArray[np.int32], NDArray[np.float32], NDArra
     for radix in radices:
         angles.append(np.outer(np.arange(stride // radix), np.arange(1, radix)).ravel() / stride)
         stride //= radix
-    places = np.append(np.arange(points).reshape(radices).T, 0)  # The digits of each frequency, reversed
-    return np.array(radices, np.int32), _floats(_turns(np.concatenate(angles))), places.astype(np.int32)
+    order = np.append(np.arange(points).reshape(radices).T, 0)  # The digits of each frequency, reversed
+    return np.array(radices, np.int32), _floats(_turns(np.concatenate(angles))), order.astype(np.int32)
 
 
 def _turns(fractions: NDArray[Any]) -> NDArray[np.complex128]:

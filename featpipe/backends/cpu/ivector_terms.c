@@ -57,10 +57,10 @@ static int select_best(const Arguments *a, const float *likelihoods, float range
         if (!any_lane(load(likelihoods + at) > bar)) continue;
         for (int g = at; g < at + LANES; g++) {
             if (!(likelihoods[g] > bar)) continue;
-            int place = count < a->selected ? count++ : count - 1;
-            for (; place && best[place - 1] < likelihoods[g]; place--)
-                best[place] = best[place - 1], gaussians[place] = gaussians[place - 1];
-            best[place] = likelihoods[g], gaussians[place] = g;
+            int rank = count < a->selected ? count++ : count - 1;
+            for (; rank && best[rank - 1] < likelihoods[g]; rank--)
+                best[rank] = best[rank - 1], gaussians[rank] = gaussians[rank - 1];
+            best[rank] = likelihoods[g], gaussians[rank] = g;
             if (count == a->selected) bar = best[count - 1];
         }
     }

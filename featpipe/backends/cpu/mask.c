@@ -42,7 +42,8 @@ KERNEL(mask, CHUNKS const double *params; int64_t column_masks; int64_t row_mask
                 fill(y + (int64_t)band->first, band->end - band->first, value);
         }
         for (const Band *band = rows; band < rows + a->row_masks; band++) {
-            const int64_t first = max64(0, band->first - item->done), end = min64(item->out_size, band->end - item->done);
+            const int64_t first = max64(0, band->first - item->done);
+            const int64_t end = min64(item->out_size, band->end - item->done);
             if (first < end) fill(out + first * dim, (end - first) * dim, value);
         }
     }

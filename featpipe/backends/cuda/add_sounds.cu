@@ -19,8 +19,8 @@ INLINE bool read_sound(const Run &run, const BANK *bank, const Sound &sound, flo
     return true;
 }
 
-extern "C" __global__ void measure_sounds(const Item *items, int count, const SAMPLE *data, float gain, const BANK *bank,
-                                          const Sound *params, Sums *sums) {
+extern "C" __global__ void measure_sounds(const Item *items, int count, const SAMPLE *data, float gain,
+                                          const BANK *bank, const Sound *params, Sums *sums) {
     const Run run(items, count);
     if (!run.count || !params[run.index].count) return;
     float x[HELD], sound[HELD];

@@ -58,17 +58,17 @@ INLINE Tile find_tile(const Item *items, int count, int64_t tile, int64_t length
     return {item, tile - spare * item - items[item].*START / length};
 }
 
-/* Calls visit(item's index, row within the item, column, place in the packed array) for each element of `rows` packed
+/* Calls visit(item's index, row within the item, column, index in the packed array) for each element of `rows` packed
  * rows. A block takes a contiguous run, so a thread searches once and then walks forward. */
 template <int64_t Item::*START = &Item::out_start, class Visit>
 INLINE void for_each(const Item *items, int count, int64_t rows, int width, Visit visit) {
-    int64_t place = (int64_t)blockIdx.x * blockDim.x * ELEMENTS_PER_THREAD + threadIdx.x, row = place / width;
-    int column = place - row * width, index = item_of_row<START>(items, count, row);
+    int64_t element = (int64_t)blockIdx.x * blockDim.x * ELEMENTS_PER_THREAD + threadIdx.x, row = element / width;
+    int column = element - row * width, index = item_of_row<START>(items, count, row);
     int more_rows = blockDim.x / width, more_columns = blockDim.x % width;
     for (int i = 0; i < ELEMENTS_PER_THREAD && row < rows; i++) {
         while (index + 1 < count && items[index + 1].*START <= row) index++;
-        visit(index, row - items[index].*START, column, place);
-        place += blockDim.x, row += more_rows, column += more_columns;
+        visit(index, row - items[index].*START, column, element);
+        element += blockDim.x, row += more_rows, column += more_columns;
         if (column >= width) column -= width, row++;
     }
 }
@@ -97,7 +97,7 @@ template <class Value> struct Rows {
 
     /* t % kept, for a row that the ring holds, with no division for each row */
     INLINE int64_t in_ring(int64_t t) const {
-        const int place = next_in_ring - (int)(seen - t);
-        return place < 0 ? place + kept : place;
+        const int row = next_in_ring - (int)(seen - t);
+        return row < 0 ? row + kept : row;
     }
 };

@@ -127,8 +127,8 @@ convolve(const Item *items, int count, int spare, const SAMPLE *data, float gain
 }
 
 /* Brings `out` to the power of the input, in place. */
-extern "C" __global__ void keep_power(const Item *items, int count, const SAMPLE *data, float gain, const Params *params,
-                                      const Sums *sums, float *out) {
+extern "C" __global__ void keep_power(const Item *items, int count, const SAMPLE *data, float gain,
+                                      const Params *params, const Sums *sums, float *out) {
     const Run run(items, count);
     const double taps = params[run.index].taps;
     if (!run.count || !taps) return;

@@ -43,11 +43,11 @@ struct Work {
 
     /* A step is too short to hide the latency of device memory, and no register is free to load ahead into. */
     INLINE void prefetch_terms(int count, int time) const {
-        constexpr int STRIDE = 16, PLACES = 3 * UNITS / STRIDE;
+        constexpr int STRIDE = 16, LINES = 3 * UNITS / STRIDE;
 #pragma unroll 1
-        for (int i = threadIdx.x; i < count * PLACES; i += THREADS) {
-            const Stream s = streams[i / PLACES];
-            const float *from = terms + (s.start + time) * (3 * UNITS) + i % PLACES * STRIDE;
+        for (int i = threadIdx.x; i < count * LINES; i += THREADS) {
+            const Stream s = streams[i / LINES];
+            const float *from = terms + (s.start + time) * (3 * UNITS) + i % LINES * STRIDE;
             if (time < s.rows) asm volatile("prefetch.global.L2 [%0];" : : "l"(from));
         }
     }
@@ -165,8 +165,8 @@ gru(const float *terms, const float *matrix, const Item *items, const int64_t *o
     __shared__ Stream streams[STREAMS];
     constexpr int GROUP = Recurrence::GROUP;
     if (const int s = threadIdx.x; s < STREAMS) {
-        const int place = (s / GROUP * gridDim.x + blockIdx.x) * GROUP + s % GROUP;
-        const Item *item = place < count ? items + order[place] : nullptr;
+        const int rank = (s / GROUP * gridDim.x + blockIdx.x) * GROUP + s % GROUP;
+        const Item *item = rank < count ? items + order[rank] : nullptr;
         streams[s] = item ? Stream{item->start, int(item->size), int(item->slot)} : Stream{0, 0, 0};
     }
     __syncthreads();

@@ -13,12 +13,12 @@ extern "C" __global__ void guard(const Item *items, int count, int64_t values, i
         for (int i = 0; i < VALUES_PER_THREAD; i++) fine &= fabsf(__ldg(data + first + i * blockDim.x)) * gain <= bound;
     }
     if (fine) return;
-    for (int64_t i = 0, place = first; i < VALUES_PER_THREAD && place < values; i++, place += blockDim.x) {
-        const float size = fabsf(data[place]) * gain;
+    for (int64_t i = 0, at = first; i < VALUES_PER_THREAD && at < values; i++, at += blockDim.x) {
+        const float size = fabsf(data[at]) * gain;
         const int found = (size <= finite ? 0 : NOT_FINITE) | (size > loud ? TOO_LOUD : 0);
         if (!found) continue;
-        const int index = item_of_row<&Item::start>(items, count, place / width);
-        const bool in_gap = place / width >= items[index].start + items[index].size;
+        const int index = item_of_row<&Item::start>(items, count, at / width);
+        const bool in_gap = at / width >= items[index].start + items[index].size;
         if (!in_gap && found & ~flags[index]) atomicOr(flags + index, found);
     }
 }

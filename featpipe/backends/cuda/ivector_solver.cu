@@ -77,8 +77,8 @@ struct Totals {
         int frames = to - from, old = max64(0, rows.seen - from), oldest = old ? from % rows.kept : 0;
         const float *fresh = rows.chunk + (from - rows.seen) * rows.dim;
         auto row = [&](int frame) {
-            int place = oldest + frame < rows.kept ? oldest + frame : oldest + frame - rows.kept;
-            return frame < old ? rows.ring + place * rows.dim : fresh + frame * rows.dim;
+            int in_ring = oldest + frame < rows.kept ? oldest + frame : oldest + frame - rows.kept;
+            return frame < old ? rows.ring + in_ring * rows.dim : fresh + frame * rows.dim;
         };
         /* The next period's frames can come while this one is solved. */
         int next = min64(p.period, rows.length - to) * rows.dim, ahead = threadIdx.x * CACHE_LINE;

@@ -36,10 +36,10 @@ INLINE void select_best(float4 four, int first, float range, int selected, float
             four.x = which == 0 ? NO_LIKELIHOOD : four.x, four.y = which == 1 ? NO_LIKELIHOOD : four.y;
             four.z = which == 2 ? NO_LIKELIHOOD : four.z, four.w = which == 3 ? NO_LIKELIHOOD : four.w;
         }
-        int found = __shfl_sync(ALL_LANES, first + which, owner), place = __popc(__ballot_sync(ALL_LANES, best >= top));
+        int found = __shfl_sync(ALL_LANES, first + which, owner), rank = __popc(__ballot_sync(ALL_LANES, best >= top));
         float moved = __shfl_up_sync(ALL_LANES, best, 1);
         int moved_gaussian = __shfl_up_sync(ALL_LANES, gaussian, 1);
-        if (lane >= place) best = lane == place ? top : moved, gaussian = lane == place ? found : moved_gaussian;
+        if (lane >= rank) best = lane == rank ? top : moved, gaussian = lane == rank ? found : moved_gaussian;
         bar = fmaxf(fmaxf(bar, top - range), __shfl_sync(ALL_LANES, best, selected - 1));
     }
 }

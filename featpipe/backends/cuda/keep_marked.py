@@ -14,7 +14,7 @@ class Kernel:
 
     def __call__(self, chunks: Chunks, out: Array) -> None:
         data, count = chunks.data, len(chunks)
-        places, sizes = load_cupy().empty(len(data), np.int64), load_cupy().empty(count, np.int64)
-        launcher("keep_marked.cu", "place_rows")(count, THREADS, chunks.table, data, data.shape[1], places, sizes)
+        ranks, sizes = load_cupy().empty(len(data), np.int64), load_cupy().empty(count, np.int64)
+        launcher("keep_marked.cu", "rank_rows")(count, THREADS, chunks.table, data, data.shape[1], ranks, sizes)
         starts = constant(set_output_sizes(chunks, download(sizes)))
-        launch_strips("keep_marked", chunks, *out.shape, data, places, starts, out)
+        launch_strips("keep_marked", chunks, *out.shape, data, ranks, starts, out)

@@ -14,7 +14,7 @@ struct Run {
         count = max64(0, min64(tile_rows, items[item].size - first)) * width;
     }
 
-    /* Calls visit(place in the packed array, value) for this thread's share. */
+    /* Calls visit(index in the packed array, value) for this thread's share. */
     template <class Visit> INLINE void each(const float *data, Visit visit) const {
         for (int at = threadIdx.x; at < count; at += BATCH * blockDim.x) {
             float values[BATCH];
@@ -46,5 +46,5 @@ extern "C" __global__ void peak_floor(const Item *items, int count, int width, i
                                       const uint32_t *ranks, const float *peaks, float depth, float *out) {
     const Run run(items, count, width, tile_rows);
     const float floor = (peaks ? peaks[items[run.item].slot] : with_rank(ranks[run.item])) - depth;
-    run.each(data, [&](int64_t place, float x) { out[place] = fmaxf(x, floor); });
+    run.each(data, [&](int64_t at, float x) { out[at] = fmaxf(x, floor); });
 }

@@ -4,8 +4,8 @@
 extern "C" __global__ void check_pitch(const Item *items, int count, int64_t rows, int width, const float *data,
                                        int32_t *flags) {
     constexpr float SMALLEST = 1.17549435e-38f, LARGEST = 3.40282347e38f;
-    for_each<&Item::start>(items, count, rows, width, [&](int index, int64_t, int column, int64_t place) {
-        if (!(data[place] >= (column ? SMALLEST : -LARGEST) && data[place] <= LARGEST)) atomicOr(flags + index, NOT_FINITE);
+    for_each<&Item::start>(items, count, rows, width, [&](int index, int64_t, int column, int64_t at) {
+        if (!(data[at] >= (column ? SMALLEST : -LARGEST) && data[at] <= LARGEST)) atomicOr(flags + index, NOT_FINITE);
     });
 }
 

@@ -8,9 +8,9 @@ extern "C" __global__ void scale_shift(const Item *items, int count, int64_t til
     const Item &item = items[strip.item];
     values += (by_slot ? item.slot * 2 * width : 0) + strip.column;
     const double scale = values[0], shift = values[width];
-    const int64_t place = (item.out_start + strip.row) * width + strip.column;
+    const int64_t at = (item.out_start + strip.row) * width + strip.column;
     float x[STRIP_ROWS];
 #pragma unroll
-    for (int i = 0; i < STRIP_ROWS; i++) x[i] = i < strip.rows ? __ldg(data + place + i * width) : 0;
-    strip.store(out + place, width, [&](int i) { return (float)fma((double)x[i], scale, shift); });
+    for (int i = 0; i < STRIP_ROWS; i++) x[i] = i < strip.rows ? __ldg(data + at + i * width) : 0;
+    strip.store(out + at, width, [&](int i) { return (float)fma((double)x[i], scale, shift); });
 }

@@ -127,9 +127,9 @@ def _dealt(bank: Bank, *, lanes: int, bins: int, spacing: int) -> dict[str, NDAr
     rounds = -(-spans.reshape(-1, lanes).max(1) // BANK_UNROLL) * BANK_UNROLL
     padded_first = np.minimum(first, np.maximum(bins - rounds.repeat(lanes), 0))
     owner = np.arange(len(counts)).repeat(counts)
-    place = (first - padded_first)[owner] + (np.arange(len(owner)) - bank.offsets[owner]) * spacing
+    row = (first - padded_first)[owner] + (np.arange(len(owner)) - bank.offsets[owner]) * spacing
     weights = np.zeros((rounds.sum(), lanes), np.float32)
-    weights[(rounds.cumsum() - rounds)[owner // lanes] + place, owner % lanes] = bank.weights
+    weights[(rounds.cumsum() - rounds)[owner // lanes] + row, owner % lanes] = bank.weights
     weights = weights.reshape(-1, BANK_UNROLL, lanes).transpose(0, 2, 1)
     return {"rounds": rounds.astype(np.int32), "first_bins": padded_first.astype(np.int32), "weights": weights}
 

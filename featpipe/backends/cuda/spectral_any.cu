@@ -35,15 +35,15 @@ INLINE float cut_frame(const Spectral &spec, const Rows<SAMPLE> &audio, int64_t 
 /* Joins transforms of `done` points, `radix` at a time. `roots[k]` is exp(-2 pi i k / size). */
 INLINE void fft_pass(const float2 *from, float2 *to, const float2 *roots, int size, int done, int radix) {
     const int joined = done * radix, stride = size / radix, spacing = size / joined;
-    for (int place = threadIdx.x % LANES; place < size; place += LANES) {
-        const int bin = place % joined, first = place / joined * done + bin % done;
+    for (int point = threadIdx.x % LANES; point < size; point += LANES) {
+        const int bin = point % joined, first = point / joined * done + bin % done;
         float2 sum = from[first];
         for (int term = 1, root = 0; term < radix; term++) {
             root += bin * spacing;
             if (root >= size) root -= size;
             sum = sum + from[first + term * stride] * __ldg(roots + root);
         }
-        to[place] = sum;
+        to[point] = sum;
     }
     __syncwarp();
 }

@@ -128,14 +128,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS)
 spectral(const Item *items, int count, int64_t rows, int width, Spectral spec, const SAMPLE *data, const float *history,
          int kept, float gain, int turns, float *out) {
     __shared__ float2 shared[WARPS][WARP_ROOM];
-    const int lane = frame_lane(), warp = threadIdx.x / 32, place = threadIdx.x % 32 / LANES;
-    if (place == WARP_FRAMES) return; /* The warp's last threads are too few for a frame. */
-    float *scratch = (float *)shared[warp] + place * FRAME_ROOM;
+    const int lane = frame_lane(), warp = threadIdx.x / 32, group = threadIdx.x % 32 / LANES;
+    if (group == WARP_FRAMES) return; /* The warp's last threads are too few for a frame. */
+    float *scratch = (float *)shared[warp] + group * FRAME_ROOM;
     const float2 *roots = (const float2 *)spec.roots + lane;
     int64_t first = (int64_t)blockIdx.x * turns * BLOCK_FRAMES;
     int index = item_of_row(items, count, first);
     for (; turns && first < rows; turns--, first += BLOCK_FRAMES) {
-        const int64_t own_row = first + warp * WARP_FRAMES + place;
+        const int64_t own_row = first + warp * WARP_FRAMES + group;
         const int64_t row = min64(own_row, rows - 1); /* Spare threads repeat the last frame, to keep in step. */
         while (index + 1 < count && items[index + 1].out_start <= row) index++;
         const Item &item = items[index];

@@ -179,7 +179,7 @@ class _Tracker:
         lattice, start = self.state["lattice"], self.schedule.start(frame)
         if not frame:
             lattice[0] = 0
-        rows = lattice[places := np.arange(frame, frame + 2) % len(lattice)]
+        rows = lattice[ring_rows := np.arange(frame, frame + 2) % len(lattice)]
         samples = rows_at(self.chunks, self.item, np.arange(max(start, 0), self._end_of(frame))).astype(np.float32)
         self.search.advance(samples, min(start, 0), self.schedule.ballasts(np.array([[guess, self.variance]])), rows)
-        lattice[places] = rows
+        lattice[ring_rows] = rows

@@ -59,5 +59,5 @@ def kernel_arguments(spec: GruGates, state: Array) -> tuple[Any, ...]:
     terms = spec.inputs, spec.recurrent, spec.more_recurrent
     samples = spec.samples, spec.sample_weights, 0 if spec.samples is None else spec.samples.shape[1]
     shape = len(state), spec.inputs.shape[1] // 3, state.shape[1]
-    places = spec.rows.start, len(spec.rows), spec.replicas, spec.replica_stride
-    return *terms, *samples, state, *shape, *places, 2.0**-spec.fraction_bits, 2.0**-spec.state_fraction_bits
+    layout = spec.rows.start, len(spec.rows), spec.replicas, spec.replica_stride
+    return *terms, *samples, state, *shape, *layout, 2.0**-spec.fraction_bits, 2.0**-spec.state_fraction_bits
