@@ -28,7 +28,7 @@ class Stage(Options):
     name: ClassVar[str]
     gives_audio: ClassVar[bool] = False  # It turns audio into audio, and so comes before the stage that makes frames.
     gives_vector: ClassVar[bool] = False  # If it is the last, Python gets its one column without that axis.
-    draws: ClassVar[bool] = False  # It has a `DrawingStep`, and so counts as augmentation.
+    draws: ClassVar[bool] = False  # It is augmentation, which needs keys. A `DrawingStep` gets its draws as parameters.
     must_be_last: ClassVar[bool] = False  # Its step `drops_rows`.
     follows_speakers: ClassVar[bool] = False  # It has a `SpeakerStep`.
 

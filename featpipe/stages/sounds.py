@@ -124,7 +124,8 @@ def _each_sound(given: Any, allow_commands: bool, flag: str) -> Iterator[_Sound]
     """Each is open until the next is taken."""
     for number, part in enumerate(given if isinstance(given, list | tuple) and not _is_pair(given) else [given]):
         if isinstance(part, str | os.PathLike):
-            yield from _each_recording(os.fspath(part), allow_commands)
+            # A list may come from a downloaded pipeline file, which marks only single names as untrusted.
+            yield from _each_recording(os.fspath(part), allow_commands and part is given)
             continue
         array, rate = part if _is_pair(part) else (part, 0)
         try:

@@ -271,6 +271,22 @@ def test_files_are_mixed_down_and_resampled_and_count_by_their_contents():
     assert build("noise --noises=moved --snr-low=0 --snr-high=0").fingerprint != pipe.fingerprint
 
 
+@pytest.mark.parametrize("noises", ['"ark:touch ran |"', '["ark:touch ran |"]', '"scp:noise.scp"', '["scp:noise.scp"]'])
+def test_a_pipeline_file_runs_no_command_for_its_noises(noises):
+    Path("noise.scp").write_text("a touch ran |\n")
+    Path("a.toml").write_text(f'[[stage]]\nname = "noise"\nnoises = {noises}\n')
+    with pytest.raises(fp.FeatpipeError, match="allow-commands"):
+        fp.Pipeline.load("a.toml")
+    assert not Path("ran").exists()
+
+
+def test_draws_are_the_same_beside_a_table(device):
+    warps = {key: 1 + number % 2 / 10 for number, key in enumerate(KEYS)}
+    pipe = build("speed --factor=0.9,1.1 fbank --vtln-map=warps spec-augment", device, warps=warps)
+    for x, key in zip(pipe([SPEECH] * 5, keys=KEYS[:5]), KEYS, strict=False):
+        assert_same(x, pipe(SPEECH, keys=key), device)
+
+
 def test_of_too_much_noise_each_file_gives_an_equal_share():
     ramps = [np.arange(1, size + 1, dtype=np.int16) for size in (100, 9000, 30000)]
     samples, sizes, _ = fp.Pipeline([fp.Noise(noises=ramps, hours=4101 / 16000 / 3600)]).stages[0].noises.value
