@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Self
 
@@ -73,8 +73,8 @@ class Step(NamedTuple):
     is_repeat: bool
 
 
-def batches(setup: Setup, schedule: Schedule, fields: Sequence[str], origin: Origin) -> Generator[Step, None, None]:
-    """Closing the generator ends its threads and frees their memory."""
+def batches(setup: Setup, schedule: Schedule, fields: Mapping[str, str], origin: Origin) -> Generator[Step, None, None]:
+    """`fields` has the index's name for each. Closing the generator ends its threads and frees their memory."""
     if not schedule.steps:
         return
     backend, sizing = setup.executor.backend, _sizing(setup, schedule)
@@ -83,9 +83,10 @@ def batches(setup: Setup, schedule: Schedule, fields: Sequence[str], origin: Ori
         handover = stack.enter_context(contextlib.closing(_Handover(setup.executor.program, origin, fields)))
         blocks = stack.enter_context(contextlib.closing(ReadAhead(setup.fetcher, setup.index, schedule.rows)))
         workers = stack.enter_context(contextlib.closing(Workers(setup, sizing)))
-        waiting: deque[Future[deque[Computed]]] = deque()
+        waiting: deque[Future[list[Computed]]] = deque()
         ready: deque[Computed] = deque()
-        stack.callback(lambda: (waiting.clear(), ready.clear()))
+        stack.callback(waiting.clear)
+        stack.callback(ready.clear)
         tasks = (
             functools.partial(_computed, schedule.rows[span], blocks.take(span), sizes, schedule.spares)
             for span, sizes in _calls(schedule, sizing.target / SECOND_BYTES)
@@ -93,7 +94,7 @@ def batches(setup: Setup, schedule: Schedule, fields: Sequence[str], origin: Ori
         for is_repeat in schedule.repeats.tolist():
             if not ready:
                 waiting.extend(map(workers.submit, itertools.islice(tasks, setup.threads + 2 - len(waiting))))
-                ready = waiting.popleft().result()
+                ready.extend(waiting.popleft().result())
             yield handover.step(ready.popleft(), is_repeat)
 
 
@@ -123,11 +124,11 @@ def _calls(schedule: Schedule, most_seconds: float) -> Iterator[tuple[slice, lis
 
 def _computed(
     rows: Rows, fetched: list[Fetched | None], sizes: list[int], spares: Rows, worker: Worker
-) -> deque[Computed]:
+) -> list[Computed]:
     steps, firsts = worker.compute(rows, fetched, sizes), rows[offsets_of(sizes)[:-1]].tolist()
     steps = [x if x.records else _filled(x, row, spares, worker) for x, row in zip(steps, firsts, strict=True)]
     # On the host, padding is a copy that the caller's thread should not have to make.
-    return deque(step.padded() if isinstance(step.arrays[0].rows, np.ndarray) else step for step in steps)
+    return [step.padded() if isinstance(step.arrays[0].rows, np.ndarray) else step for step in steps]
 
 
 def _filled(empty: Computed, row: int, spares: Rows, worker: Worker) -> Computed:
@@ -146,7 +147,7 @@ class _Handover:
     No later work can then overwrite a batch. But the workers' arrays must stay until that stream has copied them.
     """
 
-    def __init__(self, program: Program, origin: Origin, fields: Sequence[str]) -> None:
+    def __init__(self, program: Program, origin: Origin, fields: Mapping[str, str]) -> None:
         self._program, self._origin, self._fields = program, origin, fields
         self._in_use: deque[tuple[Any, list[Packed]]] = deque()  # With the event after which they are free
 
@@ -158,7 +159,7 @@ class _Handover:
                 self._hold(packed)
             features, lengths, *audio = (origin.wrap(array) for pair in computed.arrays for array in pair)
         speeds, starts = map(origin._replace(gpu=None).wrap, (computed.speeds, computed.starts))
-        fields = {name: [record.fields.get(name) for record in records] for name in self._fields}
+        fields = {name: [x.fields.get(stored) for x in records] for name, stored in self._fields.items()}
         batch = Batch([x.key for x in records], self._program.shaped(features), lengths, fields, speeds, starts, *audio)
         return Step(batch, computed.problems, is_repeat or computed.is_spare)
 

@@ -6,6 +6,7 @@ server, or a recording that has to be decoded from its start. Their bytes wait i
 
 import dataclasses
 import functools
+import mmap
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -30,6 +31,7 @@ from featpipe.training.sampler import WINDOW_BYTES, Rows, stable_order
 
 OPEN_SHARDS = 64  # Whose footers or directories are kept
 READERS = 4
+MAPPED_BYTES = 64 << 10
 MOST_AHEAD = 100_000  # Utterances, however small they are
 
 
@@ -60,7 +62,7 @@ class Fetcher:
         """Either all of them have their contents, or none has."""
         inputs = self._inputs
         listing = Lister(self._plain_reading, inputs.opener()).listing(utterances)
-        listing.allows_commands = inputs.allows_commands
+        listing.allows_commands = inputs.allows_recipes
         if listing.contents is None:  # A line of an scp may name a command, or an offset in an archive.
             named, is_member = Listing.of(listing.files), listing.lengths >= 0
             listing.files, listing.offsets = named.files, np.where(is_member, listing.offsets, named.offsets)
@@ -84,7 +86,7 @@ class Fetcher:
         finally:
             shard.check_unchanged()
         for utterance, value in zip(utterances, values, strict=True):
-            utterance.contents = bytes(value)
+            utterance.contents = _kept(value)
         return utterances
 
     def _from_group(self, shard: InputFile, records: Sequence[Record]) -> list[memoryview]:
@@ -103,7 +105,16 @@ class Fetcher:
         except DataError as error:
             return dataclasses.replace(utterance, problem=error.cause)
         stored = samples.astype("<i2") if samples.dtype == np.int16 else (samples / FULL_SCALE).astype("<f4")
-        return Utterance(utterance.key, utterance.where, contents=header + stored.tobytes())
+        return Utterance(utterance.key, utterance.where, contents=_kept(header + stored.tobytes()))
+
+
+def _kept(value: bytes | memoryview) -> bytes | memoryview:
+    """A copy. A large one has pages of its own, since malloc would keep what each reading thread once needed."""
+    if len(value) < MAPPED_BYTES:
+        return bytes(value)
+    pages = mmap.mmap(-1, len(value), mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0))
+    pages.write(value)
+    return memoryview(pages)
 
 
 def _from_stretch(shard: InputFile, records: Sequence[Record]) -> list[memoryview]:

@@ -19,6 +19,7 @@ from featpipe.io.audio.segments import is_seekable
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.corpora.source import Source
 from featpipe.io.files.opener import shown
+from featpipe.io.formats.segments import BadSegment
 from featpipe.io.listing import Listing
 from featpipe.io.recipes.parsing import parse
 from featpipe.jobs.outcomes import FRAME_SECONDS, Outcomes
@@ -103,6 +104,7 @@ def _measured(inputs: Inputs, listing: Listing) -> _Measured:
     records, blocks, numbers = [], [], []
     for row, (size, rate, first) in enumerate(measures.tolist()):
         entry, problem, decoded_bytes = listing.entry(row), "", 0
+        location = _location(listing, row, entry.offset)
         if not size:
             try:
                 with entry.open() as rows:
@@ -110,9 +112,10 @@ def _measured(inputs: Inputs, listing: Listing) -> _Measured:
                     decoded_bytes = math.prod(rows.shape) * rows.dtype.itemsize
             except DataError as error:
                 size, rate, first, problem = UNUSABLE, 1, -1, error.cause
+                if entry.damage or isinstance(error, BadSegment):  # The list is at fault, and not the recording.
+                    location = ""
         group = groups[row] if groups[row] and groups[row][0] >= 0 else None
         is_member = bool(listing.locations) and offsets[row] >= 0 and lengths[row] >= 0
-        location = _location(listing, row, entry.offset)
         if not problem and not (location and (group or is_member or listing.contents is None)):
             raise _not_indexable(entry.where)
         block: Hashable = None

@@ -17,6 +17,7 @@ from featpipe.io.corpora.utterances import listed_opener
 from featpipe.io.files.opener import InputFile, is_url, shown
 from featpipe.io.files.stamps import is_file
 from featpipe.io.formats.values import Opener
+from featpipe.io.recipes.parsing import parse
 from featpipe.io.rows import Rows
 from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, parse_rspecifier
 
@@ -44,9 +45,10 @@ class Inputs:
         self._files = [*input_files(names, reading), *filter(None, [segments])]
         urls = list(filter(is_url, self._files))
         self._allows_urls = bool(urls) or reading.options.allow_urls
-        self.allows_commands = reading.allow_commands and any(
-            is_rspecifier(name) or (reading.trusts_commands and is_data_directory(name)) for name in names
-        )
+        # The commands of recipes are done in the process. Only they need no leave in a folder's wav.scp.
+        has_table, has_folder = any(map(is_rspecifier, names)), any(map(is_data_directory, names))
+        self.allows_recipes = reading.allow_commands and not reading.raw and (has_table or has_folder)
+        self._allows_shell = reading.allow_commands and (has_table or (has_folder and reading.trusts_commands))
         # An index holds no credentials. A signed URL is known by its number, and a server by its plain name.
         self._hidden = {url: f"{shown(url)}#{number}" for number, url in enumerate(urls) if "?" in url}
         self._hidden |= {server[0]: shown(server[0]) for server in filter(None, map(_SERVER.match, urls))}
@@ -96,12 +98,20 @@ class Inputs:
 
     def opener(self) -> Callable[[str], Rows]:
         """Reads what a whole location names."""
-        local = Opener(self.reading.kind, self.allows_commands, self.reading.raw)
-        remote = listed_opener(self.reading) if self._allows_urls else local
-        return lambda location: (remote if is_url(location) else local)(location)
+        kind, raw = self.reading.kind, self.reading.raw
+        plain, for_recipes = Opener(kind, self._allows_shell, raw), Opener(kind, self.allows_recipes, raw)
+
+        def open_location(location: str) -> Rows:
+            if self._allows_urls and is_url(location):
+                return listed_opener(self.reading)(location)
+            return (for_recipes if not raw and location.endswith("|") and parse(location, kind) else plain)(location)
+
+        return open_location
 
     def watched(self) -> Iterator[str]:
         """The lists, shards and folders, by their stored names. Recordings are too many to look at for each start."""
+        for folder in filter(is_data_directory, self.names):  # Any file in it can be a field.
+            yield from (self.stored(os.path.join(folder, field)) for field in self.reading.named_fields)
         seen: set[str] = set()
         for name in self._files:
             if not os.path.isdir(name):

@@ -1,11 +1,8 @@
-"""`pipe.loader`: its arguments, its place in an epoch, and the state that it resumes from."""
+"""`pipe.loader`: its place in an epoch, and the state that it resumes from."""
 
 import contextlib
 import dataclasses
 import importlib
-import math
-import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,43 +12,25 @@ from numpy.typing import NDArray
 from featpipe.common import messages
 from featpipe.common.arrays import Origin
 from featpipe.common.cores import allowed_cores
-from featpipe.common.options import Options, declared, option
 from featpipe.errors import DataError, OptionError, StateError
 from featpipe.execution.executor import Executor
 from featpipe.execution.program import Program
 from featpipe.io.tables.speakers import speaker_map
-from featpipe.jobs.run_settings import Corpus, CorpusOptions, reader_settings
+from featpipe.jobs.run_settings import Corpus
 from featpipe.jobs.runner import reading_of
 from featpipe.training import sampler
 from featpipe.training.batches import Batch, Schedule, batches
 from featpipe.training.cache import cached_index, named_index
 from featpipe.training.fetching import Fetcher
-from featpipe.training.index import UNUSABLE, checksum_of
+from featpipe.training.index import UNUSABLE, Index, checksum_of
 from featpipe.training.inputs import Inputs
+from featpipe.training.options import checked_options, checked_shard
 from featpipe.training.sampler import Dealing
 from featpipe.training.workers import Setup, drawn
 
 STATE_VERSION = 1
 DEFAULT_THREADS = 4  # Enough to feed a GPU. The machine's other cores belong to the other ranks.
 _DRAWN_AT_ONCE = 1 << 16
-_INSTEAD = {"epoch": "set_epoch", "strict": "max_skipped", "failed_keys": "loader.skipped"}  # Of a job's options
-
-
-class LoaderOptions(Options):
-    batch_seconds: float = option(0.0, "A bound on a batch's count times its longest utterance.", low=0)
-    batch_size: int = option(0, "A bound on a batch's count.", low=0, high=2**31)
-    shuffle: bool = option(True, "Give each epoch its own batches, in its own order.")
-    seed: int = option(0, "Varies the shuffling.")
-    min_seconds: float = option(0.0, "Leave out shorter utterances.", low=0)
-    max_seconds: float = option(sys.float_info.max, "Leave out longer utterances.", low=0)
-    framework: str = option("", "`torch` gives tensors.", choices=("torch",))
-    audio: bool = option(False, "Give the audio too, as it is after the audio stages.")
-    index: str = option("", "A file from `featpipe index`.")
-    max_skipped: int = option(100, "More unreadable utterances than this in an epoch raise DataError.", low=0)
-
-    def check(self) -> None:
-        if bool(self.batch_seconds) == bool(self.batch_size):
-            raise OptionError("give either batch_seconds or batch_size, above 0")
 
 
 @dataclasses.dataclass
@@ -82,25 +61,18 @@ class Loader:
         fields: Sequence[str] = (),
         **keywords: Any,
     ) -> None:
-        known = [*declared(LoaderOptions), *declared(CorpusOptions), "shard", "fields", "resample"]
-        for name in keywords.keys() - known:
-            raise OptionError(f"a loader has no option {name}{messages.suggestion(name, known)}")
-        own = {name: keywords.pop(name) for name in list(keywords) if name in declared(LoaderOptions)}
-        self._options = options = LoaderOptions(**{name: x for name, x in own.items() if x not in (None, math.inf)})
-        self._rank, ranks = _checked_shard(shard)
+        options, flags, backend = checked_options(program, keywords)
+        self._options, (self._rank, ranks) = options, checked_shard(shard)
         self._dealing = Dealing(ranks, options.batch_seconds, options.batch_size)
-        self._fields = (fields,) if isinstance(fields, str) else tuple(fields)
-        flags, backend = reader_settings(program, keywords)
-        task = flags.task(program, source)._replace(min_duration=0.0, skip_empty=True)
-        _check_uses(program, flags, options)
         self._origin = Origin(torch=options.framework == "torch", gpu=getattr(backend, "index", None))
         if options.framework:
             importlib.import_module(options.framework)
-        inputs = Inputs(task.sources, reading_of(task, flags)._replace(fields=self._fields), flags.segments)
+        fields = (fields,) if isinstance(fields, str) else tuple(fields)
+        task = flags.task(program, source)._replace(min_duration=0.0, skip_empty=True)
+        reading = reading_of(task, flags)._replace(fields=fields, threads=flags.num_threads or allowed_cores())
+        inputs = Inputs(task.sources, reading, flags.segments)
         index = named_index(options.index, inputs) if options.index else cached_index(inputs, progress=flags.progress)
-        for field in set(self._fields) - set(index.facts["fields"]):
-            advice = "; `featpipe index --fields` names those that it keeps" if options.index else ""
-            raise OptionError(f"no utterance of {options.index or inputs.shown} has the field {field}{advice}")
+        self._fields = {name: _stored_field(name, index, options.index or inputs.shown) for name in fields}
         self._setup = Setup(
             task=task,
             executor=Executor(program, backend, keeps_audio=options.audio),
@@ -138,9 +110,10 @@ class Loader:
             )
         schedule, start = self._planned(place), self._first_step(place)
         self.skipped, self.repeated, place.steps = {}, 0, start
-        index, count = self._setup.index, 0
+        index = self._setup.index
+        # The ranks share out the reports of what the index found.
         unusable = index.unusable[self._rank :: self._dealing.ranks][: self._options.max_skipped + 1]
-        count = self._skip(index.problems(unusable), count)
+        count = self._skip(index.problems(unusable), 0)
         program, backend = self._setup.executor.program, self._setup.executor.backend
         executor = Executor(program, backend, epoch=place.epoch, keeps_audio=self._options.audio)
         steps = batches(
@@ -151,6 +124,7 @@ class Loader:
                 count = self._skip(problems, count)
                 self.repeated += is_repeat
                 place.steps += 1
+                place.is_finished = place.steps == schedule.steps  # A caller may count steps, and never ask for more.
                 yield batch
         place.is_finished = True
 
@@ -232,40 +206,12 @@ class Loader:
         return count
 
 
-def _checked_shard(shard: Any) -> tuple[int, int]:
-    name = "shard"
-    if shard is None:
-        distributed = sys.modules.get("torch.distributed")
-        if "RANK" in os.environ or "WORLD_SIZE" in os.environ:
-            name, texts = (
-                "RANK and WORLD_SIZE",
-                [os.environ.get("RANK", "0" * (os.environ.get("WORLD_SIZE") == "1")), os.environ.get("WORLD_SIZE", "")],
-            )
-            shard = [int(text) if text.isdecimal() else text for text in texts]
-        elif distributed and distributed.is_available() and distributed.is_initialized():
-            shard = distributed.get_rank(), distributed.get_world_size()  # As after torch.multiprocessing.spawn
-        else:
-            shard = 0, 1
-    is_pair = (
-        isinstance(shard, tuple | list) and len(shard) == 2 and all(isinstance(x, int | np.integer) for x in shard)
-    )
-    if not (is_pair and 0 <= shard[0] < shard[1]):
-        raise OptionError(f"{name} must give a rank from 0 and the number of ranks, not {shard!r}")
-    return int(shard[0]), int(shard[1])
-
-
-def _check_uses(program: Program, flags: CorpusOptions, options: LoaderOptions) -> None:
-    if options.audio and not program.sample_rate:
-        raise OptionError("audio=True needs a pipeline that takes audio, and this one takes features")
-    for name in _INSTEAD.keys() & vars(flags).keys():
-        raise OptionError(f"a loader has no option {name}; use {_INSTEAD[name]}")
-    if flags.utt2spk or flags.spk2utt or flags.speaker_field:
-        program.check_speakers()
-        if program.follows_speakers:
-            raise OptionError(
-                "a stage would adapt to each speaker's earlier utterances, and a loader gives them in no order; "
-                "name no speakers, or store the features with `featpipe run` and load those"
-            )
+def _stored_field(name: str, index: Index, source: str) -> str:
+    """What the index calls a field. As in a manifest, the letter case may differ."""
+    known: list[str] = index.facts["fields"]
+    if stored := [field for field in known if field == name] or [x for x in known if x.lower() == name.lower()]:
+        return stored[0]
+    raise OptionError(f"no utterance of {source} has the field {name}{messages.suggestion(name, known)}")
 
 
 def _parsed(state: Any) -> tuple[_Place, int, int]:

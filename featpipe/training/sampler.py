@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 WINDOW_BATCHES = 1000
-WINDOW_BYTES = 512 << 20  # A loader may have to hold a window's blocks in memory.
+WINDOW_BYTES = 384 << 20  # A loader may have to hold a window's blocks in memory.
 JITTER = 0.03  # Lengths are sorted with this much noise, so that an utterance has new neighbours in each epoch.
 LEAST_SECONDS = 0.01  # A shorter utterance counts as this long.
 

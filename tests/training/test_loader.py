@@ -117,6 +117,13 @@ def test_a_command_runs_once_an_epoch_for_all_its_segments():
     assert len(flat(keys_of(loader))) == 500 and Path("runs").read_text() == "\n"
 
 
+def test_the_commands_of_recipes_need_no_leave_in_a_folder():
+    save("a.wav", encoded(speech(), "WAV", "PCM_16")), save("data/wav.scp", "a sox a.wav -t wav - speed 0.8 |\n")
+    [(_, expected)] = fp.Pipeline([], device="cpu").read("data")
+    assert len(expected[0]) == 20000
+    assert_gives(plain("data"), {"a": expected[0] * 32768})
+
+
 def test_lhotses_changes_of_speed_are_followed():
     source = [{"type": "file", "channels": [0], "source": save("a.flac", flac(speech()))}]
     recording = {
