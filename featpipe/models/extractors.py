@@ -18,7 +18,6 @@ from featpipe.stages.cmvn import Cmvn
 from featpipe.stages.fbank import Fbank
 from featpipe.stages.length import Pad
 from featpipe.stages.mel import Mel
-from featpipe.stages.resample import Resample
 from featpipe.stages.rescale import Rescale
 from featpipe.stages.stack import Stack
 from featpipe.stages.wav2vec2 import Wav2Vec2
@@ -68,7 +67,7 @@ def qwen3_asr(min_length: float = 8000, **settings: Any) -> list[Stage]:
     "wav2vec2 wav2vec2-conformer data2vec-audio hubert sew sew-d unispeech unispeech-sat wavlm moonshine",
 )
 def wav2vec2(sampling_rate: int = 16000, do_normalize: bool = True) -> list[Stage]:
-    return [(Wav2Vec2 if do_normalize else Resample)(sample_frequency=sampling_rate)]
+    return [Wav2Vec2(sample_frequency=sampling_rate, normalize=do_normalize)]
 
 
 @extractor("VoxtralRealtimeFeatureExtractor", "voxtral_realtime")  # Its win_length has no effect.

@@ -85,7 +85,9 @@ def test_a_bad_option_is_refused_by_name(options, message):
         fp.Mel(**options)
 
 
-@pytest.mark.parametrize("stage", ["mel --dither=1", "fbank --sample-scale=1", "mfcc --sample-scale=1 --dither=0.1"])
+@pytest.mark.parametrize(
+    "stage", ["mel --dither=1", "fbank --sample-scale=1 --dither=1", "mfcc --sample-scale=1 --dither=0.1"]
+)
 def test_dither_that_would_drown_the_speech_draws_a_warning(stage):
     with pytest.warns(fp.FeatpipeWarning, match="drowns speech .* --dither=3.05e-05"):
         build(stage)(SAMPLES)

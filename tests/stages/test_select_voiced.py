@@ -10,9 +10,7 @@ from pipelines import build, in_pieces
 from signals import GOLDEN, assert_close, assert_same, frames, pack, speech
 
 import featpipe as fp
-from featpipe.backends import get_backend
 from featpipe.engine import pieces
-from featpipe.engine.speakers import Speakers
 
 KALDI = dict(np.load(GOLDEN / "stages/voiced.npz"))
 SAMPLES = KALDI.pop("samples")
@@ -118,14 +116,16 @@ def test_it_does_not_stream():
         build("mfcc select-voiced").stream()
 
 
-def test_an_unvoiced_utterance_counts_for_its_speaker_even_if_it_is_long(device):
-    pipeline, silent, x = build("cmvn-online select-voiced", device), np.ones((40, 5), np.float32), features(30)
+def test_an_unvoiced_utterance_counts_for_its_speaker_even_if_it_is_long(device, monkeypatch):
+    monkeypatch.setenv("FEATPIPE_BATCH_BYTES", "65536")
+    pipeline, silent, x = build("cmvn-online select-voiced", device), np.ones((9000, 5), np.float32), features(30)
     expected = pipeline(pack([silent, x]), speakers=["a", "a"])[1]
-    with Speakers(get_backend(device)).reserve(["a"]) as turn:
-        with pytest.raises(fp.DataError, match="no frame is voiced"):
-            in_pieces(pipeline, [silent], speaker="a", turn=turn)
-        turn.undo()  # As a job does after any error
-        assert_same(np.concatenate(in_pieces(pipeline, [x], speaker="a", turn=turn)), expected, device)
+    with fp.write_table("ark:in.ark") as table:
+        table["silent"], table["x"] = silent, x
+    Path("spk2utt").write_text("a silent x\n")
+    with pytest.warns(fp.FeatpipeWarning, match="no frame is voiced"):
+        fp.run("ark:in.ark", "ark:out.ark", pipeline, spk2utt="ark:spk2utt", strict=False)
+    assert_same(dict(fp.read_table("ark:out.ark"))["x"], expected, device)
     assert not np.allclose(expected, pipeline(x))
 
 

@@ -145,7 +145,9 @@ def test_a_speaker_in_a_batch_and_in_streams(device, rng):
     assert_close(stats, stats_of(*items), atol=0, rtol=1e-12)
 
 
-@pytest.mark.parametrize("stages", ["cmvn-online --cmn-window=40 deltas", "splice cmvn --norm-vars=true cmvn-online"])
+@pytest.mark.parametrize(
+    "stages", ["cmvn-online --cmn-window=40 deltas", "splice cmvn --norm-vars=true --per-utterance=true cmvn-online"]
+)
 def test_a_speakers_recordings_in_pieces(device, stages, rng, monkeypatch):
     monkeypatch.setattr("featpipe.engine.pieces.PIECE_BYTES", 1000)
     pipeline, items = build(stages, device), [frames(1100, 3), frames(70, 3, seed=1)]
