@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import featpipe as fp
+from featpipe.extend import Stage
 
 ROOT = Path(__file__).parents[1]
 RATE = 16000
@@ -18,7 +19,7 @@ def main() -> None:
     noise = np.convolve(rng.normal(0, 0.01, 4 * RATE), 0.97 ** np.arange(200))
     audio = [fp.Speed(factor=0.9), fp.Reverb(rirs=[room]), fp.Noise(noises=[noise])]
     fbank = fp.Fbank(num_mel_bins=80)
-    panels = {
+    panels: dict[str, list[Stage]] = {
         "fbank": [fbank],
         "speed reverb noise fbank": [*audio, fbank],
         "speed reverb noise fbank spec-augment --fill=zero": [*audio, fbank, fp.SpecAugment(fill="zero")],

@@ -24,7 +24,7 @@ class _LengthStage(Stage):
 
     def check(self) -> None:
         if not self.seconds:
-            raise OptionError(f"{self.name} needs a length, such as --seconds=3")
+            raise OptionError("--seconds must give the length, as in --seconds=3")
 
     def size(self, rate: float) -> int:
         """In samples."""

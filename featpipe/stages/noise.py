@@ -27,7 +27,7 @@ class Noise(SoundStage):
 
     def check(self) -> None:
         if self.noises is None:
-            raise OptionError("noise needs noises to add, such as --noises=FOLDER")
+            raise OptionError("--noises must name the noises to add, such as a folder of them")
         if self.snr_low > self.snr_high:
             raise OptionError(f"--snr-low={self.snr_low:g} is above --snr-high={self.snr_high:g}; give both")
 

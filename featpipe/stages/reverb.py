@@ -25,7 +25,7 @@ class Reverb(SoundStage):
 
     def check(self) -> None:
         if self.rirs is None:
-            raise OptionError("reverb needs responses of rooms, such as --rirs=FOLDER")
+            raise OptionError("--rirs must name the responses of rooms, such as a folder of them")
 
     def steps(self, signal: Signal, variant: None) -> list[Step]:
         return [_ReverbStep(self.bank(self.rirs, signal), self.probability, signal)]

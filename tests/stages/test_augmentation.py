@@ -315,13 +315,13 @@ def test_an_unusable_sound_is_named_before_any_work(stage, contents, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("noise", "needs noises"),
-        ("reverb", "needs responses"),
+        ("noise", "must name the noises"),
+        ("reverb", "must name the responses"),
         ("noise --noises=none", "no sound in it"),
         ("noise --noises=noises --snr-high=5", "--snr-low=10 is above"),
         ("reverb --rirs=long", "array 0: it lasts 21.0 s"),
         ("noise --noises=loud", "divide them by 32768"),
-        ("crop", "needs a length"),
+        ("crop", "must give the length"),
         ("volume --low=3", "above --high=2"),
         ("speed --factor=0.9,11", "--factor=11 is too large"),
         ("fbank volume", "volume takes audio"),

@@ -58,6 +58,19 @@ INLINE Tile find_tile(const Item *items, int count, int64_t tile, int64_t length
     return {item, tile - spare * item - items[item].*START / length};
 }
 
+/* This warp's tile of up to ROWS output rows of one item. Launch rows / ROWS + items warps. */
+template <int ROWS> struct WarpTile {
+    int index, count; /* Of the item, and of the rows, which may be none */
+    int64_t first;    /* Its position in the utterance */
+    Item item;
+
+    INLINE WarpTile(const Item *items, int items_count) {
+        const Tile tile = find_tile<&Item::out_start>(items, items_count, thread_index() / 32, ROWS);
+        index = tile.item, item = items[index], first = item.done + tile.number * ROWS;
+        count = max64(0, min64(ROWS, item.out_size - tile.number * ROWS));
+    }
+};
+
 /* Calls visit(item's index, row within the item, column, index in the packed array) for each element of `rows` packed
  * rows. A block takes a contiguous run, so a thread searches once and then walks forward. */
 template <int64_t Item::*START = &Item::out_start, class Visit>

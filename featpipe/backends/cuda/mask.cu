@@ -4,27 +4,19 @@
 
 #include "../mask.h"
 
-struct Strip {
-    int index, count; /* Of the item, and of the rows, which may be none */
-    int64_t first;    /* Its position in the utterance */
-    Item item;
-
-    INLINE Strip(const Item *items, int items_count) {
-        const Tile tile = find_tile<&Item::out_start>(items, items_count, thread_index() / 32, SUMMED_ROWS);
-        index = tile.item, item = items[index], first = item.done + tile.number * SUMMED_ROWS;
-        count = max64(0, min64(SUMMED_ROWS, item.out_size - tile.number * SUMMED_ROWS));
-    }
+struct Frames : WarpTile<SUMMED_ROWS> {
+    using WarpTile::WarpTile;
 
     INLINE const float *row(const float *data, int dim) const { return data + (item.start + first - item.seen) * dim; }
 };
 
 extern "C" __global__ void sum_values(const Item *items, int count, const float *data, int dim, Sums *sums) {
-    const Strip strip(items, count);
-    const float *x = strip.row(data, dim);
+    const Frames tile(items, count);
+    const float *x = tile.row(data, dim);
     float sum = 0;
 #pragma unroll 8
-    for (int at = threadIdx.x % 32; at < strip.count * dim; at += 32) sum += __ldg(x + at);
-    add_to(sums[strip.index][0], sum);
+    for (int at = threadIdx.x % 32; at < tile.count * dim; at += 32) sum += __ldg(x + at);
+    add_to(sums[tile.index][0], sum);
 }
 
 INLINE bool is_masked(const Band *bands, int count, double at) {
@@ -37,31 +29,31 @@ INLINE bool is_masked(const Band *bands, int count, double at) {
 extern "C" __global__ void mask(const Item *items, int count, const float *data, int dim, const double *params,
                                 int column_masks, int row_masks, const Sums *sums, float *out) {
     constexpr int BATCH = 8; /* Rows whose loads are under way together */
-    const Strip strip(items, count);
-    if (!strip.count) return;
-    const Warp *warp = (const Warp *)(params + (int64_t)strip.index * (4 + 2 * (column_masks + row_masks)));
+    const Frames tile(items, count);
+    if (!tile.count) return;
+    const Warp *warp = (const Warp *)(params + (int64_t)tile.index * (4 + 2 * (column_masks + row_masks)));
     const Band *columns = (const Band *)(warp + 1);
-    const float value = sums ? total_of(sums[strip.index][0]) / (warp->length * dim) : 0;
+    const float value = sums ? total_of(sums[tile.index][0]) / (warp->length * dim) : 0;
     const int lane = threadIdx.x % 32;
-    const double t = strip.first + min64(lane, strip.count - 1), position = warped(*warp, t);
-    const int source = (int64_t)position - strip.first;
+    const double t = tile.first + min64(lane, tile.count - 1), position = warped(*warp, t);
+    const int source = (int64_t)position - tile.first;
     const float share = position - floor(position);
     const unsigned masked_rows = __ballot_sync(ALL_LANES, is_masked(columns + column_masks, row_masks, t));
-    out += (strip.item.out_start + strip.first - strip.item.done) * dim;
+    out += (tile.item.out_start + tile.first - tile.item.done) * dim;
     for (int column = lane; column - lane < dim; column += 32) {
         const unsigned masked = column >= dim || is_masked(columns, column_masks, column) ? ALL_LANES : masked_rows;
-        for (int row = 0; row < strip.count; row += BATCH) {
+        for (int row = 0; row < tile.count; row += BATCH) {
             float low[BATCH], high[BATCH], shares[BATCH];
 #pragma unroll
             for (int i = 0; i < BATCH; i++) {
-                const float *x = strip.row(data, dim) + (int64_t)__shfl_sync(ALL_LANES, source, row + i) * dim + column;
+                const float *x = tile.row(data, dim) + (int64_t)__shfl_sync(ALL_LANES, source, row + i) * dim + column;
                 const bool is_kept = !(masked >> (row + i) & 1);
                 shares[i] = __shfl_sync(ALL_LANES, share, row + i) * is_kept;
                 low[i] = is_kept ? __ldg(x) : value, high[i] = shares[i] ? __ldg(x + dim) : 0;
             }
 #pragma unroll
             for (int i = 0; i < BATCH; i++)
-                if (column < dim && row + i < strip.count)
+                if (column < dim && row + i < tile.count)
                     out[(row + i) * dim + column] = shares[i] ? low[i] + shares[i] * (high[i] - low[i]) : low[i];
         }
     }

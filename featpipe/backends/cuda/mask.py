@@ -27,5 +27,5 @@ class Kernel(Measuring):
 
 def _launch(name: str, chunks: Chunks, *arguments: Any) -> None:
     if rows := chunks.out_rows:
-        strips, data = rows // SUMMED_ROWS + len(chunks), chunks.data
-        launcher("mask.cu", name).threads(32 * strips, chunks.table, len(chunks), data, data.shape[1], *arguments)
+        warps, data = rows // SUMMED_ROWS + len(chunks), chunks.data
+        launcher("mask.cu", name).threads(32 * warps, chunks.table, len(chunks), data, data.shape[1], *arguments)

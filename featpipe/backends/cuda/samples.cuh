@@ -8,16 +8,8 @@
 
 constexpr int HELD = 16, RUN = 32 * HELD; /* samples.py has the same RUN. */
 
-struct Run {
-    int index, count; /* Of the item, and of the run's samples, which may be none */
-    int64_t first;    /* Its position in the utterance */
-    Item item;
-
-    INLINE Run(const Item *items, int items_count) {
-        const Tile tile = find_tile<&Item::out_start>(items, items_count, thread_index() / 32, RUN);
-        index = tile.item, item = items[index], first = item.done + tile.number * RUN;
-        count = max64(0, min64(RUN, item.out_size - tile.number * RUN));
-    }
+struct Run : WarpTile<RUN> {
+    using WarpTile::WarpTile;
 
     /* Sample n of the run is `from[offset + n]` if n is from `low` to before `high`, and otherwise zero. */
     template <class Value>
