@@ -2,6 +2,7 @@
 
 import io
 import struct
+import types
 
 import numpy as np
 import soundfile
@@ -49,11 +50,14 @@ def encoded(samples, container, subtype=None, endian=None, rate=16000):
     return file.getvalue()
 
 
-def muxed(samples, container, codec, *, rate=16000, times=None, other_tracks=(), video=False, **options):
+def muxed(samples, container, codec, *, rate=16000, times=None, other_tracks=(), video=False, to_pipe=False, **options):
     """As FFmpeg writes them. `times` are when the equal parts of `samples` start, and `options` the container's."""
     import av
 
-    with av.open(content := io.BytesIO(), "w", container, container_options=options) as file:
+    content = io.BytesIO()
+    with av.open(
+        types.SimpleNamespace(write=content.write) if to_pipe else content, "w", container, container_options=options
+    ) as file:
         pictures = file.add_stream("mpeg4", 5, width=16, height=16) if video else None
         settings = {"format": "s16p"} if codec in ("alac", "wavpack") else {"bit_rate": max(32000, 2 * rate)}
         tracks = [track.reshape(len(track), -1) for track in (samples, *other_tracks) if track is not None]

@@ -10,14 +10,20 @@ from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.rows import FLOAT, PartRows, Rows, convert_into, piece_rows
 
 ADVICE = "choose one with --channel, counting from 0, or take their mean with --downmix=true"
-_LOSSY_MARGIN = 128  # AAC and Opus give equal channels back with small differences. The peak must be this much larger.
+# A lossy codec gives equal channels back with differences. They count as its noise if they are this many times smaller
+# than the peak of the whole recording, or than the peak of their own tenth of a second.
+_LOSSY_MARGIN, _LOCAL_MARGIN = 128, 16
 
 
 def are_equal(rows: Rows, *, is_lossy: bool = False) -> bool:
     if not is_lossy:
         return all((piece == piece[:, :1]).all() for piece in rows.pieces())
-    sizes = [(np.abs(piece[:, 0]).max(), np.abs(piece - piece[:, :1]).max()) for piece in rows.pieces(FLOAT)]
-    peak, spread = np.max([(0, 0), *sizes], 0)
+    peak = spread = 0.0
+    for piece in rows.pieces(FLOAT):
+        starts = np.arange(0, len(piece), max(1, rows.rate // 10))
+        peaks = np.maximum.reduceat(np.abs(piece[:, 0]), starts)
+        spreads = np.maximum.reduceat(np.abs(piece - piece[:, :1]), starts).max(1)
+        peak, spread = max(peak, peaks.max()), spreads.max(initial=spread, where=spreads * _LOCAL_MARGIN > peaks)
     return spread * _LOSSY_MARGIN <= peak
 
 

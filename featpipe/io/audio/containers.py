@@ -13,14 +13,18 @@ from featpipe.io.files.buffers import File
 CUT_OFF = "is cut off"
 JOINED = "goes on past its end with another file, as after cat"
 _PLACEHOLDERS = 0x7F000000  # Offsets from here up come from programs that wrote to a pipe.
-_STARTS = {  # How a file begins, in those of FFmpeg's formats whose reader does not notice a second one
+_STARTS = {  # How a file begins, in the formats whose decoder does not notice a second one
+    "aiff": rb"FORM....AIF[FC]",
     "amr": rb"#!AMR(-WB)?\n",
     "asf": rb"0&\xb2u\x8ef\xcf\x11\xa6\xd9",
+    "au": rb"\.snd\0\0......\0\0\0|dns\...\0\0.....\0\0\0",
     "avi": rb"RIFF....AVI LIST",
+    "caf": rb"caff\0\x01\0\0desc",
     "flac": rb"fLaC[\0\x80]\0\0\x22",
     "flv": rb"FLV\x01.\0\0\0\x09\0\0\0\0",
     "tta": rb"TTA1\x01\0[\1-\x08]\0",
     "voc": rb"Creative Voice F",
+    "w64": rb"riff\.\x91\xcf\x11\xa5\xd6",
 }
 _ADTS_SYNC = re.compile(rb"\xff[\xf0\xf1\xf8\xf9]")
 _EBML, _SEGMENT, _CLUSTER = 0x1A45DFA3, 0x18538067, 0x1F43B675
@@ -39,22 +43,21 @@ def flaw_of(file: File, format: str) -> str:
         return _matroska_flaw(file, size)
     if format == "aac":
         return _adts_flaw(file, size)
-    if format in _STARTS and _holds(file, size, _STARTS[format]):
-        return JOINED
     end = _stated_end(file, format, size)
-    if end is None or end >= size:
-        return CUT_OFF if end and size < end < _PLACEHOLDERS else ""
-    after = file.read(end, 512).lstrip(b"\0")
-    if after.startswith(file.read(0, 4)):
+    if size < end < _PLACEHOLDERS:
+        return CUT_OFF
+    is_stated = 0 < end <= size
+    if format in _STARTS and _holds(file, _STARTS[format], end if is_stated else past_id3(file) + 1, size):
         return JOINED
-    is_tag = size - end <= 8 or not after or re.match(rb"[A-Za-z(][ -~]{3}|ID3|TAG", after)
+    after = file.read(end, 512).lstrip(b"\0") if is_stated and size - end > 8 else b""
+    is_tag = not after or re.match(rb"[A-Za-z(][ -~]{3}|ID3|TAG", after)
     return "" if is_tag else "goes on past the samples that its header states"
 
 
-def _holds(file: File, size: int, pattern: bytes) -> bool:
-    """Whether `pattern`, of at most 16 bytes, occurs anywhere but at the start."""
-    starts = range(past_id3(file) + 1, size, limits.PIECE_BYTES)
-    return any(re.search(pattern, file.read(start, limits.PIECE_BYTES + 16), re.DOTALL) for start in starts)
+def _holds(file: File, pattern: bytes, start: int, end: int) -> bool:
+    """Whether `pattern`, of at most 16 bytes, occurs between these offsets."""
+    offsets = range(start, end, limits.PIECE_BYTES)
+    return any(re.search(pattern, file.read(offset, limits.PIECE_BYTES + 16), re.DOTALL) for offset in offsets)
 
 
 class _Chunks(NamedTuple):
@@ -72,27 +75,33 @@ _CHUNKS = {
 }
 
 
-def _stated_end(file: File, format: str, size: int) -> int | None:
-    """The offset at which the header says that the samples end, in the formats that state one."""
-    if format == "avi":  # A large file goes on with further RIFF chunks.
-        return max(size, 8 + int.from_bytes(file.read(4, 4), "little"))
+def _stated_end(file: File, format: str, size: int) -> int:
+    """The offset at which the header says that the samples end, or 0 if it does not say."""
+    # AVI and ASF go on with further chunks or an index, so only an end that the file does not reach tells anything.
+    if format == "avi":
+        end = 8 + int.from_bytes(file.read(4, 4), "little")
+        return end if end > size else 0
+    if format == "asf":  # The header and then the data are objects, each with a name of 16 bytes and a size.
+        data = min(size, int.from_bytes(file.read(16, 8), "little"))
+        end = data + int.from_bytes(file.read(data + 16, 8), "little")
+        return end if end > size else 0
     if format == "au":
         head = file.read(0, 12)
         return sum(struct.unpack(">4xII" if head.startswith(b".snd") else "<4xII", head))
     if (layout := _CHUNKS.get(format)) is None:
-        return None
+        return 0
     offset = layout.start
     while offset + layout.header.size <= size:
         name, length = layout.header.unpack(file.read(offset, layout.header.size))
         offset += layout.header.size + max(0, length - layout.counted)
         if name == layout.samples:
-            return offset if length else None  # A program that writes to a pipe may leave 0.
+            return offset if length else 0  # A program that writes to a pipe may leave 0.
         offset += -offset % layout.alignment
-    return None
+    return 0
 
 
 def _adts_flaw(file: File, size: int) -> str:
-    """Bare AAC is frames that state their sizes. What follows the last of them may be a tag of any kind."""
+    """Bare AAC is frames that state their sizes, and FFmpeg misses some breaks in them. Any tag may follow the last."""
     offset = 0
     while offset < size:
         head = file.read(offset, 6)
@@ -129,17 +138,20 @@ def _matroska_flaw(file: File, size: int) -> str:
 
 
 def _mp4_flaw(file: File, size: int) -> str:
-    """An MP4 in fragments may repeat its header, so only those before the first fragment count."""
-    offset, movies, has_fragments = 0, 0, False
-    while len(box := file.read(offset, 16)) == 16:
-        length, name = int.from_bytes(box[8:] if box.startswith(b"\0\0\0\1") else box[:4]), box[4:8]
-        has_fragments |= name == b"moof"
-        movies += name == b"moov" and not has_fragments
+    """An MP4 in fragments may repeat its header. Only if it then counts its fragments anew is that another file."""
+    offset, movies, fragment = 0, 0, 0
+    while len(box := file.read(offset, 24)) >= 16:
+        length, name = int.from_bytes(box[8:16] if box.startswith(b"\0\0\0\1") else box[:4]), box[4:8]
+        movies += name == b"moov"
+        if name == b"moof":
+            if movies > 1 and int.from_bytes(box[20:]) <= fragment:
+                return JOINED
+            movies, fragment = 1, int.from_bytes(box[20:])
         if length < 8:
             break
         if (offset := offset + length) > size:
             return CUT_OFF if name in (b"mdat", b"moof", b"moov") else ""
-    return JOINED if movies > 1 else ""
+    return JOINED if movies > 1 and not fragment else ""
 
 
 class OggPages(NamedTuple):

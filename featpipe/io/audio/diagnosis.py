@@ -38,11 +38,11 @@ _NOT_AUDIO = {
     rb"#EXTM3U|ffconcat |\[playlist\]": "it is a playlist, and those are never followed; list its files instead",
 }
 _HOLD_FILES = {
-    rb"PK\x03\x04": "it is a zip archive; unpack it",
+    rb"PK\x03\x04": "it is a zip archive; give it as the input, with a name that ends in .zip",
     rb"Rar!\x1a\x07|7z\xbc\xaf\x27\x1c": "it is a RAR or 7-Zip archive; unpack it",
     rb".{257}ustar": "it is a tar archive; give it as the input, with a name that ends in .tar",
     rb"PAR1\x15": "it is a Parquet file; give it as the input, with a name that ends in .parquet",
-    rb"ARROW1|\xff{4}..\0\0\x10\0\0\0": "it is an Arrow file; save the data set as Parquet",
+    rb"ARROW1|\xff{4}..\0\0\x10\0\0\0": "it is an Arrow file; give it as the input, with a name that ends in .arrow",
     rb"SQLite format 3|\x89HDF\r\n": "it is a database; save its recordings as files",
 }
 _TEXT = rb"[\t\n\r -~]+\Z"

@@ -12,16 +12,16 @@ from featpipe.io.audio.recording import Recording
 from featpipe.io.audio.samples import Coding, check_format
 from featpipe.io.audio.timeline import Stretch, laid_out
 from featpipe.io.audio.wav import is_placeholder
-from featpipe.io.files.buffers import File
-from featpipe.io.files.spool import Spool, SpoolSpan
+from featpipe.io.files.buffers import File, Span
+from featpipe.io.files.spool import Spool
 from featpipe.io.rows import FLOAT, Rows, StoredRows
 
 # FFmpeg also has playlists, which name other files and URLs, and formats such as bare GSM that any samples pass for.
 _CONTAINERS = (
-    "aiff amr ape asf au avi caf dsf dss flac flv iff ircam matroska mov mpc mpc8 mxf nistsphere nut ogg oma qcp rm "
+    "aiff ape asf au avi caf dsf dss flac flv iff ircam matroska mov mpc mpc8 mxf nistsphere nut ogg oma qcp rm "
     "shn sox tak tta voc w64 wav wtv wv xwma"
 )
-_BARE_STREAMS = ("aac", "ac3", "dts", "eac3", "loas", "mlp", "mp3", "truehd")  # Frames alone, with no timestamps
+_BARE_STREAMS = ("aac", "ac3", "amr", "dts", "eac3", "loas", "mlp", "mp3", "truehd")  # Frames with no timestamps
 _BROADCASTS = ("mpeg", "mpegts")  # These have timestamps, but state no length.
 _FORMATS = ",".join([*_CONTAINERS.split(), *_BARE_STREAMS, *_BROADCASTS])
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
@@ -36,6 +36,7 @@ _MOST_GAP_SECONDS = 3600  # A longer gap is taken for a damaged timestamp.
 _RESTART_SECONDS = 1  # A timestamp that is this much too early belongs to a new clock, as in joined streams.
 _WITH_CHECKSUMS = ("ac3", "ape", "eac3", "flac", "tta", "wavpack")  # FFmpeg checks them only if it is asked to.
 _OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
+_AMR_PAUSE_BYTES = 6  # A frame of at most this size stands for 20 ms without speech. FFmpeg cannot decode it.
 _DAMAGED = "is cut off or damaged"
 
 
@@ -101,7 +102,7 @@ class _Decoding:
         if packet.is_corrupt and not track.is_pcm:  # A short last packet of PCM is marked too.
             self._flaw = _DAMAGED
         try:
-            frames = track.decoder.decode(packet)
+            frames = track.decode(packet)
         except av.FFmpegError as error:
             if self._format != "mp3" or bytes(packet).startswith(b"\xff"):  # Otherwise it is a tag.
                 self._note_damage(error, packet.size)
@@ -130,6 +131,8 @@ class _Decoding:
     def _ends_early(self, rows: Rows) -> bool:
         if not self._container.duration or self._format in _BARE_STREAMS + _BROADCASTS:
             return False
+        if self._format == "avi" and is_placeholder(int.from_bytes(self._file.read(4, 4), "little")):
+            return False  # It was written to a pipe, so its duration is a placeholder too.
         if self._format == "flac":
             # An encoder that reads WAV from a pipe takes that header's placeholder for the length.
             stated, end = self._streams[0].duration or 0, max([rows.shape[0], *self._ends.values()])
@@ -143,8 +146,8 @@ class _Track:
     """Keeps a track's frames as stretches. A new one begins at a gap, and where the rate or the channels change."""
 
     def __init__(self, stream: Any, format: str) -> None:
-        self.decoder, self._format = stream.codec_context, format
-        self.is_pcm = self.decoder.name.startswith("pcm_")
+        self._decoder, self._format = stream.codec_context, format
+        self.is_pcm = self._decoder.name.startswith("pcm_")
         self.start: float | None = None  # The timestamp of the first frame, in seconds
         self.rate, self.flaw = 0, ""
         self._tick = float(stream.time_base or 0)
@@ -154,11 +157,19 @@ class _Track:
         self._kind: object = None
         self._spool, self._queue = Spool(), av.AudioFifo()
         self._marks: list[tuple[float, int, Coding]] = []  # Each stretch's start in seconds, and its first byte
-        if self.decoder.name in _WITH_CHECKSUMS:
-            self.decoder.options = {"err_detect": "crccheck+explode"}
-        if (self.decoder.name, format) == ("opus", "ogg") and len(head := self.decoder.extradata or b"") >= 16:
+        if self._decoder.name in _WITH_CHECKSUMS:
+            self._decoder.options = {"err_detect": "crccheck+explode"}
+        if (self._decoder.name, format) == ("opus", "ogg") and len(head := self._decoder.extradata or b"") >= 16:
             stated = int.from_bytes(head[12:16], "little") or 48000
             self._stated_rate = next((rate for rate in _OPUS_RATES if rate >= stated), 48000)
+
+    def decode(self, packet: Any) -> list[Any]:
+        if not (0 < packet.size <= _AMR_PAUSE_BYTES and self._decoder.name in ("amrnb", "amrwb")):
+            return self._decoder.decode(packet)
+        rate = self._decoder.sample_rate
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, rate // 50), FLOAT), "fltp", "mono")
+        silence.sample_rate = rate
+        return [silence]
 
     def add(self, frame: Any) -> None:
         gap, rate = self._gap_before(frame), frame.sample_rate
@@ -184,7 +195,7 @@ class _Track:
         delay = self._bridged((self.start or 0) - origin)
         ends = [first for _, first, _ in self._marks[1:]] + [len(self._spool)]
         return [
-            Stretch(delay + start, coding.rows(SpoolSpan(self._spool, first, end - first)))
+            Stretch(delay + start, coding.rows(Span(self._spool, first, end - first)))
             for (start, first, coding), end in zip(self._marks, ends, strict=True)
         ]
 

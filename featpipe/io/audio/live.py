@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.errors import DataError
-from featpipe.io.audio import raw, reading
+from featpipe.io.audio import raw, reading, wav
 from featpipe.io.audio.checks import accepted, report_flaw
 from featpipe.io.audio.header import Header
 from featpipe.io.audio.recording import check_scale
@@ -22,7 +22,8 @@ class LiveAudio:
 
     def __init__(self, source: Input, bare: Coding | None = None, *, allow_damaged: bool = False) -> None:
         self._source, self.name, self._allow_damaged = source, source.name, allow_damaged
-        self._is_unseen = bool(bare)  # Bare samples whose first bytes have yet to be checked for a header
+        self._is_bare = bool(bare)
+        self._latest = b""  # The last bytes that were given out, since another file's header may begin among them
         self._header = Header(None, None)
         self._taken = 0  # Bytes, or samples if the format is compressed
         self._part = b""  # Of a sample that has not all arrived
@@ -46,10 +47,8 @@ class LiveAudio:
         """Up to `count` samples of each channel, and none only at the end. Waits for the first of them alone."""
         count = min(count, piece_rows(self.channels))
         if isinstance(self._format, Coding):
-            data = self._whole_blocks(count * self._format.block, self._format.block)
-            if self._is_unseen:
-                raw.refuse_header(data, self.name)
-                self._is_unseen = False
+            data = self._whole_blocks(count, self._format)
+            self._check_for_header(data)
             samples = self._format.decode(np.frombuffer(data, np.uint8))
             if samples.dtype.kind == "f":
                 check_scale(samples)
@@ -59,7 +58,15 @@ class LiveAudio:
         self._taken += len(samples)
         return samples
 
-    def _whole_blocks(self, size: int, block: int) -> bytearray:
+    def _check_for_header(self, data: bytearray) -> None:
+        if self._is_bare and not self._latest:
+            raw.refuse_header(data, self.name)
+        elif not self._is_bare and self._header.size is None and wav.SECOND_FILE in self._latest + data:
+            self._report(reading.JOINED)
+        self._latest = (self._latest + data)[1 - len(wav.SECOND_FILE) :]
+
+    def _whole_blocks(self, count: int, coding: Coding) -> bytearray:
+        size, block = count * coding.block, coding.block
         data, stated = bytearray(self._part), self._header.size
         while not self._ended and len(data) < size and (len(data) < block or self._source.ready()):
             wanted = size - len(data) if stated is None else min(size - len(data), stated - self._taken)
@@ -69,19 +76,21 @@ class LiveAudio:
             elif len(data) >= block:
                 break  # What has arrived goes out before the end is looked into.
             else:
-                self._end(len(data))
+                self._end(coding)
         whole = len(data) - len(data) % block
         self._part = bytes(data[whole:])
         del data[whole:]
         return data
 
-    def _end(self, spare_bytes: int) -> None:
+    def _end(self, coding: Coding) -> None:
         self._ended = True
-        if self._header.size is None:
-            self._report(raw.MID_SAMPLE if spare_bytes else "")
+        if self._is_bare:
+            self._report(raw.MID_SAMPLE if self._taken % coding.block else "")
+        elif self._header.size is None:
+            self._report(reading.open_end_flaw(self._taken, coding))
         elif self._taken < self._header.size:
             self._report(reading.cut_off(self._taken, self._header.size))
-        elif self._source.ready():
+        else:  # This waits for the end of the input, since more audio may come at any time.
             self._report(reading.trailer_flaw(self._source, self._header))
 
     def _report(self, flaw: str) -> None:

@@ -12,7 +12,11 @@ from featpipe.io.limits import MAX_CHANNELS, MAX_SAMPLE_RATE
 ENCODINGS = {"s16le": ("int", 2), "f32le": ("float", 4), "mulaw": ("ulaw", 1), "alaw": ("alaw", 1)}
 MID_SAMPLE = "ends in the middle of a sample, so it is cut off, or --raw or --raw-channels is wrong"
 _NAMES = "s16le, f32le, mulaw or alaw"
-_HEADERS = re.compile(rb"RIFF....WAVE|NIST_1A|fLaC.\0\0\x22|OggS\0\x02", re.DOTALL)
+_HEADERS = re.compile(
+    rb"RIFF....WAVE|NIST_1A|fLaC.\0\0\x22|OggS\0\x02|FORM....AIF|\.snd\0\0|caff\0\x01|"
+    rb"ID3[\x02-\x04]\0\0|\0\0\0.ftyp|\x1aE\xdf\xa3.{1,8}B\x86",
+    re.DOTALL,
+)
 
 
 class RawOptions(Options):
@@ -46,7 +50,7 @@ def raw_coding(encoding: str, rate: float, channels: int = 1) -> Coding:
 
 def read_raw(source: Input, coding: Coding) -> Recording:
     """Take the rest of `source` as samples."""
-    refuse_header(source.peek(12), source.name)
+    refuse_header(source.peek(16), source.name)
     store = source.take()
     return Recording(coding.rows(store), f"{source.name} {MID_SAMPLE}" if len(store) % coding.block else "")
 

@@ -3,23 +3,23 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from featpipe.common.samples import FULL_SCALE
 from featpipe.errors import DataError
 from featpipe.io.audio import diagnosis, sphere, wav
 from featpipe.io.audio.header import Header
-from featpipe.io.audio.recording import Recording, UnusableAudio
+from featpipe.io.audio.recording import Recording, check_32_bits
 from featpipe.io.audio.samples import Coding, fits_24_bits
 from featpipe.io.files.buffers import Store, pieces_of
 from featpipe.io.files.input import BytesInput, FileInput, Input, StoreInput
 from featpipe.io.formats import espnet
-from featpipe.io.rows import PartRows, Undecoded
+from featpipe.io.rows import PartRows
 
+JOINED = "goes on with another WAV file, as after cat"
 _USUAL_HEADER_BYTES = 8192
+_SECOND_FILE = re.compile(re.escape(wav.SECOND_FILE))
 _NEXT_ENTRY = re.compile(rb" RIFF....WAVE", re.DOTALL)
 
 
@@ -32,10 +32,10 @@ def read_audio(source: Input, *, in_archive: bool) -> Recording:
     return read_samples(source, header, in_archive=in_archive)
 
 
-def read_archive_entry(source: Input) -> Recording | Undecoded:
+def read_archive_entry(source: Input) -> Recording | Callable[[], Recording]:
     """An entry that states its size is decoded later, by the thread that asks for it."""
     if source.peek(4) == espnet.AUDIO[:4]:
-        return Undecoded(espnet.take_body(source, espnet.AUDIO), functools.partial(_read_stored, name=source.name))
+        return functools.partial(_read_stored, espnet.take_body(source, espnet.AUDIO), source.name)
     recording = read_audio(source, in_archive=True)
     if recording.flaw:
         raise DataError(recording.flaw)
@@ -80,10 +80,13 @@ def read_samples(source: Input, header: Header | None, *, in_archive: bool) -> R
         return decode_input(source)
     store, flaw, joined_at = source.take(header.size), header.flaw, None
     if header.size is None:
-        if in_archive:
-            _check_is_last(store)
-        elif (joined_at := _second_file(store)) is not None:
-            flaw = "goes on with another WAV file, as after cat"
+        if in_archive:  # It takes the rest of the archive.
+            if _find(store, _NEXT_ENTRY) is not None:
+                raise DataError("the WAV header states no size, so other entries cannot follow it; list them in an scp")
+        elif (joined_at := _find(store, _SECOND_FILE)) is not None:
+            flaw = JOINED
+        elif header.coding:
+            flaw = flaw or open_end_flaw(len(store), header.coding)
     elif len(store) < header.size:
         if in_archive:
             raise DataError(f"the audio is cut off after {len(store)} of its {header.size} bytes")
@@ -98,16 +101,22 @@ def read_samples(source: Input, header: Header | None, *, in_archive: bool) -> R
 
         decoded = decode_pieces(wav.plain_header(header, len(store)), pieces_of(store), source.name)
         return Recording(decoded.samples, flaw or decoded.flaw, is_lossy=decoded.is_lossy)
-    if header.coding[:2] == ("int", 4) and not in_archive:  # An archive's entry may be a quiet packet of a stream.
-        _check_32_bits(header.coding, store)
     rows = _true_coding(header.coding, store).rows(store)
+    if header.coding[:2] == ("int", 4) and not in_archive:  # An archive's entry may be a quiet packet of a stream.
+        check_32_bits(rows)
     if joined_at is not None:
-        rows = PartRows(rows, 0, joined_at // header.coding.block, owned=True)
+        rows = PartRows(rows, 0, max(0, joined_at - 8) // header.coding.block, owned=True)
     return Recording(rows, flaw, kaldi_reads=header.kaldi_reads)
 
 
 def cut_off(found: int, stated: int) -> str:
     return f"is cut off: it has {found} of the {stated} bytes of samples that its header states"
+
+
+def open_end_flaw(size: int, coding: Coding) -> str:
+    """Of `size` bytes that run to the end of the input. An odd number of them may be followed by one of padding."""
+    spare = size % coding.block
+    return "" if not spare or (spare == 1 and size % 2 == 0) else "is cut off in the middle of a sample"
 
 
 def trailer_flaw(source: Input, header: Header) -> str:
@@ -122,34 +131,20 @@ def _true_coding(coding: Coding, store: Store) -> Coding:
     """Programs differ on which byte of a padded 24-bit sample is spare. If it is the lowest, this is 32-bit audio."""
     if coding.kind != "padded":
         return coding
-    for values in _as_int32(coding, store):
+    for piece in pieces_of(store, 0, len(store) // 4 * 4):
+        values = np.frombuffer(piece, f"{coding.order}i4")
         if not fits_24_bits(values) and not (values & 255).any():
             return coding._replace(kind="int")
     return coding
 
 
-def _check_32_bits(coding: Coding, store: Store) -> None:
-    """The rule is that of `common/samples.py` for an array."""
-    has_low_bits = False
-    for values in _as_int32(coding, store):
-        if values.max() > FULL_SCALE or values.min() < -FULL_SCALE:
-            return
-        has_low_bits |= bool((values & 255).any())
-    if has_low_bits:
-        raise UnusableAudio("its 32-bit samples hold 16-bit values, which is 96 dB too quiet; save them as int16")
-
-
-def _as_int32(coding: Coding, store: Store) -> Iterator[NDArray[np.int32]]:
-    return (np.frombuffer(piece, f"{coding.order}i4") for piece in pieces_of(store, 0, len(store) // 4 * 4))
-
-
-def _second_file(store: Store) -> int | None:
-    """Where another WAV starts among the samples of one that states no size."""
+def _find(store: Store, pattern: re.Pattern[bytes]) -> int | None:
+    """The offset of the first match of a pattern of at most 16 bytes."""
     offset, tail = 0, b""
     for piece in pieces_of(store):
-        if (found := (tail + piece).find(wav.SECOND_FILE)) >= 0:
-            return max(0, offset - len(tail) + found - 8)
-        offset, tail = offset + len(piece), bytes(piece[-8:])
+        if found := pattern.search(tail + piece):
+            return offset - len(tail) + found.start()
+        offset, tail = offset + len(piece), bytes(piece[-16:])
     return None
 
 
@@ -160,11 +155,3 @@ def _skip_trailer(source: Input, header: Header) -> None:
         trailer -= source.skip(1)
     if trailer >= 8 and wav.is_chunk(source.peek(8), trailer, header.order):
         source.skip(trailer)
-
-
-def _check_is_last(store: Store) -> None:
-    """A WAV of unknown size takes the rest of the archive, which therefore must hold no other entry."""
-    tail = b""
-    for piece in pieces_of(store):
-        if _NEXT_ENTRY.search(tail := tail[-16:] + piece):
-            raise DataError("the WAV header states no size, so other entries cannot follow it; list them in an scp")

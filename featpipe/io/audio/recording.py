@@ -50,6 +50,17 @@ class Recording(Rows):
         self.samples.close()
 
 
+def check_32_bits(rows: Rows) -> None:
+    """Refuse 32-bit integers that hold 16-bit values. The rule is that of `common/samples.py` for an array."""
+    has_low_bits = False
+    for piece in rows.pieces():
+        if np.abs(piece).max() > 0.5:  # 32768, as it was stored
+            return
+        has_low_bits |= bool((piece * 256 % 1).any())  # Otherwise it may be very quiet 24-bit audio.
+    if has_low_bits:
+        raise UnusableAudio("its 32-bit samples hold 16-bit values, which is 96 dB too quiet; save them as int16")
+
+
 def check_scale(samples: NDArray[Any]) -> None:
     """Refuse float samples that were stored at the scale of integers. An infinity is reported later, as a NaN is."""
     peak = max(samples.max(initial=0), -samples.min(initial=0))

@@ -122,6 +122,12 @@ def _span_bounds(whole: Recording, name: str, span: Segment) -> tuple[int, int]:
     return int(start + 0.5), int(min(end + 0.5, length))
 
 
+def is_cut_by(span_seconds: float, seconds: float, location: str) -> bool:
+    """Whether a span leaves out a part of a recording of these `seconds`. Only its name tells whether that is lossy."""
+    is_lossless = location.lower().endswith((".wav", ".flac", ".sph"))
+    return seconds - span_seconds > (_WHOLE_SECONDS if is_lossless else _WHOLE_LOSSY_SECONDS) + 1e-4
+
+
 def is_seekable(location: str) -> bool:
     """Whether a segment is read without the rest of its recording, so that segments need not share one read of it."""
     return location.endswith(".wav") or (location.endswith(".flac") and native.load() is not None)

@@ -21,6 +21,7 @@ WRITERS = {
     "SPHERE": lambda: sphere(SPEECH[:, None]),
     "ADPCM": lambda: encoded(SPEECH, "WAV", "MS_ADPCM"),
     **{name: functools.partial(encoded, SPEECH, name) for name in ("FLAC", "AIFF", "AU", "CAF", "MP3", "OGG")},
+    "AIFF with tags after it": lambda: encoded(SPEECH, "AIFF") + b"ANNO\0\0\0\4note",
     "FLAC without a length": lambda: flac_that_states(0, SPEECH),
     "FLAC in Ogg": lambda: muxed(SPEECH, "ogg", "flac"),
     "MP3 without a length": lambda: muxed(SPEECH, "mp3", "libmp3lame", write_xing="0"),
@@ -108,6 +109,32 @@ def test_python_raises_for_audio_past_the_stated_length_unless_damage_is_allowed
             np.testing.assert_array_equal(read(allow_damaged=True)[0], ramp(400)[:, 0])
 
 
+def test_joined_mp4_fragments_are_skipped_whatever_their_timestamps():
+    content = muxed(SPEECH, "ipod", "aac", movflags="empty_moov+frag_keyframe")
+    assert "another file" in run(content * 2, status=1)
+
+
+@pytest.mark.parametrize("container", ["aiff", "au", "caf"])
+def test_joined_files_that_state_no_size_are_skipped(container):
+    content = muxed(SPEECH, container, "pcm_s16be", to_pipe=True)
+    assert len(run(content)) == 398
+    assert "another file" in run(content * 2, status=1)
+
+
+def test_a_video_in_asf_that_is_cut_off_is_skipped():
+    content = muxed(SPEECH, "asf", "wmav2", video=True)
+    assert len(run(content)) > 390
+    assert "cut off" in run(content[: len(content) * 3 // 5], status=1)
+
+
+def test_a_wav_from_a_pipe_may_end_with_padding_but_not_inside_a_sample():
+    assert "middle of a sample" in run(wav(SPEECH, sizes=(UNKNOWN, UNKNOWN))[:-1], status=1)
+    padded = bytearray(encoded(SPEECH[:-1], "WAV", "PCM_24"))
+    padded[4:8] = padded[40:44] = b"\xff" * 4
+    assert len(padded) % 2 == 0 and len(run(padded)) == 398
+    featpipe("stream - ark:- fbank", stdin=bytes(padded))
+
+
 def test_a_wav_whose_header_contradicts_itself_and_joined_w64_files_are_refused():
     content = bytearray(wav(SPEECH))
     content[32] = 4
@@ -149,12 +176,19 @@ def test_channels_that_differ_need_a_choice_and_equal_ones_do_not(device, format
     assert_close(job(SEVERAL[format](SPEECH, SPEECH)), want, atol=0)
 
 
-@pytest.mark.parametrize(("container", "codec"), [("ogg", "libopus"), ("mp3", "libmp3lame")])
+@pytest.mark.parametrize(("container", "codec"), [("ogg", "libopus"), ("mp3", "libmp3lame"), ("ipod", "aac")])
 def test_equal_channels_stay_one_through_a_lossy_codec_and_a_quiet_second_voice_does_not(container, codec):
     voice = soundfile.read(Path(__file__).parents[3] / "scripts" / "sample.flac", 40000, dtype="int16")[0]
     equal, other = (muxed(np.c_[voice, second], container, codec) for second in (voice, voice + voice[::-1] // 8))
     assert_close(run(equal), run(equal, "--channel=0"), atol=0)
     assert "--downmix" in run(other, status=1)
+
+
+def test_lossy_channels_may_differ_more_where_they_are_loud():
+    voice = np.r_[0 * SPEECH, SPEECH]
+    noise = np.random.default_rng(0).uniform(-0.03, 0.03, len(voice)) * voice.max()
+    assert len(run(encoded(np.c_[voice, np.int16(0.97 * voice)], "MP3"))) == 798
+    assert "--downmix" in run(encoded(np.c_[voice, np.int16(voice + noise)], "MP3"), status=1)
 
 
 @pytest.mark.parametrize("container", ["WAV", "AIFF", "CAF"])
@@ -166,9 +200,15 @@ def test_floats_at_the_scale_of_integers_are_refused(container, sign):
         fp.read_audio(content)
 
 
-def test_16_bit_values_in_a_32_bit_wav_are_refused_and_silence_is_not():
-    assert "hold 16-bit values" in run(encoded(np.int32(SPEECH), "WAV", "PCM_32"), status=1)
-    assert len(run(encoded(np.zeros(16000, np.int32), "WAV", "PCM_32"))) == 98
+@pytest.mark.parametrize("container", ["WAV", "AIFF"])
+def test_16_bit_values_in_a_32_bit_file_are_refused_and_silence_is_not(container):
+    assert "hold 16-bit values" in run(encoded(np.int32(SPEECH), container, "PCM_32"), status=1)
+    assert len(run(encoded(np.zeros(16000, np.int32), container, "PCM_32"))) == 98
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "AIFF", "AU", "CAF", "MP3 without a length", "MP4", "WebM"])
+def test_a_file_with_a_header_is_not_taken_for_bare_samples(format):
+    assert "drop --raw" in run(content_of(format), "--raw=s16le", status=1)
 
 
 TOOLS = ["compute-fbank-feats scp:wav.scp", "wav-copy scp:wav.scp", "wav-to-duration scp:wav.scp"]

@@ -119,6 +119,17 @@ def test_opus_whose_timestamps_waver_is_not_damaged():
     assert (rate, len(samples)) == (16000, pytest.approx(len(SPEECH), abs=16))
 
 
+def test_avi_from_a_pipe_states_no_length_and_is_read_whole():
+    np.testing.assert_array_equal(fp.read_audio(muxed(SPEECH, "avi", "pcm_s16le", to_pipe=True))[0], SPEECH[:, 0])
+
+
+def test_the_pauses_of_amr_are_silence(rng):
+    """Between stretches of speech, an encoder sends only a frame that describes the noise, and then empty ones."""
+    voice, pause = b"".join(b"\x04" + rng.bytes(12) for _ in range(20)), b"\x44" + bytes(5) + b"\x7c" * 9
+    samples, rate = fp.read_audio(b"#!AMR\n" + (pause + voice) * 9)
+    assert (rate, samples.reshape(-1, 160).any(1).tolist()) == (8000, ([False] * 10 + [True] * 20) * 9)
+
+
 def test_an_m4a_that_lost_its_index_is_an_error():
     with pytest.raises(DataError, match="M4A, but it is damaged or cut off"):
         fp.read_audio(muxed(SPEECH, "ipod", "aac")[:-2000])

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,6 +58,15 @@ def test_an_early_end_is_an_error_unless_damage_is_allowed(content, raw, cause):
         chunks_of(content, raw)
     with pytest.warns(FeatpipeWarning, match=cause):
         assert_close(np.concatenate(chunks_of(content, raw, allow_damaged=True)), SAMPLES[:-1], atol=0)
+
+
+@pytest.mark.parametrize("form", ["plain", "from ffmpeg's pipe"])
+def test_a_second_file_is_an_error_however_late_it_comes(form):
+    Path("a.wav").write_bytes(LAYOUTS[form](SAMPLES))
+    with open_input("cat a.wav; sleep 0.2; cat a.wav |") as source, pytest.raises(DataError, match="goes on"):
+        audio = LiveAudio(source)
+        while len(audio.read(1)):
+            pass
 
 
 def test_bare_samples_without_raw_get_a_hint():
