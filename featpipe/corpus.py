@@ -185,4 +185,4 @@ def _check(job: Job) -> None:
     if job.status == CONSUMER_GONE:
         raise OutputError("the reader of the output has gone, so the job was not finished")
     if job.complaint:
-        raise DataError(job.complaint.replace("--strict=false", "strict=False"))
+        raise DataError(job.complaint)

@@ -95,14 +95,14 @@ def compute_on_cluster(job: Job, task: Task, address: str) -> None:
         # As bytes, or the scheduler would unpickle the stages, and so open their tables.
         for shard, count in _as_finished(client, pickle.dumps((settings, task)), [saved.path for saved in shards]):
             shards[shard].load(run.source, just_finished=True)
-            for finished in shards[shard].rounds():
-                count -= len(finished.outcomes.keys)
-                advance(finished.outcomes)
+            for outcomes in shards[shard].outcomes():
+                count -= len(outcomes.keys)
+                advance(outcomes)
             if count:
                 raise ClusterError(
                     f"shard {shard + 1} is done, but its files cannot be seen here; is the folder shared?"
                 )
-    each = [(row for finished in saved.rounds() for row in finished.outcomes.rows()) for saved in shards]
+    each = [(row for outcomes in saved.outcomes() for row in outcomes.rows()) for saved in shards]
     merged = heapq.merge(*each, key=operator.itemgetter(1))
     while rows := list(itertools.islice(merged, RECORDED_AT_ONCE)):
         recorder.record(Outcomes.from_rows(rows))

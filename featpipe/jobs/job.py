@@ -138,8 +138,11 @@ class Job:
 
     @property
     def has_lost_all(self) -> bool:
-        """As with a mistaken path, stage or filter. Empty files must then not replace good ones."""
-        return bool(self.num_skipped or self.num_left_out) and not self.num_done and not self.may_be_idle
+        """As with a mistaken path, stage or filter. Empty files must then not replace good ones.
+
+        Only for an empty input does a job that is not strict write them, as Kaldi does.
+        """
+        return bool(self.num_skipped or self.num_left_out or self._strict) and not (self.num_done or self.may_be_idle)
 
     def _before_publishing(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure is not None:
@@ -171,12 +174,15 @@ class Job:
         count = f"{self.num_done} done, {self.num_skipped} skipped"
         if self.num_left_out:
             count += f", {self.num_left_out} left out by --min-duration"
+        elif not (self.num_done or self.num_skipped or self.may_be_idle):
+            count = "nothing was done"
         if self._refusal:
             self.complaint = f"{count}; {self._refusal}"
         elif self.num_skipped and self._strict:
-            self.complaint = f"{count}; the rest is written, and --strict=false would accept that"
+            option = "strict=False" if self.on_skip else "--strict=false"
+            self.complaint = f"{count}; the rest is written, and {option} would accept that"
         elif not self.num_done and not self.may_be_idle:
-            self.complaint = "nothing was done"
+            self.complaint = count
         self.status = INCOMPLETE if self.complaint else 0
         if not self.complaint:
             messages.log(count)

@@ -32,8 +32,8 @@ class Features(NamedTuple):
     sizes: NDArray[np.int64]
     seconds: NDArray[np.float64]  # Of audio, after the stages that change its length
     problems: dict[int, str]  # Those that must not be written, and why. A sink may add to them.
-    input_seconds: NDArray[np.float64] | None = None  # Before those stages
-    audio: tuple[Array, NDArray[np.int64]] | None = None  # What they gave and its sizes, if the executor keeps that
+    input_seconds: NDArray[np.float64] | None = None  # Of audio, before those stages
+    audio: tuple[Array, NDArray[np.int64]] | None = None  # Their output and its sizes, for a training loader
 
     def fail(self, which: NDArray[np.bool_], reason: str) -> None:
         for row in np.flatnonzero(which).tolist():

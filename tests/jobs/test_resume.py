@@ -79,9 +79,9 @@ def test_a_resumed_run_gives_the_same_files_and_leaves_no_other(corpus, whole, r
 
 
 @pytest.mark.parametrize("published", [1, 2, 6])
-def test_a_run_that_died_while_it_published_redoes_nothing(corpus, whole, published):
+def test_a_run_that_died_while_it_published_gives_the_same_files(corpus, whole, published):
     interrupt_publishing(published)
-    assert f"the {len(corpus.keys)} utterances that were finished" in featpipe(RESUMED).stderr
+    featpipe(RESUMED)
     assert corpus.files("out") == whole
 
 
@@ -214,6 +214,14 @@ def test_a_journal_of_the_first_release_is_finished(name):
         resumed, fresh = (dict(fp.read_table(table.format(folder))) for folder in ("resumed", "out"))
         assert list(resumed) == list(fresh)
         assert_close(np.vstack(list(resumed.values())), np.vstack(list(fresh.values())), atol=1e-3)
+
+
+def test_a_released_journal_is_refused_if_it_took_more_audio_than_a_manifests_duration():
+    with tarfile.open(Path(__file__).parents[1] / "golden/interrupted-manifests.tar.xz") as saved:
+        saved.extractall(filter="data")
+    line = "run --resume=true --device=cpu {0}.jsonl ark:{0}.ark fbank"
+    assert "finished earlier" in featpipe(line.format("whole")).stderr
+    assert "took all the audio of a" in featpipe(line.format("shorter"), status=255).stderr
 
 
 def test_an_archive_that_another_interrupted_job_wrote_anew_is_not_trusted(corpus, whole):

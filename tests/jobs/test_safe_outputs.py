@@ -197,3 +197,20 @@ def test_a_reader_that_began_before_a_fork_refuses_in_the_child_and_goes_on_in_t
             os._exit(0)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
     assert keys + [key for own, _ in batches for key in own] == corpus.keys
+
+
+def test_a_stream_never_writes_over_its_input(features):
+    before = Path("f.ark").read_bytes()
+    assert "is an input too" in featpipe("stream ark:f.ark ark:f.ark deltas", status=255).stderr
+    assert Path("f.ark").read_bytes() == before
+
+
+def test_an_empty_input_replaces_nothing_unless_the_job_is_not_strict(features):
+    featpipe("compute-stats --strict=false ark:f.ark g.stats deltas")
+    before = Path("f.ark").read_bytes(), Path("g.stats").read_bytes()
+    Path("empty.scp").touch()
+    for line in "run scp:empty.scp ark:f.ark deltas", "compute-stats scp:empty.scp g.stats deltas":
+        assert "nothing was done; no output is written" in featpipe(line, status=1).stderr
+    assert (Path("f.ark").read_bytes(), Path("g.stats").read_bytes()) == before
+    featpipe("add-deltas scp:empty.scp ark:f.ark")
+    assert not Path("f.ark").read_bytes()

@@ -89,7 +89,7 @@ class Loader:
             return
         upload = (self._commands if has_commands else self._native).read(rest)
         if task.kind == "audio":
-            self.most_utterances = self._native.most_places
+            self.most_utterances = self._native.most_utterances
         yield Staged(start, lambda: self._uploaded(listing, start, upload()))
 
     @functools.cached_property

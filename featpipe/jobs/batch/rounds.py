@@ -45,16 +45,15 @@ class BatchResult(NamedTuple):
     frames: NDArray[np.int64]
     offsets: NDArray[np.int64]
     stats: dict[int, NDArray[np.float64]]
-    archive_size: int = 0  # With --resume: after it
-    speaker_states: bytes = b""  # With --resume: after it
+    archive_size: int = 0  # With --resume: the size of its archive once it is written
+    speaker_states: bytes = b""  # With --resume: the states of its speakers once it is computed
 
 
 class Inputs(NamedTuple):
     """What a round is made from. A resume journal keeps a digest of it."""
 
-    utterances: list[
-        tuple[Any, ...]
-    ]  # Of each: its key, index, speaker, location, details, span with labels, and stamp
+    # Of each: its key, index, speaker, location, details, span with labels, and stamp
+    utterances: list[tuple[Any, ...]]
     command_files: dict[int, dict[str, list[int]]]  # By row: the stamps of the files that its command names
 
     @classmethod
@@ -66,8 +65,16 @@ class Inputs(NamedTuple):
         if any(container.is_remote for container in listing.containers):  # A URL may be signed anew.
             locations = [location and shown(location) for location in locations]
         spans = absent if listing.segments is None else listing.segments[:, :3].tolist()
-        newer = zip(spans, *planned.labels, strict=True)
-        columns = listing.keys, planned.indexes.tolist(), speakers, locations, details, newer, listing.stamps()
+        spans_and_labels = zip(spans, *planned.labels, strict=True)
+        columns = (
+            listing.keys,
+            planned.indexes.tolist(),
+            speakers,
+            locations,
+            details,
+            spans_and_labels,
+            listing.stamps(),
+        )
         commands = {row: x for row, x in enumerate(locations) if x and x.endswith("|")}
         return cls(list(zip(*columns, strict=True)), {row: command_stamps(x) for row, x in commands.items()})
 

@@ -17,7 +17,7 @@ from featpipe.jobs.live import state
 from featpipe.jobs.live.chunks import ChunkBatch, audio_chunks, table_chunks
 from featpipe.jobs.live.session import Session
 from featpipe.jobs.live.settings import LiveOptions
-from featpipe.jobs.live.stop import Stop
+from featpipe.jobs.live.stop import SignalStop
 from featpipe.jobs.settings import JobOptions
 from featpipe.streams.multiplexer import SerialMultiplexer
 
@@ -28,10 +28,11 @@ def run_streams(program: Program, source: str, sink: str, options: LiveOptions, 
     if program.output_rate:
         raise OptionError("stream writes features, and these stages end in audio; add fbank or the like, or use run")
     live = SerialMultiplexer(program, max_streams=options.max_streams, idle_seconds=None, max_backlog=2 * PIECE_BYTES)
-    with state.locked(options.state) if options.state else contextlib.nullcontext(), Stop() as stop:
+    with state.locked(options.state) if options.state else contextlib.nullcontext(), SignalStop() as stop:
         with Job(settings) as job:
             job.may_be_idle, job.outputs.durable = True, bool(options.state)
             job.hold(contextlib.closing(program))
+            job.reads(source, options.utt2spk)
             skipping = state.load(options.state, live) if options.state else []
             session = Session(job, live, sink, options, single=not is_rspecifier(source))
             session.skipping = dict.fromkeys(skipping)
@@ -72,7 +73,7 @@ def _chunks(source: str, options: LiveOptions, sample_rate: float, settings: Job
         yield ChunkBatch.end(options.key)
 
 
-def _serve(session: Session, source: Iterator[ChunkBatch], stop: Stop, unit: str) -> None:
+def _serve(session: Session, source: Iterator[ChunkBatch], stop: SignalStop, unit: str) -> None:
     rows = 0
     try:
         for chunks in stop.until_stopped(source):

@@ -22,7 +22,7 @@ class Session:
         self._host = get_backend("reference")  # The frames are on the host.
         self._speakers = job.lookup(options.utt2spk, "token") if options.utt2spk else None
         self._rates = {key: live.stream(key).signal.rate for key in live}  # Of the streams that can be fed
-        self._waiting: dict[str, str] = {}  # The streams that have a chunk waiting, and its place in the input
+        self._waiting: dict[str, str] = {}  # The streams that have a chunk waiting, and where that is in the input
         self._waiting_bytes = 0
         self.skipping: dict[str, None] = {}  # The keys of failed streams that have not ended, in order
 

@@ -2,15 +2,19 @@
 
 import contextlib
 import errno
-import fcntl
 import os
+import time
 from collections.abc import Iterator
 
 from featpipe.common import messages
 from featpipe.errors import OptionError, OutputError, StateError
+from featpipe.io.files.locks import BusyError, open_locked
+from featpipe.io.files.output import write_error
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.tables.specifiers import Wspecifier
 from featpipe.streams.multiplexer import Multiplexer
+
+RETRYING_SECONDS = 0.01
 
 
 def check_name(name: str, sink: Wspecifier) -> None:
@@ -24,34 +28,27 @@ def check_name(name: str, sink: Wspecifier) -> None:
 def locked(name: str) -> Iterator[None]:
     """Calls on one state file take turns. The lock is on a file beside it, since the state itself is replaced."""
     folder, stem = os.path.split(os.path.realpath(name))
-    path = os.path.join(folder, f".{stem}.lock")
+    fd = _wait_for_lock(path := os.path.join(folder, f".{stem}.lock"), name)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        os.close(fd)
+
+
+def _wait_for_lock(path: str, name: str) -> int:
+    has_waited = False
     while True:
         try:
-            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            return open_locked(path, os.O_RDWR | os.O_CREAT, name)
+        except BusyError:
+            if not has_waited:
+                messages.log(f"waiting for another call to finish with {name}")
+            has_waited = True
+            time.sleep(RETRYING_SECONDS)
         except OSError as error:
-            raise OutputError(f"cannot write {name}: {error.strerror}") from None
-        try:
-            _wait_for(fd, name)
-            if os.fstat(fd).st_nlink:  # If the call before has removed this file, try again with a new one.
-                try:
-                    yield
-                finally:
-                    with contextlib.suppress(OSError):
-                        os.unlink(path)
-                return
-        finally:
-            os.close(fd)
-
-
-def _wait_for(fd: int, name: str) -> None:
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno not in (errno.EAGAIN, errno.EACCES):
-            messages.warn(f"{name} cannot be locked ({error.strerror}); do not run two calls on it at once")
-            return
-        messages.log(f"waiting for another call to finish with {name}")
-        fcntl.flock(fd, fcntl.LOCK_EX)
+            raise write_error(name, error) from None
 
 
 def load(name: str, live: Multiplexer) -> list[str]:

@@ -16,7 +16,7 @@ class _ReadingStopped(BaseException):
     """Raised by the alarm, to interrupt a read that is waiting."""
 
 
-class Stop:
+class SignalStop:
     """Within the block, a signal ends `until_stopped`; after the block it has its usual effect.
 
     A further signal, once the grace is over, abandons the job, which may be waiting for a consumer that is stuck.

@@ -32,8 +32,7 @@ class Header(NamedTuple):
     version: int
     job: str  # A digest of the options
     device: str
-    inodes: list[int]  # Of the archives
-    boot: str = ""  # Which machine wrote it, and after which of its starts
+    boot: str  # Which machine wrote it, and after which of its starts. Versions 1 and 2 have none.
 
 
 class SavedRound(NamedTuple):
@@ -48,8 +47,8 @@ class SavedRound(NamedTuple):
     length: int  # Of the journal, up to the end of this line
 
 
-def header_line(job: str, device: str, inodes: list[int]) -> bytes:
-    return _line({_MARK: VERSION, "job": job, "device": device, "inodes": inodes, "boot": _boot()})
+def header_line(job: str, device: str) -> bytes:
+    return _line({_MARK: VERSION, "job": job, "device": device, "boot": _boot()})
 
 
 def round_line(round_: FinishedRound, inputs: str, command_files: dict[str, list[int]], tails: dict[int, int]) -> bytes:
@@ -97,7 +96,7 @@ def _lines(path: str) -> Iterator[tuple[Header, bytes, int]]:
                 record = json.loads(text)
                 if record.get(_MARK) not in range(1, VERSION + 1):
                     raise StateError(f"{path} is from a later version of featpipe; delete it to start over")
-                header, text = Header(*record.values()), b""
+                header, text = Header(record[_MARK], record["job"], record["device"], record.get("boot", "")), b""
             yield header, text, length
 
 

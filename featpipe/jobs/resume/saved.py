@@ -74,14 +74,9 @@ class SavedWork:
             raise _refusal("another --scheduler", " ".join(rivals))
         self._digest = functools.cache(functools.partial(job_digest, self._task, source))
         self._digest(journal.VERSION)  # Refuses an input that cannot be read again.
-        rounds = functools.partial(journal.read_rounds, self.path, unsynced=just_finished)
-        if (first := next(rounds(), None)) and first.header.job != self._digest(first.header.version):
-            raise _refusal("other options or inputs", self.path)
-        if not all(os.path.exists(_hidden(name)) for name in self._archives.values()):
-            self._take_back(rounds())
         files = None if self._archives else Files(self._spec, self._job.outputs)
         self._rounds = 0
-        for finished in rounds():
+        for finished in journal.read_rounds(self.path, unsynced=just_finished):
             if finished.header.job != self._digest(finished.header.version):
                 raise _refusal("other options or inputs", self.path)
             outcomes, done, tails = finished.outcomes, finished.outcomes.done, self._tails(finished.ends)
@@ -96,30 +91,30 @@ class SavedWork:
         if self.device not in (None, device.partition(":")[0]):
             raise _refusal(f"--device={self.device}", self.path)
 
-    def rounds(self) -> Iterator[journal.SavedRound]:
-        program = self._task.program
-        for finished in itertools.islice(journal.read_rounds(self.path, unsynced=True), self._rounds):
-            if finished.header.version < 3 and program and any(x.name == "speed" for x in program.audio_stages):
-                outcomes, rate = finished.outcomes, program.sample_rate  # It has the lengths before that stage.
-                sizes = np.rint(outcomes.seconds * rate).astype(np.int64)
-                outcomes.seconds = program.drawn(np.zeros(len(sizes), np.uint64), sizes, rate, 0).seconds
-            yield finished
+    def outcomes(self) -> Iterator[Outcomes]:
+        """Of each finished round."""
+        return map(self._outcomes_of, self._finished_rounds())
 
     def replay(self, batcher: Batcher, speakers: "Speakers | None", record: Callable[[Outcomes], None]) -> None:
         """Take the finished utterances from `batcher`, check and `record` them, and restore their speakers."""
         count = 0
-        for finished in self.rounds():
+        for finished in self._finished_rounds():
             outcomes, inputs = finished.outcomes, list[tuple[Any, ...]]()
             end = int(outcomes.indexes[-1]) + 1
             while batcher.taken < end and (taken := batcher.take(end - batcher.taken, THREADED_BYTES)):
                 inputs += taken[0].inputs.utterances if taken[0].inputs else ()
             if finished.inputs != self._inputs_digest(inputs, outcomes, finished.header.version):
                 raise _refusal(f"other inputs, from {outcomes.keys[0]} on", self.path)
+            if finished.header.version < 3 and (key := _first_uncut(inputs, outcomes)):
+                raise StateError(
+                    f"cannot resume: the interrupted run took all the audio of {key}, and its duration is now "
+                    f"followed; delete {self.path} to start over"
+                )
             names = list(finished.command_files)
             for name, stamp in zip(names, file_stamps(names).tolist(), strict=True):
                 if stamp != finished.command_files[name]:
                     raise _refusal(f"another {name}, which a command of the list names", self.path)
-            record(outcomes)
+            record(self._outcomes_of(finished))
             count += len(inputs)
             if speakers is not None and self._task.program:
                 self._task.program.restore_cmvn(speakers, finished.cmvn)
@@ -131,17 +126,16 @@ class SavedWork:
     def extend(self, device: str, sink: TableSink) -> None:
         """Get ready to `record`, once the sink is open."""
         self.hand_over(sink)
-        inodes = [os.stat(_hidden(name)).st_ino for name in self._archives.values()]
         self._journal.truncate(self._length)
-        self._header = journal.header_line(self._digest(journal.VERSION), device.partition(":")[0], inodes)
+        self._header = journal.header_line(self._digest(journal.VERSION), device.partition(":")[0])
         self._has_unsynced = self._rounds > 0
         self._checkpoint()
 
     def hand_over(self, sink: TableSink) -> None:
         """A sink with a file for each key takes over the finished files, to publish them with its own."""
         if not self._archives:
-            for finished in self.rounds():
-                sink.writers[0].adopt(self._written_keys(finished.outcomes))
+            for outcomes in self.outcomes():
+                sink.writers[0].adopt(self._written_keys(outcomes))
 
     def record(self, round_: FinishedRound) -> None:
         outcomes, inputs = round_.outcomes, round_.inputs
@@ -167,6 +161,17 @@ class SavedWork:
         for name in (*map(_hidden, self._archives.values()), *self._rivals):
             with contextlib.suppress(OSError):
                 os.unlink(name)
+
+    def _finished_rounds(self) -> Iterator[journal.SavedRound]:
+        return itertools.islice(journal.read_rounds(self.path, unsynced=True), self._rounds)
+
+    def _outcomes_of(self, finished: journal.SavedRound) -> Outcomes:
+        """Versions 1 and 2 have the durations from before the stage `speed`."""
+        outcomes, program = finished.outcomes, self._task.program
+        if finished.header.version < 3 and program and any(stage.name == "speed" for stage in program.audio_stages):
+            sizes = np.rint(outcomes.seconds * program.sample_rate).astype(np.int64)
+            outcomes.seconds = program.drawn(np.zeros(len(sizes), np.uint64), sizes, program.sample_rate, 0).seconds
+        return outcomes
 
     def _written_keys(self, outcomes: Outcomes) -> list[str]:
         return self._task.output_keys(picked(outcomes.keys, outcomes.done))
@@ -199,18 +204,6 @@ class SavedWork:
                 self._checkpoint()
         self._journal.abandon()
 
-    def _take_back(self, rounds: Iterator[journal.SavedRound]) -> None:
-        """A job that died while it published has given some archives their names already."""
-        ends, inodes = dict[int, int](), list[int]()
-        for finished in rounds:
-            ends |= finished.ends
-            inodes = finished.header.inodes
-        for (shard, name), inode in zip(self._archives.items(), inodes, strict=False):
-            with contextlib.suppress(FileNotFoundError):
-                status = os.stat(name)
-                if (status.st_ino, status.st_size) == (inode, ends.get(shard, 0)) and not os.path.exists(_hidden(name)):
-                    os.rename(name, _hidden(name))
-
 
 def clear_afterwards(job: Job, task: Task) -> None:
     """For a job that does not resume: if it succeeds, the saved work of an earlier one is of no more use."""
@@ -223,6 +216,18 @@ def journal_name(task: Task, shard: int | None) -> str:
     spec = shard_specs(task)[shard or 0]
     folder, name = os.path.split(os.path.realpath(spec.ark or spec.npy or spec.scp or ""))
     return os.path.join(folder, f".{name[:200]}.{'journal' if shard is None else 'shard-journal'}")
+
+
+def _first_uncut(inputs: list[tuple[Any, ...]], outcomes: Outcomes) -> str | None:
+    """The releases that wrote versions 1 and 2 ignored a manifest's duration, unless an offset stood beside it."""
+    from featpipe.io.audio.segments import is_cut_by
+    from featpipe.io.formats.segments import TO_THE_END
+
+    for row in outcomes.done.tolist():
+        key, _, _, location, _, (span, *_), _ = inputs[row]
+        if span and span[1] != TO_THE_END and is_cut_by(span[1] - span[0], outcomes.seconds[row], location or ""):
+            return key
+    return None
 
 
 def _refusal(difference: str, path: str) -> StateError:
