@@ -80,11 +80,8 @@ class Lines:
         self._at -= count
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
-        while (block := self.take(1))[0]:
-            yield block[0][0], block[1][0]
-            while self._at < len(self._texts):
-                self._at += 1
-                yield self._numbers[self._at - 1], self._texts[self._at - 1]
+        while (block := self.take(BUFFER_BYTES))[0]:
+            yield from zip(*block, strict=True)
 
     def _needs_more(self) -> bool:
         return self._at == len(self._texts) and not (self._ended or self._error)

@@ -1,7 +1,5 @@
-"""Matrices and vectors as text: numbers between brackets, a row to a line. `text.c` prints floats faster."""
+"""Matrices and vectors as text: numbers between brackets, a row to a line. `text.c` does the same work faster."""
 
-import contextlib
-import io
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +15,7 @@ from featpipe.io.files.lines import STRAY_RETURN, shown
 from featpipe.io.rows import DOUBLE, ArrayRows, Rows, spooled
 
 MAX_NUMBER_BYTES = 16  # The longest that a float32 prints, "-1.234567e+38 ", and some to spare.
+_CHUNK_BYTES = 1 << 19  # Parsed at a time, with the rest of the row in which they end
 _CLOSING, _ROW_END = re.compile(rb"\]"), re.compile(rb"[\n;\]]")
 _NUMBER_AFTER_RETURN = re.compile(rb"\r[ \t]*[^\s;]")
 
@@ -57,26 +56,26 @@ def _chunks(source: Input) -> Iterator[NDArray[np.float64]]:
     yield np.empty((0, 0))  # Also an empty matrix is one of doubles.
     count, columns, end = 0, 0, b""
     while end != b"]":
-        text = source.read_until(_CLOSING, limits.PIECE_BYTES) + source.read_until(_ROW_END, limits.MAX_LINE_BYTES)
+        text = source.read_until(_CLOSING, _CHUNK_BYTES) + source.read_until(_ROW_END, limits.MAX_LINE_BYTES)
         if not (end := source.read(1)):
             raise DataError("the data ends before the closing ]")
         if not _ROW_END.match(end):
             raise DataError(f"a row is longer than the limit of {limits.MAX_LINE_BYTES} bytes")
         if b"\r" in text and _NUMBER_AFTER_RETURN.search(text):  # Taken as a space, it would join two rows.
             raise DataError(STRAY_RETURN)
-        if text := text.replace(b";", b"\n").replace(b"\r", b" ").strip():
-            yield (chunk := _parse_rows(text, count, columns))
+        if len(chunk := _parse_rows(text, count, columns)):
+            yield chunk
             count, columns = count + len(chunk), chunk.shape[1]
 
 
 def _parse_rows(text: bytes, count: int, columns: int) -> NDArray[np.float64]:
-    """They follow `count` rows of `columns` numbers. If NumPy meets a fault, the loop finds and explains it."""
-    with contextlib.suppress(ValueError):
-        chunk = np.loadtxt(io.BytesIO(text), comments=None, ndmin=2, encoding="ascii")
-        if columns in (0, chunk.shape[1]):
-            return chunk
-    for number, row in enumerate(filter(None, map(bytes.split, text.split(b"\n"))), count + 1):
-        columns = columns or len(row)
-        if len(list(map(parse_number, row))) != columns:
+    """They follow `count` rows of `columns` numbers. If the C parser meets a fault, Python finds and explains it."""
+    if kernels := native.load():
+        values, width = np.empty(len(text) // 2 + 1), np.array([columns], np.int64)
+        if (size := kernels.parse_rows(text + b"\n\0", len(text) + 1, values, width)) >= 0:
+            return values[:size].reshape(-1, width[0] or 1)
+    rows = [list(map(parse_number, words)) for line in _ROW_END.split(text) if (words := line.split())]
+    for number, row in enumerate(rows, count + 1):
+        if len(row) != (columns := columns or len(row)):
             raise DataError(f"row {number} has {len(row)} numbers, but the rows before it have {columns}")
-    raise DataError(f"expected rows of numbers, not {shown(text)}")
+    return np.array(rows)

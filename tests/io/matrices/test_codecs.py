@@ -7,7 +7,6 @@ from signals import GOLDEN, assert_close, frames
 
 from featpipe import native, read_table, write_table
 from featpipe.errors import DataError, FeatpipeWarning
-from featpipe.io import limits
 from featpipe.io.files.input import BytesInput
 from featpipe.io.files.spool import Spool
 from featpipe.io.formats.alignments import kaldi_io
@@ -96,7 +95,7 @@ def test_doubles_survive_text_exactly(codec, rng):
 @pytest.mark.parametrize(
     "text", [b"[1 2;3 4]", b"\r\n [\r\n\t1. +2\r\n\r\n 3e0 .4E1 \r\n]", b"\xef\xbb\xbf[ 1 2\n3 4]"]
 )
-def test_text_written_by_hand_is_read(text):
+def test_text_written_by_hand_is_read(codec, text):
     assert decoded(text).read().tolist() == [[1, 2], [3, 4]]
 
 
@@ -112,7 +111,7 @@ def test_text_written_by_hand_is_read(text):
         ),
     ],
 )
-def test_bad_text_is_explained(text, message):
+def test_bad_text_is_explained(codec, text, message):
     with pytest.raises(DataError, match=message):
         decoded(text)
 
@@ -138,13 +137,13 @@ def outcome(text, read):
         b"      ]",
     ],
 )
-def test_text_gives_the_same_values_or_message_wherever_its_pieces_end(text, read):
+def test_text_gives_the_same_values_or_message_wherever_its_pieces_end(codec, text, read):
     whole = outcome(b"[\n" + text, read)
-    for size in range(1, len(text), 3):
-        assert outcome(b"[\n" + b" " * (limits.PIECE_BYTES - size) + text, read) == whole, size
+    for size in range(1, len(text), 2):
+        assert outcome(b"[\n" + b" " * ((1 << 19) - size) + text, read) == whole, size
 
 
-def test_a_long_text_vector_is_a_matrix_too():
+def test_a_long_text_vector_is_a_matrix_too(codec):
     text, values = b"[ " + b"1 0 " * 600_000 + b"]", [1, 0] * 600_000
     assert outcome(text, read_vector_rows) == values and outcome(text, read_matrix_rows) == [values]
 
