@@ -20,6 +20,10 @@ BUFFER_BYTES = 1 << 16
 _NOT_SPACE = re.compile(rb"\S")
 
 
+class CommandFailed(DataError):
+    """Its cause names the command."""
+
+
 class Closing:
     """A block that ends well calls `close`, which may raise. One that fails calls `abort`, so its error stands."""
 
@@ -261,7 +265,7 @@ class PipeInput(Input):
             if isinstance(command, ShellCommand) and os.getpid() == self._process and self.skip_space():
                 command.dismiss()
             if self._failure:
-                raise DataError(self._failure)
+                raise CommandFailed(self._failure)
         finally:
             self.abort()
 
@@ -289,7 +293,7 @@ class PipeInput(Input):
             self._failure = origin.finish() if isinstance(origin, ShellCommand) else None
             self._origin = None
         if self._failure:
-            raise DataError(self._failure)
+            raise CommandFailed(self._failure)
         return 0
 
 

@@ -22,6 +22,7 @@ from featpipe.io.rows import DOUBLE, FLOAT, Rows
 
 BINARY = b"\0B"
 _KINDS = ("audio", "matrix", "vector", "int", "ints", "float", "token", "tokens")
+_DIMENSIONS = {"matrix": 2, "vector": 1, "number": 0}
 _MATRIX_HEADER = struct.Struct("<5sbibi")
 
 Values = NDArray[Any] | Rows
@@ -106,7 +107,7 @@ def encode(value: Any, kind: str, binary: bool) -> Iterable[Buffer]:
         case "int":
             return [BINARY + _int32(value) if binary else _int_text(value) + b"\n"]
         case "float":
-            single = np.float32(value)
+            single = np.asarray(_checked(value, "number"), FLOAT)
             return [b"\0B\4" + single.tobytes() if binary else b"%.7g \n" % float(single)]
         case "ints" if binary:
             return [BINARY + b"".join(map(_int32, [len(value), *value]))]
@@ -221,12 +222,11 @@ def _wav(waveform: Waveform, key: str, samples: Values) -> Iterator[Buffer]:
 
 
 def _checked(value: Any, kind: str) -> Values:
-    """`kind` is matrix or vector."""
     if isinstance(value, Rows):
         return value
     array = np.asarray(value)
-    if array.ndim != (2 if kind == "matrix" else 1) or array.dtype.kind not in "fiub":
-        raise DataError(f"expected a {kind} of real numbers, not {array.dtype} of shape {array.shape}")
+    if array.ndim != _DIMENSIONS[kind] or array.dtype.kind not in "fiub":
+        raise DataError(f"expected a real {kind}, not {array.dtype} of shape {array.shape}")
     return array
 
 
@@ -241,8 +241,8 @@ def _chunks(values: Values, dtype: np.dtype[Any]) -> Iterable[NDArray[Any]]:
 def _int32(value: Any) -> bytes:
     try:
         return struct.pack("<bi", 4, value)
-    except struct.error:
-        raise DataError(f"{value!r} is not a 32-bit integer") from None
+    except (struct.error, TypeError):
+        raise DataError(f"{value!r:.40} is not a 32-bit integer") from None
 
 
 def _int_text(value: Any) -> bytes:
@@ -251,7 +251,7 @@ def _int_text(value: Any) -> bytes:
 
 
 def _word(token: str) -> bytes:
-    data = token.encode("utf-8", "surrogateescape")
+    data = token.encode("utf-8", "surrogateescape") if isinstance(token, str) else b""
     if not data or NOT_IN_KEY.search(data):
         raise DataError(f"{token!r} is not one word")
     return data

@@ -15,6 +15,7 @@ from featpipe.io.formats.forms import encode
 from featpipe.io.formats.objects import write_file
 from featpipe.io.formats.values import named
 from featpipe.io.matrices.matrix import NotOneMatrix, read_matrix_rows
+from featpipe.io.rows import Rows
 from featpipe.io.tables.specifiers import is_rspecifier
 
 if TYPE_CHECKING:
@@ -26,9 +27,10 @@ _MARKS = {b"{": "wenet", b"<": "funasr", b"PK\3\4": "espnet", b"\x93NUM": "espne
 _SUM_HINT = "for global statistics, add up the entries with matrix-sum"
 
 
-def check_stats(stats: NDArray[Any], name: str) -> NDArray[np.float64]:
-    """The statistics as doubles, or DataError if they cannot be used."""
+def check_stats(stats: NDArray[Any] | Rows, name: str) -> NDArray[np.float64]:
+    """The statistics as doubles, or DataError if they cannot be used. Features are refused before they are read."""
     check_stats_shape(stats.shape, name)
+    stats = stats.read() if isinstance(stats, Rows) else stats
     if stats.dtype.kind not in "fiu":
         raise DataError(f"{name}: statistics are real numbers, not {stats.dtype}")
     if not np.isfinite(stats).all():
@@ -48,9 +50,10 @@ def read_stats(name: str | os.PathLike[str], *, allow_commands: bool = True) -> 
     with open_input(name, allow_commands=allow_commands) as source:
         try:
             stats = _read(source)
+        except NotOneMatrix as error:
+            raise named(DataError(f"{error.cause}; {_SUM_HINT}"), source) from None
         except DataError as error:
-            hint = f"; {_SUM_HINT}" if isinstance(error, NotOneMatrix) else ""
-            raise named(DataError(error.cause + hint), source) from None
+            raise named(error, source) from None
     return check_stats(stats, name)
 
 
@@ -82,15 +85,13 @@ def check_stats_shape(shape: tuple[int, ...], name: str) -> None:
         raise DataError(f"{name}: statistics have the shape 2 x (dim + 1), not {' x '.join(map(str, shape)) or '()'}")
 
 
-def _read(source: Input) -> NDArray[Any]:
+def _read(source: Input) -> NDArray[Any] | Rows:
     skip_bom(source)
     source.skip_space()
     start = source.peek(4)
     format = _MARKS.get(start) or _MARKS.get(start[:1])
     if format is None:
-        with read_matrix_rows(source) as rows:
-            check_stats_shape(rows.shape, source.name)
-            return rows.read()
+        return read_matrix_rows(source)
     data = source.read(limits.MAX_STATS_FILE_BYTES + 1)
     if len(data) > limits.MAX_STATS_FILE_BYTES:
         raise DataError(f"the file is past the limit of {limits.MAX_STATS_FILE_BYTES} bytes for statistics")

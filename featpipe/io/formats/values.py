@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from featpipe.common import messages
 from featpipe.errors import DataError, OptionError
 from featpipe.io.files.buffers import File
-from featpipe.io.files.input import Input, open_input
+from featpipe.io.files.input import CommandFailed, Input, open_input
 from featpipe.io.matrices import matrix
 from featpipe.io.rows import PartRows, Rows
 
@@ -102,8 +102,8 @@ class Opener:
 
 
 def named(error: DataError, source: Input) -> DataError:
-    """The error with the input's name as its `where`, unless it names the input already."""
-    if error.where or source.name.strip("'| ") in error.cause:
+    """The error with the input's name as its `where`, unless it has one or begins with it, as "a.wav is cut off"."""
+    if error.where or isinstance(error, CommandFailed) or error.cause.startswith(f"{source.name} "):
         return error
     return type(error)(error.cause + list_hint(source), where=source.name)
 

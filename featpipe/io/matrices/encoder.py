@@ -16,7 +16,7 @@ from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.formats.forms import key_label
 from featpipe.io.matrices.compressed import CANNOT_COMPRESS, FEW_ROWS, FORMS, check_range, form_for
-from featpipe.io.matrices.table import GROUP_COLUMNS, MATRIX, launch, launch_tiles
+from featpipe.io.matrices.layout import GROUP_COLUMNS, MATRIX, launch, launch_tiles
 
 _SPARE_BYTES = 4  # The GPU writes whole words, and so up to three bytes past the last entry.
 

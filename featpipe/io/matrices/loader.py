@@ -10,7 +10,7 @@ from featpipe import native
 from featpipe.backends.base import Backend
 from featpipe.common.arrays import Array
 from featpipe.io.listing import Listing
-from featpipe.io.matrices.table import MATRIX, launch_tiles
+from featpipe.io.matrices.layout import MATRIX, launch_tiles
 from featpipe.io.stored import stored_columns
 
 _FIRST_BUFFER_VALUES = 2 << 20  # Pinning memory is slow, and most batches need no more than this.

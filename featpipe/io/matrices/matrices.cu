@@ -22,7 +22,7 @@ INLINE bool operator<(Real a, Real b) {
 
 #include "compression.h"
 
-constexpr int THREADS = 256, TILE_VALUES = 4096, GROUP_COLUMNS = THREADS / 32; /* table.py has the same numbers. */
+constexpr int THREADS = 256, TILE_VALUES = 4096, GROUP_COLUMNS = THREADS / 32; /* As in layout.py */
 
 /* The values of one matrix that a block takes. Matrix i owns the blocks from first / TILE_VALUES + i on, which are
  * enough for it, so some tiles are empty. */

@@ -9,6 +9,8 @@ from featpipe.common.arrays import to_numpy
 from featpipe.common.samples import FULL_SCALE, as_samples
 from featpipe.errors import DataError, OptionError
 from featpipe.io.files.input import BytesInput, open_path
+from featpipe.io.files.opener import InputFile
+from featpipe.io.files.stamps import files_at, is_file
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.values import named
 from featpipe.io.rows import Rows
@@ -59,11 +61,18 @@ class _TableMapping(Mapping[str, Any]):
         except BaseException:
             self._table.abort()
             raise
+        locations = self._table.locations()
+        archives = {name for name, location in zip(files_at(locations), locations, strict=True) if name != location}
+        self._archives = {name: InputFile(name) for name in archives if is_file(name)}
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._keys or (entry := self._table.entry(key)) is None:
             raise KeyError(key)
-        return _value(entry, self._kind, self._allow_damaged)
+        try:
+            return _value(entry, self._kind, self._allow_damaged)
+        finally:  # In an archive that was written anew, the offsets give other keys' values.
+            if archive := self._archives.get(files_at([entry.location])[0]):
+                archive.check_unchanged()
 
     def __contains__(self, key: object) -> bool:
         return key in self._keys

@@ -85,6 +85,10 @@ class RandomAccess(Closing):
                 pass
             return self._known.keys()
 
+    def locations(self) -> list[str]:
+        """What the lines of an scp name."""
+        return [location for _, location in self._known.values() if location]
+
     def ready(self) -> bool:
         """Whether the table has more to give without a wait."""
         return self.spec.kind != "ark" or self._must_restart or self._reader.ready()

@@ -75,3 +75,16 @@ def test_a_pipe_that_cannot_be_opened_again_is_not_pickled():
     with pytest.raises(fp.OptionError, match="cannot be pickled"):
         pickle.dumps(table)
     os.close(ours)
+
+
+def test_an_archive_that_was_written_anew_never_gives_another_keys_value():
+    def write(keys):
+        with fp.write_table("ark,scp:b.ark,b.scp") as written:
+            for key in keys:
+                written[key] = np.full((2, 2), ord(key))
+
+    write("ab")
+    table = fp.open_table("scp:b.scp")
+    write("ba")
+    with pytest.raises(fp.DataError, match=r"b\.ark was changed or replaced"):
+        table["a"]

@@ -160,6 +160,12 @@ def test_nonsense_and_mix_ups_are_explained(archive, content, message):
         list(read_table(archive("a.scp")))
 
 
+def test_a_file_is_named_even_if_its_name_is_a_word_of_the_message():
+    Path("data").write_bytes(b"\0BFM " + struct.pack("<bibi", 4, 2, 4, 2))
+    with pytest.raises(DataError, match=r"^data: the data is cut off"):
+        read_matrix("data")
+
+
 def test_table_in_place_of_one_matrix_is_explained():
     with pytest.raises(DataError, match="is an archive"):
         read_matrix(f"{GOLDEN}/tables/plain.ark")

@@ -199,7 +199,19 @@ def test_a_key_that_could_not_be_read_back_is_refused(key):
 
 
 @pytest.mark.parametrize("options", ["ark", "ark,t"])
-@pytest.mark.parametrize(("kind", "value"), [("int", 1.5), ("int", 1 << 40), ("ints", [1, 2.5]), ("tokens", "word")])
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("int", 1.5),
+        ("int", 1 << 40),
+        ("ints", [1, 2.5]),
+        ("ints", np.ones((2, 2), int)),
+        ("float", np.ones(3)),
+        ("float", None),
+        ("token", 3),
+        ("tokens", "word"),
+    ],
+)
 def test_a_value_that_would_come_back_changed_is_refused(options, kind, value):
     with pytest.raises(DataError, match=r"^a: "), fp.write_table(f"{options}:a.ark", kind) as table:
         table["a"] = value

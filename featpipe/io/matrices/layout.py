@@ -1,4 +1,4 @@
-"""The table that describes a batch of matrices to the C and CUDA code, and the launches that walk it."""
+"""The records that describe a batch of matrices to the C and CUDA code, and the launches that walk them."""
 
 from pathlib import Path
 from typing import Any
