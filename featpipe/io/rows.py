@@ -89,17 +89,10 @@ class StoredRows(Rows):
             self._store.read_into(out, 0)
             return
         self.check_span(out, start)
-        columns = math.prod(self.shape[1:])
-        row_bytes = columns * self._stored.itemsize
-        if out.dtype == self._stored:
-            self._store.read_into(out, start * row_bytes)
-            return
-        step = piece_rows(columns)
-        for first in range(0, len(out), step):
-            part = out[first : first + step]
-            values = np.empty(part.shape, self._stored)
-            self._store.read_into(values, (start + first) * row_bytes)
-            convert_into(part, values)
+        values = out if out.dtype == self._stored else np.empty(out.shape, self._stored)
+        self._store.read_into(values, start * math.prod(self.shape[1:]) * self._stored.itemsize)
+        if values is not out:
+            convert_into(out, values)
 
     def close(self) -> None:
         self._store.close()

@@ -135,14 +135,12 @@ class CompressedRows(Rows):
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> None:
         self.check_span(out, start)
-        columns = self.shape[1]
-        step = 4 * piece_rows(columns)  # A code is a quarter of a float.
-        for first in range(0, len(out), step):
-            part = out[first : first + step].reshape(-1, columns)
-            values = part if out.dtype == FLOAT else np.empty(part.shape, FLOAT)
-            (self._read_columns if self._token == b"CM" else self._read_even)(values, start + first)
-            if values is not part:
-                convert_into(part, values)
+        if not out.size:
+            return
+        values = (out if out.dtype == FLOAT else np.empty(out.shape, FLOAT)).reshape(-1, self.shape[1])
+        (self._read_columns if self._token == b"CM" else self._read_even)(values, start)
+        if out.dtype != FLOAT:
+            convert_into(out, values)
 
     def close(self) -> None:
         self._store.close()
