@@ -1,8 +1,8 @@
 """A matrix, vector or recording whose header has been read, and whose rows can be read in any pieces."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -123,16 +123,6 @@ class PartRows(Rows):
     def close(self) -> None:
         if self._owned:
             self._whole.close()
-
-
-class Undecoded(NamedTuple):
-    """The stored bytes of a value. Calling it decodes them, in whichever thread needs the rows."""
-
-    store: Store
-    decode: Callable[[Store], Rows]
-
-    def __call__(self) -> Rows:
-        return self.decode(self.store)
 
 
 def spooled(pieces: Iterable[NDArray[Any]]) -> Rows:

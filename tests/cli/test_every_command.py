@@ -159,6 +159,7 @@ def assert_fatal(line, cause, flags="", **names):
 
 def test_no_command_is_left_out():
     no_tables = {
+        "index",  # It writes no table, and tests/training tries it on bad input.
         "presets",
         "info",
         "shims",

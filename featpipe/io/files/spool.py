@@ -5,9 +5,7 @@ import threading
 
 from featpipe.errors import OutputError, ResourceError, input_error
 from featpipe.io import limits
-from featpipe.io.files.buffers import Buffer, File, Span, bytes_of
-
-SpoolSpan = Span
+from featpipe.io.files.buffers import Buffer, File, bytes_of
 
 
 class Spool:

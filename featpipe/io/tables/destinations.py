@@ -20,7 +20,7 @@ _OFFSET = re.compile(r"^[^|].*:\d+(\[.*\])?$")
 _SCP_HINT = "scp: alone reads where each key goes, and ark,scp:FILE.ark,FILE.scp makes an archive with its list"
 
 
-class Files:
+class FilePerKey:
     """A file for each key. In place of an offset, each has its modification time, which `holds` checks.
 
     If `resumable`, files that are finished stay under their hidden names when the job fails.
@@ -120,7 +120,7 @@ def _listed_names(spec: Wspecifier, allow_commands: bool) -> Callable[[str], str
     return name_of
 
 
-class Index:
+class ScpWriter:
     """An scp that points into one or several archives."""
 
     def __init__(self, wxfilename: str, outputs: Outputs, *, in_place: bool = False) -> None:
@@ -131,3 +131,6 @@ class Index:
         names = [archives] * len(keys) if isinstance(archives, str) else archives
         lines = [f"{key} {name}:{offset}\n" for key, name, offset in zip(keys, names, offsets, strict=True)]
         self.output.write("".join(lines).encode("utf-8", "surrogateescape"))
+
+
+Files, Index = FilePerKey, ScpWriter

@@ -17,7 +17,7 @@ from featpipe.io.files.output import Output
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.forms import EncodedBatch, Kind, form_of, key_label, matrix_header, npy_header
 from featpipe.io.rows import FLOAT, spooled
-from featpipe.io.tables.destinations import Files, Index
+from featpipe.io.tables.destinations import FilePerKey, ScpWriter
 from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 
 if TYPE_CHECKING:
@@ -55,10 +55,10 @@ class TableWriter:
         self._is_matrix_folder = kind == "matrix" and spec.npy is not None
         self._compression, self._clips, self._encoders = compression, not outputs.strict, threading.local()
         self._in_place = in_place = in_place or spec.flush
-        self._index: Index | None = None
-        self._destination: Output | Files  # An archive, or a file for each key
+        self._scp: ScpWriter | None = None
+        self._destination: Output | FilePerKey  # An archive, or a file for each key
         if spec.ark is None:
-            self._destination = Files(spec, outputs, in_place=in_place, resumable=resume_at is not None)
+            self._destination = FilePerKey(spec, outputs, in_place=in_place, resumable=resume_at is not None)
             if spec.npy is not None:
                 outputs.make_folder(spec.npy)
             return
@@ -66,7 +66,7 @@ class TableWriter:
             raise OptionError(f"ark:{spec.ark} would be one file; did you mean ark,scp:{spec.ark}?")
         self._destination = archive = outputs.open(spec.ark, in_place=in_place, resume_at=resume_at)
         if spec.scp is not None:
-            self._index = Index(spec.scp, outputs, in_place=in_place)
+            self._scp = ScpWriter(spec.scp, outputs, in_place=in_place)
             if not archive.seekable:
                 trouble = f"the scp {spec.scp} would point into {archive.name}, which is not a file"
                 if outputs.strict:
@@ -78,7 +78,7 @@ class TableWriter:
         return self.write_batch(self.encode([key], [value]))[0]
 
     def write_batch(self, batch: EncodedBatch) -> list[int]:
-        if isinstance(self._destination, Files):
+        if isinstance(self._destination, FilePerKey):
             return self._destination.write(batch)
         start = self._destination.tell()
         self._destination.write(*batch.buffers)
@@ -93,7 +93,7 @@ class TableWriter:
         with spooled(chunks) as rows:
             buffers = iter(self._form(key, rows))
             header = next(buffers)  # Values that the form cannot hold are refused here, before the key is written.
-            if isinstance(destination, Files):
+            if isinstance(destination, FilePerKey):
                 output = destination.start(key)
             else:
                 (output := destination).write(key_label(key))
@@ -102,7 +102,7 @@ class TableWriter:
                 output.write(buffer)
         return (
             destination.finish(output)
-            if isinstance(destination, Files)
+            if isinstance(destination, FilePerKey)
             else self._entered(destination, [key], [offset])[0]
         )
 
@@ -137,7 +137,7 @@ class TableWriter:
 
     def adopt(self, keys: Sequence[str]) -> None:
         """With a file for each key: take over those that an earlier attempt finished."""
-        if isinstance(self._destination, Files):
+        if isinstance(self._destination, FilePerKey):
             self._destination.adopt(keys)
 
     def position(self) -> int:
@@ -147,8 +147,8 @@ class TableWriter:
     def flush(self) -> None:
         if isinstance(self._destination, Output):
             self._destination.flush()
-        if self._index:
-            self._index.output.flush()
+        if self._scp:
+            self._scp.output.flush()
 
     def _encoder(self, backend: "Backend") -> "ArchiveEncoder":
         """Each thread has its own."""
@@ -177,10 +177,10 @@ class TableWriter:
         """List entries that have been written to the archive in its scp. Returns their offsets."""
         if self._in_place or not archive.seekable:
             archive.flush()  # A pipe's consumer is not kept waiting, and an scp never runs ahead.
-        if self._index and self.spec.ark is not None:
-            self._index.write(keys, self.spec.ark, offsets)
+        if self._scp and self.spec.ark is not None:
+            self._scp.write(keys, self.spec.ark, offsets)
             if self._in_place:
-                self._index.output.flush()
+                self._scp.output.flush()
         return offsets
 
 
