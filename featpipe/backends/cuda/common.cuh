@@ -58,16 +58,16 @@ INLINE Tile find_tile(const Item *items, int count, int64_t tile, int64_t length
     return {item, tile - spare * item - items[item].*START / length};
 }
 
-/* This warp's tile of up to ROWS output rows of one item. Launch rows / ROWS + items warps. */
-template <int ROWS> struct WarpTile {
+/* This warp's tile of output rows of one item. Launch rows / TILE_LENGTH + items warps. */
+template <int TILE_LENGTH> struct WarpTile {
     int index, count; /* Of the item, and of the rows, which may be none */
     int64_t first;    /* Its position in the utterance */
     Item item;
 
     INLINE WarpTile(const Item *items, int items_count) {
-        const Tile tile = find_tile<&Item::out_start>(items, items_count, thread_index() / 32, ROWS);
-        index = tile.item, item = items[index], first = item.done + tile.number * ROWS;
-        count = max64(0, min64(ROWS, item.out_size - tile.number * ROWS));
+        const Tile tile = find_tile<&Item::out_start>(items, items_count, thread_index() / 32, TILE_LENGTH);
+        index = tile.item, item = items[index], first = item.done + tile.number * TILE_LENGTH;
+        count = max64(0, min64(TILE_LENGTH, item.out_size - tile.number * TILE_LENGTH));
     }
 };
 

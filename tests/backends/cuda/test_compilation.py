@@ -16,6 +16,7 @@ VARIANTS = [(file, REQUIRED.get(file, {})) for file in FILES] + [
     ("excerpt.cu", {"SAMPLE": "int16_t", "OUTPUT": "float", "ROUNDING": 0}),
     ("history.cu", {"SAMPLE": "int16_t"}),
     ("resample.cu", {"SAMPLE": "int16_t"}),
+    ("transform.cu", {"ROWS": 3, "COLUMNS": 4, "OUT_DIM": 40, "VECTOR": 1}),
     ("spectral_any.cu", {"SAMPLE": "int16_t", "DITHER": False}),
     ("spectral_fast.cu", {"SAMPLE": "int16_t", "DITHER": False, "FRAME_LENGTH": 3}),
     ("spectral_fast.cu", {"FRAME_LANES": 10, "POINTS": 30, "FRAME_LENGTH": 600}),
