@@ -69,7 +69,7 @@ if TYPE_CHECKING:
     from featpipe.streams import Stream as Stream
     from featpipe.streams.multiplexer import Multiplexer as Multiplexer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each public name and its module, which is imported when the name is first used: commands must start quickly.
 _EXPORTS = {

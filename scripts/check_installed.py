@@ -1,16 +1,18 @@
 """The part of scripts/check_install that runs inside an environment, in the folder that holds the clone `source`."""
 
+import http.server
 import shutil
 import subprocess
 import sys
+import tarfile
+import threading
 from pathlib import Path
 
 SAMPLE = Path("source/scripts/sample.flac")
-INPUT_OF_EXTRA = {"media": "sample.m4a", "parquet": "shard.parquet"}
 
 
 def make_inputs() -> None:
-    """The sample in a nested folder, and in a format for each extra."""
+    """The sample in a nested folder, and as M4A, Parquet and tar."""
     import av
     import pyarrow.parquet
     import soundfile
@@ -19,9 +21,11 @@ def make_inputs() -> None:
         Path("corpus", key).mkdir(parents=True)
         shutil.copy(SAMPLE, Path("corpus", key, f"{key}.flac"))
     audio = {"bytes": SAMPLE.read_bytes(), "path": SAMPLE.name}
-    pyarrow.parquet.write_table(pyarrow.table({"audio": [audio]}), INPUT_OF_EXTRA["parquet"])
+    pyarrow.parquet.write_table(pyarrow.table({"audio": [audio]}), "shard.parquet")
+    with tarfile.open("shard.tar", "w") as shard:
+        shard.add(SAMPLE, SAMPLE.name)
     samples, rate = soundfile.read(SAMPLE, dtype="int16")
-    with av.open(INPUT_OF_EXTRA["media"], "w") as container:
+    with av.open("sample.m4a", "w") as container:
         stream = container.add_stream("alac", rate, layout="mono", format="s16p")  # Lossless, so it can be compared.
         frame = av.AudioFrame.from_ndarray(samples[None], "s16p", "mono")
         frame.sample_rate = rate
@@ -72,9 +76,12 @@ def check_main_job() -> None:
 
 def check_extras(*, are_installed: bool) -> None:
     succeed("run", "--pipeline=icefall", str(SAMPLE), "ark:flac.ark")
-    for extra, name in INPUT_OF_EXTRA.items():
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    url = f"http://127.0.0.1:{server.server_port}/shard.tar"
+    for extra, name in ("", "sample.m4a"), ("parquet", "shard.parquet"), ("remote", url):
         result = run("run", "--pipeline=icefall", name, "ark:other.ark")
-        if are_installed:
+        if are_installed or not extra:
             assert result.returncode == 0, result.stderr
             assert Path("other.ark").read_bytes() == Path("flac.ark").read_bytes(), name
         else:
