@@ -24,10 +24,16 @@ class LongUtterance:
     """Steps that can stream do so. The input of any other step waits on a tape until all of it has come."""
 
     def __init__(
-        self, graph: Graph, seed: int, params: Mapping[str, NDArray[Any]], turn: Turn | None, speaker: Hashable
+        self,
+        graph: Graph,
+        seed: int,
+        params: Mapping[str, NDArray[Any]],
+        turn: Turn | None,
+        speaker: Hashable,
+        piece_bytes: int | None,
     ) -> None:
         self._graph, self._backend, self._seed, self._params = graph, graph.backend, seed, params
-        self._turn, self._speakers = turn, [speaker]
+        self._turn, self._speakers, self._piece_bytes = turn, [speaker], piece_bytes or PIECE_BYTES
         self._streams: list[Slots] = []
 
     def run(self, pieces: Iterable[Array]) -> Iterator[Array]:
@@ -67,7 +73,7 @@ class LongUtterance:
         with Spool() as spool:
             for piece in pieces:
                 spool.write(backend.download(piece).astype(np.float32, copy=False))
-            tape = Tape(backend, signal, spool, PIECE_BYTES)
+            tape = Tape(backend, signal, spool, self._piece_bytes)
             if isinstance(step, Join):
                 yield from self._joined(step, signal, tape)
             elif (outputs := step.outputs(tape, backend, self._seed)) is not None:

@@ -82,10 +82,12 @@ class Executor:
         speaker: Hashable = None,
         params: BatchParams | None = None,
         turn: Turn | None = None,
+        piece_bytes: int | None = None,
     ) -> Iterator[Array]:
         """The same for one utterance of any length, in pieces on the device. If it cannot be used, that is a DataError.
 
-        Float samples are at Kaldi's scale. The speaker is committed once all of the output has been taken.
+        Float samples are at Kaldi's scale. The speaker is committed once all of the output has been taken. A step
+        that needs the whole utterance reads it back `piece_bytes` at a time, by default a few megabytes.
         """
         from featpipe.engine.pieces import LongUtterance
 
@@ -97,7 +99,9 @@ class Executor:
             return
         seed, rows = np.asarray(self.program.seeds([key], self.epoch)).item(), 0
         values = params.values() if params else {}
-        for piece in LongUtterance(graph, seed, values, None if speaker is None else turn, speaker).run(pieces):
+        for piece in LongUtterance(graph, seed, values, None if speaker is None else turn, speaker, piece_bytes).run(
+            pieces
+        ):
             rows += len(piece)
             yield piece
         if graph.steps[-1].drops_rows and not rows:

@@ -187,13 +187,15 @@ def test_the_audio_can_be_kept_beside_the_features(device):
     "text",
     [
         "speed --factor=0.9,1.1 volume --low=90 --high=99 reverb --rirs=rooms noise --noises=noises",
-        "crop --seconds=70 pad --seconds=71",
-        "crop --seconds=76 fbank spec-augment --time-warp=20",
+        "crop --seconds=2.5 pad --seconds=3",
+        "crop --seconds=4 fbank spec-augment --time-warp=20",
     ],
 )
 def test_a_long_recording_gets_the_same_in_pieces(device, text, rng):
-    pipe, wave = build(text, device, **SOUNDS), np.tile(speech(3), 25)
-    assert_same(np.concatenate(in_pieces(pipe, cut(wave, rng), key="a")), pipe(wave, keys="a"), device)
+    pipe, wave = build(text, device, **SOUNDS), speech(3)
+    assert_same(
+        np.concatenate(in_pieces(pipe, cut(wave, rng), key="a", piece_bytes=4096)), pipe(wave, keys="a"), device
+    )
     with pytest.raises(fp.DataError, match="NaN"):
         in_pieces(pipe, [np.float32([np.nan]), SPEECH.astype(np.float32)], key="a")
 

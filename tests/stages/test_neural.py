@@ -5,7 +5,6 @@ from pipelines import build, cut, in_pieces, streamed
 from signals import assert_close
 
 from featpipe import Gru, LayerNorm, Pipeline, Ragged, ops
-from featpipe.engine import pieces
 from featpipe.errors import FeatpipeError
 from featpipe.ragged import offsets_of
 
@@ -56,11 +55,10 @@ def test_the_stages_compute_what_the_functions_do(device, rng):
 
 @pytest.mark.parametrize("text", ["reverse", "gru --weights=rnn", "gru --weights=rnn --fixed-point=true"])
 @pytest.mark.parametrize("frames", [0, 3, 23])
-def test_a_long_utterance_goes_through_whole_utterance_stages_in_pieces(device, rng, monkeypatch, text, frames):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 7 * 16)
+def test_a_long_utterance_goes_through_whole_utterance_stages_in_pieces(device, rng, text, frames):
     x = rng.standard_normal((frames, 4), np.float32)
     pipe = build(text, device, rnn=gru_weights(rng, 4, 3, layers=2, bidirectional=True))
-    parts = in_pieces(pipe, cut(x, rng))
+    parts = in_pieces(pipe, cut(x, rng), piece_bytes=7 * 16)
     assert all(len(part) <= 7 for part in parts)
     assert_same(np.concatenate([pipe(x[:0]), *parts]), pipe(x), device)
 

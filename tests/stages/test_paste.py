@@ -9,7 +9,6 @@ from pipelines import build, cut, in_pieces, streamed
 from signals import assert_same, frames, pack, speech, stats_of
 
 import featpipe as fp
-from featpipe.engine import pieces
 from featpipe.errors import DataError, OptionError
 
 COARSE = "--delta-pitch=0.03"
@@ -68,10 +67,9 @@ def test_lengths_beyond_the_tolerance_are_an_error(device, rng):
         in_pieces(pipeline, cut(speech(0.3), rng))
 
 
-def test_a_long_recording_is_pasted_a_piece_at_a_time(device, rng, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 9000)
+def test_a_long_recording_is_pasted_a_piece_at_a_time(device, rng):
     pipeline, samples = build(f"mfcc --frame-length=40 append-pitch {COARSE} deltas", device), speech(1)
-    output = in_pieces(pipeline, cut(samples, rng))
+    output = in_pieces(pipeline, cut(samples, rng), piece_bytes=9000)
     assert max(map(len, output)) < 30
     assert_same(np.concatenate(output), pipeline(samples), device)
 

@@ -5,7 +5,6 @@ import pytest
 from pipelines import build, cut, in_pieces, streamed
 from signals import assert_close, assert_same, pack, speech
 
-from featpipe.engine import pieces
 from featpipe.errors import DataError, OptionError
 from featpipe.stages.tracker import paths
 
@@ -60,8 +59,7 @@ def test_a_long_recording_in_pieces_and_blocks_gets_the_same(device, stages, rng
     pipeline, samples = build(stages, device), speech(2)
     whole = pipeline(samples)
     monkeypatch.setattr(paths, "BLOCK_BYTES", 10_000)
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 3000)
-    output = in_pieces(pipeline, cut(samples, rng))
+    output = in_pieces(pipeline, cut(samples, rng), piece_bytes=3000)
     assert len(output) > 3
     assert_same(np.concatenate(output), whole, device)
 

@@ -10,7 +10,6 @@ from pipelines import build, in_pieces
 from signals import GOLDEN, assert_close, assert_same, frames, pack, speech
 
 import featpipe as fp
-from featpipe.engine import pieces
 
 KALDI = dict(np.load(GOLDEN / "stages/voiced.npz"))
 SAMPLES = KALDI.pop("samples")
@@ -58,13 +57,12 @@ def test_speakers_are_followed_over_all_frames(device):
     assert_same(results[2], whole[2][build("vad")(items[2])[:, 0] == 1], device)
 
 
-def test_a_long_utterance_in_pieces_gives_the_same_bits(device, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1000)
+def test_a_long_utterance_in_pieces_gives_the_same_bits(device):
     pipeline, x = build("cmvn-sliding --cmn-window=30 --center=true select-voiced", device), features(500)
     x[100:300, 0] = 0  # Whole pieces have no voiced frame.
-    assert_same(np.concatenate(in_pieces(pipeline, np.array_split(x, 7))), pipeline(x), device)
+    assert_same(np.concatenate(in_pieces(pipeline, np.array_split(x, 7), piece_bytes=1000)), pipeline(x), device)
     with pytest.raises(fp.DataError, match="no frame is voiced"):
-        in_pieces(pipeline, np.array_split(0 * x, 7))
+        in_pieces(pipeline, np.array_split(0 * x, 7), piece_bytes=1000)
 
 
 def test_utterances_with_matrices_of_different_shapes_stay_packed(device):

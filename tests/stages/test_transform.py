@@ -7,7 +7,6 @@ from pipelines import build, cut, in_pieces, streamed
 from signals import assert_same, frames, pack
 
 import featpipe as fp
-from featpipe.engine import pieces
 from featpipe.engine.step import Signal
 
 
@@ -51,12 +50,11 @@ def test_saved_state_numbers_the_steps_as_if_they_were_apart():
     ]
 
 
-def test_a_long_recordings_greedy_ivectors_are_transformed_a_piece_at_a_time(monkeypatch):
+def test_a_long_recordings_greedy_ivectors_are_transformed_a_piece_at_a_time():
     ivectors.unpack()
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1000)
     greedy = fp.Ivector.from_config(ivectors.CONF, repeat=True, greedy_ivector_extractor=True)
     pipeline = fp.Pipeline([greedy, fp.Transform(matrix=frames(2, ivectors.IVECTOR_DIM))], device="cpu")
     x = frames(100, ivectors.FEATURE_DIM)
-    output = in_pieces(pipeline, [x])
+    output = in_pieces(pipeline, [x], piece_bytes=1000)
     assert max(map(len, output)) < 20
     assert_same(np.concatenate(output), pipeline(x))

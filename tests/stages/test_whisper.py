@@ -4,7 +4,6 @@ from pipelines import cut, in_pieces, streamed
 from signals import assert_close, assert_same, speech
 
 from featpipe import Pipeline, Whisper
-from featpipe.engine import pieces
 from featpipe.errors import DataError
 
 
@@ -23,11 +22,10 @@ def test_each_utterance_of_a_batch_has_its_own_floor(device):
     assert_close([np.ptp(results[1]), np.ptp(results[3])], [2, 2], atol=1e-5)
 
 
-def test_long_recording_in_pieces_has_the_floor_of_the_whole(device, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 3000)
+def test_long_recording_in_pieces_has_the_floor_of_the_whole(device):
     samples = np.r_[np.zeros(2000, np.int16), speech(0.2) // 50, speech(0.2)]
     pipeline = Pipeline([Whisper()], device=device)
-    joined = np.concatenate(in_pieces(pipeline, np.split(samples, [200, 201, 360, 1999, 5000])))
+    joined = np.concatenate(in_pieces(pipeline, np.split(samples, [200, 201, 360, 1999, 5000]), piece_bytes=3000))
     assert_same(joined, pipeline(samples), device)
 
 
