@@ -21,7 +21,9 @@ from featpipe.engine.step import SpeakerStep
 from featpipe.errors import StateError
 from featpipe.io.files.spool import Spool
 
-RESIDENT_BYTES = 64 << 20  # Of the latest turns' states. Older ones wait in a spool.
+# A turn's states stay as long as it is the latest of any one of its speakers. In a shuffled corpus that is most turns,
+# so they grow with the utterances. Past this many bytes, the oldest go from the device to a spool.
+RESIDENT_BYTES = 64 << 20
 KIND = "state of speakers"
 Key: TypeAlias = tuple[str, tuple[int, ...]]  # A step's `params_key` and `speaker_shape`
 

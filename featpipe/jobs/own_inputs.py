@@ -24,11 +24,11 @@ def replaced_input(inputs: Iterable[str], replaced: Collection[str]) -> str | No
 
 def _files_of(name: str, base_names: set[str]) -> Iterator[str]:
     if not is_rspecifier(name):
-        files = [name, os.path.join(name, "wav.scp"), *glob.glob(name)]
+        files = [*_files_at(name), name, os.path.join(name, "wav.scp"), *glob.glob(name)]
     elif (spec := parse_rspecifier(name)).kind == "npy":
         files = [os.path.join(spec.name, base_name) for base_name in base_names]
     else:
-        files = _files_at("/dev/stdin" if spec.name == "-" else spec.name)
+        files = _files_at(spec.name)
     yield from files
     is_list = is_rspecifier(name) and spec.kind == "scp" and not spec.name.endswith("|")
     for file in files:
@@ -45,4 +45,6 @@ def _listed_files(scp: str, base_names: set[str]) -> Iterator[str]:
 
 
 def _files_at(location: str) -> list[str]:
+    if location == "-":
+        return ["/dev/stdin"]
     return names_in_command(location) if location.endswith("|") else files_at([location])

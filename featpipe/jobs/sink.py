@@ -14,7 +14,7 @@ from featpipe.errors import OptionError
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.formats.forms import EncodedBatch
 from featpipe.io.listing import picked
-from featpipe.io.tables.destinations import Index, npy_path
+from featpipe.io.tables.destinations import ScpWriter, npy_path
 from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
 from featpipe.io.tables.writer import TableWriter
 from featpipe.jobs.job import Job
@@ -85,10 +85,10 @@ class TableSink(Sink):
     def __init__(self, task: Task, outputs: Outputs) -> None:
         self.specs, self._task, self._outputs = shard_specs(task), task, outputs
         self.writers: dict[int, TableWriter] = {}
-        self._index: Index | None = None
+        self._scp: ScpWriter | None = None
         first, scp = self.specs[0], parse_wspecifier(task.sink).scp
         if first.ark and scp and not first.scp and task.only_shard is None:
-            self._index = Index(scp, outputs, in_place=first.flush)
+            self._scp = ScpWriter(scp, outputs, in_place=first.flush)
 
     def claim(self, job: Job) -> None:
         """Refuse, before any work, an output that would be mixed with that of another job."""
@@ -126,11 +126,11 @@ class TableSink(Sink):
         return self.writers[shard].position()
 
     def record(self, outcomes: Outcomes) -> None:
-        if self._index:
+        if self._scp:
             done, archives = outcomes.done, [spec.ark or "" for spec in self.specs]
             names = picked(archives, outcomes.shards[done])
             keys = self._task.output_keys(picked(outcomes.keys, done))
-            self._index.write(keys, names, outcomes.offsets[done].tolist())
+            self._scp.write(keys, names, outcomes.offsets[done].tolist())
         if folder := self.specs[0].npy:  # A key that an archive would now lack must not keep an earlier job's file.
             lacking = [outcomes.keys[row] for row, x in outcomes.problems.items() if not isinstance(x, RepeatedKey)]
             for key in self._task.output_keys(lacking):

@@ -1,5 +1,6 @@
 """A speaker's state is carried with the same bits through batches, threads, long utterances and streams."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +10,6 @@ from signals import assert_close, assert_same, frames, pack, stats_of
 
 import featpipe as fp
 from featpipe.backends import get_backend
-from featpipe.engine import speakers as module
 from featpipe.engine.speakers import Speakers
 from featpipe.engine.step import Join, Signal
 from featpipe.errors import StateError
@@ -84,10 +84,22 @@ def test_a_speaker_is_scaled_down_to_the_limit_after_each_utterance(device):
 
 
 @pytest.mark.parametrize("size", [1, 4])
-@pytest.mark.parametrize("resident", [0, 1 << 20])
-def test_any_batches_give_the_same_bits_also_from_the_spool(pipe, size, resident, monkeypatch):
-    monkeypatch.setattr(module, "RESIDENT_BYTES", resident)
+def test_any_batches_give_the_same_bits(pipe, size):
     assert_all_same(in_turns(pipe, Speakers(get_backend(pipe.device)), spans_of(size)), pipe)
+
+
+def test_the_states_of_many_speakers_come_back_whole_and_are_not_all_held_in_memory(device):
+    speakers, shape = Speakers(get_backend(device)), (2, 1 << 14)
+    tracemalloc.start()
+    try:
+        for first in range(0, 800, 16):  # 200 MB in all
+            speakers.assign(range(first, first + 16), [("0", np.ones((16, *shape)).cumsum(0) + first)])
+        assert tracemalloc.get_traced_memory()[0] < 120 << 20
+    finally:
+        tracemalloc.stop()
+    with speakers.backend.active(), speakers.reserve(names := [799, 3, 400, 17]) as turn:
+        states = speakers.backend.download(turn.states(("0", shape)))
+    assert [np.unique(state).tolist() for state in states] == [[name + 1] for name in names]
 
 
 def test_threads_with_their_own_streams_wait_for_earlier_turns(pipe):

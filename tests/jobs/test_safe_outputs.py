@@ -199,9 +199,10 @@ def test_a_reader_that_began_before_a_fork_refuses_in_the_child_and_goes_on_in_t
     assert keys + [key for own, _ in batches for key in own] == corpus.keys
 
 
-def test_a_stream_never_writes_over_its_input(features):
+@pytest.mark.parametrize("words", ["ark:f.ark ark:f.ark deltas", "--raw=s16le 'cat f.ark |' ark:f.ark fbank"])
+def test_a_stream_never_writes_over_its_input(features, words):
     before = Path("f.ark").read_bytes()
-    assert "is an input too" in featpipe("stream ark:f.ark ark:f.ark deltas", status=255).stderr
+    assert "is an input too" in featpipe(f"stream {words}", status=255).stderr
     assert Path("f.ark").read_bytes() == before
 
 

@@ -26,31 +26,27 @@ class SegmentRules(Options):
 
 
 def segment_entries(
-    rxfilename: str,
-    find: Callable[[str], Entry | None],
-    rules: SegmentRules | None = None,
-    *,
-    any_channels: bool = False,
-    allow_commands: bool = True,
+    rxfilename: str, find: Callable[[str], Entry | None], rules: SegmentRules, *, allow_commands: bool
 ) -> Iterator[Entry]:
     """An entry for each line of a segments file, from the recordings that `find` gives by key.
 
     Consecutive segments of a recording share one read of it. Opening a line that is rejected raises BadSegment.
-    With `any_channels`, a line that names no channel gives them all.
     """
-    rules = rules or SegmentRules()
     recording: SharedRecording | None = None
     for number, line in read_lines(rxfilename, allow_commands=allow_commands):
         fields = words(line, 2)
         if fields[1:] and (recording is None or recording.key != fields[1]):
             recording = SharedRecording(entry) if (entry := find(fields[1])) else None
-        yield segment_entry(f"{rxfilename} line {number}", line, recording, rules, any_channels)
+        yield segment_entry(f"{rxfilename} line {number}", line, recording, rules, any_channels=False)
 
 
 def segment_entry(
     where: str, line: str, recording: "SharedRecording | None", rules: SegmentRules, any_channels: bool
 ) -> Entry:
-    """For one line, and the recording that it names, if there is one."""
+    """For one line, and the recording that it names, if there is one.
+
+    With `any_channels`, a line that names no channel gives them all.
+    """
     key = words(line, 1)[0]
     try:
         segment = parse_segment(line)

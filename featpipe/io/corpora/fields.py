@@ -83,9 +83,10 @@ class Schema:
         start, end, stop = self._time(row, self._start), self._time(row, self._end), self._time(row, self._stop)
         if start is None and end is None and stop is None:
             return None
-        if start is None and self._start:
-            raise DataError(f"it has an end, and its {self._start} is empty; --spans=false takes whole files")
-        start, kind = start or 0.0, SPAN_SECONDS if stop is None else SPAN_SAMPLES
+        if start is None:  # It may stand under a name that we do not know, such as begin.
+            lack = f"its {self._start} is empty" if self._start else "no field named start or offset"
+            raise DataError(f"it has an end, and {lack}; --spans=false takes whole files")
+        kind = SPAN_SECONDS if stop is None else SPAN_SAMPLES
         if stop is not None:
             if not (start.is_integer() and stop.is_integer()):
                 raise DataError(f"start and stop count samples, and are {start:g} and {stop:g}; for seconds, use end")

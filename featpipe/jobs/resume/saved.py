@@ -21,7 +21,7 @@ from featpipe.io.files.locks import open_locked
 from featpipe.io.files.output import Output, write_error
 from featpipe.io.files.stamps import file_stamps, is_file, tail_checksum
 from featpipe.io.listing import picked
-from featpipe.io.tables.destinations import Files
+from featpipe.io.tables.destinations import FilePerKey
 from featpipe.jobs.batch.batching import THREADED_BYTES, Batcher
 from featpipe.jobs.batch.rounds import FinishedRound
 from featpipe.jobs.job import Job
@@ -74,7 +74,7 @@ class SavedWork:
             raise _refusal("another --scheduler", " ".join(rivals))
         self._digest = functools.cache(functools.partial(job_digest, self._task, source))
         self._digest(journal.VERSION)  # Refuses an input that cannot be read again.
-        files = None if self._archives else Files(self._spec, self._job.outputs)
+        files = None if self._archives else FilePerKey(self._spec, self._job.outputs)
         self._rounds = 0
         for finished in journal.read_rounds(self.path, unsynced=just_finished):
             if finished.header.job != self._digest(finished.header.version):

@@ -92,6 +92,7 @@ def test_offsets_and_cuts_are_segments(record, key):
         ('{"text": "words"}', "names no file"),
         ('{"audio_filepath": "a.wav", "offset": -1}', "not a time"),
         ('{"wav": "a.wav", "start": null, "end": 1}', "start is empty"),
+        ('{"wav": "a.wav", "begin": 0.5, "end": 1}', "no field named start"),
         ('{"wav": "a.wav", "start": 0.5, "stop": 1.5}', "count samples"),
         ('{"audio_filepath": "a.wav", "offset": "soon"}', "not a time.*--spans=false"),
         ('{"audio_filepath": "touch ran |"}', "only an scp may run"),
