@@ -69,6 +69,8 @@ def index(call: Call) -> int:
         output.flush()
         with open(output.hidden_path, "rb") as file:  # type: ignore[attr-defined]
             made = Index(file, name)
+        for field in set(fields) - {ALL_FIELDS}:
+            made.field(field, inputs.shown)
         job.done(len(made.sizes) - len(made.unusable))
         for problem in made.problems(made.unusable):
             job.skip(problem.key, problem)

@@ -15,7 +15,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.errors import DataError
+from featpipe.common.messages import suggestion
+from featpipe.errors import DataError, OptionError
 from featpipe.jobs.batch.batching import REPEATED
 
 MAGIC = b"featpipe index\n\0"
@@ -83,6 +84,13 @@ class Index:
     def digest(self) -> int:
         """Of the keys and the lengths alone, so a copy of the corpus has the same."""
         return checksum_of(self.hashes, self.sizes, self.rates)
+
+    def field(self, name: str, source: str) -> str:
+        """What the records call a field of `source`. As in a manifest, the letter case may differ."""
+        known: list[str] = self.facts["fields"]
+        if stored := [x for x in known if x == name] or [x for x in known if x.lower() == name.lower()]:
+            return stored[0]
+        raise OptionError(f"no utterance of {source} has the field {name}{suggestion(name, known)}")
 
     def problems(self, rows: NDArray[Any]) -> list[DataError]:
         """Of unusable rows."""

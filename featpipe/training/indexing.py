@@ -122,9 +122,7 @@ def _measured(inputs: Inputs, listing: Listing) -> _Measured:
         nbytes, is_cut = 0, False
         if group or is_member:
             block, nbytes = (location, group[0] if group else offsets[row] // TAR_BLOCK_BYTES), lengths[row]
-        elif (
-            spans[row] and decoded_bytes and not (is_seekable(location) or (location.endswith("|") and parse(location)))
-        ):
+        elif spans[row] and decoded_bytes and _is_read_from_its_start(location):
             block, nbytes, is_cut = location, decoded_bytes, True
         record = Record(
             key=entry.key,
@@ -152,6 +150,11 @@ def _measured(inputs: Inputs, listing: Listing) -> _Measured:
         "is_cut": are_cut.astype(bool),
     }
     return _Measured(records, blocks, columns)
+
+
+def _is_read_from_its_start(location: str) -> bool:
+    """A recipe's command, which is done in the process, gives any span cheaply."""
+    return not (is_seekable(location) or (location.endswith("|") and parse(location)))
 
 
 def _location(listing: Listing, row: int, entry_offset: int) -> str:

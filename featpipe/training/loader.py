@@ -22,7 +22,7 @@ from featpipe.training import sampler
 from featpipe.training.batches import Batch, Schedule, batches
 from featpipe.training.cache import cached_index, named_index
 from featpipe.training.fetching import Fetcher
-from featpipe.training.index import UNUSABLE, Index, checksum_of
+from featpipe.training.index import UNUSABLE, checksum_of
 from featpipe.training.inputs import Inputs
 from featpipe.training.options import checked_options, checked_shard
 from featpipe.training.sampler import Dealing
@@ -72,7 +72,7 @@ class Loader:
         reading = reading_of(task, flags)._replace(fields=fields, threads=flags.num_threads or allowed_cores())
         inputs = Inputs(task.sources, reading, flags.segments)
         index = named_index(options.index, inputs) if options.index else cached_index(inputs, progress=flags.progress)
-        self._fields = {name: _stored_field(name, index, options.index or inputs.shown) for name in fields}
+        self._fields = {name: index.field(name, options.index or inputs.shown) for name in fields}
         self._setup = Setup(
             task=task,
             executor=Executor(program, backend, keeps_audio=options.audio),
@@ -204,14 +204,6 @@ class Loader:
             if (count := count + 1) > (most := self._options.max_skipped):
                 raise DataError(f"more than max_skipped={most} utterances cannot be read; the latest is {problem}")
         return count
-
-
-def _stored_field(name: str, index: Index, source: str) -> str:
-    """What the index calls a field. As in a manifest, the letter case may differ."""
-    known: list[str] = index.facts["fields"]
-    if stored := [field for field in known if field == name] or [x for x in known if x.lower() == name.lower()]:
-        return stored[0]
-    raise OptionError(f"no utterance of {source} has the field {name}{messages.suggestion(name, known)}")
 
 
 def _parsed(state: Any) -> tuple[_Place, int, int]:

@@ -154,6 +154,14 @@ def test_what_cannot_be_read_in_any_order_is_refused(source, advice, cache):
     assert not [*cache.glob("*.index"), *cache.glob("*.partial"), *Path().glob("x.index")]
 
 
+def test_only_the_named_fields_are_kept_and_a_mistyped_one_is_refused():
+    featpipe("index --fields=text", source := nemo(WAVES), "train.index")
+    with pytest.raises(fp.OptionError, match="duration"):
+        plain(source, index="train.index", fields=["duration"])
+    assert "txet" in featpipe("index --fields=txet", source, "other.index", status=255).stderr
+    assert not os.path.exists("other.index")
+
+
 def test_a_forgotten_file_overwrites_no_shard():
     shards(WAVES)
     before = Path("data/01.tar").read_bytes()
