@@ -131,6 +131,3 @@ class ScpWriter:
         names = [archives] * len(keys) if isinstance(archives, str) else archives
         lines = [f"{key} {name}:{offset}\n" for key, name, offset in zip(keys, names, offsets, strict=True)]
         self.output.write("".join(lines).encode("utf-8", "surrogateescape"))
-
-
-Files, Index = FilePerKey, ScpWriter

@@ -12,7 +12,7 @@ WRITE_OPTIONS = frozenset([*KINDS, "b", "t", "f", "nf", "p"])
 # These tell audio from transcripts and the like, as in a folder. The content still decides how a file is read.
 _AUDIO_NAME = (
     r".*\.(wave?|rf64|w64|bwf|flac|sph|nist|wv[12]|og[ga]|opus|mp[34]|aif[fc]?|au|snd|caf|voc|m4a|m4b|aac|"
-    r"ac3|web[ma]|mk[av]|mov|avi|flv|3gp|wma|wmv|amr|ape|wv|spx|mp2)"
+    r"ac3|web[ma]|mk[av]|mov|avi|flv|3gp|wma|wmv|amr|ape|wv|spx|mp2|tta|tak|shn|eac3|dts|mpg|ogv)"
 )
 _RAW_NAME = r".*\.(raw|pcm|s16|s16le|sw|sln(16)?|f32|f32le|ul|al|m?ulaw|alaw|pcm[ua]|g711[ua]?)"
 
