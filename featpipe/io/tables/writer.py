@@ -100,11 +100,9 @@ class TableWriter:
             offset = output.tell()
             for buffer in itertools.chain([header], buffers):
                 output.write(buffer)
-        return (
-            destination.finish(output)
-            if isinstance(destination, FilePerKey)
-            else self._entered(destination, [key], [offset])[0]
-        )
+        if isinstance(destination, FilePerKey):
+            return destination.finish(output)
+        return self._entered(destination, [key], [offset])[0]
 
     def encode(self, keys: Sequence[str], values: Iterable[Any]) -> EncodedBatch:
         return EncodedBatch.of(keys, map(self._encoded, keys, values))
