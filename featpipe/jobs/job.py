@@ -3,7 +3,7 @@
 import contextlib
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -43,6 +43,7 @@ class Job:
         self.on_skip: Callable[[str, str], None] | None = None
         self.complaint: str | None = None  # Why the status is not 0
         self._inputs: list[str] = []
+        self._fields: list[str] = []
         self._refusal = ""  # Why the outputs are discarded, although there was no error
         self._before: list[Callable[[], None]] = []
         self._afterwards: list[tuple[Callable[[], None], bool]] = []
@@ -80,9 +81,15 @@ class Job:
         """Call `action` once the outputs are published, and after the actions that are added later."""
         self._afterwards.append((action, even_on_failure))
 
-    def reads(self, *names: str) -> None:
-        """Name tables or corpora that the job reads. If it skips anything, it will not replace their files."""
+    def reads(self, *names: str, fields: Iterable[str] = ()) -> None:
+        """Name tables or corpora, and their fields. A job that skips or leaves out anything will not replace them."""
         self._inputs += filter(None, names)
+        self._fields += fields
+
+    def refuse_inputs(self, outputs: Iterable[str | None], reason: str) -> None:
+        """Raise if one of these files is an input."""
+        if name := self._own_input({os.path.realpath(output) for output in outputs if output}):
+            raise OptionError(f"{name} is an input too, and {reason}; choose another name")
 
     def claim(self, spec: Wspecifier, fingerprint: str | None) -> None:
         """Refuse a table that would spoil earlier data. `fingerprint` is that of the pipeline that fills it, if any."""
@@ -91,8 +98,8 @@ class Job:
 
             check_folder(folder, fingerprint)
             self._before.append(lambda: mark_folder(folder, fingerprint))
-        if spec.flush and (name := self._own_input({os.path.realpath(x) for x in (spec.ark, spec.scp) if x})):
-            raise OptionError(f"{name} is an input too, and writing in place would destroy it; choose another name")
+        if spec.flush:
+            self.refuse_inputs((spec.ark, spec.scp), "writing in place would destroy it")
 
     def reader(self, rspecifier: str, kind: str, *, whole: bool = False) -> TableReader:
         self.reads(rspecifier)
@@ -151,8 +158,8 @@ class Job:
             self._failed_keys.flush()
         if self.has_lost_all:
             self._refusal = "no output is written"
-        elif self.num_skipped and (name := self._own_input(self.outputs.replaced())):
-            self._refusal = f"no output is written, since the input {name} would lose what was skipped"
+        elif (self.num_skipped or self.num_left_out) and (name := self._own_input(self.outputs.replaced())):
+            self._refusal = f"no output is written, since the input {name} would lose what was skipped or left out"
         if self._refusal:
             self.outputs.discard()
             return
@@ -161,9 +168,11 @@ class Job:
 
     def _own_input(self, paths: set[str]) -> str | None:
         """One of these files, given by their real paths, that the job reads."""
+        if not any(map(os.path.isfile, paths)):
+            return None
         from featpipe.jobs.own_inputs import replaced_input
 
-        return replaced_input(self._inputs, paths) if any(map(os.path.isfile, paths)) else None
+        return replaced_input(self._inputs, self._fields, paths)
 
     def _tidy(self, failure: type[BaseException] | None, *_: object) -> None:
         for action, even_on_failure in reversed(self._afterwards):

@@ -1,30 +1,34 @@
 """Finds out whether a job is about to replace a file that it has read."""
 
-import glob
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 
+from featpipe.io.corpora.layouts import LAYOUTS, input_files
+from featpipe.io.corpora.settings import Reading
+from featpipe.io.files.opener import is_url
 from featpipe.io.files.stamps import files_at, names_in_command
-from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
+from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, named_as_raw, parse_rspecifier
 
 
-def replaced_input(inputs: Iterable[str], replaced: Collection[str]) -> str | None:
+def replaced_input(inputs: Iterable[str], fields: Collection[str], replaced: Collection[str]) -> str | None:
     """The first of the `replaced` files, given by their real paths, that one of the `inputs` is or points into.
 
-    It reads the lists once more, which costs nothing to the many jobs that never ask.
+    `fields` are those that are read from a data directory. It reads the lists once more, which costs nothing to
+    the many jobs that never ask.
     """
     base_names, seen = set(map(os.path.basename, replaced)), set()
     for name in inputs:
-        for file in _files_of(name, base_names):
+        for file in _files_of(name, fields, base_names):
             if file not in seen and os.path.isfile(file) and os.path.realpath(file) in replaced:
                 return file
             seen.add(file)
     return None
 
 
-def _files_of(name: str, base_names: set[str]) -> Iterator[str]:
+def _files_of(name: str, fields: Collection[str], base_names: set[str]) -> Iterator[str]:
     if not is_rspecifier(name):
-        files = [*_files_at(name), name, os.path.join(name, "wav.scp"), *glob.glob(name)]
+        files = _files_at(name) if name == "-" or name.endswith("|") or is_url(name) else _corpus_files(name, fields)
     elif (spec := parse_rspecifier(name)).kind == "npy":
         files = [os.path.join(spec.name, base_name) for base_name in base_names]
     else:
@@ -36,11 +40,24 @@ def _files_of(name: str, base_names: set[str]) -> Iterator[str]:
             yield from _listed_files(os.path.realpath(file), base_names)
 
 
+def _corpus_files(name: str, fields: Collection[str]) -> list[str]:
+    """An earlier job's outputs are no input, though a data directory may hold them or a pattern match them."""
+    files = input_files(name, Reading())
+    folders = {os.path.dirname(file) for file in files if os.path.basename(file) == "wav.scp"}
+    read = ["wav.scp", "segments", *("utt2spk" if field == "speaker" else field for field in fields)]
+    return [name, *filter(_is_corpus_file, files), *(os.path.join(x, file) for x in folders for file in read)]
+
+
+def _is_corpus_file(name: str) -> bool:
+    return bool(named_as_audio(name) or named_as_raw(name) or any(map(name.lower().endswith, LAYOUTS)))
+
+
 def _listed_files(scp: str, base_names: set[str]) -> Iterator[str]:
     """The archives, and of the other files, which may be millions, those that are named like a replaced one."""
+    marks = {":", *(os.path.splitext(name)[1] or name for name in base_names)}  # Few lines have one of these.
     with open(scp, "rb") as lines:
-        for fields in (os.fsdecode(line).split(None, 1) for line in lines):
-            location = fields[-1].strip() if fields else ""
+        for line in filter(re.compile(os.fsencode("|".join(map(re.escape, marks)))).search, lines):
+            location = os.fsdecode(line).split(None, 1)[-1].strip()
             yield from (x for x in _files_at(location) if ":" in location or os.path.basename(x) in base_names)
 
 

@@ -2,15 +2,18 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from featpipe.backends import get_backend
+from featpipe.common import messages
 from featpipe.errors import FeatpipeError
-from featpipe.io.corpora.layouts import open_corpus, open_table
+from featpipe.io.corpora.layouts import is_data_directory, open_corpus, open_table
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import Estimate, Source
 from featpipe.io.tables.speakers import speaker_map
+from featpipe.io.tables.specifiers import is_rspecifier, parse_wspecifier
 from featpipe.jobs.batch.batching import Batcher, Sizing
 from featpipe.jobs.batch.placement import choose_device, is_heavy, threads_for
 from featpipe.jobs.batch.rounds import FinishedRound
@@ -21,7 +24,7 @@ from featpipe.jobs.outcomes import Outcomes
 from featpipe.jobs.progress import progress_bar
 from featpipe.jobs.recorder import Recorder
 from featpipe.jobs.settings import JobOptions
-from featpipe.jobs.sink import Sink, TableSink
+from featpipe.jobs.sink import Sink, TableSink, shard_specs
 from featpipe.jobs.task import Task
 
 if TYPE_CHECKING:
@@ -65,11 +68,13 @@ class Run:
     def __init__(self, job: Job, task: Task, source: Source | None = None) -> None:
         task = task._replace(as_kaldi=task.as_kaldi and not job.options.is_strict)
         self._job, self._task = job, task
-        job.reads(*task.sources, task.segments, task.utt2spk, task.spk2utt)
+        _protect_inputs(job, task)
         speaker_of = speaker_map(task.utt2spk, task.spk2utt, job.options.allow_commands)
         self._has_speakers = speaker_of is not None or bool(task.reading.speaker_field)
         if self._has_speakers and task.program:
             task.program.check_speakers()
+        elif task.program and task.program.follows_speakers and not task.only_shard:
+            _mention_unused_speakers(task.source)
         self.source = job.hold(source or open_source(task, job.options, speaker_of))
         self._batcher = Batcher(task, self.source, speaker_of)
         self.estimate = functools.cache(self._estimate)
@@ -138,6 +143,27 @@ class Run:
             return self.source.estimate()
         except (OSError, FeatpipeError):  # Reading the input will report it.
             return Estimate()
+
+
+def _protect_inputs(job: Job, task: Task) -> None:
+    """Only a table may be replaced by the job that reads it, and only by one with the same keys."""
+    of_stages = [source.name for stage in (task.program.stages if task.program else ()) for source in stage.sources]
+    fields = reading_of(task, job.options).named_fields
+    job.reads(*task.sources, task.segments, task.utt2spk, task.spk2utt, *of_stages, fields=fields)
+    if task.any_corpus and (task.key_prefix or task.segments or not all(map(is_rspecifier, task.sources))):
+        tables = filter(None, (task.sink, task.num_frames, task.utt2dur, *(table for _, table in task.fields)))
+        specs = [*map(parse_wspecifier, tables), *(shard_specs(task) if task.sink else ())]
+        files = [
+            task.stats,
+            job.options.failed_keys,
+            *(name for spec in specs if spec.ark for name in (spec.ark, spec.scp)),
+        ]
+        job.refuse_inputs(files, "the output would destroy it")
+
+
+def _mention_unused_speakers(source: str) -> None:
+    if is_data_directory(source) and os.path.isfile(name := os.path.join(source, "utt2spk")):
+        messages.log(f"{name} is not used, so each utterance starts afresh; --speaker-field=speaker uses it")
 
 
 def reading_of(task: Task, options: JobOptions) -> Reading:

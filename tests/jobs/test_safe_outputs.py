@@ -215,3 +215,59 @@ def test_an_empty_input_replaces_nothing_unless_the_job_is_not_strict(features):
     assert (Path("f.ark").read_bytes(), Path("g.stats").read_bytes()) == before
     featpipe("add-deltas scp:empty.scp ark:f.ark")
     assert not Path("f.ark").read_bytes()
+
+
+@pytest.fixture
+def directory(corpus):
+    os.mkdir("d")
+    for name, source in ("wav.scp", "wav.scp"), ("utt2spk", "utt2spk"), ("text", "utt2spk"), ("utt2dur", "utt2spk"):
+        Path("d", name).write_bytes(Path(source).read_bytes())
+    Path("segments").write_text("a u03 0 1\n")
+    featpipe("wav-copy 'scp:head -6 wav.scp |' ark,scp:wav.ark,listed.scp")
+    featpipe("compute-stats scp:wav.scp g.stats fbank")
+    return lambda: {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--write-field=text=ark,t:d/text d ark:out.ark",
+        "--write-field=speaker=ark,t:d/utt2spk 'd*' ark:out.ark",
+        "--failed-keys=d/wav.scp d ark:out.ark",
+        "d ark,scp:out.ark,d/wav.scp",
+        "audio/u00.wav ark:audio/u00.wav",
+        "--write-stats=audio/u01.wav 'audio/u0{0,1}.wav' ark:out.ark",
+        "--key-prefix=sp- scp:listed.scp ark:wav.ark speed --factor=0.9",
+        "--segments=segments scp:wav.scp ark,scp:out.ark,wav.scp",
+    ],
+)
+def test_only_a_table_that_keeps_its_keys_may_be_replaced_by_the_job_that_reads_it(directory, words):
+    before = directory()
+    assert "is an input too" in featpipe(f"run {words}", status=255).stderr
+    assert directory() == before
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "scp:listed.scp ark:wav.ark speed --factor=0.9",
+        "scp:wav.scp ark:wav.ark noise --noises=scp:listed.scp",
+        "--write-stats=g.stats scp:wav.scp ark:out.ark fbank cmvn --stats=g.stats",
+    ],
+)
+def test_a_job_that_leaves_utterances_out_does_not_replace_what_it_or_its_stages_read(directory, words):
+    before = directory()
+    assert "would lose" in featpipe(f"run --min-duration=0.3 {words}", status=1).stderr
+    assert directory() == before
+
+
+def test_an_earlier_output_that_a_pattern_matches_is_no_input(corpus):
+    for _ in range(2):
+        featpipe("run 'audio/*' ark,scp:audio/feats.ark,audio/feats.scp")
+
+
+def test_a_data_directory_gets_new_side_outputs_and_a_hint_at_its_speakers(directory):
+    line = "run --min-duration=0.3 --write-utt2dur=ark,t:d/utt2dur {} d ark,scp:d/feats.ark,d/feats.scp"
+    assert "--speaker-field=speaker" in featpipe(line.format("")).stderr
+    assert "--speaker-field" not in featpipe(line.format("--speaker-field=speaker")).stderr
+    assert Path("d/utt2dur").read_text().startswith("u00 0.6")

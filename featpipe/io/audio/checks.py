@@ -26,7 +26,8 @@ def accepted(rows: Rows, *, allow_damaged: bool = False, as_kaldi: bool = False)
     recording = Recording.of(rows)
     if recording.flaw:
         report_flaw(recording.flaw, allow_damaged=allow_damaged, as_kaldi=as_kaldi, kaldi_reads=recording.kaldi_reads)
-    return _Accepted(Recording(recording.samples), allow_damaged, has_warned=bool(recording.flaw))
+    readable = Recording(recording.samples, is_lossy=recording.is_lossy)
+    return _Accepted(readable, allow_damaged, has_warned=bool(recording.flaw))
 
 
 def report_flaw(flaw: str, *, allow_damaged: bool, as_kaldi: bool = False, kaldi_reads: bool = False) -> None:

@@ -44,7 +44,7 @@ class Recording(Rows):
             raise DamagedAudio(self.flaw)
         self.samples.read_into(out, start)
         if self.dtype.kind == "f":
-            check_scale(out)
+            check_scale(out, is_lossy=self.is_lossy)
 
     def close(self) -> None:
         self.samples.close()
@@ -61,11 +61,11 @@ def check_32_bits(rows: Rows) -> None:
         raise UnusableAudio("its 32-bit samples hold 16-bit values, which is 96 dB too quiet; save them as int16")
 
 
-def check_scale(samples: NDArray[Any]) -> None:
+def check_scale(samples: NDArray[Any], *, is_lossy: bool = False) -> None:
     """Refuse float samples that were stored at the scale of integers. An infinity is reported later, as a NaN is."""
     peak = max(samples.max(initial=0), -samples.min(initial=0))
     if TOO_LOUD_PEAK < peak < np.inf:
-        raise UnusableAudio(
-            f"float samples should lie from -1 to 1, and these reach {peak / FULL_SCALE:g}; "
-            "divide them by 32768, or store them as integers"
-        )
+        fault = f"float samples should lie from -1 to 1, and these reach {peak / FULL_SCALE:g}"
+        if is_lossy:
+            raise UnusableAudio(f"{fault}, so the file is damaged, or was encoded from samples at the wrong scale")
+        raise UnusableAudio(f"{fault}; divide them by 32768, or store them as integers")
