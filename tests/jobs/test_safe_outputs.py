@@ -271,3 +271,8 @@ def test_a_data_directory_gets_new_side_outputs_and_a_hint_at_its_speakers(direc
     assert "--speaker-field=speaker" in featpipe(line.format("")).stderr
     assert "--speaker-field" not in featpipe(line.format("--speaker-field=speaker")).stderr
     assert Path("d/utt2dur").read_text().startswith("u00 0.6")
+
+
+def test_a_folder_as_the_output_gets_advice_that_works(corpus):
+    assert "npy:out/" in featpipe("run audio out/", status=255).stderr
+    featpipe("run audio npy:out/")

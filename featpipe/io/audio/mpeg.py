@@ -19,6 +19,7 @@ _KILOBITS = {  # By whether it is MPEG-1, and by layer
 }
 _SURE_FRAMES = 8  # So many in a row prove that a file is MPEG.
 _LIKELY_FRAMES = 4  # Enough in a file that is known to be MPEG
+_MOST_PADDING_BYTES = 1 << 14  # More zeros after the last frame are room that a download has left unfilled.
 _STATED_FRAMES = re.compile(rb"(?:Xing|Info)\0\0\0[\1\3\5\7\x09\x0b\x0d\x0f](.{4})|VBRI.{10}(.{4})", re.DOTALL)
 
 
@@ -86,6 +87,8 @@ def scan(file: File) -> Frames:
                 flaw = flaw or "is cut off"
         elif (after := past_tags(file, offset)) > offset and not (count and data[0] == 0):
             offset = after
+        elif not stated and len(data) > _MOST_PADDING_BYTES and not data.strip(b"\0"):
+            flaw, offset = flaw or f"is cut off or damaged: from byte {offset} on it has zeros", offset + len(data)
         elif (found := _find_run(data, _LIKELY_FRAMES)) is not None:
             flaw = flaw or f"is damaged: at byte {offset} it has something other than MP3 frames"
             offset += found

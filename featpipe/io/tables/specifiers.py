@@ -129,6 +129,8 @@ def _writing_hint(text: str) -> str:
     stem, _, suffix = text.rpartition(".")
     if suffix == "npy":
         return "npy:FOLDER writes an .npy file for each key"
+    if text.endswith("/") or os.path.isdir(text):
+        return f"did you mean npy:{text}, or ark:{os.path.join(text, 'feats.ark')}?"
     if suffix == "scp":
         return f"did you mean ark,scp:{stem}.ark,{text}?"
     return "the output comes last, as in ark:out.ark" if named_as_audio(text) else f"did you mean ark:{text}?"

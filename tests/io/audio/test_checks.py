@@ -121,6 +121,12 @@ def test_joined_files_that_state_no_size_are_skipped(container):
     assert "another file" in run(content * 2, status=1)
 
 
+def test_an_mp3_that_ends_in_unfilled_room_is_skipped_and_one_with_padding_is_not():
+    content = content_of("MP3 without a length")
+    assert len(run(content + bytes(2000))) == len(run(content))
+    assert "it has zeros" in run(content[:8000] + bytes(50_000), status=1)
+
+
 def test_a_video_in_asf_that_is_cut_off_is_skipped():
     content = muxed(SPEECH, "asf", "wmav2", video=True)
     assert len(run(content)) > 390
