@@ -1,10 +1,10 @@
-"""Audio that needs a decoder. The fastest is asked first: ours for FLAC and Opus, then libsndfile, then FFmpeg."""
+"""Audio that needs a decoder. The fastest is asked first: ours for FLAC, Opus and MP3, then libsndfile, then FFmpeg."""
 
 from collections.abc import Iterable
 
 from featpipe.errors import DataError
 from featpipe.io import limits
-from featpipe.io.audio import diagnosis, flac, opus
+from featpipe.io.audio import diagnosis, flac, mp3, opus
 from featpipe.io.audio.recording import Recording
 from featpipe.io.files.buffers import File
 from featpipe.io.files.input import FileInput, Input
@@ -32,7 +32,8 @@ def decode_pieces(head: bytes, rest: Iterable[bytes | bytearray], name: str) -> 
 
 
 def _decode(file: File, name: str) -> Recording:
-    if recording := flac.decode(file, name, lambda: _by_ffmpeg(file, name)) or opus.decode(file):
+    recording = flac.decode(file, name, lambda: _by_ffmpeg(file, name)) or opus.decode(file) or mp3.decode(file, name)
+    if recording:
         return recording
     if reason := diagnosis.holds_files(file.read(0, diagnosis.HEAD_BYTES)):
         raise DataError(f"expected audio, but {reason}")

@@ -4,21 +4,9 @@
  * The bytes are untrusted. Nothing is read past the word in which the frame ends, nothing is written outside the
  * frame's own samples, and every loop ends with the frame. */
 
-enum { MAX_ORDER = 32, SUBSET_ORDER = 12 }; /* Encoders keep to the second, unless they are told otherwise. */
-enum { INDEPENDENT, LEFT_SIDE, SIDE_RIGHT, MID_SIDE, DECODED }; /* DECODED: samples that a GPU has only to copy */
-enum { MEAN = -1 };                                             /* In place of a channel */
+#include "frame.h"
 
-/* A frame that has been found, and whose CRCs are right. */
-typedef struct {
-    int64_t start;    /* The byte at which its first subframe starts */
-    int64_t out;      /* Where its first sample would go in the output */
-    int32_t bytes;    /* Of its subframes */
-    int32_t size;     /* Samples of each channel */
-    int32_t from, to; /* The samples that are wanted */
-    int32_t place;    /* Its utterance in the batch */
-    uint8_t depth, channels, coding;
-    signed char wanted; /* A channel, or MEAN */
-} Frame;
+enum { MAX_ORDER = 32, SUBSET_ORDER = 12 }; /* Encoders keep to the second, unless they are told otherwise. */
 
 typedef struct {
     const uint32_t *words;

@@ -22,11 +22,14 @@ from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.listing import Listing
 from featpipe.io.stored import stored_columns
 
-_KERNELS = str(Path(__file__).with_name("flac.cu"))
+_FLAC_KERNELS, _MP3_KERNELS = (str(Path(__file__).with_name(name)) for name in ("flac.cu", "mp3.cu"))
 _LEAST_STAGING_BYTES = 1 << 20
 _BATCH_SECONDS = 0.12  # Of decoding. With longer batches, most threads would wait for a few at the end of a job.
 _SPARE = 1.15  # Staging memory grows by this much more than is needed, so that it seldom grows twice.
-_FRAMES_PER_BLOCK = 32  # One warp, as in flac.cu
+_FRAMES_PER_BLOCK = 32  # One warp, as in flac.cu and mp3.cu
+_RUN_GRANULES, _SPECTRUM_BYTES = 16, 2940  # As in mp3.cu
+_LOSSY_MARGIN = 128  # As in channels.py
+_LEAST_MPEG1_RATE = 32000  # From there on, a frame has two granules.
 
 
 class Loaded(NamedTuple):
@@ -53,10 +56,12 @@ class _Totals(NamedTuple):
     frame_bytes: int
     frames: int
     has_flac: int
+    has_mp3: int
     needed_bytes: int
     needed_for_samples: int
     needs_libsndfile: int
     needs_libopus: int
+    needs_mp3_tables: int
 
 
 class AudioLoader:
@@ -78,17 +83,14 @@ class AudioLoader:
         self.most_utterances = sys.maxsize  # As many as take _BATCH_SECONDS, at the pace of the latest batch
         self._libsndfile: NDArray[np.int64] | None = None  # Each is loaded when a file first needs it.
         self._libopus: NDArray[np.int64] | None = None
+        self._mp3_tables: NDArray[np.uint8] | None = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
-
-    @property
-    def most_places(self) -> int:
-        return self.most_utterances
 
     def measure(self, listing: Listing) -> NDArray[np.int64]:
         """For each utterance, without decoding: its samples (0 if it is declined), its rate, and its first sample.
 
-        The last is -1 in a lossy recording, of which a part cannot be read alone, and whose length may be an estimate.
+        The last is -1 in Vorbis and Opus, of which a part cannot be read alone.
         """
         measures = np.zeros((len(listing), 3), np.int64)
         if self._kernels:
@@ -112,7 +114,7 @@ class AudioLoader:
         dtype = np.float32 if totals.is_float else np.int16
         if self._backend.on_host:
             data = self._samples.view(dtype)[: totals.samples]
-        elif totals.has_flac:
+        elif totals.has_flac or totals.has_mp3:
             data = self._decode_on_gpu(totals, dtype, sizes)
         else:
             data = self._backend.upload(self._staging[: totals.bytes].view(dtype))
@@ -128,7 +130,7 @@ class AudioLoader:
         while True:
             start = time.thread_time()
             memory = self._staging, len(self._staging), out, sizes, measures, fields
-            self._kernels.load_audio(*arguments, self._libsndfile, self._libopus, *memory)
+            self._kernels.load_audio(*arguments, self._libsndfile, self._libopus, self._mp3_tables, *memory)
             totals = _Totals(*fields.tolist())
             seconds = time.thread_time() - start + 1e-6
             self.most_utterances = round(_BATCH_SECONDS * max(1, totals.utterances) / seconds)
@@ -140,6 +142,10 @@ class AudioLoader:
                 from featpipe.io.audio.opus import libopus
 
                 self._libopus = libopus()
+            elif totals.needs_mp3_tables:
+                from featpipe.io.audio.mp3_tables import tables
+
+                self._mp3_tables = tables()
             elif not totals.needed_bytes or not self._grow(totals, len(listing)):
                 return totals
 
@@ -158,21 +164,48 @@ class AudioLoader:
         return True
 
     def _decode_on_gpu(self, totals: _Totals, dtype: Any, sizes: NDArray[np.int64]) -> Array:
-        """An utterance with a frame that is malformed, though its CRC is right, is declined in `sizes`."""
-        from featpipe.backends.cuda.runtime import blocks_for, launcher
-
+        """An utterance that fails there is declined in `sizes`."""
         backend = self._backend
-        decode = launcher(_KERNELS, "decode_flac", SAMPLE="float" if totals.is_float else "int16_t")
-        data, flags = backend.empty(totals.samples, dtype), backend.zeros(len(sizes), np.bool_)
         frames = backend.upload(self._staging[-totals.frame_bytes :])
         coded = backend.upload(self._staging[: totals.bytes])
-        decode(
-            blocks_for(totals.frames, _FRAMES_PER_BLOCK), _FRAMES_PER_BLOCK, coded, frames, totals.frames, data, flags
-        )
-        failed = backend.download(flags)
+        data = backend.empty(totals.samples, dtype)
+        failed = (_decode_mp3 if totals.has_mp3 else _decode_flac)(backend, totals, frames, coded, data)
         if failed.any():
             ends = sizes.cumsum()
             starts, stops = [0, *ends[failed].tolist()], [*(ends - sizes)[failed].tolist(), len(data)]
             data = namespace(data).concatenate([data[start:stop] for start, stop in zip(starts, stops, strict=True)])
             sizes[failed] = 0
         return data
+
+
+def _decode_flac(backend: Backend, totals: _Totals, frames: Array, coded: Array, out: Array) -> NDArray[np.bool_]:
+    """Returns which utterances have a frame that is malformed, though its CRC is right."""
+    from featpipe.backends.cuda.runtime import blocks_for, launcher
+
+    decode = launcher(_FLAC_KERNELS, "decode_flac", SAMPLE="float" if totals.is_float else "int16_t")
+    failed = backend.zeros(totals.utterances, np.bool_)
+    decode(blocks_for(totals.frames, _FRAMES_PER_BLOCK), _FRAMES_PER_BLOCK, coded, frames, totals.frames, out, failed)
+    return backend.download(failed)
+
+
+def _decode_mp3(backend: Backend, totals: _Totals, frames: Array, coded: Array, out: Array) -> NDArray[np.bool_]:
+    """Returns which utterances are too loud to be sound, or have channels that must be alike and are not."""
+    from featpipe.backends.cuda.runtime import blocks_for, launcher
+
+    unpack, synthesize = launcher(_MP3_KERNELS, "unpack_mp3"), launcher(_MP3_KERNELS, "synthesize_mp3")
+    granules = 2 if totals.rate >= _LEAST_MPEG1_RATE else 1
+    batch = _mp3_tables_on(backend), frames, totals.frames, granules
+    spectra = backend.empty(totals.frames * granules * _SPECTRUM_BYTES, np.uint8)
+    levels = backend.zeros((totals.utterances, 2), np.float32)
+    unpack(blocks_for(totals.frames, _FRAMES_PER_BLOCK), _FRAMES_PER_BLOCK, *batch, coded, spectra)
+    synthesize(blocks_for(totals.frames * granules, _RUN_GRANULES), _FRAMES_PER_BLOCK, *batch, spectra, out, levels)
+    peaks, spreads = backend.download(levels).T
+    return spreads * _LOSSY_MARGIN > peaks
+
+
+@functools.cache
+def _mp3_tables_on(backend: Backend) -> Array:
+    from featpipe.backends.cuda.runtime import constant
+    from featpipe.io.audio.mp3_tables import tables
+
+    return constant(tables())

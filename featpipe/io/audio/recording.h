@@ -15,10 +15,10 @@ enum { PIECE_VALUES = 8192 }; /* So many are converted at a time, in the first c
 enum { FULL_SCALE = 32768, TOO_LOUD_PEAK = 16 * FULL_SCALE }; /* As in common/samples.py */
 
 #ifndef IS_FUZZING
-#define IS_FUZZING false /* scripts/fuzz_flac lets any CRC pass, or hardly a mutation would reach the decoder. */
+#define IS_FUZZING false /* scripts/fuzz_audio lets any CRC pass, or hardly a mutation would reach the decoder. */
 #endif
 
-/* The start of a FLAC frame. */
+/* The start of a frame. */
 typedef struct {
     int64_t byte, sample;
 } Mark;
@@ -41,13 +41,14 @@ typedef struct {
 
 typedef struct Sndfile Sndfile;
 typedef struct Opus Opus;
+typedef struct Mp3 Mp3;
 
 typedef struct {
     Stored stored;
     bool in_archive; /* Then other entries may follow it within `stored`. */
     uint8_t head[HEAD_BYTES];
 
-    enum { UNREADABLE, WAV, FLAC, LOSSY } format;
+    enum { UNREADABLE, WAV, FLAC, MP3, LOSSY } format; /* LOSSY: Vorbis or Opus */
     int64_t rate, length, start; /* `start` is the byte at which the samples or the frames start. */
     int channels, depth;         /* A depth over 16 bits needs floats. */
     int tag;                     /* WAV's format tag */
@@ -56,8 +57,9 @@ typedef struct {
     int64_t origin;              /* The number that FLAC's first frame gives to its first sample */
     Mark latest;                 /* The last FLAC frame that was read, from which the next segment is sought */
     bool is_in_order;            /* Whether FLAC's frames were found to be of one stream, so that a seek is safe */
-    Sndfile *sndfile;            /* A lossy format has one of these two decoders. */
+    Sndfile *sndfile;            /* A lossy format has one of these three decoders. */
     Opus *opus;
+    Mp3 *mp3;
 } Recording;
 
 /* The part of a recording that is wanted. */
@@ -144,9 +146,18 @@ bool decode_flac(const Staging *staging, void *out, bool is_float);
 /* Decodes `cut` on this processor. It uses the free part of `staging`, and leaves it free. */
 bool read_flac_cut(Recording *recording, Cut cut, Staging *staging, void *out);
 
-bool looks_like_mp3_or_vorbis(const Recording *recording);
+bool looks_like_mp3(const Recording *recording);
+/* `tables` are those of mp3_tables.py. The caller frees `recording->mp3`. */
+bool open_mp3(Recording *recording, const void *tables, bool is_for_segments);
+/* As `stage_flac`. */
+bool stage_mp3(Mp3 *mp3, Cut cut, int64_t out, int place, Staging *staging);
+bool seek_mp3(Mp3 *mp3, int64_t first);
+/* The next `count` samples of all the channels, side by side. */
+bool read_mp3(Mp3 *mp3, int64_t count, float *out);
+
+bool looks_like_vorbis(const Recording *recording);
 bool open_sndfile(Recording *recording, const Libsndfile *library);
-/* It reads a whole recording, once. That may turn out a little shorter than `cut` says, which it then corrects. */
+/* It reads a whole recording, once. */
 bool read_sndfile(const Recording *recording, Cut *cut, float *out);
 void close_sndfile(Sndfile *sndfile);
 

@@ -145,7 +145,8 @@ def test_lossy_formats_have_the_slow_paths_values(device, rng, container, subtyp
         files(["a"] * 4, [(0, -1, -1), (0, -1, -1), (0.5, 1, -1), (0, -1, -1)]),
         chosen(slowly(data), channel),
     )
-    assert_same(loaded(device, places, channel=channel, downmix=channel < 0), [want, want, None, want])
+    part = want[8000:16000] if container == "MP3" else None
+    assert_same(loaded(device, places, channel=channel, downmix=channel < 0), [want, want, part, want])
 
 
 @pytest.mark.parametrize(("container", "subtype"), LOSSY)

@@ -49,9 +49,10 @@ def test_a_span_is_followed_unless_it_is_as_long_as_the_file_or_ends_far_past_it
                 cut(*arguments)
 
     listing = files(["a"] * len(SPANS), [(start, end, -1, kind) for start, end, kind in SPANS])
-    is_native = [part == WHOLE or (part and not is_lossy) for part in parts]
+    is_ogg = encoding[0] == "OGG"
+    is_native = [part == WHOLE or (part and not is_ogg) for part in parts]
     assert_same(loaded(device, listing), [samples[x] if y else None for x, y in zip(parts, is_native, strict=True)])
     measures = AudioLoader(get_backend("cpu"), max_samples=1).measure(listing)
     assert measures.tolist() == [
-        [len(samples[part]), 8000, -1 if is_lossy else part.start or 0] if part else [0, 0, 0] for part in parts
+        [len(samples[part]), 8000, -1 if is_ogg else part.start or 0] if part else [0, 0, 0] for part in parts
     ]

@@ -1,9 +1,11 @@
-/* The target of scripts/fuzz_flac. Besides memory errors, it looks for any difference between the CPU's decoder, which
- * works in vector lanes, and the one that a GPU's threads run. */
+/* The target of scripts/fuzz_audio. Besides memory errors, it looks for any difference between what the CPU decodes and
+ * what a GPU's threads would make of the frames that are staged for them. */
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "../featpipe/io/audio/loader.c"
+#include "../featpipe/io/audio/mp3.c"
 
 enum { MAX_SAMPLES = 1 << 16, STAGING_BYTES = 1 << 16 };
 
@@ -18,6 +20,34 @@ static int decode(void *decoder, const uint8_t *packet, int32_t bytes, float *ou
 }
 static const Libopus LIBOPUS = {create, decode, free, packet_samples};
 
+static Mp3Tables mp3_tables;
+
+int LLVMFuzzerInitialize(int *count, char ***arguments) {
+    FILE *file = fopen(getenv("MP3_TABLES"), "rb");
+    assert(file && fread(&mp3_tables, offsetof(Mp3Tables, preemphasis) + 22, 1, file) && getc(file) == EOF);
+    return fclose(file);
+}
+
+/* The frames are listed from the last to the first. Returns false where mp3.cu would decline them. */
+static bool decode_mp3(const uint8_t *bytes, const Frame *frames, int count, float *out) {
+    static Synthesis states[2]; /* What earlier inputs have left there must not matter. */
+    bool is_sound = true;
+    for (const Frame *frame = frames + count; frame-- > frames;) {
+        Spectrum spectra[2];
+        unpack_frame(&mp3_tables, frame->bytes ? bytes + frame->start : NULL, frame->size / LINES, spectra);
+        for (int i = 0; i < frame->size; i++) {
+            for (int channel = 0; i % LINES == 0 && channel < frame->channels; channel++)
+                synthesize(&mp3_tables, spectra + i / LINES, channel, states + channel);
+            if (i < frame->from || i >= frame->to) continue;
+            float left = states[0].samples[i % LINES], right = states[frame->channels - 1].samples[i % LINES];
+            out[frame->out + i] = frame->wanted == MEAN ? (left + right) / 2 : frame->wanted ? right : left;
+            assert(isfinite(left) && isfinite(right));
+            is_sound &= fmaxf(fabsf(left), fabsf(right)) <= TOO_LOUD_PEAK;
+        }
+    }
+    return is_sound;
+}
+
 static void check(const uint8_t *data, int64_t size, const double *segment, int channel) {
     static _Alignas(8) uint8_t bytes[STAGING_BYTES];
     static float on_host[MAX_SAMPLES];
@@ -26,18 +56,19 @@ static void check(const uint8_t *data, int64_t size, const double *segment, int 
     load_audio_args a = {.offsets = &address, .lengths = &size, .segments = segment, .count = 1, .channel = channel,
                          .downmix = true, .max_overshoot = 9, .max_samples = MAX_SAMPLES, .staging = bytes,
                          .staging_bytes = STAGING_BYTES, .out = on_host, .sizes = &samples, .totals = (int64_t *)&host,
-                         .libopus = &LIBOPUS};
+                         .libopus = &LIBOPUS, .mp3_tables = &mp3_tables};
     load_audio_kernel(&a);
     a.out = NULL, a.totals = (int64_t *)&gpu;
     load_audio_kernel(&a);
-    if (!gpu.has_flac) return;
+    if (!gpu.has_flac && !gpu.has_mp3) return;
 
     /* These two have no room to spare, so that the sanitizer sees any access past them. */
     int64_t out_bytes = gpu.samples * (gpu.is_float ? 4 : 2);
     uint8_t *uploaded = memcpy(malloc(gpu.bytes), bytes, gpu.bytes), *out = malloc(out_bytes);
     const Frame *frames = (const Frame *)(bytes + STAGING_BYTES) - gpu.frames;
-    bool is_sound = true;
-    for (int i = 0; i < gpu.frames; i++) is_sound &= decode_frame(uploaded, frames[i], out, gpu.is_float);
+    bool is_sound = !gpu.has_mp3 || decode_mp3(uploaded, frames, gpu.frames, (float *)out);
+    for (int i = 0; gpu.has_flac && i < gpu.frames; i++)
+        is_sound &= decode_frame(uploaded, frames[i], out, gpu.is_float);
     assert(is_sound ? host.samples == gpu.samples && !memcmp(out, on_host, out_bytes) : !host.samples);
     free(uploaded), free(out);
 }
