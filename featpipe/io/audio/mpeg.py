@@ -34,7 +34,7 @@ class Frames(NamedTuple):
     """All the frames of a file."""
 
     samples: int
-    is_uniform: bool  # They have one sample rate and one number of channels.
+    is_plain: bool  # They are one sound file, of one sample rate and one number of channels, with a clear end.
     states_length: bool  # The first is a header that counts the others.
     flaw: str  # Such as "is cut off"
 
@@ -77,7 +77,7 @@ def scan(file: File) -> Frames:
     start = head.find(b"data") + 8 if head.startswith(b"RIF") else 0
     size, offset = os.fstat(file.fd).st_size, past_tags(file, start)
     stated = _STATED_FRAMES.search(file.read(offset, 64))
-    count, samples, kinds, flaw = 0, 0, set(), ""
+    count, samples, kinds, flaw, has_junk = 0, 0, set(), "", False
     while offset < size:
         frames, end = _run(data := file.read(offset, _BLOCK_BYTES), 0, _BLOCK_BYTES)
         if frames:
@@ -94,9 +94,12 @@ def scan(file: File) -> Frames:
             offset += found
         else:
             offset += _BLOCK_BYTES // 2  # What follows the last frame may be a tag of any kind.
-    if stated and 0 < count < int.from_bytes(stated[1] or stated[2]):
+            has_junk = not stated  # With no count to stop at, a decoder looks for more frames in it.
+    stated_count = int.from_bytes(stated[1] or stated[2]) if stated else 0
+    if 0 < count < stated_count:
         flaw = flaw or "is cut off"
-    return Frames(samples, len(kinds) <= 1, bool(stated), flaw)
+    is_joined = 0 < stated_count < count - 1  # The frame that counts the others may leave itself out.
+    return Frames(samples, len(kinds) <= 1 and not (flaw or is_joined or has_junk), bool(stated), flaw)
 
 
 def _find_run(data: bytes, count: int) -> int | None:

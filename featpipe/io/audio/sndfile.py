@@ -33,6 +33,10 @@ class _Decoder(soundfile.SoundFile):  # type: ignore[misc]
 
 def decode(file: File, name: str) -> Recording | None:
     """None if libsndfile does not know the format, or would not read all of this file."""
+    # libsndfile takes any bare samples that start so for MP3, and prints complaints as it opens one that is not plain.
+    frames, has_sync = None, file.read(mpeg.past_tags(file, 0), 1) == b"\xff"
+    if has_sync and not (mpeg.is_mpeg(file) and (frames := mpeg.scan(file)).is_plain):
+        return None
     if (decoder := _open(file, name)) is None:
         return None
     with decoder:
@@ -41,7 +45,7 @@ def decode(file: File, name: str) -> Recording | None:
         if decoder.format == "OGG":
             return _vorbis(decoder, file, name)
         if decoder.subtype.startswith("MPEG"):
-            return _mpeg(decoder, file, name)
+            return _mpeg(decoder, frames or mpeg.scan(file), name)
         return _other(decoder, file, name)
 
 
@@ -62,10 +66,9 @@ def _vorbis(decoder: _Decoder, file: File, name: str) -> Recording | None:
     return None
 
 
-def _mpeg(decoder: _Decoder, file: File, name: str) -> Recording | None:
+def _mpeg(decoder: _Decoder, frames: mpeg.Frames, name: str) -> Recording | None:
     """libsndfile stops at the stated length, even if that is only its own estimate, and at a change of format."""
-    frames = mpeg.scan(file)
-    if frames.is_uniform and not frames.flaw:
+    if frames.is_plain:
         with contextlib.suppress(DataError):
             rows = _decoded(decoder, name)
             if rows.shape[0] >= frames.samples - frames.states_length * _MPEG_TRIMMED_SAMPLES:
@@ -89,10 +92,8 @@ def _other(decoder: _Decoder, file: File, name: str) -> Recording:
 
 def _open(file: File, name: str) -> _Decoder | None:
     head = file.read(0, 18)
-    # libsndfile knows these two formats by the first 2 bytes, which bare samples can have too.
-    if head.startswith(b"\xff") and not mpeg.is_mpeg(file):
-        return None
-    if head.startswith(b"\x01\x04") and not re.fullmatch(rb"[ -~]{16}", head[2:]):  # MPC2K has a name there.
+    # libsndfile knows MPC2K by the first 2 bytes, which bare samples can have too. A true one goes on with a name.
+    if head.startswith(b"\x01\x04") and not re.fullmatch(rb"[ -~]{16}", head[2:]):
         return None
     try:
         os.lseek(file.fd, 0, os.SEEK_SET)

@@ -121,6 +121,16 @@ def test_joined_files_that_state_no_size_are_skipped(container):
     assert "another file" in run(content * 2, status=1)
 
 
+def test_no_decoder_prints_a_line_of_its_own(capfd):
+    content = content_of("MP3")
+    assert len(fp.read_audio(content * 2)[0]) >= 2 * len(SPEECH)
+    fp.read_audio(content_of("MP3 without a length") + bytes(5000))
+    for damaged in content[:-3000], content[:5000] + bytes(900) + content[5900:]:
+        with pytest.raises(DataError):
+            fp.read_audio(damaged)
+    assert not capfd.readouterr().err
+
+
 def test_an_mp3_that_ends_in_unfilled_room_is_skipped_and_one_with_padding_is_not():
     content = content_of("MP3 without a length")
     assert len(run(content + bytes(2000))) == len(run(content))
