@@ -63,7 +63,8 @@ def read(
             compute(job, task, sink)
         _check(job)
 
-    return _in_one_process(_regrouped(sink.taken_from(produce), backend, batch_seconds))
+    parts = (part._replace(rows=program.shaped(part.rows)) for part in sink.taken_from(produce))
+    return _in_one_process(_regrouped(parts, backend, batch_seconds))
 
 
 def _in_one_process(batches: Iterator[T]) -> Iterator[T]:

@@ -9,6 +9,7 @@ from commands import featpipe
 from signals import assert_same
 
 import featpipe as fp
+from featpipe.common.arrays import to_numpy
 
 DRAWING = "speed --factor=0.9,1.1 volume --low=0.5 --high=1"
 
@@ -39,7 +40,7 @@ def test_audio_goes_to_npy_as_it_is_and_comes_from_read_the_same(corpus, device,
         written = np.load(f"out/{key}.npy")
         assert written.ndim == 1 and written.dtype == np.float32
         assert_same(written, pipe(samples, keys=key), device)
-        assert_same(read[key], written, device)
+        assert_same(to_numpy(read[key]), written, device)
         assert seconds[key] == pytest.approx(len(written) / 16000, abs=1e-6)
 
 
@@ -50,6 +51,14 @@ def test_audio_goes_to_an_archive_as_wav_that_never_clips(corpus, device, batche
         for key, samples in corpus.waves.items():
             np.testing.assert_array_equal(np.load(f"{name}/{key}.npy") * 32768, samples * float(gain))
     assert Path("loud.ark").stat().st_size > 1.9 * Path("same.ark").stat().st_size
+
+
+def test_read_gives_wav2vec2s_samples_in_the_shape_that_a_call_does(corpus, device, batches):
+    pipe = fp.Pipeline([fp.Wav2Vec2()], device=device)
+    for keys, batch in pipe.read("audio", batch_seconds=0.5):
+        for key, samples in zip(keys, batch, strict=True):
+            assert samples.shape == corpus.waves[key].shape
+            assert_same(to_numpy(samples), pipe(corpus.waves[key]), device)
 
 
 def test_an_empty_pipeline_gives_the_samples(corpus):

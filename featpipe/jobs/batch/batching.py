@@ -40,7 +40,10 @@ MOST_BYTES = 1 << 28
 MAX_UTTERANCES = 1024
 MAX_BATCHES_IN_ROUND = 32
 FADING = 0.9  # What is left of the sizes of earlier batches when another is observed
-REPEATED = "an earlier utterance has the same key; if they are files of one name, --path-keys=true tells them apart"
+REPEATED = (
+    "an earlier utterance has the same key; --path-keys=true tells files of one name apart, "
+    "and --key-field takes keys from a label"
+)
 
 
 class Sizing:
