@@ -11,7 +11,8 @@ from typing import IO
 from featpipe.errors import DataError, FeatpipeError, input_error
 
 _URL = re.compile(r"[a-z][a-z0-9+]*://")
-_USER = re.compile(r"(?<=://)[^/]*@")  # With the password
+# With the password, which people paste even if it has a slash. Only digits between a colon and a slash are a port.
+_USER = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")
 
 
 def is_url(name: str) -> bool:
@@ -22,8 +23,9 @@ def shown(name: str) -> str:
     """A name fit for messages and keys: a URL loses its user, its password and its query, which may be signed."""
     if "://" not in name:
         return name
-    has_query = name.startswith("http") or "=" in name.partition("?")[2]  # Otherwise ? is part of a pattern.
-    return _USER.sub("", name.partition("?")[0] if has_query else name)
+    name = _USER.sub("", name)
+    plain, _, query = name.partition("?")
+    return plain if name.lower().startswith("http") or "=" in query else name  # Otherwise ? is part of a pattern.
 
 
 class InputFile:
@@ -53,6 +55,8 @@ class InputFile:
                     yield file
                 if not self.is_remote:
                     self.check_unchanged(file.fileno())
+                elif not read_ahead:  # Blocks that are read ahead have been checked one by one.
+                    self.check_unchanged()
         except FeatpipeError:
             raise
         except (OSError, EOFError, zlib.error) as error:

@@ -122,7 +122,9 @@ def _store_of(url: str, shown: str) -> tuple[Any, str]:
     try:
         import fsspec
 
-        return fsspec.url_to_fs(url)
+        # A signature holds only for the exact spelling of its URL, and fsspec would undo some of the escapes.
+        is_escaped = url.startswith("http") and "%" in url.partition("?")[2]
+        return fsspec.url_to_fs(url, encoded=True) if is_escaped else fsspec.url_to_fs(url)
     except ImportError as error:
         raise OptionError(f'reading {shown} needs the extra: pip install ".[remote]" ({error})') from None
     except Exception as error:  # Each store's library has errors of its own.
@@ -144,6 +146,6 @@ def _patiently(attempt: Callable[[], T], failure: str) -> T:
 
 
 def _reason(error: BaseException | None) -> str:
-    """A library's message, less any URL, which may be signed."""
-    text = re.sub(r",? ?\S*://\S*", "", str(error))
+    """The first sentence of a library's message, less any word that may hold a secret. The rest is for programmers."""
+    text = re.sub(r",? ?\S*(://|@|\?\S*=)\S*", "", str(error)).partition(". ")[0]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

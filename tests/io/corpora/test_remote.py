@@ -142,3 +142,28 @@ def test_shards_in_an_s3_bucket():
         assert b"cannot read s3://speech/absent.tar" in run("s3://speech/absent.tar").stderr
     finally:
         server.stop()
+
+
+@pytest.mark.parametrize("password", ["dummy/secret", "dummy?secret", "dummy@secret"])
+@pytest.mark.parametrize("name", ["absent.tar", "absent.wav", "wav.scp"])
+def test_a_password_that_is_not_escaped_is_not_shown_either(password, name, monkeypatch):
+    def refuse(url, **_):
+        raise ValueError(f'Invalid bucket name "{url.partition("//")[2]}"')
+
+    monkeypatch.setattr("fsspec.url_to_fs", refuse)
+    said = featpipe("run", f"s3://ann:{password}@bucket/{name}", "ark:-", status=255).stderr
+    assert f"s3://bucket/{name}" in said and "dummy" not in said and "secret" not in said
+
+
+def test_a_signed_url_is_sent_as_it_is_spelled(server):
+    path = f"/{save('a.wav', wav(ramp(5)))}?credential=a%2Fb%3Ac"
+    assert lengths(server.url + path) == [("a", 5)] and {asked for _, asked, _ in server.asked} == {path}
+
+
+def test_no_row_of_a_parquet_file_that_was_replaced_on_its_server_is_given(server):
+    files = pytest.importorskip("pyarrow.parquet")
+    files.write_table(corpora.arrow_table({f"u{n}": WAVES["u0"] for n in range(30)}), "a.parquet", row_group_size=1)
+    with opened(f"{server.url}/a.parquet") as source:
+        source.take(1, 1), os.replace(save("b", Path("a.parquet").read_bytes()), "a.parquet")
+        with pytest.raises(DataError, match="changed or replaced"):
+            [source.take(1, 1) for _ in range(15)]  # More than are read ahead
