@@ -128,11 +128,17 @@ def _flac(arguments: str) -> Program:
 
 def _sph2pipe(arguments: str) -> Program:
     channel, word = _matched(_SPH2PIPE, arguments).groups()
-    if os.path.isfile(path := _path(word)):
-        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:  # Reading it will say why.
-            if _ONLY_FOR_SPH2PIPE.search(file.read(1024)):
-                raise _Unknown
+    if _is_only_for_sph2pipe(path := _path(word)):
+        raise _Unknown
     return path, (Channel(int(channel) - 1),) if channel else ()
+
+
+@functools.cache  # A folder's line that was found to need no shell must not get one later, whatever its file becomes.
+def _is_only_for_sph2pipe(path: str) -> bool:
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:  # Reading it will say why.
+            return bool(_ONLY_FOR_SPH2PIPE.search(file.read(1024)))
+    return False
 
 
 def _sox(arguments: str) -> Program:

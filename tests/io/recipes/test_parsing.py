@@ -121,3 +121,12 @@ def test_a_name_that_is_taken_is_the_one_that_the_shell_would_pass_on(text):
 def test_sph2pipe_still_runs_for_what_no_library_decodes(coding, is_taken):
     Path(f"{coding}.sph").write_text(f"NIST_1A\n   1024\nsample_coding -s{len(coding)} {coding}\nend_head\n")
     assert (parse(f"sph2pipe -f wav -p -c 1 {coding}.sph |") is not None) == is_taken
+
+
+def test_a_line_that_needed_no_shell_never_gets_one():
+    Path("changing.sph").write_text("NIST_1A")
+    assert parse("sph2pipe -f wav changing.sph |")
+    Path("changing.sph").write_text("NIST_1A shortpack")
+    for number in range(2000):  # As the other lines of a long list do
+        parse(f"flac -cds {number}.flac |")
+    assert parse("sph2pipe -f wav changing.sph |")
