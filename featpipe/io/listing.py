@@ -43,6 +43,7 @@ class Listing:
     effects: list[Any] | None = None  # Each row's `Utterance.effects`, if any row has some
     speakers: list[str | None] | None = None
     fields: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # Those asked for; None where one is absent
+    field_names: Sequence[str] = ()  # Those that were seen, which may be more; for advice when one is absent
     containers: Collection[InputFile] = ()  # The files that `offsets` or `contents` come from
     allows_commands: bool = False  # Whether a location that ends with | is a command to carry out
 
@@ -89,7 +90,7 @@ class Listing:
         return dataclasses.replace(self, **columns, fields=fields)
 
 
-_NO_COLUMNS = ("make_entry", "fields", "containers", "allows_commands")
+_NO_COLUMNS = ("make_entry", "fields", "field_names", "containers", "allows_commands")
 _COLUMNS = [field.name for field in dataclasses.fields(Listing) if field.name not in _NO_COLUMNS]
 
 

@@ -78,7 +78,8 @@ class ArrowRows:
             utterance = self._names.utterance(row, where, path, is_file=not recording)
         except DataError as error:
             utterance = Utterance("", where, problem=error.cause)
-        utterance.key = utterance.key or f"{key_of(self._shard.shown)}-{self.count}"
+        if not utterance.key:
+            utterance.key = f"{key_of(self._shard.shown, whole_path=self._reading.options.path_keys)}-{self.count}"
         if not (recording or path):
             utterance.problem = "it has no audio"
         return utterance

@@ -4,11 +4,10 @@ import os
 import re
 
 from featpipe.errors import DataError, OptionError
-from featpipe.io import limits
 from featpipe.io.corpora.kaldi import ScpSource
 from featpipe.io.corpora.segments import SegmentsSource
 from featpipe.io.corpora.settings import Reading
-from featpipe.io.corpora.source import Estimate, Source, add_fields
+from featpipe.io.corpora.source import Estimate, Source, add_fields, check_line_count
 from featpipe.io.files.lines import read_lines, words
 from featpipe.io.files.opener import InputFile
 from featpipe.io.listing import Listing
@@ -21,11 +20,13 @@ class DataDirectory(Source):
 
     def __init__(self, folder: str, reading: Reading, segments: str = "") -> None:
         super().__init__(folder, reading)
+        if folder[:1].isspace():  # An rspecifier drops the blanks before a name, and would read another folder.
+            folder = os.path.join(os.curdir, folder)
         names = [*reading.named_fields, *(_usual_fields(folder) if reading.wants_all_fields else ())]
         self._labels = {name: _labels(folder, name) for name in dict.fromkeys(names)}
         scp, own_segments = os.path.join(folder, "wav.scp"), os.path.join(folder, "segments")
         self._checked = None if reading.trusts_commands else _without_commands(scp, reading)
-        if segments or os.path.exists(own_segments):
+        if segments or os.path.lexists(own_segments):
             self._utterances: Source = SegmentsSource(segments or own_segments, reading, f"scp:{scp}")
         else:
             self._utterances = ScpSource(f"scp:{scp}", reading)
@@ -56,6 +57,7 @@ def _usual_fields(folder: str) -> list[str]:
 def _without_commands(scp: str, reading: Reading) -> InputFile:
     """A folder may have been downloaded, so its commands are run only if the user asks for that."""
     file = InputFile(scp)
+    check_line_count(scp)
     for number, line in read_lines(scp):
         if line.endswith("|"):
             from featpipe.io.recipes.parsing import parse
@@ -71,10 +73,10 @@ def _labels(folder: str, field: str) -> dict[str, str]:
     """What follows each key in the field's file."""
     if not os.path.isfile(name := os.path.join(folder, _FILES.get(field, field))):
         raise OptionError(f"the data directory {folder} has no field {field}, which would be the file {name}")
+    check_line_count(name)
     labels: dict[str, str] = {}
     for number, line in read_lines(name, allow_commands=False):
         key, label = [*words(line, 1), ""][:2]
         if labels.setdefault(key, label) != label:
             raise DataError(f"the key came before, with another {field}", where=f"{name} line {number}", key=key)
-        limits.check_key_count(len(labels), name)
     return labels

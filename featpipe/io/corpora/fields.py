@@ -21,7 +21,7 @@ END = ("end",)  # In seconds
 STOP = ("stop",)  # In samples
 DURATION = ("duration",)  # In seconds
 CUT_BY_DURATION = ("audio_filepath", "audio_filename")  # Beside other names, a duration alone is only a remark.
-_MOST_TIME = 1e15
+_MAX_TIME = 1e15
 
 
 class Schema:
@@ -47,6 +47,11 @@ class Schema:
         """The names that an utterance is made from, besides the audio's."""
         names = self.key, self._start, self._end, self._stop, self._duration, *self.fields.values()
         return list(dict.fromkeys(filter(None, names)))
+
+    def span_names(self) -> list[str]:
+        """The names that decide which part of its file a row is."""
+        names = self._start, self._end, self._stop, self._duration
+        return list(filter(None, names)) if self._states_spans or self._is_cut_by_duration else []
 
     def require_columns(self, name: str) -> None:
         """For a table, whose rows all have the same names: refuse a flag that names none of them."""
@@ -99,11 +104,11 @@ class Schema:
         return start, end, -1, kind
 
     def _time(self, row: Mapping[str, Any], name: str) -> float | None:
-        if type(value := row.get(name) if name else None) is float and 0 <= value < _MOST_TIME:
+        if type(value := row.get(name) if name else None) is float and 0 <= value < _MAX_TIME:
             return value
         if value is None or value == "":
             return None
-        if not (0 <= (time := _number(value)) < _MOST_TIME or time == TO_THE_END):
+        if not (0 <= (time := _number(value)) < _MAX_TIME or time == TO_THE_END):
             raise DataError(f"its {name} {value!r:.40} is not a time, such as 12.5; --spans=false takes whole files")
         return time
 

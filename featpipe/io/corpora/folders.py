@@ -1,6 +1,7 @@
 """Audio files that no list names: one file, those of a folder and its subfolders, or those that a pattern matches."""
 
 import functools
+import itertools
 import os
 from collections.abc import Iterator
 
@@ -44,7 +45,7 @@ class FilesSource(Source):
         return Estimate.from_sample(len(self._files), list(zip(sample, sizes, strict=True)))
 
     def _entry(self, key: str, file: str) -> Entry:
-        return Entry(key, self.name, functools.partial(self._opener, file), file)
+        return Entry(key, "" if file == self.name else self.name, functools.partial(self._opener, file), file)
 
     def _refuse_shared_key(self) -> None:
         seen: dict[str, str] = {}
@@ -57,10 +58,8 @@ class FilesSource(Source):
 
 def files_in(folder: str, *, recursive: bool) -> list[str]:
     """Hidden files and folders, such as the ._ twins that macOS leaves, are left out."""
-    files: list[str] = []
-    for file in _walk(folder, recursive, ()):
-        files.append(file)
-        limits.check_key_count(len(files), folder)
+    files = list(itertools.islice(_walk(folder, recursive, ()), limits.MAX_KEYS + 1))
+    limits.check_key_count(len(files), folder)
     return files
 
 

@@ -15,6 +15,7 @@ from featpipe.io.corpora.source import (
     Estimate,
     Source,
     Unlisted,
+    check_line_count,
     count_lines,
     require_file,
 )
@@ -37,6 +38,7 @@ class ScpSource(Source):
 
     def __init__(self, rspecifier: str, reading: Reading) -> None:
         super().__init__(rspecifier, reading)
+        check_line_count(parse_rspecifier(rspecifier).name)
         reader = TableReader(rspecifier, reading.kind, allow_commands=reading.allow_commands, raw=reading.raw)
         self._reader = self.resources.enter_context(reader)
         self._file = InputFile(reader.spec.name) if is_file(reader.spec.name) else None

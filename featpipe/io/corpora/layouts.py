@@ -6,7 +6,7 @@ import importlib
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from featpipe.common import messages
@@ -20,9 +20,10 @@ from featpipe.io.listing import Listing
 from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, named_as_raw, parse_rspecifier
 
 if TYPE_CHECKING:
-    from featpipe.io.corpora.utterances import GroupReader, Layout
+    from featpipe.io.corpora.utterances import GroupReader, Utterance
 
 # By the end of the name: a module of this package, and its function from a name and a Reading to utterances.
+# All but the manifests are shards, which a folder stands for and which are never passed over.
 LAYOUTS = {
     (".txt", ".list", ".lst", ".json", ".jsonl", ".json.gz", ".jsonl.gz", ".list.gz"): "manifests.listed",
     (".tsv", ".csv", ".tsv.gz", ".csv.gz"): "manifests.tabulated",
@@ -33,7 +34,8 @@ LAYOUTS = {
 }
 # For the layouts whose utterances are unpacked in groups: the function from an InputFile and a Reading to a GroupReader
 GROUP_READERS = {".zip": "zips.zip_groups", ".parquet": "parquet.parquet_groups", ".arrow": "parquet.arrow_groups"}
-SHARDS = (".tar", ".tar.gz", ".tgz", ".zip", ".parquet", ".arrow")  # Never passed over, as a transcript is
+_READ_TOGETHER = ("parquet.parquet_utterances",)  # These take a list of names, to read ahead from one into the next.
+_DATASETS_CACHE = re.compile(r"/cache-[0-9a-f]{16}[^/]*\.arrow$")  # Copies of rows that Hugging Face's map() leaves
 _BRACES = re.compile(r"\{[^{}]*(\.\.|,)[^{}]*\}")
 
 
@@ -97,23 +99,22 @@ def _expanded(name: str) -> list[str]:
         return [name]
     from braceexpand import braceexpand
 
+    too_many = OptionError(f"{shown(name)} stands for more than the limit of {limits.MAX_INPUTS} inputs")
     if any(abs(int(last) - int(first)) >= limits.MAX_INPUTS for first, last in re.findall(r"(\d+)\.\.(\d+)", name)):
-        raise OptionError(f"{shown(name)} stands for more than the limit of {limits.MAX_INPUTS} inputs")
+        raise too_many  # braceexpand would make a list of the whole range.
     try:
         names = list(itertools.islice(braceexpand(name, escape=False), limits.MAX_INPUTS + 1))
     except ValueError:
         raise OptionError(f"the braces of {shown(name)} do not match") from None
     if len(names) > limits.MAX_INPUTS:
-        raise OptionError(f"{shown(name)} stands for more than the limit of {limits.MAX_INPUTS} inputs")
+        raise too_many
     return names
 
 
 def _open_all(name: str, reading: Reading, parts: list[str]) -> Source:
     """`name` stands for all the parts."""
     if reading.kind == "audio" and all(map(_is_listed_by_layout, parts)):
-        from featpipe.io.corpora.utterances import UtteranceSource
-
-        return UtteranceSource(name, reading, [(_layout(part), part) for part in parts])
+        return _open_by_layout(name, reading, parts)
     if len(parts) == 1:
         return _open_one(parts[0], reading)
     if reading.kind == "audio" and all(named_as_audio(part) and os.path.isfile(part) for part in parts):
@@ -129,8 +130,14 @@ def _is_listed_by_layout(name: str) -> bool:
 
 
 def _open_one(name: str, reading: Reading) -> Source:
-    if is_rspecifier(name) or reading.kind != "audio":
+    if is_rspecifier(name):
         return open_table(name, reading)
+    if name.endswith((".scp", ".ark")) and not os.path.isdir(name):
+        advice = "download it first" if is_url(name) else f"needs its kind before it: {name[-3:]}:{name}"
+        raise OptionError(f"{shown(name)} is a table, and so {advice}")
+    if reading.kind != "audio":
+        advice = "for audio, put a stage such as fbank before it; stored features start with ark:, scp: or npy:"
+        raise OptionError(f"the first stage takes features, and {shown(name)} does not name a table; {advice}")
     if is_url(name):
         return _open_remote(name, reading)
     if is_data_directory(name):
@@ -139,15 +146,13 @@ def _open_one(name: str, reading: Reading) -> Source:
         return DataDirectory(name, reading)
     if os.path.isdir(name):
         return _open_folder(name, reading)
-    if name.endswith((".scp", ".ark")):
-        raise OptionError(f"{name} is a table, and so needs its kind before it: {name[-3:]}:{name}")
     if name == "-" or os.path.lexists(name):
         return _audio_files(name, reading, [name])
     return _open_pattern(name, reading)
 
 
 def is_data_directory(name: str) -> bool:
-    return os.path.isfile(os.path.join(name, "wav.scp"))
+    return os.path.lexists(os.path.join(name, "wav.scp"))
 
 
 def _open_folder(folder: str, reading: Reading) -> Source:
@@ -162,7 +167,7 @@ def _open_folder(folder: str, reading: Reading) -> Source:
     if not (audio or shards):
         raise DataError(f"the folder {folder} {_why_no_audio(reading, files)}")
     if passed := len(files) - len(audio or shards):
-        messages.log(f"{passed} files in {folder} are not named as audio is, and are passed over")
+        messages.log(f"{folder}: passed over {passed} of {len(files)} files, whose names are not those of audio")
     return FilesSource(folder, reading, audio, folder) if audio else _open_all(folder, reading, shards)
 
 
@@ -187,8 +192,7 @@ def _open_pattern(pattern: str, reading: Reading) -> Source:
     matches = list(itertools.islice(glob.iglob(pattern, recursive=True), limits.MAX_KEYS + 1))
     limits.check_key_count(len(matches), pattern)
     if not matches:
-        missing = "nothing matches the pattern" if glob.has_magic(pattern) else "there is no file or folder"
-        raise DataError(f"{missing} {pattern}; a table starts with ark: or scp:")
+        raise _nothing_at(pattern)
     all_folders = set(filter(os.path.isdir, matches))
     parents = {os.path.dirname(match.rstrip("/")) for match in matches} if all_folders else set()
     folders = [path for path in all_folders if path.rstrip("/") not in parents and os.listdir(path)]
@@ -198,30 +202,36 @@ def _open_pattern(pattern: str, reading: Reading) -> Source:
         raise OptionError(f"{pattern} matches both audio, such as {audio[0]}, and {min(others)}; narrow it to one kind")
     parts = [] if audio else sorted(folders + (shards or list(filter(_layout_name, files))), key=os.fsencode)
     if passed := len(files) - (len(parts) - len(folders) if parts else len(audio or files)):
-        messages.log(f"{passed} files that match {pattern} are of other kinds, and are passed over")
+        messages.log(f"{pattern}: passed over {passed} of {len(files)} files, which are of other kinds")
     parts = [os.path.join(os.curdir, part) if is_rspecifier(part) else part for part in parts]  # It is never a table.
     return _open_all(pattern, reading, parts) if parts else _audio_files(pattern, reading, audio or files)
 
 
+def _nothing_at(name: str) -> DataError:
+    missing = "nothing matches the pattern" if glob.has_magic(name) else "there is no file or folder"
+    return DataError(f"{missing} {shown(name)}; a table starts with ark: or scp:")
+
+
 def _open_remote(url: str, reading: Reading) -> Source:
     """A pattern or a folder of shards, or one recording."""
-    from featpipe.io.corpora.utterances import UtteranceSource, one_recording
     from featpipe.io.files.remote import remote_files
 
     if (files := remote_files(url, shown(url), recursive=reading.options.recursive)) is None:
         refuse_fields(shown(url), reading)
-        return UtteranceSource(url, reading, [(one_recording, url)])
+        return _open_by_layout(url, reading, [url])
     audio, shards = _audio_and_shards(sorted(file for file in files if "/." not in file), reading)
     if audio:
         raise OptionError(f"{shown(url)} has audio files, such as {shown(audio[0])}; name only shards or a manifest")
     if not (parts := shards or sorted(filter(_layout_name, files) if glob.has_magic(url) else ())):
         raise DataError(f"there are no shards at {shown(url)}")
-    return UtteranceSource(url, reading, [(_layout(part), part) for part in parts])
+    return _open_by_layout(url, reading, parts)
 
 
 def _audio_and_shards(files: list[str], reading: Reading) -> tuple[list[str], list[str]]:
     is_audio = functools.lru_cache(named_as_raw if reading.raw else named_as_audio)
-    return [x for x in files if is_audio(suffix_of(x))], [x for x in files if x.lower().endswith(SHARDS)]
+    endings = tuple(x for endings, path in LAYOUTS.items() for x in endings if not path.startswith("manifests."))
+    shards = [x for x in files if x.lower().endswith(endings) and not _DATASETS_CACHE.search(x)]
+    return [x for x in files if is_audio(suffix_of(x))], shards
 
 
 def _audio_files(name: str, reading: Reading, files: list[str]) -> Source:
@@ -235,13 +245,27 @@ def _layout_name(name: str) -> str:
     return next((path for endings, path in LAYOUTS.items() if shown(name).lower().endswith(endings)), "")
 
 
-def _layout(name: str) -> "Layout":
-    return _imported(_layout_name(name))
+def _open_by_layout(name: str, reading: Reading, files: list[str]) -> Source:
+    from featpipe.io.corpora.utterances import UtteranceSource
+
+    return UtteranceSource(name, reading, files, _utterances)
+
+
+def _utterances(files: list[str], reading: Reading) -> "Generator[Utterance, None, None]":
+    """Damage after which nothing can be trusted raises DataError."""
+    for path, run in itertools.groupby(files, _layout_name):
+        layout = _imported(path or "utterances.one_recording")
+        for given in [list(run)] if path in _READ_TOGETHER else run:
+            yield from layout(given, reading)
 
 
 def _imported(path: str) -> Any:
     module, _, function = path.partition(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), function)
+
+
+def _has_match(pattern: str) -> bool:
+    return any(glob.iglob(pattern, recursive=True))
 
 
 class Chained(Source):
@@ -250,8 +274,8 @@ class Chained(Source):
     def __init__(self, name: str, reading: Reading, parts: list[str]) -> None:
         super().__init__(name, reading)
         for part in parts:  # Say so now, not after hours of work.
-            if not (is_rspecifier(part) or is_url(part) or os.path.exists(part) or glob.has_magic(part)):
-                raise DataError(f"there is no file or folder {part}")
+            if not (is_rspecifier(part) or is_url(part) or os.path.exists(part) or _has_match(part)):
+                raise _nothing_at(part)
         self._parts, self._waiting = parts, iter(parts[1:])
         self._current = self.resources.enter_context(_open_all(parts[0], reading, parts[:1]))
 

@@ -86,6 +86,8 @@ def _file_and_channel(sources: list[dict[str, Any]], channels: int | list[int] |
     [source] = sources
     if source["type"] not in ("file", "url", "shar"):
         raise DataError(f"its audio source is of the type {source['type']}, and a manifest may only name files")
+    if source["type"] != "shar" and not (source["source"] and isinstance(source["source"], str)):
+        raise DataError("its audio source names no file")
     if not wanted or wanted == set(source["channels"]):
         return source["source"], -1
     if len(wanted) > 1:

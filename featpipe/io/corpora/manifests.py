@@ -21,7 +21,6 @@ from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import InputFile, shown
 
 _TARS = (".tar", ".tar.gz", ".tgz")
-_DECODER = json.JSONDecoder()
 _AT_ONCE = 1024  # Lines whose files are looked for in one native call
 _HEADER_LINES = 16  # A title may stand above the header.
 
@@ -30,14 +29,14 @@ def listed(name: str, reading: Reading) -> Iterator[Utterance]:
     """Each line is a JSON object, or the path of a recording or of a tar shard. A .json file may be one array."""
     manifest = InputFile(name)
     reader = _JsonReader(manifest, reading)
-    utterances = itertools.chain.from_iterable(_found(reader.utterances(), manifest, reading, [""]))
+    utterances = _found(reader.utterances(), manifest, reading, [""])
     return utterances if reader.is_json else _with_shards(utterances, reading)
 
 
 def _with_shards(utterances: Iterator[Utterance], reading: Reading) -> Iterator[Utterance]:
     """A line that names a tar stands for all of its utterances, as in WeNet."""
     for utterance in utterances:
-        if not utterance.container and shown(utterance.location).endswith(_TARS):
+        if not utterance.container and shown(utterance.location).lower().endswith(_TARS):
             from featpipe.io.corpora.tars import tar_utterances
 
             yield from tar_utterances(utterance.location, reading)
@@ -48,23 +47,23 @@ def _with_shards(utterances: Iterator[Utterance], reading: Reading) -> Iterator[
 def tabulated(name: str, reading: Reading) -> Iterator[Utterance]:
     """Common Voice keeps its audio in clips/, beside its tables."""
     manifest = InputFile(name)
-    return itertools.chain.from_iterable(_found(_table_rows(manifest, reading), manifest, reading, ["", "clips/"]))
+    return _found(_table_rows(manifest, reading), manifest, reading, ["", "clips/"])
 
 
 def _found(
     utterances: Iterator[Utterance], manifest: InputFile, reading: Reading, subfolders: list[str]
-) -> Iterator[list[Utterance]]:
-    """The same utterances in blocks, each with the location of its file. An error comes after all before it."""
+) -> Iterator[Utterance]:
+    """The same utterances, each with the location of its file. An error comes after all before it."""
     while True:
         block: list[Utterance] = []
         try:
             block.extend(itertools.islice(utterances, _AT_ONCE))
         except FeatpipeError:
-            yield find_files(block, manifest, reading, subfolders)
+            yield from find_files(block, manifest, reading, subfolders)
             raise
         if not block:
             return
-        yield find_files(block, manifest, reading, subfolders)
+        yield from find_files(block, manifest, reading, subfolders)
 
 
 def _lines(manifest: InputFile) -> Iterator[str]:
@@ -169,13 +168,9 @@ class _JsonReader:
 
 
 def _parsed(line: str) -> Any:
-    """As `json.loads`, in half of its time for a short line."""
     if len(line) > (limit := limits.MAX_JSON_CHARACTERS):
         raise DataError(f"it is longer than the limit of {limit} characters; keep only the fields of its audio")
-    value, end = _DECODER.raw_decode(line)
-    if end < len(line):
-        raise json.JSONDecodeError("Extra data", line, end)
-    return value
+    return json.loads(line)
 
 
 def _table_rows(manifest: InputFile, reading: Reading) -> Iterator[Utterance]:
@@ -189,23 +184,25 @@ def _table_rows(manifest: InputFile, reading: Reading) -> Iterator[Utterance]:
     quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     cleaned = _unquoted if delimiter == "\t" else str.strip
+    least = 1 + max(map(names.index, schema.span_names()), default=0)  # Editors drop empty cells at a line's end.
     try:
         for cells in reader:
             number = first + reader.line_num
             row = {column: cleaned(cells[at]) for column, at in columns.items() if at < len(cells)}
-            path = row.get(schema.audio, "")
-            if path.lower() == schema.audio.lower() or not (path or any(map(str.strip, cells))):
-                continue  # Files that were joined have their header again.
-            try:
-                if not path:
-                    raise DataError(f"its {schema.audio} is empty")
-                if any(cells[len(names) :]) and len(columns) > 1:
-                    raise DataError(
-                        f"it has {len(cells)} cells and the header {len(names)}; is a {delimiter!r} unquoted?"
-                    )
-                yield schema.utterance(row, f"{name} line {number}", path)
-            except DataError as error:
-                yield Utterance(f"line-{number}", f"{name} line {number}", problem=error.cause)
+            path, where = row.get(schema.audio, ""), f"{name} line {number}"
+            if _column_name(path).lower() == schema.audio.lower():  # Files that were joined have their header again.
+                if any(_column_name(row.get(column, "")).lower() != column.lower() for column in columns):
+                    raise DataError("a second header has other columns; keep the tables in separate files", where=where)
+            elif path or any(map(str.strip, cells)):
+                try:
+                    if not path:
+                        raise DataError(f"its {schema.audio} is empty")
+                    if len(cells) < least or (any(cells[len(names) :]) and len(columns) > 1):
+                        doubt = "is it cut off" if len(cells) < least else f"is a {delimiter!r} unquoted"
+                        raise DataError(f"it has {len(cells)} cells and the header {len(names)}; {doubt}?")
+                    yield schema.utterance(row, where, path)
+                except DataError as error:
+                    yield Utterance(f"line-{number}", where, problem=error.cause)
     except csv.Error as error:
         raise DataError(f"{error}; is a quotation mark open?", where=f"{name} line {first + reader.line_num}") from None
 
@@ -216,13 +213,17 @@ def _header(name: str, lines: Iterator[str], reading: Reading) -> tuple[int, str
     for number, line in enumerate(itertools.islice(lines, _HEADER_LINES), 1):
         for delimiter in ",\t;|" if ".csv" in name.lower() else "\t,;|":
             try:
-                names = [cell.strip().strip('"') for cell in next(csv.reader([line], delimiter=delimiter), [])]
+                names = list(map(_column_name, next(csv.reader([line], delimiter=delimiter), [])))
             except csv.Error as error:
                 raise DataError(error, where=f"{name} line {number}") from None
             if Schema(names, reading).audio:
                 return number, delimiter, names
             widest = max(widest, names, key=len)
     raise DataError(Schema(widest, reading).no_audio(), where=f"the header of {name}")
+
+
+def _column_name(cell: str) -> str:
+    return cell.removeprefix("\ufeff").strip().strip('"')
 
 
 def _unquoted(cell: str) -> str:

@@ -2,80 +2,125 @@
 
 import contextlib
 import io
+import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from featpipe.errors import DataError, FeatpipeError, OptionError
 from featpipe.io import limits
 from featpipe.io.corpora.arrow_rows import ArrowRows
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import GroupReader, Utterance
-from featpipe.io.files.opener import InputFile
+from featpipe.io.files.opener import InputFile, is_url
 
 # One thread cannot feed a GPU, so row groups are read ahead: this many bytes for each of the job's other threads.
 AHEAD_BYTES = 64 << 20
-MOST_READERS = 8
+MAX_READERS = 8
 _REMOTE_READERS = 4  # These mostly wait, so even a job of one thread has them.
 _ROWS_AT_ONCE = 64
 _ARROW_FILE, _END_OF_STREAM = b"ARROW1", b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def parquet_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
-    shard = InputFile(name)
-    with _pyarrow(shard):
-        footer, rows = _open_parquet(shard, reading)
-        sizes = [footer.row_group(number).total_byte_size for number in range(footer.num_row_groups)]
-        _check_size(max(sizes, default=0), shard)
-        readers = min(max(reading.threads - 1, _REMOTE_READERS * shard.is_remote), MOST_READERS)
-        groups = _read_ahead(lambda number: _read_group(shard, footer, number, rows.columns), sizes, readers)
-        for number, batches in enumerate(groups):
-            first = rows.count
-            while batches:
-                yield from rows.utterances(batches.pop(0), number, rows.count - first)
-    shard.check_unchanged()
-    if rows.count != footer.num_rows:
-        raise DataError(f"{shard.shown} is damaged: its row groups do not add up to its {footer.num_rows} rows")
+class _RowGroup(NamedTuple):
+    shard: InputFile
+    footer: Any
+    rows: ArrowRows
+    number: int
+
+    @property
+    def size(self) -> int:
+        """Its bytes as the footer states them. That counts a value that repeats only once."""
+        return self.footer.row_group(self.number).total_byte_size
+
+    def read(self, columns: list[str]) -> list[Any]:
+        """As batches of a few rows."""
+        from pyarrow import OSFile
+        from pyarrow.parquet import ParquetFile
+
+        shard, size, stated_rows = self.shard, self.size, self.footer.row_group(self.number).num_rows
+        at_once = max(1, min(_ROWS_AT_ONCE, limits.MAX_ROW_GROUP_BYTES // 4 // max(1, size)))
+        batches, nbytes, count = [], 0, 0
+        # pyarrow's own file reuses its memory, which halves the cost of a row group.
+        with (
+            _pyarrow(shard),
+            shard.open(read_ahead=False) if shard.is_remote else OSFile(os.fsencode(shard.name)) as file,
+        ):
+            table = ParquetFile(file, metadata=self.footer, page_checksum_verification=True, pre_buffer=False)
+            for batch in table.iter_batches(at_once, [self.number], columns, use_threads=False):
+                batches.append(batch)
+                nbytes, count = nbytes + batch.nbytes, count + len(batch)
+                if nbytes > size:  # Values repeat, so the rows so far have to tell how large it will be.
+                    _check_size(nbytes * stated_rows // max(1, count), shard)
+        if not shard.is_remote:
+            shard.check_unchanged()
+        if count != stated_rows:
+            raise DataError(f"{shard.shown} is damaged: a row group has {count} of its {stated_rows} rows")
+        return batches
+
+
+def parquet_utterances(names: list[str], reading: Reading) -> Iterator[Utterance]:
+    readers = min(max(reading.threads - 1, _REMOTE_READERS * is_url(names[0])), MAX_READERS)
+    groups = (group for name in names for group in _row_groups(InputFile(name), reading))
+    with contextlib.closing(_read_ahead(groups, readers)) as ahead:
+        for group, future in ahead:
+            rows, first = group.rows, group.rows.count
+            batches = future.result() if future else group.read(rows.columns)
+            with _pyarrow(group.shard):
+                while batches:  # Each is freed with its last utterance.
+                    yield from rows.utterances(batches.pop(0), group.number, rows.count - first)
 
 
 def parquet_groups(shard: InputFile, reading: Reading) -> GroupReader:
-    with _pyarrow(shard):
-        footer, rows = _open_parquet(shard, reading)
+    groups = _row_groups(shard, reading)
 
     def read(number: int) -> list[Any]:
+        rows = groups[number].rows
         with _pyarrow(shard):
-            batches = _read_group(shard, footer, number, [rows.audio])
+            batches = groups[number].read([rows.audio])
             return [recording for batch in batches for recording in rows.paths_and_recordings(batch)[1]]
 
     return read
 
 
-def _open_parquet(shard: InputFile, reading: Reading) -> tuple[Any, ArrowRows]:
-    """Its footer, and what makes utterances of its rows."""
-    from pyarrow.parquet import ParquetFile
+def _row_groups(shard: InputFile, reading: Reading) -> list[_RowGroup]:
+    with _pyarrow(shard), shard.open(read_ahead=False) as file:
+        from pyarrow.parquet import ParquetFile
 
-    with shard.open(read_ahead=False) as file:
         table = ParquetFile(file)
-    return table.metadata, ArrowRows(shard, reading, table.schema_arrow)
+        footer, rows = table.metadata, ArrowRows(shard, reading, table.schema_arrow)
+        groups = [_RowGroup(shard, footer, rows, number) for number in range(footer.num_row_groups)]
+        _check_size(max((group.size for group in groups), default=0), shard)
+        if sum(footer.row_group(group.number).num_rows for group in groups) != footer.num_rows:
+            raise DataError(f"{shard.shown} is damaged: its row groups do not add up to its {footer.num_rows} rows")
+    return groups
 
 
-def _read_group(shard: InputFile, footer: Any, number: int, columns: list[str]) -> list[Any]:
-    """A row group, as batches of a few rows."""
-    from pyarrow import OSFile
-    from pyarrow.parquet import ParquetFile
+_Begun = tuple[_RowGroup, Future[list[Any]] | None]
 
-    # A value that repeats is stored once, so the footer's size bounds only each row's.
-    size, nbytes, batches = footer.row_group(number).total_byte_size, 0, []
-    count = max(1, min(_ROWS_AT_ONCE, limits.MAX_ROW_GROUP_BYTES // 4 // max(1, size)))
-    # pyarrow's own file reuses its memory, which halves the cost of a row group.
-    with shard.open(read_ahead=False) if shard.is_remote else OSFile(os.fsencode(shard.name)) as file:
-        table = ParquetFile(file, metadata=footer, page_checksum_verification=True, pre_buffer=False)
-        for batch in table.iter_batches(count, [number], columns, use_threads=False):
-            batches.append(batch)
-            _check_size(nbytes := nbytes + batch.nbytes, shard)
-    return batches
+
+def _read_ahead(groups: Iterator[_RowGroup], readers: int) -> Generator[_Begun, None, None]:
+    """Each group in order, with its read if a thread has begun that. One group is read ahead however large it is."""
+    if not readers:
+        yield from zip(groups, itertools.repeat(None))
+        return
+    waiting: deque[_Begun] = deque()
+    pool = ThreadPoolExecutor(readers, "featpipe")
+    try:
+        for group in groups:
+            waiting.append((group, pool.submit(group.read, group.rows.columns)))
+            while len(waiting) > 1 and (
+                len(waiting) > 2 * readers or sum(x.size for x, _ in waiting) > AHEAD_BYTES * readers
+            ):
+                yield waiting.popleft()
+        yield from waiting
+    except FeatpipeError:  # A file that cannot be opened is reported after the rows before it.
+        yield from waiting
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def arrow_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
@@ -85,6 +130,7 @@ def arrow_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
         stream = _open_arrow(shard, file, _stream_start(shard))
         rows, start = ArrowRows(shard, reading, stream.schema), file.tell()
         for batch in stream:
+            _check_size(batch.nbytes, shard)  # It may have been compressed.
             batch.validate(full=True)
             yield from rows.utterances(batch, start)
             start = file.tell()
@@ -122,29 +168,9 @@ def _open_arrow(shard: InputFile, file: IO[bytes], start: int) -> Any:
     return open_stream(_Bounded(file, shard))
 
 
-def _read_ahead(read: Callable[[int], list[Any]], sizes: list[int], readers: int) -> Iterator[list[Any]]:
-    """`read` of each row group's number, in order."""
-    if not readers:
-        yield from map(read, range(len(sizes)))
-        return
-    waiting: deque[Future[list[Any]]] = deque()
-    pool = ThreadPoolExecutor(readers, "featpipe")
-    try:
-        for number in range(len(sizes)):
-            while waiting and (
-                len(waiting) > 2 * readers or sum(sizes[number - len(waiting) : number + 1]) > AHEAD_BYTES * readers
-            ):
-                yield waiting.popleft().result()
-            waiting.append(pool.submit(read, number))
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def _check_size(nbytes: int, shard: InputFile) -> None:
     if nbytes > (limit := limits.MAX_ROW_GROUP_BYTES):
-        advice = "write it again with fewer rows in each, such as row_group_size=100"
+        advice = "write it again with about 100 rows in each"
         raise DataError(f"{shard.shown} has a row group past the limit of {limit} bytes; {advice}")
 
 

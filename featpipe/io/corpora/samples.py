@@ -22,7 +22,7 @@ _DOCUMENT = re.compile(
 )
 _HIDDEN = re.compile(r"[\0/]\.[^\0/]*+(?!/)")  # Such as the ._ twins that macOS leaves, in names that follow NULs
 _TEXT_BYTES = 4096  # Text has no NUL among its first bytes.
-_MOST_HELD = 256  # Members that are kept from one block to the next
+_MAX_HELD = 256  # Members that are kept from one block to the next
 
 
 @dataclasses.dataclass(slots=True)
@@ -54,8 +54,8 @@ class Samples:
         for block in blocks:
             if len(audio) > 1:
                 held, given = held[audio[-2] :], 1
-            if len(held) > _MOST_HELD:  # So long a run of other files is no sample's siblings.
-                held = [x for x in held[:-_MOST_HELD] if self._is_audio(suffix_of(x.name))] + held[-_MOST_HELD:]
+            if len(held) > _MAX_HELD:  # So long a run of other files is no sample's siblings.
+                held = [x for x in held[:-_MAX_HELD] if self._is_audio(suffix_of(x.name))] + held[-_MAX_HELD:]
             if _HIDDEN.search("\0".join(["", *(member.name for member in block)])):
                 block = [member for member in block if not _HIDDEN.search("\0" + member.name)]
             held += block
@@ -72,10 +72,10 @@ class Samples:
     def _samples(self, members: list[Member], audio: list[int], wanted: range) -> Iterator[Utterance]:
         """`audio` has the indexes of the recordings among `members`, and `wanted` says which of those to give."""
         shard = self._shard
-        siblings: dict[str, dict[str, Member]] = {}  # By a stem, and then by the rest of the name
+        siblings: dict[str, list[Member]] = {}  # By each of their stems
         for member in members if self.needs_siblings else ():
             for stem in () if self._is_audio(suffix_of(member.name)) else _stems(member.name):
-                siblings.setdefault(stem, {})[member.name[len(stem) + 1 :]] = member
+                siblings.setdefault(stem, []).append(member)
         for number in wanted:
             member = members[audio[number]]
             name, offset, length = member.name, member.offset, member.length
@@ -94,7 +94,7 @@ class Samples:
                 if shard.is_gzipped:  # Its offsets count unpacked bytes.
                     utterance.offset = -1
                 if self.needs_siblings:
-                    self._label(utterance, siblings.get(stem, {}))
+                    self._label(utterance, _by_field(stem, siblings.get(stem, [])))
                 yield utterance
             except DataError as error:
                 yield Utterance(key, where, problem=error.cause)
@@ -120,7 +120,7 @@ class Samples:
             fields |= {name: self._text(siblings[name]).strip() for name in texts}
         if (sibling := siblings.get("json")) and (self._wants_all or len(fields) < len(self._fields)):
             fields = self._entries(sibling) | fields
-        utterance.fields = fields
+        utterance.fields = fields if self._wants_all else dict.fromkeys(siblings) | fields
         if self._options.key_field:
             utterance.key = stated_key(fields.get(self._options.key_field), "", self._options)
 
@@ -159,6 +159,15 @@ class Samples:
                 self._keys.add(stem)
                 problem = "its sample has no member with a suffix of audio, such as .wav or .flac"
                 yield Utterance(as_key(stem.removeprefix("./")), f"{self._shard.shown} member {name}", problem=problem)
+
+
+def _by_field(stem: str, siblings: list[Member]) -> dict[str, Member]:
+    """A field is called by what follows the stem in its member's name."""
+    fields: dict[str, Member] = {}
+    for member in siblings:
+        if fields.setdefault(member.name[len(stem) + 1 :], member) is not member:
+            raise DataError(f"its shard has two members named {member.name}, so its label is unclear")
+    return fields
 
 
 def _stems(name: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from featpipe.io import limits
 from featpipe.io.audio.segments import SegmentRules, SharedRecording, is_seekable, segment_entry
 from featpipe.io.corpora.kaldi import SeenArchives, table_estimate, table_fingerprint
 from featpipe.io.corpora.settings import Reading
-from featpipe.io.corpora.source import SAMPLE, Estimate, Source, count_lines
+from featpipe.io.corpora.source import SAMPLE, Estimate, Source, check_line_count, count_lines
 from featpipe.io.corpora.utterances import listed_opener
 from featpipe.io.files.input import open_input
 from featpipe.io.files.lines import Lines, read_lines, words
@@ -36,6 +36,7 @@ class SegmentsSource(Source):
 
     def __init__(self, rxfilename: str, reading: Reading, recordings: str | Source) -> None:
         super().__init__(rxfilename, reading)
+        check_line_count(rxfilename)
         self._recordings, self._rules = recordings, SegmentRules()
         self._find: Callable[[str], Entry | None]
         if isinstance(recordings, str):

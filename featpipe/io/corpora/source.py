@@ -1,12 +1,14 @@
 """What a job reads from: a `Source`, which lists its utterances a block at a time, as columns."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from featpipe.errors import DataError, FeatpipeError, OptionError
+from featpipe.io import limits
 from featpipe.io.corpora.settings import ALL_FIELDS, Reading
 from featpipe.io.files.stamps import is_file
 from featpipe.io.listing import Listing
@@ -107,7 +109,8 @@ def add_fields(
     listing: Listing, reading: Reading, column: Callable[[str], list[Any]], present: Iterable[str]
 ) -> Listing:
     """Give a listing the fields that were asked for, and its speakers if they come from one."""
-    names = dict.fromkeys([*reading.fields, *(present if reading.wants_all_fields else ())])
+    listing.field_names = list(dict.fromkeys(present))
+    names = dict.fromkeys([*reading.fields, *(listing.field_names if reading.wants_all_fields else ())])
     listing.fields = {name: column(name) for name in names if name != ALL_FIELDS}
     if name := reading.options.speaker_field:
         listing.speakers = [None if value in (None, "") else str(value) for value in column(name)]
@@ -118,6 +121,12 @@ def require_file(name: str) -> None:
     """For `fingerprint`."""
     if not is_file(name):
         raise OptionError(f"--resume cannot tell whether '{name}' has changed; save it as a file first")
+
+
+def check_line_count(name: str) -> None:
+    """Refuse a list that is past the limit on keys now, and not after hours of work or gigabytes of memory."""
+    if is_file(name) and os.path.getsize(name) > limits.MAX_KEYS:
+        limits.check_key_count(count_lines(name), name)
 
 
 def count_lines(name: str) -> int:

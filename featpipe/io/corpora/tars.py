@@ -15,7 +15,7 @@ from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance, check_held_size
 from featpipe.io.files.opener import InputFile
 
-_MOST_ZEROS = 1 << 15  # Programs pad the end with about 10 kB.
+_MAX_ZEROS = 1 << 15  # Programs pad the end with about 10 kB.
 _AT_ONCE, _NAME_BYTES = 2048, 512  # The second is as in tars.c.
 _UNPACKED_BYTES = 4 << 20  # Of a gzipped tar, at a time
 
@@ -30,9 +30,7 @@ def tar_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
             return os.pread(file.fileno(), min(count, member.length), member.offset)
 
         blocks, samples = member_blocks(shard, file), Samples(shard, reading, read)
-        if samples.needs_siblings and is_read_in_place(
-            shard
-        ):  # Then a label may lie anywhere, as `tar -c` leaves them.
+        if samples.needs_siblings and is_read_in_place(shard):  # A label may lie anywhere, as after `tar -c`.
             blocks = iter([list(itertools.chain.from_iterable(blocks))])
         yield from samples.utterances(blocks)
 
@@ -118,7 +116,7 @@ class _Header(tarfile.TarInfo):
             member, archive.zeros = super().fromtarfile(archive), 0
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
             archive.zeros = getattr(archive, "zeros", 0) + tarfile.BLOCKSIZE
-            if archive.zeros > _MOST_ZEROS:
+            if archive.zeros > _MAX_ZEROS:
                 raise tarfile.ReadError(
                     f"there are only zeros at byte {archive.offset}, as in an unfinished download"
                 ) from None

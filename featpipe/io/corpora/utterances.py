@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,17 +56,22 @@ class Utterance:
     details: object = (None, -1)  # For resume journals: what it depends on besides its key and its location
 
 
-Layout = Callable[[str, Reading], Iterator[Utterance]]  # Damage after which nothing can be trusted raises DataError.
 GroupReader = Callable[[int], list[Any]]  # The `contents` of each row of a group again. Threads may share it.
 
 
 class UtteranceSource(Source):
-    """The utterances of some files, each with its layout. A listing goes on from one file into the next."""
+    """The utterances that `find` gives for some manifests or shards. A listing goes on from one into the next."""
 
-    def __init__(self, name: str, reading: Reading, parts: Sequence[tuple[Layout, str]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        reading: Reading,
+        files: list[str],
+        find: Callable[[list[str], Reading], Generator[Utterance, None, None]],
+    ) -> None:
         super().__init__(name, reading)
-        self._parts, self._lister = parts, Lister(reading)
-        self._utterances = _chained(parts, reading)
+        self._files, self._find, self._lister = files, find, Lister(reading)
+        self._utterances = find(files, reading)
         self.resources.callback(self._close)
         self._next: Utterance | FeatpipeError | None = None  # What ended the last listing
 
@@ -92,18 +97,18 @@ class UtteranceSource(Source):
 
     def estimate(self) -> Estimate:
         """From the first few utterances of the first file, which stands for them all."""
-        name = self._parts[0][1]
+        name = self._files[0]
         if not (is_url(name) or is_file(name)):
             return Estimate()
         sample, room = [], limits.SPOOL_MEMORY_BYTES
-        with contextlib.closing(_chained(self._parts[:1], self.reading._replace(threads=1))) as utterances:
+        with contextlib.closing(self._find([name], self.reading._replace(threads=1))) as utterances:
             for utterance in itertools.islice(utterances, SAMPLE):
                 sample += [] if utterance.problem else [utterance]
                 if (room := room - len(utterance.contents or b"")) <= 0:
                     break
         sizes = file_stamps([utterance.location for utterance in sample])[:, 0].clip(0).tolist()
         known = [(x.where, x.length) if x.container else (x.location, n) for x, n in zip(sample, sizes, strict=True)]
-        count = max(len(sample), _count(InputFile(name), sample)) * len(self._parts)
+        count = max(len(sample), _count(InputFile(name), sample)) * len(self._files)
         estimate = Estimate.from_sample(count, known)
         if seconds := [utterance.seconds for utterance in sample if utterance.span and utterance.seconds > 0]:
             return estimate._replace(hours=count * sum(seconds) / len(seconds) / 3600)
@@ -231,11 +236,6 @@ def check_held_size(nbytes: int, name: str) -> None:
 
 def _audio(store: Store, name: str, reading: Reading) -> Rows:
     return reader_of("audio", in_archive=False, raw=reading.raw)(StoreInput(store, name))
-
-
-def _chained(parts: Iterable[tuple[Layout, str]], reading: Reading) -> Generator[Utterance, None, None]:
-    for layout, name in parts:
-        yield from layout(name, reading)
 
 
 def _count(file: InputFile, sample: Sequence[Utterance]) -> int:

@@ -1,6 +1,7 @@
 """Zip files of recordings, which are read as tar shards are. Each member is a group, known by its header's offset."""
 
 import contextlib
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -52,7 +53,7 @@ class _Zip:
             yield
         except FeatpipeError:
             raise
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError) as error:
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError) as error:
             raise self._shard.failure(error) from None
         except RuntimeError as error:  # A password, or a kind of compression that Python lacks
             raise DataError(f"{self._shard.shown} has to be unpacked first: {error}") from None

@@ -2,7 +2,7 @@ import os
 
 import pytest
 from commands import featpipe
-from corpora import labels, lengths, listings_of, save
+from corpora import labels, lengths, listings_of, refusal, save
 from recordings import wav
 from signals import speech
 
@@ -55,3 +55,24 @@ def test_a_program_with_a_known_name_is_never_started():
     assert "1 done" in featpipe("run data ark:out.ark").stderr
     assert "--allow-commands=true" in featpipe("run --raw=s16le data ark:out.ark", status=255).stderr
     assert not os.path.exists("ran")
+
+
+@pytest.mark.parametrize("name", ["segments", "wav.scp"])
+def test_a_broken_link_is_not_taken_for_a_file_that_the_folder_lacks(name):
+    save("data/r.wav", wav(speech(1)[:, None])), os.remove(save(f"data/{name}", ""))
+    os.symlink("absent", f"data/{name}")
+    with pytest.raises(DataError, match=f"data/{name}"):
+        lengths("data")
+
+
+def test_a_folder_whose_name_starts_with_a_blank_is_not_taken_for_another():
+    os.rename("data", " data"), save("data/wav.scp", "x touch ran |\n")
+    assert lengths(" data") == [("r", 16000)] and not os.path.exists("ran")
+
+
+@pytest.mark.parametrize("name", ["wav.scp", "segments", "text"])
+def test_a_list_past_the_limit_on_keys_is_refused_before_any_work(name):
+    save(f"data/{name}", b"a\n" * 50_000_001)
+    said = refusal("data", "--write-field=text=ark,t:text")
+    os.remove(f"data/{name}")
+    assert f"data/{name}: it has more than the limit of 50000000 keys" in said

@@ -61,6 +61,7 @@ def test_subfolders_come_in_the_order_of_their_paths_and_links_do_not_loop():
         ([], "{0..999}{0..999}{0..9}}.tar", "braces"),
         (["a.wav", "x/b.wav"], "audio/*", "matches both audio"),
         ([], "*.tar", "nothing matches"),
+        (["a.wav"], "audio/*.{wav,flac}", "nothing matches the pattern audio/.*flac"),
         (["wav.scp"], "audio/wav.scp", "scp:audio/wav.scp"),
         ([], "absent", "no file or folder absent"),
     ],
@@ -95,3 +96,8 @@ def test_a_shard_whose_link_is_broken_is_named():
 def test_a_match_is_never_taken_for_a_table():
     save("ark:touch ran |/a.wav", wav(ramp(5)))
     assert lengths("ark*") == [("a", 5)] and not os.path.exists("ran")
+
+
+def test_audio_for_a_stage_that_takes_features_is_explained():
+    with pytest.raises(FeatpipeError, match="put a stage such as fbank before it"):
+        entries_of(folder_of("a.wav"), kind="matrix")

@@ -280,3 +280,23 @@ def test_what_resume_journals_digest_stays_as_it_was_released():
     assert (
         ascii(listing.details) == "[(None, -1), ((0.25, -1.0, -1), -1), (None, -1), ((0.25, 0.75, 0), -1), (None, -1)]"
     )
+
+
+@pytest.mark.parametrize("source", ["", None, 5, ["a.wav"]])
+def test_a_recording_whose_source_is_no_name_costs_its_line_alone(source):
+    rows = [RECORDING | {"sources": [{"type": "file", "channels": [0], "source": source}]}, RECORDS[1]]
+    bad, good = entries_of(save("data/m.jsonl", json_lines(rows)))
+    assert "names no file" in str(bad.damage) and len(good.value()) == 5
+
+
+def test_a_row_that_is_cut_off_inside_its_span_is_named():
+    whole, cut = entries_of(save("data/m.csv", "path,offset,duration,text\na.wav,0,0.5\na.wav,0.25"))
+    assert len(whole.value()) == 8000 and "2 cells and the header 4" in str(cut.damage)
+
+
+def test_joined_tables_must_have_the_same_columns():
+    first = "\ufeffpath,text,who\na.wav,one,ann\n"
+    name = save("data/m.csv", f"{first}\ufeffpath,text,who\nb b.wav,two,bob\n")
+    assert labels(name, "text") == {"a": "one", "b_b": "two"}
+    with pytest.raises(DataError, match="line 3: a second header"):
+        labels(save("data/m.csv", f"{first}path,who,text\nb b.wav,bob,two\n"), "text")

@@ -144,3 +144,30 @@ def test_a_row_group_past_the_limit_is_refused_before_it_is_read():
     length = int.from_bytes(whole[-8:-4], "little") + len(stored(3 << 30)) - len(stored(size))
     save("x.parquet", before + b"\x16" + stored(3 << 30) + b"\x16\x02" + after + length.to_bytes(4, "little") + b"PAR1")
     assert "row group past the limit" in refusal("x.parquet")
+
+
+def test_a_row_group_that_repeats_a_recording_past_the_limit_is_refused_early():
+    audio = arrow.DictionaryArray.from_arrays([0] * 5000, [wav(ramp(500_000))])
+    files.write_table(arrow.table({"audio": audio}), "x.parquet", store_schema=False)
+    assert "row group past the limit" in refusal("x.parquet")
+
+
+def test_an_arrow_batch_past_the_limit_is_refused_before_it_is_read():
+    """Its header is changed to state 3 GB."""
+    whole = Path(corpora.arrow({"a": SAMPLES})).read_bytes()
+    *_, batch = pytest.importorskip("pyarrow.ipc").MessageReader.open_stream(whole)
+    header = batch.metadata.to_pybytes()
+    changed = header.replace(batch.body.size.to_bytes(8, "little"), (3 << 30).to_bytes(8, "little"), 1)
+    assert "row group past the limit" in refusal(save("train.arrow", whole.replace(header, changed)))
+
+
+def test_rows_with_no_name_get_keys_of_their_own_from_the_paths_of_their_files():
+    for language in "de", "en":
+        write(f"hub/{language}/0.parquet", [{"bytes": wav(ramp(5))}])
+    assert lengths("hub", path_keys=True) == [("hub/de/0-1", 5), ("hub/en/0-1", 5)]
+
+
+def test_the_copies_that_map_leaves_in_a_saved_data_set_are_passed_over():
+    data = Path(corpora.arrow({"a": SAMPLES})).read_bytes()
+    save("saved/data-00000-of-00001.arrow", data), save("saved/cache-0123456789abcdef_00000_of_00002.arrow", data)
+    assert lengths("saved") == [("a", 300)]

@@ -156,3 +156,22 @@ def test_a_packed_member_past_the_limit_is_refused_before_it_is_read():
 def test_what_resume_journals_digest_stays_as_it_was_released(shard):
     [listing] = listings_of(name := shard(tar_of({"a.wav": SOUND}, tarfile.USTAR_FORMAT)))
     assert (listing.locations, listing.details) == ([name], [(None, 512)])
+
+
+def test_a_recording_never_gets_the_label_of_another_of_its_name(shard):
+    name = shard(b"".join(tar_of({"a.wav": SOUND, "a.txt": text}) for text in (b"one", b"two")))
+    [listing] = listings_of(name, fields=("txt",))
+    assert listing.fields["txt"][0] in ("one", None) and "two members named a.txt" in str(listing.entry(1).damage)
+
+
+@pytest.mark.parametrize("suffix", ["txt", "json"])
+def test_a_label_past_the_limit_costs_its_sample_alone(packed, suffix):
+    name = packed({"a.wav": SOUND, f"a.{suffix}": b" " * (10**7 + 1), "b.wav": SOUND, "b.txt": b"two"})
+    long, short = entries_of(name, fields=("txt",))
+    assert f"a.{suffix} is a link, or is past the limit" in str(long.damage) and not short.damage
+
+
+def test_a_listing_names_the_fields_that_its_samples_have():
+    name = save("a.tar", tar_of({"a.wav": SOUND, "a.txt": b"one", "a.json": b'{"who": "ann"}'}))
+    [listing] = listings_of(name, fields=("text",))
+    assert listing.fields == {"text": [None]} and {"txt", "who"} <= set(listing.field_names)
