@@ -160,8 +160,8 @@ def test_what_resume_journals_digest_stays_as_it_was_released(shard):
 
 def test_a_recording_never_gets_the_label_of_another_of_its_name(shard):
     name = shard(b"".join(tar_of({"a.wav": SOUND, "a.txt": text}) for text in (b"one", b"two")))
-    [listing] = listings_of(name, fields=("txt",))
-    assert listing.fields["txt"][0] in ("one", None) and "two members named a.txt" in str(listing.entry(1).damage)
+    assert listings_of(name, fields=("txt",))[0].fields["txt"][0] in ("one", None)
+    assert "two members named a.txt" in str(entries_of(name, fields=("txt",))[1].damage)
 
 
 @pytest.mark.parametrize("suffix", ["txt", "json"])
