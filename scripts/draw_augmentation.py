@@ -17,7 +17,7 @@ def main() -> None:
     rng = np.random.default_rng(0)
     room = np.r_[1, rng.normal(0, 0.04, RATE // 2) * np.exp(-np.arange(RATE // 2) / 1500)]
     noise = np.convolve(rng.normal(0, 0.01, 4 * RATE), 0.97 ** np.arange(200))
-    audio = [fp.Speed(factor=0.9), fp.Reverb(rirs=[room]), fp.Noise(noises=[noise])]
+    audio: list[Stage] = [fp.Speed(factor=0.9), fp.Reverb(rirs=[room]), fp.Noise(noises=[noise])]
     fbank = fp.Fbank(num_mel_bins=80)
     panels: dict[str, list[Stage]] = {
         "fbank": [fbank],

@@ -15,7 +15,6 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.common.messages import suggestion
 from featpipe.errors import DataError, OptionError
 from featpipe.jobs.batch.batching import REPEATED
 
@@ -90,7 +89,8 @@ class Index:
         known: list[str] = self.facts["fields"]
         if stored := [x for x in known if x == name] or [x for x in known if x.lower() == name.lower()]:
             return stored[0]
-        raise OptionError(f"no utterance of {source} has the field {name}{suggestion(name, known)}")
+        others = f"there are {', '.join(known)}" if known else "a manifest, shards or a data directory can have labels"
+        raise OptionError(f"no utterance of {source} has the field {name}; {others}")
 
     def problems(self, rows: NDArray[Any]) -> list[DataError]:
         """Of unusable rows."""

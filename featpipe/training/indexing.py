@@ -168,7 +168,7 @@ def _location(listing: Listing, row: int, entry_offset: int) -> str:
 def _not_indexable(where: str) -> OptionError:
     return OptionError(
         f"{shown(where)} cannot be reached without reading all before it, and a loader reads in any order; "
-        "unpack a .tar.gz with gunzip, and give the scp of an archive that segments cut"
+        "unpack a .tar.gz with gunzip, or in place of an ark give its scp"
     )
 
 

@@ -40,6 +40,7 @@ class _Place:
     epoch: int
     earlier: list[tuple[Dealing, int]] = dataclasses.field(default_factory=list)
     steps: int = 0
+    is_loaded: bool = False  # It came from `load_state_dict`.
     is_finished: bool = False
     schedule: Schedule | None = None  # It is planned when it is first needed.
     digest: int = 0  # Of what the plan depends on
@@ -90,6 +91,11 @@ class Loader:
         """Choose the shuffling and the draws. The epoch of a loaded state keeps its place."""
         if isinstance(epoch, bool) or not isinstance(epoch, int | np.integer) or epoch < 0:
             raise OptionError(f"epoch={epoch!r}: expected a whole number from 0")
+        if epoch < self._place.epoch and self._place.is_loaded:
+            messages.warn(
+                f"set_epoch({epoch}) drops the loaded state, which is in epoch {self._place.epoch}; "
+                "to go on from it, loop over range(loader.epoch, ...)"
+            )
         if epoch != self._place.epoch:
             self._place = _Place(int(epoch))
 
@@ -214,7 +220,7 @@ def _parsed(state: Any) -> tuple[_Place, int, int]:
         earlier = [
             (Dealing(int(ranks), float(seconds), int(size)), int(n)) for ranks, seconds, size, n in state["steps"]
         ]
-        place = _Place(int(state["epoch"]), earlier)
+        place = _Place(int(state["epoch"]), earlier, is_loaded=True)
         if place.epoch >= 0 and all(x.ranks > 0 and max(x[1:]) > 0 <= min(x[1:]) and steps > 0 for x, steps in earlier):
             return place, state["corpus"], state["plan"]
     except StateError:

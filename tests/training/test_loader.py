@@ -382,3 +382,12 @@ def test_leaving_a_loop_ends_its_threads():
 def test_mistaken_arguments_are_refused(options, message):
     with pytest.raises(fp.OptionError, match=message):
         plain(nemo(WAVES), **options)
+
+
+def test_going_back_before_a_loaded_state_is_warned_of():
+    source = nemo(waves_of(9))
+    loader, resumed = (augmenting().loader(source, batch_size=2) for _ in range(2))
+    loader.set_epoch(1)
+    resumed.load_state_dict(loader.state_dict())
+    with pytest.warns(fp.FeatpipeWarning, match=r"range\(loader\.epoch"):
+        resumed.set_epoch(0)

@@ -82,7 +82,7 @@ def _lhotse(bench: Bench, corpus: Corpus) -> tuple[Any, Any]:
 
 @row("gpu/loader", tolerance=AUGMENTED, at_most=1.67)
 def on_gpu(bench: Bench) -> Sides:
-    loader = _loader(bench, bench.gpu, corpus := bench.corpus(50, "flac"), 600, threads=4)
+    loader = _loader(bench, bench.gpu, corpus := bench.corpus(100, "flac"), 600, threads=4)
     yield _epoch(bench, f"an augmented epoch of {corpus.duration} of FLAC, by four threads", loader, corpus)
     plain, source = bench.pipeline(bench.gpu), f"scp:{corpus.folder}/wav.scp"
     yield bench.call(
@@ -94,7 +94,7 @@ def on_gpu(bench: Bench) -> Sides:
 
 @row("gpu/loader-padding", tolerance=AUGMENTED, at_most=1, unit="%")
 def padding(bench: Bench) -> Sides:
-    loader = _loader(bench, bench.gpu, corpus := bench.corpus(50, "flac"), 600, threads=4)
+    loader = _loader(bench, bench.gpu, corpus := bench.corpus(100, "flac"), 600, threads=4)
     sizes = [(int(batch.lengths.sum()), len(batch.keys) * batch.features.shape[1]) for batch in loader]
     frames, padded = map(sum, zip(*sizes, strict=True))
     yield Side("the padding in an augmented epoch", lambda: 100 * (1 - frames / padded), lambda: _first_batch(loader))
