@@ -39,6 +39,15 @@ def test_auto_counts_decoding_and_compressing(monkeypatch):
     assert chosen(Estimate(1, hours, flac_share=1)) == chosen(Estimate(1, hours), compression=1) == "cuda"
 
 
+def test_auto_takes_the_gpu_for_fewer_hours_of_mp3_than_of_flac(monkeypatch):
+    monkeypatch.setattr(placement, "gpu_problem", lambda *_: None)
+    for name, size in ("a.flac", 63_000_000), ("a.mp3", 23_000_000):  # An hour
+        with open(name, "wb") as file:
+            file.truncate(size)
+        Path(f"{name}.txt").write_text(f"{name}\n" * 6)
+    assert [chosen(estimate(f"{name}.txt")) for name in ("a.flac", "a.mp3")] == ["cpu", "cuda"]
+
+
 def test_a_resumed_job_stays_on_its_device():
     assert chosen(Estimate(1, 1), "cuda") == "cuda"
 
@@ -48,12 +57,12 @@ def test_lists_and_archives_are_sized_from_a_sample():
         file.truncate(360 * 32000)
     Path("wav.scp").write_text("".join(f"u{n} a.wav\n" for n in range(30)))
     Path("files.txt").write_text("a.wav\n" * 30)
-    assert estimate("scp:wav.scp") == estimate("files.txt") == (30, 3, 0)
+    assert estimate("scp:wav.scp") == estimate("files.txt") == Estimate(30, 3)
     with fp.write_table("ark,scp:a.ark,a.scp") as table:
         for number in range(36):
             table[f"u{number:02}"] = frames(100, 80)
     for source in ("ark:a.ark", "scp:a.scp"):
-        assert estimate(source, "matrix") == (36, pytest.approx(0.01, rel=0.01), 0)
+        assert estimate(source, "matrix") == Estimate(36, pytest.approx(0.01, rel=0.01))
 
 
 def test_an_estimate_runs_no_command():

@@ -26,10 +26,12 @@ _FLAC_KERNELS, _MP3_KERNELS = (str(Path(__file__).with_name(name)) for name in (
 _LEAST_STAGING_BYTES = 1 << 20
 _BATCH_SECONDS = 0.12  # Of decoding. With longer batches, most threads would wait for a few at the end of a job.
 _SPARE = 1.15  # Staging memory grows by this much more than is needed, so that it seldom grows twice.
-_FRAMES_PER_BLOCK = 32  # One warp, as in flac.cu and mp3.cu
-_RUN_GRANULES, _SPECTRUM_BYTES = 16, 2940  # As in mp3.cu
-_LOSSY_MARGIN = 128  # As in channels.py
+_WARP = 32  # The threads of a block, in flac.cu and mp3.cu
+_RUN_GRANULES, _LEAD_GRANULES, _SPECTRUM_BYTES = 16, 2, 2940  # As in mp3.cu
+_MOST_GRANULES = 1 << 15  # So many are unpacked at a time, which bounds the GPU's memory.
 _LEAST_MPEG1_RATE = 32000  # From there on, a frame has two granules.
+_LOSSY_MARGIN = 128  # As in channels.py
+_MP3_WEIGHT = 0.5  # Few bytes reach a GPU, so the host's time for each batch bounds the job. Its floats count as int16.
 
 
 class Loaded(NamedTuple):
@@ -81,9 +83,11 @@ class AudioLoader:
         self._settings = options.channel, options.downmix, min_seconds, rules.min_segment_length, rules.max_overshoot
         self._kernels: Any = native.load() if sys.byteorder == "little" else None
         self.most_utterances = sys.maxsize  # As many as take _BATCH_SECONDS, at the pace of the latest batch
+        self.weight = 1.0  # What a byte of the latest batch counts for, in sizing the next ones
         self._libsndfile: NDArray[np.int64] | None = None  # Each is loaded when a file first needs it.
         self._libopus: NDArray[np.int64] | None = None
         self._mp3_tables: NDArray[np.uint8] | None = None
+        self._uploaded_mp3_tables: Array = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
 
@@ -107,6 +111,7 @@ class AudioLoader:
         if self._kernels is None:
             return lambda: Loaded(len(listing), self._backend.empty(0, np.int16), sizes, 0)
         totals = self._read(listing, sizes)
+        self.weight = _MP3_WEIGHT if totals.has_mp3 and not self._backend.on_host else 1.0
         sizes = sizes[: max(totals.utterances, 1)]  # A first one that no staging memory can hold is declined.
         return functools.partial(self._to_device, totals, sizes)
 
@@ -143,9 +148,10 @@ class AudioLoader:
 
                 self._libopus = libopus()
             elif totals.needs_mp3_tables:
-                from featpipe.io.audio.mp3_tables import tables
+                from featpipe.io.audio.mp3_tables import TABLES
 
-                self._mp3_tables = tables()
+                self._mp3_tables, self._uploaded_mp3_tables = TABLES, self._backend.upload(TABLES)
+                self._backend.wait()  # Other streams will use them.
             elif not totals.needed_bytes or not self._grow(totals, len(listing)):
                 return totals
 
@@ -169,7 +175,7 @@ class AudioLoader:
         frames = backend.upload(self._staging[-totals.frame_bytes :])
         coded = backend.upload(self._staging[: totals.bytes])
         data = backend.empty(totals.samples, dtype)
-        failed = (_decode_mp3 if totals.has_mp3 else _decode_flac)(backend, totals, frames, coded, data)
+        failed = (self._decode_mp3 if totals.has_mp3 else self._decode_flac)(totals, frames, coded, data)
         if failed.any():
             ends = sizes.cumsum()
             starts, stops = [0, *ends[failed].tolist()], [*(ends - sizes)[failed].tolist(), len(data)]
@@ -177,35 +183,28 @@ class AudioLoader:
             sizes[failed] = 0
         return data
 
+    def _decode_flac(self, totals: _Totals, frames: Array, coded: Array, out: Array) -> NDArray[np.bool_]:
+        """Returns which utterances have a frame that is malformed, though its CRC is right."""
+        from featpipe.backends.cuda.runtime import blocks_for, launcher
 
-def _decode_flac(backend: Backend, totals: _Totals, frames: Array, coded: Array, out: Array) -> NDArray[np.bool_]:
-    """Returns which utterances have a frame that is malformed, though its CRC is right."""
-    from featpipe.backends.cuda.runtime import blocks_for, launcher
+        decode = launcher(_FLAC_KERNELS, "decode_flac", SAMPLE="float" if totals.is_float else "int16_t")
+        failed, count = self._backend.zeros(totals.utterances, np.bool_), totals.frames
+        decode(blocks_for(count, _WARP), _WARP, coded, frames, count, out, failed)
+        return self._backend.download(failed)
 
-    decode = launcher(_FLAC_KERNELS, "decode_flac", SAMPLE="float" if totals.is_float else "int16_t")
-    failed = backend.zeros(totals.utterances, np.bool_)
-    decode(blocks_for(totals.frames, _FRAMES_PER_BLOCK), _FRAMES_PER_BLOCK, coded, frames, totals.frames, out, failed)
-    return backend.download(failed)
+    def _decode_mp3(self, totals: _Totals, frames: Array, coded: Array, out: Array) -> NDArray[np.bool_]:
+        """Returns which utterances are too loud to be sound, or have channels that must be alike and are not."""
+        from featpipe.backends.cuda.runtime import blocks_for, launcher
 
-
-def _decode_mp3(backend: Backend, totals: _Totals, frames: Array, coded: Array, out: Array) -> NDArray[np.bool_]:
-    """Returns which utterances are too loud to be sound, or have channels that must be alike and are not."""
-    from featpipe.backends.cuda.runtime import blocks_for, launcher
-
-    unpack, synthesize = launcher(_MP3_KERNELS, "unpack_mp3"), launcher(_MP3_KERNELS, "synthesize_mp3")
-    granules = 2 if totals.rate >= _LEAST_MPEG1_RATE else 1
-    batch = _mp3_tables_on(backend), frames, totals.frames, granules
-    spectra = backend.empty(totals.frames * granules * _SPECTRUM_BYTES, np.uint8)
-    levels = backend.zeros((totals.utterances, 2), np.float32)
-    unpack(blocks_for(totals.frames, _FRAMES_PER_BLOCK), _FRAMES_PER_BLOCK, *batch, coded, spectra)
-    synthesize(blocks_for(totals.frames * granules, _RUN_GRANULES), _FRAMES_PER_BLOCK, *batch, spectra, out, levels)
-    peaks, spreads = backend.download(levels).T
-    return spreads * _LOSSY_MARGIN > peaks
-
-
-@functools.cache
-def _mp3_tables_on(backend: Backend) -> Array:
-    from featpipe.backends.cuda.runtime import constant
-    from featpipe.io.audio.mp3_tables import tables
-
-    return constant(tables())
+        backend, granules = self._backend, 2 if totals.rate >= _LEAST_MPEG1_RATE else 1
+        unpack, synthesize = launcher(_MP3_KERNELS, "unpack_mp3"), launcher(_MP3_KERNELS, "synthesize_mp3")
+        levels = backend.zeros((totals.utterances, 2), np.float32)
+        spectra = backend.empty(min(totals.frames * granules, _MOST_GRANULES) * _SPECTRUM_BYTES, np.uint8)
+        frames, lead = frames.reshape(totals.frames, -1), _LEAD_GRANULES // granules
+        for end in range(totals.frames, lead, lead - _MOST_GRANULES // granules):  # The frames are listed backwards.
+            part = frames[max(0, end - _MOST_GRANULES // granules) : end]
+            batch = self._uploaded_mp3_tables, part, len(part), granules
+            unpack(blocks_for(len(part), _WARP), _WARP, *batch, coded, spectra)
+            synthesize(blocks_for(len(part) * granules, _RUN_GRANULES), _WARP, *batch, spectra, out, levels)
+        peaks, spreads = backend.download(levels).T
+        return spreads * _LOSSY_MARGIN > peaks

@@ -4,9 +4,7 @@
 #include "../../backends/cuda/common.cuh"
 #include "frame.h"
 
-#ifndef RUN
 #define RUN 16 /* Granules. loader.py has the same number. */
-#endif
 #define UNROLLED _Pragma("unroll")
 #define THREAD threadIdx.x
 #define SYNC() __syncwarp()

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from featpipe import native
 from featpipe.errors import DataError
-from featpipe.io.audio.mp3_tables import tables
 from featpipe.io.audio.recording import Recording
 from featpipe.io.files.buffers import CLOSED, File
 from featpipe.io.rows import FLOAT, Rows, convert_into
@@ -35,9 +34,11 @@ class _Mp3Rows(Rows):
         self.shape, self.dtype = (length, channels), FLOAT
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> None:
+        from featpipe.io.audio.mp3_tables import TABLES  # It takes 10 ms to make.
+
         self.check_span(out, start)
         samples = out if out.dtype == FLOAT else np.empty(out.shape, FLOAT)
-        if not native.load().read_mp3_file(self._file.fd, self._size, self._index, tables(), start, len(out), samples):
+        if not native.load().read_mp3_file(self._file.fd, self._size, self._index, TABLES, start, len(out), samples):
             raise DataError(f"{self._name} changed, or became unreadable, while it was being read")
         if samples is not out:
             convert_into(out, samples)

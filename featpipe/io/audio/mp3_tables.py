@@ -1,6 +1,5 @@
 """The tables of MPEG audio's Layer III (ISO/IEC 11172-3 and 13818-3), in the form that the decoder looks them up in."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -113,9 +112,7 @@ LINES, SUBBANDS, SLOTS = 576, 32, 18
 _LINE_PITCH, _MAX_VALUE = 33, 15 + 8191  # As in mp3_frame.h
 
 
-@functools.cache
-def tables() -> NDArray[np.uint8]:
-    """The bytes of `Mp3Tables` in mp3_frame.h, which says what each one is."""
+def _joined() -> NDArray[np.uint8]:
     values, (lookup, roots) = np.arange(-_MAX_VALUE, _MAX_VALUE + 1), _huffman_lookup()
     shapes = [_shapes(*widths) for widths in map(band_widths, _BANDS)]
     edges = [np.cumsum([0, *band_widths(rate)[0]]) for rate in _BANDS]
@@ -224,5 +221,8 @@ def _cosines() -> NDArray[np.float64]:
 
 def _window() -> NDArray[np.float64]:
     half = np.array(_WINDOW_CURVATURE.split(), int).cumsum().cumsum() / 65536
-    mirroring = np.r_[np.ones(16), 0, -np.ones(47)]  # The signs that `spread_out` in mp3_synthesis.h leaves off
+    mirroring = np.r_[np.ones(16), 0, -np.ones(47)]  # The signs that `spread_out` in mp3_synthesis.h leaves out
     return FULL_SCALE * np.r_[half, half[-2:0:-1]] * np.outer((-1) ** np.arange(8), mirroring).ravel()
+
+
+TABLES = _joined()  # The bytes of `Mp3Tables` in mp3_frame.h, which says what each one is

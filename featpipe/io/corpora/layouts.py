@@ -286,8 +286,8 @@ class Chained(Source):
         return listing
 
     def estimate(self) -> Estimate:
-        utterances, hours, flac_share = self._current.estimate()
-        return Estimate(utterances * len(self._parts), hours * len(self._parts), flac_share)
+        first, count = self._current.estimate(), len(self._parts)
+        return first._replace(utterances=first.utterances * count, hours=first.hours * count)
 
     def fingerprint(self) -> object:
         from featpipe.io.corpora.kaldi import table_fingerprint

@@ -30,6 +30,7 @@ class Estimate(NamedTuple):
     utterances: int = 0
     hours: float = 0.0
     flac_share: float = 0.0  # Of the hours
+    mp3_share: float = 0.0
 
     @classmethod
     def from_sample(cls, utterances: int, sample: Sequence[tuple[str, int]]) -> Self:
@@ -38,8 +39,8 @@ class Estimate(NamedTuple):
         sizes = np.array([size / _SHRINKING.get(x, 1) for x, (_, size) in zip(suffixes, sample, strict=True)])
         if not sizes.sum():
             return cls(utterances)
-        flac = sizes[[suffix == "flac" for suffix in suffixes]].sum()
-        return cls(utterances, float(utterances * sizes.mean() / HOUR_BYTES), float(flac / sizes.sum()))
+        flac, mp3 = (float(sizes[np.array(suffixes) == suffix].sum() / sizes.sum()) for suffix in ("flac", "mp3"))
+        return cls(utterances, float(utterances * sizes.mean() / HOUR_BYTES), flac, mp3)
 
 
 class Source:

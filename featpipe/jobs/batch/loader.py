@@ -78,6 +78,7 @@ class Loader:
     def __init__(self, task: Task, backend: Backend, capacity: int) -> None:
         self._task, self._backend, self.capacity = task, backend, capacity
         self.most_utterances: int | None = None  # How many a batch should have, if decoding them takes long
+        self.weight = 1.0  # What a byte of the latest part counts for, in sizing batches
 
     def next_parts(self, listing: Listing, start: int) -> Iterator[Part]:
         """The parts of one or more utterances from the row `start` on, in order."""
@@ -89,7 +90,7 @@ class Loader:
             return
         upload = (self._commands if has_commands else self._native).read(rest)
         if task.kind == "audio":
-            self.most_utterances = self._native.most_utterances
+            self.most_utterances, self.weight = self._native.most_utterances, self._native.weight
         yield Staged(start, lambda: self._uploaded(listing, start, upload()))
 
     @functools.cached_property

@@ -14,6 +14,7 @@ SAVED_BY_FIRST_STAGE = 0.15
 SAVED_BY_STAGE = {"plp": 0.5, "gru": 1.0, "ivector": 2.5}
 SAVED_BY_OTHERS = 0.01
 SAVED_BY_DECODING_FLAC = 0.4
+SAVED_BY_DECODING_MP3 = 1.0
 SAVED_BY_COMPRESSING = 0.1
 WITHOUT_C_KERNELS = 10  # Times as much
 START_SECONDS = 0.45  # To start a GPU and to leave it
@@ -29,7 +30,7 @@ def choose_device(options: JobOptions, task: Task, estimate: Callable[[], Estima
     if earlier:
         return earlier
     size = estimate()
-    saved = size.hours * _saved_per_hour(task, size.flac_share) * (1 if native.load() else WITHOUT_C_KERNELS)
+    saved = size.hours * _saved_per_hour(task, size) * (1 if native.load() else WITHOUT_C_KERNELS)
     repays = saved > max(LEAST_SAVING_SECONDS, START_SECONDS * min(options.threads, allowed_cores()))
     return "cuda" if repays and gpu_problem() is None else "cpu"
 
@@ -42,12 +43,13 @@ def threads_for(options: JobOptions, device: str) -> int:
 
 def is_heavy(task: Task) -> bool:
     """Whether computing takes longer than moving the bytes."""
-    return task.kind == "audio" or _saved_per_hour(task, 0) >= min(SAVED_BY_STAGE.values())
+    return task.kind == "audio" or _saved_per_hour(task, Estimate()) >= min(SAVED_BY_STAGE.values())
 
 
-def _saved_per_hour(task: Task, flac_share: float) -> float:
+def _saved_per_hour(task: Task, size: Estimate) -> float:
     saved = sum(
         SAVED_BY_STAGE.get(stage.name, SAVED_BY_FIRST_STAGE if stage.input_rate else SAVED_BY_OTHERS)
         for stage in (task.program.leaves if task.program else ())
     )
-    return saved + flac_share * SAVED_BY_DECODING_FLAC + bool(task.compression) * SAVED_BY_COMPRESSING
+    decoding = size.flac_share * SAVED_BY_DECODING_FLAC + size.mp3_share * SAVED_BY_DECODING_MP3
+    return saved + decoding + bool(task.compression) * SAVED_BY_COMPRESSING

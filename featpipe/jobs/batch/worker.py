@@ -135,7 +135,7 @@ class BatchWork:
     def _try_packed(self, part: Packed) -> bool:
         """False if it has to be divided: it is too large, or one of its utterances raises an error."""
         span, is_last = part.span, part.span.stop == self._count
-        nbytes: float = part.data.nbytes
+        nbytes = part.data.nbytes * self._loader.weight
         if self._executor and any(part.signal):
             nbytes = max(nbytes, self._executor.batch_bytes(part.sizes, part.signal, self._params(span)))
         if nbytes > 2 * self._sizing.capacity:

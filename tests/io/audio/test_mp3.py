@@ -114,6 +114,15 @@ def test_segments_of_a_long_file_follow_it_when_it_is_rewritten(device, rng):
             assert_same(loaded(device, files(["a"], spans((start, start + 999)))), [whole[start : start + 999]])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("rate", [48000, 24000])
+def test_a_gpu_decodes_a_batch_of_twenty_million_samples_as_the_cpu_does(rng, rate):
+    frames = b"".join(mp3_frames(rng, rate, "mono", 10))
+    listing = in_memory([frames * (120 * 48000 // rate)] * 15)
+    (got,) = batches("cuda", listing, max_samples=1 << 25)
+    assert_same(got, [slowly(listing.contents[0])[:, 0]] * 15)
+
+
 def test_a_damaged_or_joined_file_is_declined_and_its_neighbours_are_not(device, rng):
     frames, stereo = mp3_frames(rng, 16000, "mono", 9), mp3_frames(rng, 16000, "stereo", 3)
     bare, stated = b"".join(frames), xing_frame(16000, "mono", 9)
