@@ -70,7 +70,7 @@ class ArrowRows:
             return paths, nothing
         if not _is_bytes(parts["bytes"].type):
             raise self._no_audio()
-        return paths, [memoryview(x.as_buffer()).cast("B") if x.is_valid else None for x in parts["bytes"]]
+        return paths, _views(parts["bytes"])
 
     def _utterance(self, row: dict[str, Any], path: str, recording: memoryview | None) -> Utterance:
         where = f"{self._shard.shown} row {self.count} {shown(path)}".rstrip()
@@ -103,6 +103,19 @@ class ArrowRows:
     def _no_audio(self) -> DataError:
         wanted = "a path, bytes, {bytes, path}, or {array, sampling_rate} with one channel of floats or int16"
         return DataError(f"its column {self.audio} holds {self._kind}, not {wanted}", where=self._shard.shown)
+
+
+def _views(column: Any) -> list[memoryview]:
+    """The values of a column of bytes, where they lie: pyarrow would copy each, and hold the GIL for that."""
+    if str(column.type) == "binary_view":
+        column = column.cast("large_binary")
+    if column.null_count:
+        column = column.fill_null(b"")
+    _, offsets, data = column.buffers()
+    dtype = np.int32 if str(column.type) == "binary" else np.int64
+    bounds = np.frombuffer(offsets, dtype, column.offset + len(column) + 1)[column.offset :].tolist()
+    whole = memoryview(data or b"").cast("B")
+    return [whole[start:end] for start, end in itertools.pairwise(bounds)]
 
 
 def _parts(kind: Any) -> set[str]:

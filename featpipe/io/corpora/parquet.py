@@ -18,7 +18,7 @@ from featpipe.io.files.opener import InputFile, is_url
 
 # One thread cannot feed a GPU, so row groups are read ahead: this many bytes for each of the job's other threads.
 AHEAD_BYTES = 64 << 20
-MAX_READERS = 8
+MAX_READERS = 12  # pyarrow unpacks about 1 GB a second in each.
 _REMOTE_READERS = 4  # These mostly wait, so even a job of one thread has them.
 _ROWS_AT_ONCE = 64
 _ARROW_FILE, _END_OF_STREAM = b"ARROW1", b"\xff\xff\xff\xff\0\0\0\0"
