@@ -20,7 +20,11 @@ class JobOptions(Options):
     seed: int = option(0, "Varies the dither.")
     strict: bool = option(False, _STRICT)
     failed_keys: str = option("", "File that gets a line for each skipped utterance: its key and the reason.")
-    allow_commands: bool = option(True, "Run the shell commands that specifiers and scp files name.")
+    allow_commands: bool = option(
+        True,
+        "Run the commands that specifiers and scp files name. "
+        "Those in a pipeline file, a model's config or a folder run only if you give this flag.",
+    )
 
     @property
     def threads(self) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -84,3 +85,10 @@ def test_python_takes_a_list_of_inputs_and_a_mapping_of_fields(corpus):
     assert [keys for keys, _ in pipe.read(inputs)] == [["u01", "u00"]]
     with pytest.raises(fp.OptionError, match="empty"):
         fp.run([], "npy:out", pipe)
+
+
+def test_a_field_that_a_tar_lacks_is_answered_with_those_that_it_has(corpus):
+    Path("u00.txt").write_text("words")
+    with tarfile.open("a.tar", "w") as shard:
+        shard.add("audio/u00.wav", "u00.wav"), shard.add("u00.txt")
+    assert "the corpus has txt" in featpipe("run --write-field=text=ark,t:text a.tar ark:a.ark", status=1).stderr

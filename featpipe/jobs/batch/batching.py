@@ -126,8 +126,10 @@ class Batcher:
         for name, _ in task.fields:
             values = listing.fields[name]
             planned.labels.append(list(map(_label, values)))
+            others = ", ".join(other for other in listing.field_names if other != name)[:200]
+            cause = f"it has no field {name}" + (f"; the corpus has {others}" if others else "")
             for row in (row for row, value in enumerate(values) if value is None):
-                planned.problems.setdefault(row, _lack(listing, row, f"it has no field {name}"))
+                planned.problems.setdefault(row, _lack(listing, row, cause))
         return Round(planned, Inputs.of(listing, planned) if task.resume else None), listing
 
     def _repeats(self, keys: list[str]) -> set[int]:
