@@ -252,11 +252,17 @@ def _open_by_layout(name: str, reading: Reading, files: list[str]) -> Source:
 
 
 def _utterances(files: list[str], reading: Reading) -> "Generator[Utterance, None, None]":
-    """Damage after which nothing can be trusted raises DataError."""
+    from featpipe.io.corpora.utterances import one_ahead
+
     for path, run in itertools.groupby(files, _layout_name):
-        layout = _imported(path or "utterances.one_recording")
-        for given in [list(run)] if path in _READ_TOGETHER else run:
-            yield from layout(given, reading)
+        layout, names = _imported(path or "utterances.one_recording"), list(run)
+        if path in _READ_TOGETHER:
+            yield from layout(names, reading)
+        elif is_url(names[-1]):
+            yield from one_ahead(layout, names, reading)
+        else:
+            for name in names:
+                yield from layout(name, reading)
 
 
 def _imported(path: str) -> Any:

@@ -56,6 +56,7 @@ class Utterance:
     details: object = (None, -1)  # For resume journals: what it depends on besides its key and its location
 
 
+Layout = Callable[[str, Reading], Iterator[Utterance]]  # Damage after which nothing can be trusted raises DataError.
 GroupReader = Callable[[int], list[Any]]  # The `contents` of each row of a group again. Threads may share it.
 
 
@@ -210,6 +211,25 @@ class Lister:
 def one_recording(url: str, reading: Reading) -> Iterator[Utterance]:
     """The layout of a recording on a server."""
     yield Utterance(key_of(shown(url)), shown(url), url)
+
+
+def one_ahead(layout: Layout, urls: list[str], reading: Reading) -> Iterator[Utterance]:
+    """While one file is read from its server, a thread begins the next. That one's error still comes in its turn."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def begun(url: str) -> Iterator[Utterance]:
+        utterances = layout(url, reading)
+        return itertools.chain(list(itertools.islice(utterances, 1)), utterances)
+
+    pool, current = ThreadPoolExecutor(1, "featpipe"), begun(urls[0])
+    try:
+        for url in urls[1:]:
+            following = pool.submit(begun, url)
+            yield from current
+            current = following.result()
+        yield from current
+    finally:
+        pool.shutdown(wait=False)
 
 
 def listed_opener(reading: Reading) -> Callable[[str], Rows]:

@@ -3,6 +3,7 @@
 Each function takes a URL and the name to show for it, since the URL itself may hold a secret.
 """
 
+import contextlib
 import io
 import re
 import time
@@ -13,8 +14,9 @@ from typing import Any, TypeVar
 
 from featpipe.errors import DataError, OptionError
 
-BLOCK_BYTES = 16 << 20
-CONNECTIONS = 3  # Each reads one block ahead.
+BLOCK_BYTES = 8 << 20
+RECEIVED_BYTES = 4 << 20  # The most that one system call takes from a socket
+CONNECTIONS = 4  # Each reads one block ahead.
 PAUSES = (0.1, 0.5, 2.0, 8.0)  # The seconds before each further try
 _VERSIONS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime")  # What the various stores call a file's version
 
@@ -30,6 +32,7 @@ class RemoteFile(io.BufferedIOBase):
         self._blocks: dict[int, Future[bytes]] = {}  # By their first byte
         self._shown, self._size, self._check, self._position = shown, size, check, 0
         self._store, self._path = _store_of(url, shown)
+        self._request = {"raise_for_status": _receive_more_at_once} if url.startswith("http://") else {}
 
     def readable(self) -> bool:
         return True
@@ -78,7 +81,7 @@ class RemoteFile(io.BufferedIOBase):
         count = min(end, self._size) - start
 
         def attempt() -> bytes:
-            with self._store.open(self._path, "rb", cache_type="none", size=self._size) as file:
+            with self._store.open(self._path, "rb", cache_type="none", size=self._size, **self._request) as file:
                 file.seek(start)
                 data = file.read(count)
             if len(data) != count:
@@ -86,6 +89,16 @@ class RemoteFile(io.BufferedIOBase):
             return data
 
         return _patiently(attempt, f"cannot read {self._shown} at byte {start}")
+
+
+async def _receive_more_at_once(response: Any) -> None:
+    """aiohttp calls this before it reads a body, and fsspec then checks the status.
+
+    asyncio takes 256 kB at a time, and has to win the GIL back from all of a job's threads for each. That bounds a job
+    on a fast network. With TLS the size cannot be changed, and a short response has no connection left.
+    """
+    with contextlib.suppress(AttributeError):
+        response.connection.transport.max_size = RECEIVED_BYTES
 
 
 def remote_stamp(url: str, shown: str) -> list[int]:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 import types
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from featpipe.errors import DataError
 pytest.importorskip("fsspec"), pytest.importorskip("aiohttp")
 
 WAVES = {f"u{number}": speech(0.3, number) for number in range(8)}
-LONG = {f"u{number}.wav": wav(ramp(500_000 + number)) for number in range(20)}  # Two blocks
+LONG = {f"u{number}.wav": wav(ramp(500_000 + number)) for number in range(20)}  # Three blocks
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def test_a_broken_read_costs_only_its_block(server):
     server.faults = [None, "break", "short"]
     entries = entries_of(f"{server.url}/{save('a.tar', tar_of(LONG))}")
     assert all(np.array_equal(x.value(), y.value()) for x, y in zip(entries, entries_of("a.tar"), strict=True))
-    assert sum(command == "GET" for command, _, _ in server.asked) == 2 + 2
+    assert sum(command == "GET" for command, _, _ in server.asked) == 3 + 2
 
 
 @pytest.mark.parametrize("fault", ["break", "short", "busy", "no ranges"])
@@ -167,3 +168,13 @@ def test_no_row_of_a_parquet_file_that_was_replaced_on_its_server_is_given(serve
         source.take(1, 1), os.replace(save("b", Path("a.parquet").read_bytes()), "a.parquet")
         with pytest.raises(DataError, match="changed or replaced"):
             [source.take(1, 1) for _ in range(15)]  # More than are read ahead
+
+
+def test_the_next_shard_is_begun_early_and_its_error_comes_in_its_turn(server):
+    save("0.tar", tar_of(corpora.members_of(WAVES)))
+    with opened(f"{server.url}/{{0..1}}.tar") as source:
+        source.take(1, 1)
+        assert any(("HEAD", "/1.tar", None) in server.asked or time.sleep(0.01) for _ in range(1000))
+        assert len(source.take(99, 1 << 30)) == 7
+        with pytest.raises(DataError, match=r"1\.tar.*404"):
+            source.take(99, 1 << 30)
