@@ -12,7 +12,7 @@ from featpipe.errors import DataError, OptionError
 from featpipe.io.files.output import ConsumerGone
 from featpipe.io.files.transaction import Outputs
 from featpipe.io.tables.reader import TableReader
-from featpipe.io.tables.specifiers import Wspecifier, parse_wspecifier
+from featpipe.io.tables.specifiers import Wspecifier, is_rspecifier, parse_rspecifier, parse_wspecifier
 from featpipe.jobs.settings import JobOptions
 from featpipe.jobs.signals import unwinding
 
@@ -43,6 +43,7 @@ class Job:
         self.on_skip: Callable[[str, str], None] | None = None
         self.complaint: str | None = None  # Why the status is not 0
         self._inputs: list[str] = []
+        self._lists: dict[str, str] = {}  # The kind of values of each input that is an scp
         self._fields: list[str] = []
         self._refusal = ""  # Why the outputs are discarded, although there was no error
         self._before: list[Callable[[], None]] = []
@@ -81,10 +82,12 @@ class Job:
         """Call `action` once the outputs are published, and after the actions that are added later."""
         self._afterwards.append((action, even_on_failure))
 
-    def reads(self, *names: str, fields: Iterable[str] = ()) -> None:
-        """Name tables or corpora, and their fields. A job that skips or leaves out anything will not replace them."""
+    def reads(self, *names: str, kind: str = "", fields: Iterable[str] = ()) -> None:
+        """Name tables or corpora, and their fields. A job will not replace them if anything would be lost by it."""
+        self._lists |= {n: kind for n in names if kind and is_rspecifier(n) and parse_rspecifier(n).kind == "scp"}
         self._inputs += filter(None, names)
         self._fields += fields
+        self.refuse_inputs([self.options.failed_keys], "--failed-keys would destroy it")
 
     def refuse_inputs(self, outputs: Iterable[str | None], reason: str) -> None:
         """Raise if one of these files is an input."""
@@ -102,14 +105,14 @@ class Job:
             self.refuse_inputs((spec.ark, spec.scp), "writing in place would destroy it")
 
     def reader(self, rspecifier: str, kind: str, *, whole: bool = False) -> TableReader:
-        self.reads(rspecifier)
+        self.reads(rspecifier, kind=kind)
         return self.hold(TableReader(rspecifier, kind, allow_commands=self.options.allow_commands, whole=whole))
 
     def lookup(self, rspecifier: str, kind: str, *, whole: bool = False) -> "RandomAccess":
         """A table whose `get(key)` gives a value or None."""
         from featpipe.io.tables.random_access import RandomAccess
 
-        self.reads(rspecifier)
+        self.reads(rspecifier, kind=kind)
         return self.hold(RandomAccess(rspecifier, kind, allow_commands=self.options.allow_commands, whole=whole))
 
     def writer(
@@ -160,6 +163,8 @@ class Job:
             self._refusal = "no output is written"
         elif (self.num_skipped or self.num_left_out) and (name := self._own_input(self.outputs.replaced())):
             self._refusal = f"no output is written, since the input {name} would lose what was skipped or left out"
+        elif name := self._partly_read_archive():
+            self._refusal = f"no output is written, since {name} would lose the entries that the input does not list"
         if self._refusal:
             self.outputs.discard()
             return
@@ -173,6 +178,14 @@ class Job:
         from featpipe.jobs.own_inputs import replaced_input
 
         return replaced_input(self._inputs, self._fields, paths)
+
+    def _partly_read_archive(self) -> str | None:
+        if not (self._lists and (replaced := self.outputs.replaced())):
+            return None
+        from featpipe.jobs.own_inputs import partly_listed_archive
+
+        found = (partly_listed_archive(scp, kind, replaced) for scp, kind in self._lists.items())
+        return next(filter(None, found), None)
 
     def _tidy(self, failure: type[BaseException] | None, *_: object) -> None:
         for action, even_on_failure in reversed(self._afterwards):

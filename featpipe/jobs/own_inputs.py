@@ -8,6 +8,7 @@ from featpipe.io.corpora.layouts import LAYOUTS, input_files
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.files.opener import is_url
 from featpipe.io.files.stamps import files_at, names_in_command
+from featpipe.io.tables.reader import TableReader
 from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, named_as_raw, parse_rspecifier
 
 
@@ -23,6 +24,21 @@ def replaced_input(inputs: Iterable[str], fields: Collection[str], replaced: Col
             if file not in seen and os.path.isfile(file) and os.path.realpath(file) in replaced:
                 return file
             seen.add(file)
+    return None
+
+
+def partly_listed_archive(rspecifier: str, kind: str, replaced: Collection[str]) -> str | None:
+    """The first of the `replaced` files that is an archive with more entries than this scp lists."""
+    if not os.path.isfile((spec := parse_rspecifier(rspecifier)).name):
+        return None
+    archives = filter(os.path.isfile, set(_listed_files(spec.name, set())))
+    for archive in {os.path.realpath(file) for file in archives}.intersection(replaced):
+        with (
+            TableReader(rspecifier, kind, allow_commands=False) as scp,
+            TableReader(f"ark,p:{archive}", kind, allow_commands=False) as entries,
+        ):
+            if {entry.key for entry in entries} - {entry.key for entry in scp}:
+                return archive
     return None
 
 

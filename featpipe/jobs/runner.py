@@ -149,15 +149,12 @@ def _protect_inputs(job: Job, task: Task) -> None:
     """Only a table may be replaced by the job that reads it, and only by one with the same keys."""
     of_stages = [source.name for stage in (task.program.stages if task.program else ()) for source in stage.sources]
     fields = reading_of(task, job.options).named_fields
-    job.reads(*task.sources, task.segments, task.utt2spk, task.spk2utt, *of_stages, fields=fields)
+    job.reads(*task.sources, kind=task.kind, fields=fields)
+    job.reads(task.segments, task.utt2spk, task.spk2utt, *of_stages)
     if task.any_corpus and (task.key_prefix or task.segments or not all(map(is_rspecifier, task.sources))):
         tables = filter(None, (task.sink, task.num_frames, task.utt2dur, *(table for _, table in task.fields)))
         specs = [*map(parse_wspecifier, tables), *(shard_specs(task) if task.sink else ())]
-        files = [
-            task.stats,
-            job.options.failed_keys,
-            *(name for spec in specs if spec.ark for name in (spec.ark, spec.scp)),
-        ]
+        files = [task.stats, *(name for spec in specs if spec.ark for name in (spec.ark, spec.scp))]
         job.refuse_inputs(files, "the output would destroy it")
 
 

@@ -276,3 +276,24 @@ def test_a_data_directory_gets_new_side_outputs_and_a_hint_at_its_speakers(direc
 def test_a_folder_as_the_output_gets_advice_that_works(corpus):
     assert "npy:out/" in featpipe("run audio out/", status=255).stderr
     featpipe("run audio npy:out/")
+
+
+@pytest.mark.parametrize("line", ["copy-feats scp:part.scp ark:all.ark", "run scp:part.scp ark:all.ark deltas"])
+def test_an_archive_is_not_replaced_by_the_part_of_it_that_an_scp_lists(line):
+    with fp.write_table("ark,scp:all.ark,all.scp") as table:
+        table["a"], table["b"] = frames(3, 2), frames(4, 2)
+    Path("part.scp").write_text(Path("all.scp").read_text().splitlines(True)[0])
+    before = contents()
+    assert "does not list" in featpipe(line, status=1).stderr
+    assert contents() == before
+    featpipe(line.replace("part.scp", "all.scp"))
+    assert keys_of("ark:all.ark") == ["a", "b"]
+
+
+@pytest.mark.parametrize("line", ["copy-feats {} ark:all.ark ark:out.ark", "run {} ark:all.ark ark:out.ark deltas"])
+def test_the_list_of_failed_keys_never_replaces_an_input(line):
+    with fp.write_table("ark:all.ark") as table:
+        table["a"] = frames(3, 2)
+    before = contents()
+    assert "--failed-keys would destroy" in featpipe(line.format("--failed-keys=all.ark"), status=255).stderr
+    assert contents() == before
