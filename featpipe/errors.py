@@ -1,6 +1,7 @@
 """The errors that featpipe raises on purpose. Each message names what is at fault and, where it can, what to change."""
 
 import errno
+import re
 from typing import Self
 
 _SHORTAGES = {
@@ -9,10 +10,29 @@ _SHORTAGES = {
     errno.ENOMEM: "use fewer threads, or a machine with more memory",
     errno.EAGAIN: "raise the limit on processes with ulimit -u, or use fewer threads",
 }
+# A password may have a slash, as people paste it. Only digits between a colon and a slash are a port.
+_URL_USER = r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@"
+
+
+def shown(name: str) -> str:
+    """A name fit for messages and keys: a URL loses its user, its password and its query, which may be signed."""
+    if "://" not in name:
+        return name
+    name = re.sub(_URL_USER, "", name)
+    plain, _, query = name.partition("?")
+    return plain if name.lower().startswith("http") or "=" in query else name  # Otherwise ? is part of a pattern.
+
+
+def _without_secrets(text: str) -> str:
+    """A URL may also stand where none is read, such as in an scp or inside a command."""
+    return re.sub(r"\b\w+://[^\s'\"]*[^\s'\":;]", lambda url: shown(url[0]), text) if "://" in text else text
 
 
 class FeatpipeError(Exception):
     """The base of them all. A command prints it as one ERROR line, with no traceback."""
+
+    def __str__(self) -> str:
+        return _without_secrets(super().__str__())
 
 
 class OptionError(FeatpipeError, ValueError):
@@ -26,8 +46,8 @@ class DataError(FeatpipeError, ValueError):
     """
 
     def __init__(self, cause: object, *, where: str = "", key: str = "") -> None:
-        super().__init__(str(cause))
-        self.cause, self.where, self.key = str(cause), where, key
+        self.cause, self.where, self.key = _without_secrets(str(cause)), _without_secrets(where), key
+        super().__init__(self.cause)
 
     def __str__(self) -> str:
         location = ", ".join(filter(None, (self.where, self.key)))

@@ -64,6 +64,10 @@ class Option(NamedTuple):
 
     def from_file(self, value: Any, *, trusted: bool) -> Any:
         """`value`, which a config or pipeline file gave."""
+        for name in (value if isinstance(value, list) else [value]) if self.read and not trusted else ():
+            if isinstance(name, str) and ("://" in name or (":" in name and "{" in name)):  # Braces can spell a URL.
+                advice = "if you trust that file, pass --allow-commands=true"
+                raise OptionError(f"a config or pipeline file gives {self.flag} the URL {name}; {advice}")
         return Untrusted(value) if self.read and isinstance(value, str) and not trusted else value
 
     def parse(self, text: str) -> Any:

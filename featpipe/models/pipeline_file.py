@@ -168,9 +168,10 @@ def _field(stage: str, key: str) -> Option:
 
 
 def _beside(folder: Path, source: str) -> str:
-    """A file's name, alone or in an rspecifier, taken from `folder`. Commands and standard input stay as they are."""
+    """A file's name, alone or in an rspecifier, taken from `folder`. Commands, URLs and - stay as they are."""
     from featpipe.io.tables.specifiers import is_rspecifier
 
     prefix = source[: source.index(":") + 1] if is_rspecifier(source) else ""
     name = source.removeprefix(prefix)
-    return source if name in ("", "-") or name.rstrip().endswith("|") else prefix + os.path.join(folder, name)
+    is_file = name not in ("", "-") and not name.rstrip().endswith("|") and "://" not in name
+    return prefix + os.path.join(folder, name) if is_file else source

@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends import get_backend
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, OptionError, shown
 from featpipe.execution.program import key_hashes
 from featpipe.io import limits
 from featpipe.io.audio.loader import AudioLoader
 from featpipe.io.audio.segments import is_seekable
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.corpora.source import Source
-from featpipe.io.files.opener import shown
 from featpipe.io.formats.segments import BadSegment
 from featpipe.io.listing import Listing
 from featpipe.io.recipes.parsing import parse

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, OptionError, shown
 from featpipe.io.corpora.layouts import input_files, is_data_directory, open_corpus
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import Source
 from featpipe.io.corpora.utterances import listed_opener
-from featpipe.io.files.opener import InputFile, is_url, shown
+from featpipe.io.files.opener import InputFile, is_url
 from featpipe.io.files.stamps import is_file
 from featpipe.io.formats.values import Opener
 from featpipe.io.recipes.parsing import parse

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, OptionError, shown
 from featpipe.io.corpora.fields import AUDIO, Schema
 from featpipe.io.corpora.keys import key_of
 from featpipe.io.corpora.paths import find_files
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
-from featpipe.io.files.opener import InputFile, shown
+from featpipe.io.files.opener import InputFile
 
 _PICTURES = ("image", "video")  # Hugging Face stores these as it does audio.
 

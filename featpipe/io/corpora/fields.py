@@ -7,11 +7,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, OptionError, shown
 from featpipe.io.corpora.keys import key_of, stated_key
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Span, Utterance
-from featpipe.io.files.opener import shown
 from featpipe.io.formats.segments import SPAN_SAMPLES, SPAN_SECONDS, TO_THE_END
 
 AUDIO = ("audio_filepath", "audio_filename", "audio", "wav", "path", "file_name")

@@ -10,12 +10,12 @@ from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from featpipe.common import messages
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, OptionError, shown
 from featpipe.io import limits
 from featpipe.io.corpora.keys import suffix_of
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import Estimate, Source, refuse_fields
-from featpipe.io.files.opener import InputFile, is_url, shown
+from featpipe.io.files.opener import InputFile, is_url
 from featpipe.io.listing import Listing
 from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, named_as_raw, parse_rspecifier
 

@@ -3,11 +3,10 @@
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from featpipe.errors import DataError
+from featpipe.errors import DataError, shown
 from featpipe.io.corpora.keys import key_of, stated_key
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
-from featpipe.io.files.opener import shown
 from featpipe.io.formats.segments import SPAN_SECONDS
 
 if TYPE_CHECKING:

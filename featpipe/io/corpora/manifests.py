@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from featpipe.errors import DataError, FeatpipeError
+from featpipe.errors import DataError, FeatpipeError, shown
 from featpipe.io import limits
 from featpipe.io.corpora.fields import KEY, Schema
 from featpipe.io.corpora.keys import as_key, key_of
@@ -18,7 +18,7 @@ from featpipe.io.corpora.lhotse import is_in_shar, is_lhotse, lhotse_utterance
 from featpipe.io.corpora.paths import find_files
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
-from featpipe.io.files.opener import InputFile, shown
+from featpipe.io.files.opener import InputFile
 
 _TARS = (".tar", ".tar.gz", ".tgz")
 _AT_ONCE = 1024  # Lines whose files are looked for in one native call

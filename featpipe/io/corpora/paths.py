@@ -3,9 +3,10 @@
 import os
 from collections.abc import Sequence
 
+from featpipe.errors import shown
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import Utterance
-from featpipe.io.files.opener import InputFile, is_url, shown
+from featpipe.io.files.opener import InputFile, is_url
 from featpipe.io.files.stamps import file_stamps
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, OptionError, shown
 from featpipe.io import limits
 from featpipe.io.audio.segments import SegmentRules, SharedRecording, is_seekable, segment_entry
 from featpipe.io.corpora.kaldi import SeenArchives, table_estimate, table_fingerprint
@@ -18,7 +18,7 @@ from featpipe.io.corpora.source import SAMPLE, Estimate, Source, check_line_coun
 from featpipe.io.corpora.utterances import listed_opener
 from featpipe.io.files.input import open_input
 from featpipe.io.files.lines import Lines, read_lines, words
-from featpipe.io.files.opener import InputFile, is_url, shown
+from featpipe.io.files.opener import InputFile, is_url
 from featpipe.io.files.stamps import is_file
 from featpipe.io.formats.segments import KALDI_SEGMENT, TO_THE_END, BadSegment, parse_segment
 from featpipe.io.formats.values import Opener

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from featpipe.errors import DataError, FeatpipeError
+from featpipe.errors import DataError, FeatpipeError, shown
 from featpipe.io import limits
 from featpipe.io.audio.segments import SegmentRules, SharedRecording, cut, is_seekable
 from featpipe.io.corpora.keys import key_of
@@ -20,7 +20,7 @@ from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import SAMPLE, Estimate, Source, add_fields
 from featpipe.io.files.buffers import Held, Store
 from featpipe.io.files.input import StoreInput, open_input
-from featpipe.io.files.opener import InputFile, is_url, shown
+from featpipe.io.files.opener import InputFile, is_url
 from featpipe.io.files.stamps import file_stamps, is_file
 from featpipe.io.formats.segments import SPAN_SECONDS, TO_THE_END, Segment
 from featpipe.io.formats.values import Opener, reader_of

@@ -8,24 +8,13 @@ import stat
 from collections.abc import Iterator
 from typing import IO
 
-from featpipe.errors import DataError, FeatpipeError, input_error
+from featpipe.errors import DataError, FeatpipeError, input_error, shown
 
 _URL = re.compile(r"[a-z][a-z0-9+]*://")
-# With the password, which people paste even if it has a slash. Only digits between a colon and a slash are a port.
-_USER = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")
 
 
 def is_url(name: str) -> bool:
     return "://" in name and bool(_URL.match(name))
-
-
-def shown(name: str) -> str:
-    """A name fit for messages and keys: a URL loses its user, its password and its query, which may be signed."""
-    if "://" not in name:
-        return name
-    name = _USER.sub("", name)
-    plain, _, query = name.partition("?")
-    return plain if name.lower().startswith("http") or "=" in query else name  # Otherwise ? is part of a pattern.
 
 
 class InputFile:

@@ -15,10 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.common import messages
-from featpipe.errors import DataError, DeviceError, OptionError
+from featpipe.errors import DataError, DeviceError, OptionError, shown
 from featpipe.io import limits
 from featpipe.io.corpora.source import Source
-from featpipe.io.files.opener import shown
 from featpipe.io.listing import Listing, picked
 from featpipe.jobs.batch.rounds import Batch, Inputs, Round
 from featpipe.jobs.outcomes import Outcomes, RepeatedKey

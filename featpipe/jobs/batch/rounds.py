@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.errors import DataError
-from featpipe.io.files.opener import shown
+from featpipe.errors import DataError, shown
 from featpipe.io.files.stamps import command_stamps
 from featpipe.io.listing import Listing
 from featpipe.jobs.outcomes import Outcomes

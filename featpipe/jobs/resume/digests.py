@@ -9,8 +9,8 @@ import pickle
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from featpipe.errors import shown
 from featpipe.io.corpora.source import Source
-from featpipe.io.files.opener import shown
 from featpipe.io.files.stamps import HASHED_BYTES, file_digest, files_at, is_file
 from featpipe.io.tables.digest import table_digest
 from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier

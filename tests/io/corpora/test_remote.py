@@ -178,3 +178,20 @@ def test_the_next_shard_is_begun_early_and_its_error_comes_in_its_turn(server):
         assert len(source.take(99, 1 << 30)) == 7
         with pytest.raises(DataError, match=r"1\.tar.*404"):
             source.take(99, 1 << 30)
+
+
+@pytest.mark.parametrize("words", ["scp:URL", "--segments=URL a.wav", "--utt2spk=ark:URL a.wav", "scp:wav.scp"])
+def test_a_url_where_none_is_read_shows_no_secret(server, words):
+    url = f"{server.url.replace('//', '//ann:dummy-secret@')}/a?signature=dummy-secret"
+    save("a.wav", wav(ramp(500))), save("wav.scp", f"a {url}\nb false '{url}' |\n")
+    said = featpipe("run", *words.replace("URL", url).split(), "ark:-", status=None).stderr
+    assert f"{server.url}/a" in said and "secret" not in said
+
+
+@pytest.mark.parametrize("given", ['"URL"', '["URL"]', "config"])
+def test_a_pipeline_or_config_file_names_a_url_only_with_leave(server, given):
+    url = f"{server.url}/{save('a.wav', wav(speech(1)[:, None]))}"
+    save("p.toml", f'[[stage]]\nname = "noise"\nnoises = {given.replace("URL", url)}'), save("c", f"--noises={url}")
+    words = "a.wav ark:out.ark noise --config=c" if given == "config" else "--pipeline=p.toml a.wav ark:out.ark"
+    assert "--allow-commands=true" in featpipe(f"run {words}", status=255).stderr and not server.asked
+    assert "1 done" in featpipe(f"run --allow-commands=true {words}").stderr
