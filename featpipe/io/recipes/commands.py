@@ -66,7 +66,8 @@ def _numbers(flag: str, text: str, count: int, *, low: float, high: float) -> li
         numbers = [float(part) for part in text.split(",") if part]
     except ValueError:
         numbers = [math.nan]
-    if len(numbers) != count or not all(low <= number <= high for number in numbers):
+    # Python reads 1_0 as 10, and Kaldi as 1.
+    if "_" in text or len(numbers) != count or not all(low <= number <= high for number in numbers):
         wanted = f"a number from {low:g} to {high:g} for each of the {count} --additive-signals"
         raise OptionError(f"{flag}={text}: expected {wanted}, joined by commas")
     return numbers

@@ -171,3 +171,10 @@ def test_the_copies_that_map_leaves_in_a_saved_data_set_are_passed_over():
     data = Path(corpora.arrow({"a": SAMPLES})).read_bytes()
     save("saved/data-00000-of-00001.arrow", data), save("saved/cache-0123456789abcdef_00000_of_00002.arrow", data)
     assert lengths("saved") == [("a", 300)]
+
+
+@pytest.mark.parametrize("kind", [arrow.binary(), arrow.large_binary(), arrow.binary_view()])
+def test_rows_with_bytes_and_rows_with_only_a_path_may_alternate(kind):
+    save("a.wav", wav(ramp(5)))
+    name = write("x.parquet", [*rows([0]), {"bytes": None, "path": "a.wav"}, *rows([1])], kind)
+    assert lengths(name) == [("u0", 300), ("a", 5), ("u1", 301)]

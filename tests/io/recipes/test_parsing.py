@@ -96,6 +96,7 @@ SHELL_LINES = """
     wav-reverberate --impulse-response=- a.wav - |
     wav-reverberate --additive-signals='n.wav,make |' --snrs=1,2 --start-times=0,0 a.wav - |
     wav-reverberate --additive-signals=n.wav --snrs=1,2 --start-times=0 a.wav - |
+    wav-reverberate --additive-signals=n.wav --snrs=1_0 --start-times=0 a.wav - |
     concat-feats a.mat - |
     concat-feats - a.mat - |
     concat-feats --binary=false a.mat b.mat - |
