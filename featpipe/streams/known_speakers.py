@@ -1,7 +1,8 @@
 """What a multiplexer has learnt of each speaker."""
 
 import collections
-from collections.abc import Hashable, Iterable
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,8 @@ class KnownSpeakers:
         self._backend, self._limit = backend, limit
         self.states = collections.OrderedDict[Hashable, dict[Key, NDArray[np.float64]]]()
 
-    def on_device(self, names: Iterable[Hashable]) -> Speakers:
+    @contextlib.contextmanager
+    def on_device(self, names: Iterable[Hashable]) -> Iterator[Speakers]:
         """These speakers, who count as heard now."""
         speakers, known = Speakers(self._backend), [name for name in dict.fromkeys(names) if name in self.states]
         for name in known:
@@ -29,14 +31,19 @@ class KnownSpeakers:
         keys = sorted({key for states in own for key in states})
         stacked = [(key[0], np.array([x[key] if key in x else np.zeros(key[1]) for x in own])) for key in keys]
         speakers.assign(known, stacked)
-        return speakers
+        yield speakers
+        speakers.latest.clear()  # The turns refer back to it, so their memory would wait for the garbage collector.
 
     def update(self, speakers: Speakers) -> None:
         """Keep the states that `speakers` have now."""
         with self._backend.active(), speakers.reserve(list(speakers.latest)) as turn:
             arrays = {key: self._backend.download(turn.states(key)) for key in speakers.keys}
         for row, name in enumerate(turn.names):
-            self.states[name] = {key: array[row].copy() for key, array in arrays.items()}
-            self.states.move_to_end(name)
-        while len(self.states) > self._limit:
+            self.replace(name, {key: array[row] for key, array in arrays.items()})
+
+    def replace(self, name: Hashable, states: Mapping[Key, NDArray[np.float64]]) -> None:
+        """Keep a copy of `states` as all that is known of this speaker, who counts as heard now."""
+        self.states[name] = {key: state.copy() for key, state in states.items()}
+        self.states.move_to_end(name)
+        if len(self.states) > self._limit:
             self.states.popitem(last=False)

@@ -118,6 +118,14 @@ class LiveExecutor:
                 params[key] = np.concatenate([state[None], np.zeros((self.params_rows[key] - 1, *shape))])
         return saved.pack_speaker(self.program, params)
 
+    def take_speaker_state(self, stream: LiveStream) -> None:
+        """The `speaker_state` of a stream that has started replaces what is known of its speaker."""
+        params: dict[str, NDArray[np.float64]] = {}
+        saved.unpack_speakers(self.program, [stream.speaker_state], params)
+        stream.speaker_state = None
+        if stream.speaker is not None:
+            self.speakers.replace(stream.speaker, {(key, x.shape[2:]): x[0, 0] for key, x in params.items()})
+
     def release(self, streams: Iterable[LiveStream]) -> None:
         for stream in streams:
             if stream.group:
@@ -145,12 +153,11 @@ class LiveExecutor:
             for stream, slot in zip(streams, slots.tolist(), strict=True):
                 stream.group, stream.slot = group, slot
             if known := [x for x in streams if x.speaker in self.speakers.states and not x.speaker_state]:
-                names = [stream.speaker for stream in known]
-                group.start_speakers(self.speakers.on_device(names), _slots_of(known), names)
+                with self.speakers.on_device(names := [stream.speaker for stream in known]) as speakers:
+                    group.start_speakers(speakers, _slots_of(known), names)
             for stream in streams:
-                if stream.speaker_state:  # Its end then gives the speaker that state, with this stream added.
-                    self.speakers.states.pop(stream.speaker, None)
-                    stream.speaker_state = None
+                if stream.speaker_state:
+                    self.take_speaker_state(stream)
         except _FAILURES as error:
             self.release(streams)
             if len(streams) == 1:
@@ -200,9 +207,9 @@ class LiveExecutor:
             arrivals.drop(streams[index], result.reason(index))
         ended = [streams[index] for index in np.flatnonzero(last | output.failed).tolist()]
         if adapted := [stream for stream in ended if stream.speaker is not None and stream not in arrivals.dropped]:
-            speakers = self.speakers.on_device(names := [stream.speaker for stream in adapted])
-            group.commit_speakers(speakers, _slots_of(adapted), names)
-            self.speakers.update(speakers)
+            with self.speakers.on_device(names := [stream.speaker for stream in adapted]) as speakers:
+                group.commit_speakers(speakers, _slots_of(adapted), names)
+                self.speakers.update(speakers)
         self.release(ended)
         return output
 

@@ -91,22 +91,23 @@ class Multiplexer:
 
         `encoding` is that of the bytes that it will be fed: s16le, f32le, mulaw or alaw. `key` varies the dither;
         `speaker`, or else `key`, selects from the stages' tables. The stream starts from what the speaker's streams
-        that were ended before now have taught the pipeline, or else from `speaker_state`.
+        that were ended before now have taught the pipeline. A `speaker_state` replaces that.
 
-        With `state`, and nothing else, it goes on with the stream that `export` gave.
+        With `state`, it goes on with the stream that `export` gave, which has its own rate, encoding and speaker.
         """
         if not isinstance(key, str) or not isinstance(speaker, Hashable):
             raise OptionError(f"a key is a string and a speaker a name or a number, not {key!r} and {speaker!r}")
         self._check_room(key)
-        if state is not None:
-            if (sample_rate, encoding, speaker, speaker_state) != (None, "s16le", None, None):
-                raise OptionError("an exported stream brings its own rate, encoding and speaker; give only its state")
-            self._import(key, state)
-            return
-        stream = LiveStream(key, speaker, encoding if self._takes_audio else FLOATS)
         if speaker_state is not None:
             saved.unpack_speakers(self._program, [speaker_state], {})  # Refuses one of another pipeline.
-            stream.speaker_state = bytes(speaker_state)
+            speaker_state = bytes(speaker_state)
+        if state is not None:
+            if (sample_rate, encoding, speaker) != (None, "s16le", None):
+                raise OptionError("an exported stream brings its own rate, encoding and speaker; leave those out")
+            self._import(key, state, speaker_state)
+            return
+        stream = LiveStream(key, speaker, encoding if self._takes_audio else FLOATS)
+        stream.speaker_state = speaker_state
         signal = self._program.signal_of(np.empty((0, 0)), sample_rate)
         self._executor.look_up(stream)
         if self._takes_audio:  # A stream of features is prepared when its first ones show their dimension.
@@ -210,7 +211,7 @@ class Multiplexer:
                 stream.fed_at = time.monotonic()
         return notes
 
-    def _import(self, key: str, state: bytes) -> None:
+    def _import(self, key: str, state: bytes, speaker_state: bytes | None) -> None:
         with self._stepping:
             stream, arrivals = multiplexer_state.unpack_one(self._executor, state)
             with self._lock:
@@ -219,6 +220,9 @@ class Multiplexer:
                 except ValueError:
                     self._executor.release([stream])
                     raise
+                stream.speaker_state = speaker_state or stream.speaker_state
+                if stream.group and speaker_state:
+                    self._executor.take_speaker_state(stream)
                 self._streams[key], stream.key, stream.fed_at = stream, key, time.monotonic()
                 self._arrivals.add(arrivals)
 

@@ -24,12 +24,12 @@ class Snapshot(NamedTuple):
     """All that `feed` and `end` change, copied at one moment. The rest is packed while those go on."""
 
     streams: list[LiveStream]
-    partials: list[bytes]
+    inputs: list[tuple[Signal, bytes]]  # Each stream's `signal` and `partial`
     arrivals: Arrivals
 
     @classmethod
     def of(cls, streams: Sequence[LiveStream], arrivals: Arrivals) -> "Snapshot":
-        return cls(list(streams), [stream.partial for stream in streams], arrivals.copy(streams))
+        return cls(list(streams), [(stream.signal, stream.partial) for stream in streams], arrivals.copy(streams))
 
 
 def pack(kind: str, executor: LiveExecutor, snapshot: Snapshot, notes: Mapping[str, Any]) -> bytes:
@@ -39,8 +39,9 @@ def pack(kind: str, executor: LiveExecutor, snapshot: Snapshot, notes: Mapping[s
     for name in {*speakers, *(stream.speaker for stream in streams)}:
         if not isinstance(name, str | int | None):
             raise OptionError(f"the speaker {name!r} cannot be saved: name speakers by strings or whole numbers")
-    rows, parts = [], {"speakers": executor.speakers.on_device(speakers).saved()}
-    for number, (stream, partial) in enumerate(zip(streams, snapshot.partials, strict=True)):
+    with executor.speakers.on_device(speakers) as on_device:
+        rows, parts = [], {"speakers": on_device.saved()}
+    for number, (stream, (signal, partial)) in enumerate(zip(streams, snapshot.inputs, strict=True)):
         row: list[Any] = [stream.key, stream.speaker, stream.encoding, partial.hex()]
         if stream.group:
             parts[f"stream/{number}"] = stream.group.save(stream.slot)
@@ -50,7 +51,7 @@ def pack(kind: str, executor: LiveExecutor, snapshot: Snapshot, notes: Mapping[s
             parts[f"input/{number}"] = bytes(arrivals.packets[stream])
         if stream in arrivals.packets or stream in arrivals.started:
             flags = {"floats": stream in arrivals.as_floats, "dropped": stream in arrivals.dropped}
-            row.append({"signal": stream.signal, "error": arrivals.ended.get(stream), **flags})
+            row.append({"signal": signal, "error": arrivals.ended.get(stream), **flags})
         rows.append(row)
     numbers = {stream: number for number, stream in enumerate(streams)}
     facts = {

@@ -159,3 +159,61 @@ def test_new_speakers_take_no_more_memory_past_the_limit():
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert min(sizes[-5:]) - max(sizes[5:10]) < 50_000  # Those 400 speakers would take over 250 kB.
+
+
+def test_overlapping_calls_that_start_from_a_store_all_add_to_their_speaker():
+    inputs = {key: frames(10 << n, 3, n) for n, key in enumerate("abcd")}
+    pipeline, counts = build("cmvn-online"), []
+    live = pipeline.multiplexer()
+    live.open("b", speaker="ann")
+    live.feed("b", inputs["b"])
+    call(live, "a", inputs["a"], speaker="ann")
+    live.step()
+    for key in "cd":
+        live.open(key, speaker="ann", speaker_state=live.speaker_state("ann"))
+        live.feed(key, inputs[key])
+    live.step()
+    for finish, key in (live.drop, "d"), (live.end, "b"), (live.end, "c"):
+        finish(key)
+        live.step()
+        stream = pipeline.stream(speaker_state=live.speaker_state("ann"))
+        stream.push(frames(1, 3))
+        counts.append(stream.speaker_stats()[0, -1] - 1)
+    assert counts == [10, 30, 70]
+
+
+@pytest.mark.parametrize("fed", [0, 9])
+def test_a_moved_call_adds_to_the_stores_speaker_and_not_to_an_older_one(device, fed):
+    pipeline, inputs = build("cmvn-online", device), [frames(30, 3, n) for n in range(4)]
+    old, new = pipeline.multiplexer(), pipeline.multiplexer()
+    call(new, "a", inputs[0], speaker="ann")
+    new.step()
+    call(old, "b", inputs[1], speaker="ann", speaker_state=new.speaker_state("ann"))
+    old.step()
+    old.open("c", speaker="ann", speaker_state=(stored := old.speaker_state("ann")))
+    old.feed("c", inputs[2][:fed])
+    new.open("c", state=old.export("c"), speaker_state=stored)
+    new.feed("c", inputs[2][fed:])
+    new.end("c")
+    call(new, "d", inputs[3], speaker="ann")
+    assert_same(drained(new)["d"], pipeline(inputs, speakers=["ann"] * 4)[3], device)
+
+
+def test_first_features_that_come_during_a_save_leave_the_saved_stream_able_to_start():
+    pipeline, x, late = build("cmvn-online"), frames(20, 3), []
+    live, other = pipeline.multiplexer(), pipeline.multiplexer()
+
+    class Name(str):
+        def __hash__(self):  # It feeds in the middle of the save, as another thread might.
+            if late:
+                live.feed("a", late.pop())
+            return 0
+
+    live.open("a", speaker=Name("ann"))
+    live.feed("a", x[:0])
+    late.append(x)
+    other.load(live.save())
+    other.feed("a", x)
+    other.end("a")
+    assert not late
+    assert_same(drained(other)["a"], pipeline(x))
