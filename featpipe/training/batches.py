@@ -20,7 +20,7 @@ from featpipe.jobs.batch.batching import MAX_UTTERANCES, Sizing
 from featpipe.ragged import offsets_of
 from featpipe.training.fetching import Fetched, ReadAhead
 from featpipe.training.sampler import Plan, Rows
-from featpipe.training.workers import Computed, Packed, Setup, Worker, Workers
+from featpipe.training.workers import Computed, Setup, SizedRows, Worker, Workers
 
 SECOND_BYTES = 32_000  # Of 16-bit audio at 16 kHz, and of 80-dimensional features too
 MOST_CAPACITY = 256 << 20  # The engine takes a step of more bytes in several parts.
@@ -67,13 +67,17 @@ class Schedule(NamedTuple):
         return type(self)(rows, self.sizes[steps:], self.seconds[steps:], self.repeats[steps:], self.spares)
 
 
-class Step(NamedTuple):
+class Delivery(NamedTuple):
+    """One step's batch, and what the loader has to report of it."""
+
     batch: Batch
     problems: list[DataError]
     is_repeat: bool
 
 
-def batches(setup: Setup, schedule: Schedule, fields: Mapping[str, str], origin: Origin) -> Generator[Step, None, None]:
+def batches(
+    setup: Setup, schedule: Schedule, fields: Mapping[str, str], origin: Origin
+) -> Generator[Delivery, None, None]:
     """`fields` has the index's name for each. Closing the generator ends its threads and frees their memory."""
     if not schedule.steps:
         return
@@ -95,7 +99,7 @@ def batches(setup: Setup, schedule: Schedule, fields: Mapping[str, str], origin:
             if not ready:
                 waiting.extend(map(workers.submit, itertools.islice(tasks, setup.threads + 2 - len(waiting))))
                 ready.extend(waiting.popleft().result())
-            yield handover.step(ready.popleft(), is_repeat)
+            yield handover.delivery(ready.popleft(), is_repeat)
 
 
 def _sizing(setup: Setup, schedule: Schedule) -> Sizing:
@@ -149,9 +153,9 @@ class _Handover:
 
     def __init__(self, program: Program, origin: Origin, fields: Mapping[str, str]) -> None:
         self._program, self._origin, self._fields = program, origin, fields
-        self._in_use: deque[tuple[Any, list[Packed]]] = deque()  # With the event after which they are free
+        self._in_use: deque[tuple[Any, list[SizedRows]]] = deque()  # With the event after which they are free
 
-    def step(self, computed: Computed, is_repeat: bool) -> Step:
+    def delivery(self, computed: Computed, is_repeat: bool) -> Delivery:
         origin, records = self._origin, computed.records
         with origin.ordered():
             if origin.gpu is not None:
@@ -161,13 +165,13 @@ class _Handover:
         speeds, starts = map(origin._replace(gpu=None).wrap, (computed.speeds, computed.starts))
         fields = {name: [x.fields.get(stored) for x in records] for name, stored in self._fields.items()}
         batch = Batch([x.key for x in records], self._program.shaped(features), lengths, fields, speeds, starts, *audio)
-        return Step(batch, computed.problems, is_repeat or computed.is_spare)
+        return Delivery(batch, computed.problems, is_repeat or computed.is_spare)
 
     def close(self) -> None:
         while self._in_use:
             self._in_use.popleft()[0].synchronize()
 
-    def _hold(self, arrays: list[Packed]) -> None:
+    def _hold(self, arrays: list[SizedRows]) -> None:
         cuda = load_cupy().cuda
         while self._in_use and self._in_use[0][0].done:
             self._in_use.popleft()

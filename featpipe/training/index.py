@@ -50,7 +50,7 @@ class Index:
     sizes: NDArray[np.int64]  # Its samples or frames, or UNUSABLE
     hashes: NDArray[np.uint64]  # Of its key. Stages draw from these.
     rates: NDArray[np.uint32]  # Samples or frames a second
-    blocks: NDArray[np.uint32]  # These two are as in the sampler's `Corpus`.
+    blocks: NDArray[np.uint32]  # These two are as in the sampler's `Columns`.
     nbytes: NDArray[np.uint32]
 
     def __init__(self, file: IO[bytes], name: str) -> None:

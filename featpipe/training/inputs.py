@@ -131,7 +131,8 @@ class Inputs:
             if not os.path.isdir(name):
                 return self.container(name).stamp[:2] if is_url(name) or os.path.exists(name) else []
             if os.path.realpath(name) == own_folder:  # Writing the index changes this folder's time.
-                return [sum(entry[0] != "." and entry != own_name for entry in os.listdir(name))]
+                entries = sorted(entry for entry in os.listdir(name) if entry[0] != "." and entry != own_name)
+                return [int(_digest(entries), 16)]
             return [os.stat(name).st_mtime_ns]
 
         names = list(names)

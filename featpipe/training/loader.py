@@ -1,4 +1,4 @@
-"""`pipe.loader`: its place in an epoch, and the state that it resumes from."""
+"""`pipe.loader`: its position in an epoch, and the state that it resumes from."""
 
 import contextlib
 import dataclasses
@@ -34,7 +34,7 @@ _DRAWN_AT_ONCE = 1 << 16
 
 
 @dataclasses.dataclass
-class _Place:
+class _Position:
     """Where a loader is. A pass over the batches starts after the steps of `earlier`, and counts its own."""
 
     epoch: int
@@ -83,45 +83,45 @@ class Loader:
             threads=flags.num_threads or min(DEFAULT_THREADS, allowed_cores()),
         )
         self._rows = self._wanted_rows(max(options.min_seconds, flags.min_duration), inputs.shown)
-        self._place = _Place(epoch=0)
+        self._position = _Position(epoch=0)
         self.skipped: dict[str, str] = {}
         self.repeated = 0
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the shuffling and the draws. The epoch of a loaded state keeps its place."""
+        """Choose the shuffling and the draws. The epoch of a loaded state keeps its position."""
         if isinstance(epoch, bool) or not isinstance(epoch, int | np.integer) or epoch < 0:
             raise OptionError(f"epoch={epoch!r}: expected a whole number from 0")
-        if epoch < self._place.epoch and self._place.is_loaded:
+        if epoch < self._position.epoch and self._position.is_loaded:
             messages.warn(
-                f"set_epoch({epoch}) drops the loaded state, which is in epoch {self._place.epoch}; "
+                f"set_epoch({epoch}) drops the loaded state, which is in epoch {self._position.epoch}; "
                 "to go on from it, loop over range(loader.epoch, ...)"
             )
-        if epoch != self._place.epoch:
-            self._place = _Place(int(epoch))
+        if epoch != self._position.epoch:
+            self._position = _Position(int(epoch))
 
     @property
     def epoch(self) -> int:
-        return self._place.epoch
+        return self._position.epoch
 
     def __len__(self) -> int:
         """The steps of the whole epoch, also those before a resume. It is the same on every rank."""
-        return sum(steps for _, steps in self._before(self._place)) + self._planned(self._place).steps
+        return sum(steps for _, steps in self._before(self._position)) + self._planned(self._position).steps
 
     def __iter__(self) -> Iterator[Batch]:
         """A pass starts where the epoch does, or where a loaded state stopped until that epoch has been finished."""
-        place = self._place
-        if place.is_finished:
-            place = self._place = (
-                _Place(place.epoch) if place.earlier else dataclasses.replace(place, is_finished=False)
+        position = self._position
+        if position.is_finished:
+            position = self._position = (
+                _Position(position.epoch) if position.earlier else dataclasses.replace(position, is_finished=False)
             )
-        schedule, start = self._planned(place), self._first_step(place)
-        self.skipped, self.repeated, place.steps = {}, 0, start
+        schedule, start = self._planned(position), self._first_step(position)
+        self.skipped, self.repeated, position.steps = {}, 0, start
         index = self._setup.index
         # The ranks share out the reports of what the index found.
         unusable = index.unusable[self._rank :: self._dealing.ranks][: self._options.max_skipped + 1]
         count = self._skip(index.problems(unusable), 0)
         program, backend = self._setup.executor.program, self._setup.executor.backend
-        executor = Executor(program, backend, epoch=place.epoch, keeps_audio=self._options.audio)
+        executor = Executor(program, backend, epoch=position.epoch, keeps_audio=self._options.audio)
         steps = batches(
             dataclasses.replace(self._setup, executor=executor), schedule.after(start), self._fields, self._origin
         )
@@ -129,59 +129,63 @@ class Loader:
             for batch, problems, is_repeat in steps:
                 count = self._skip(problems, count)
                 self.repeated += is_repeat
-                place.steps += 1
-                place.is_finished = place.steps == schedule.steps  # A caller may count steps, and never ask for more.
+                position.steps += 1
+                position.is_finished = (
+                    position.steps == schedule.steps
+                )  # A caller may count steps, and never ask for more.
                 yield batch
-        place.is_finished = True
+        position.is_finished = True
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was handed out. It is small, fits JSON, and is equal on every rank."""
-        place = self._place
-        self._planned(place)
-        dealt = [*self._before(place), *([(self._dealing, place.steps)] if place.steps else [])]
+        """The position after the last batch that was handed out. It is small, fits JSON, and is equal on every rank."""
+        position = self._position
+        self._planned(position)
+        dealt = [*self._before(position), *([(self._dealing, position.steps)] if position.steps else [])]
         return {
             "version": STATE_VERSION,
-            "epoch": place.epoch,
+            "epoch": position.epoch,
             "steps": [[*dealing, steps] for dealing, steps in dealt],
             "corpus": self._setup.index.digest,
-            "plan": place.digest,
+            "plan": position.digest,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state_dict`, on any number of ranks and with any bound on the batches."""
-        place, corpus, digest = _parsed(state)
+        position, corpus, digest = _parsed(state)
         restart = "to start an epoch afresh, call set_epoch and load no state"
         if corpus != self._setup.index.digest:
             raise StateError(f"the state is of a corpus with other keys or lengths; {restart}")
-        schedule = self._planned(place)
-        if place.earlier and digest != place.digest:
+        schedule = self._planned(position)
+        if position.earlier and digest != position.digest:
             raise StateError(
                 "the state is of a loader with other shards, another seed or shuffle, other bounds on the lengths, or "
                 f"stages that give other lengths; {restart}"
             )
-        place.steps = self._first_step(place)
-        if place.steps > schedule.steps:
-            raise StateError(f"the state is after step {place.steps}, and the epoch has only {schedule.steps}")
-        self._place = place
+        position.steps = self._first_step(position)
+        if position.steps > schedule.steps:
+            raise StateError(f"the state is after step {position.steps}, and the epoch has only {schedule.steps}")
+        self._position = position
 
-    def _first_step(self, place: _Place) -> int:
+    def _first_step(self, position: _Position) -> int:
         """If the latest of the earlier steps were dealt as this loader deals, it goes on with their plan."""
-        return place.earlier[-1][1] if place.earlier and place.earlier[-1][0] == self._dealing else 0
+        return position.earlier[-1][1] if position.earlier and position.earlier[-1][0] == self._dealing else 0
 
-    def _before(self, place: _Place) -> list[tuple[Dealing, int]]:
+    def _before(self, position: _Position) -> list[tuple[Dealing, int]]:
         """The steps that this loader's plan leaves out."""
-        return place.earlier[:-1] if self._first_step(place) else place.earlier
+        return position.earlier[:-1] if self._first_step(position) else position.earlier
 
-    def _planned(self, place: _Place) -> Schedule:
-        if place.schedule is None:
-            index, options, seconds = self._setup.index, self._options, self._seconds(place.epoch)
+    def _planned(self, position: _Position) -> Schedule:
+        if position.schedule is None:
+            index, options, seconds = self._setup.index, self._options, self._seconds(position.epoch)
             seed = options.seed % 2**64 if options.shuffle else None
-            corpus = sampler.Corpus(seconds, index.blocks, index.nbytes)
-            earlier = self._before(place)
-            plan = sampler.plan_epoch(corpus, self._rows, self._dealing, seed=seed, epoch=place.epoch, earlier=earlier)
-            place.digest = checksum_of(*corpus, self._rows, np.array([] if seed is None else [seed], np.uint64))
-            place.schedule = Schedule.of(plan, self._rank, seconds, spares=self._rows)
-        return place.schedule
+            corpus = sampler.Columns(seconds, index.blocks, index.nbytes)
+            earlier = self._before(position)
+            plan = sampler.plan_epoch(
+                corpus, self._rows, self._dealing, seed=seed, epoch=position.epoch, earlier=earlier
+            )
+            position.digest = checksum_of(*corpus, self._rows, np.array([] if seed is None else [seed], np.uint64))
+            position.schedule = Schedule.of(plan, self._rank, seconds, spares=self._rows)
+        return position.schedule
 
     def _seconds(self, epoch: int) -> NDArray[np.float64]:
         """The length of each utterance after the audio stages."""
@@ -212,17 +216,19 @@ class Loader:
         return count
 
 
-def _parsed(state: Any) -> tuple[_Place, int, int]:
-    """The place, and the digests of the corpus and of the plan. Every version that was released must stay readable."""
+def _parsed(state: Any) -> tuple[_Position, int, int]:
+    """The position, and the digests of the corpus and of the plan. Every released version must stay readable."""
     try:
         if state["version"] != STATE_VERSION:
             raise StateError(f"the state has version {state['version']}, and this featpipe reads {STATE_VERSION}")
         earlier = [
             (Dealing(int(ranks), float(seconds), int(size)), int(n)) for ranks, seconds, size, n in state["steps"]
         ]
-        place = _Place(int(state["epoch"]), earlier, is_loaded=True)
-        if place.epoch >= 0 and all(x.ranks > 0 and max(x[1:]) > 0 <= min(x[1:]) and steps > 0 for x, steps in earlier):
-            return place, state["corpus"], state["plan"]
+        position = _Position(int(state["epoch"]), earlier, is_loaded=True)
+        if position.epoch >= 0 and all(
+            x.ranks > 0 and max(x[1:]) > 0 <= min(x[1:]) and steps > 0 for x, steps in earlier
+        ):
+            return position, state["corpus"], state["plan"]
     except StateError:
         raise
     except (KeyError, TypeError, ValueError, OverflowError):

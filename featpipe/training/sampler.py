@@ -24,8 +24,8 @@ Rows: TypeAlias = NDArray[np.uint32]  # Numbers of utterances in the corpus
 Spans: TypeAlias = NDArray[np.int64]  # The last axis has the start and the end of a batch within some rows.
 
 
-class Corpus(NamedTuple):
-    """Columns with a value for each utterance."""
+class Columns(NamedTuple):
+    """Of a corpus, with a value for each utterance."""
 
     seconds: NDArray[np.float64]
     blocks: NDArray[np.uint32]  # They count up from 0. Utterances that are best read together have the same number.
@@ -61,7 +61,7 @@ class Plan(NamedTuple):
 
 
 def plan_epoch(
-    corpus: Corpus,
+    corpus: Columns,
     rows: Rows,
     dealing: Dealing,
     *,
@@ -76,7 +76,7 @@ def plan_epoch(
     return _plan(corpus, rows, dealing, bits)
 
 
-def _plan(corpus: Corpus, rows: Rows, dealing: Dealing, bits: np.random.PCG64 | None) -> Plan:
+def _plan(corpus: Columns, rows: Rows, dealing: Dealing, bits: np.random.PCG64 | None) -> Plan:
     ranks = dealing.ranks
     if not len(rows):
         return Plan(rows, np.empty((ranks, 0, 2), np.int64), np.empty((ranks, 0), bool))

@@ -48,7 +48,7 @@ class Setup:
     threads: int
 
 
-class Packed(NamedTuple):
+class SizedRows(NamedTuple):
     rows: Array  # On the device
     sizes: NDArray[np.int64]
 
@@ -57,7 +57,7 @@ class Computed(NamedTuple):
     """One step's utterances, less those that have problems."""
 
     records: list[Record]
-    arrays: list[Packed]  # The features, and perhaps the audio; none if no utterance is left
+    arrays: list[SizedRows]  # The features, and perhaps the audio; none if no utterance is left
     speeds: NDArray[np.float64]
     starts: NDArray[np.float64]
     problems: list[DataError]
@@ -65,7 +65,7 @@ class Computed(NamedTuple):
 
     def padded(self) -> "Computed":
         """With a padded batch and its lengths in place of each packed array."""
-        arrays = [Packed(*padded(rows, offsets_of(sizes), int(sizes.max()))) for rows, sizes in self.arrays]
+        arrays = [SizedRows(*padded(rows, offsets_of(sizes), int(sizes.max()))) for rows, sizes in self.arrays]
         return self._replace(arrays=arrays)
 
 
@@ -168,10 +168,10 @@ def drawn(program: Program, index: Index, rows: Rows, epoch: int, sizes: NDArray
     return result
 
 
-def _gathered(parts: list[Features], places: list[tuple[int, int]], records: list[Record]) -> list[Packed]:
+def _gathered(parts: list[Features], found_at: list[tuple[int, int]], records: list[Record]) -> list[SizedRows]:
     """The arrays of the utterances that are at these rows of these parts. Neighbours in one part need no copy."""
     runs: list[list[int]] = []  # The part, the first row and the end
-    for number, row in places:
+    for number, row in found_at:
         if runs and runs[-1][::2] == [number, row]:
             runs[-1][2] += 1
         else:
@@ -183,7 +183,7 @@ def _gathered(parts: list[Features], places: list[tuple[int, int]], records: lis
         raise DataError(f"{records[0].key} and others of its batch differ in dimension, and cannot be padded together")
     concatenate = namespace(pieces[0][0].rows).concatenate
     return [
-        Packed(concatenate([x.rows for x in column]), np.concatenate([x.sizes for x in column]))
+        SizedRows(concatenate([x.rows for x in column]), np.concatenate([x.sizes for x in column]))
         for column in zip(*pieces, strict=True)
     ]
 
@@ -192,9 +192,9 @@ def _arrays_of(part: Features) -> list[tuple[Array, NDArray[np.int64]]]:
     return [(part.rows, part.sizes), *([part.audio] if part.audio else [])]
 
 
-def _between(rows: Array, sizes: NDArray[np.int64], first: int, end: int) -> Packed:
+def _between(rows: Array, sizes: NDArray[np.int64], first: int, end: int) -> SizedRows:
     start = int(sizes[:first].sum())
-    return Packed(rows[start : start + int(sizes[first:end].sum())], sizes[first:end])
+    return SizedRows(rows[start : start + int(sizes[first:end].sum())], sizes[first:end])
 
 
 class _Keeping(Sink):

@@ -43,6 +43,14 @@ def test_a_named_index_may_lie_in_its_folder_and_serves_any_current_folder(monke
     assert_gives(plain("..", index="../train.index"), WAVES)
 
 
+def test_a_named_index_in_its_folder_notices_a_file_that_takes_anothers_place():
+    save("data/a.flac", flac(WAVES["u00"]))
+    featpipe("index data data/train.index")
+    os.rename("data/a.flac", "data/b.flac")
+    with pytest.raises(fp.DataError, match="out of date"):
+        plain("data", index="data/train.index")
+
+
 @pytest.mark.parametrize("layout", [nemo, shards, corpora.nested, corpora.pattern, corpora.data_directory])
 def test_a_change_makes_the_cached_index_anew_and_refuses_a_named_one(layout, cache):
     featpipe("index", source := layout(WAVES), "train.index")

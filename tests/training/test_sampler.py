@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from featpipe.training.sampler import WINDOW_BYTES, Corpus, Dealing, plan_epoch
+from featpipe.training.sampler import WINDOW_BYTES, Columns, Dealing, plan_epoch
 
 
 def corpus_of(count, block=1, nbytes=0, seconds=None):
     seconds = np.random.default_rng(count).uniform(0.5, 20, count) if seconds is None else np.full(count, seconds)
-    return Corpus(seconds, np.arange(count, dtype=np.uint32) // block, np.full(count, nbytes, np.uint32))
+    return Columns(seconds, np.arange(count, dtype=np.uint32) // block, np.full(count, nbytes, np.uint32))
 
 
 def planned(corpus, dealing, seed=0, epoch=0, earlier=()):
