@@ -33,6 +33,7 @@ class Tape:
     def __init__(self, backend: Backend, signal: Signal, spool: Spool, piece_bytes: int) -> None:
         self._backend, self._shape, self._spool = backend, signal.row_shape, spool
         self._row_bytes = 4 * math.prod(self._shape)
+        self.piece_bytes = piece_bytes
         self.piece = max(1, piece_bytes // self._row_bytes)  # Rows to take at a time
 
     def pieces(self) -> Iterator[Array]:

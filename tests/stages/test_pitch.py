@@ -1,12 +1,9 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 from pipelines import build, cut, in_pieces, streamed
 from signals import assert_close, assert_same, pack, speech
 
 from featpipe.errors import DataError, OptionError
-from featpipe.stages.tracker import paths
 
 COARSE = "--delta-pitch=0.03"  # Few states keep the reference quick.
 FIRST_PASS = "--simulate-first-pass-online=true --frames-per-chunk=7 --max-frames-latency=9 --recompute-frame=60"
@@ -55,10 +52,9 @@ def test_an_utterance_gets_the_same_in_any_batch(device, stages):
 
 
 @trackers
-def test_a_long_recording_in_pieces_and_blocks_gets_the_same(device, stages, rng, monkeypatch):
+def test_a_long_recording_in_pieces_and_blocks_gets_the_same(device, stages, rng):
     pipeline, samples = build(stages, device), speech(2)
     whole = pipeline(samples)
-    monkeypatch.setattr(paths, "BLOCK_BYTES", 10_000)
     output = in_pieces(pipeline, cut(samples, rng), piece_bytes=3000)
     assert len(output) > 3
     assert_same(np.concatenate(output), whole, device)
@@ -77,18 +73,11 @@ def test_any_sizes_give_the_references_pitch(device, seed):
     assert np.isclose(got, want, atol=1e-4).all(1).mean() > 0.9
 
 
-def test_digital_silence_is_tracked_in_bounded_memory(device, monkeypatch):
-    """No two paths ever meet there, and the lattice of all its frames would take over 1 MB."""
-    monkeypatch.setattr(paths, "BLOCK_BYTES", 50_000)
-    monkeypatch.setattr(paths, "MAX_UNDECIDED_BYTES", 100_000)
-    pipeline, silence = build(f"pitch {COARSE} --frame-shift=0.5", device), np.zeros(16000, np.int16)
-    pipeline(silence[:800])
-    tracemalloc.start()
-    pitch = pipeline(silence)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert_close(pitch, np.tile([0, 400], (1951, 1)))
-    assert peak < 700_000
+def test_digital_silence_is_not_held_to_its_end():
+    """No two paths ever meet there, and the lattice of all these frames would take over 64 MB."""
+    pieces = in_pieces(build("pitch --frame-shift=0.5", "cpu"), [np.zeros(16000 * 25, np.int16)])
+    assert_close(np.concatenate(pieces), np.tile([0, 400], (49951, 1)))
+    assert max(map(len, pieces)) < 45000
 
 
 @trackers

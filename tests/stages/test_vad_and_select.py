@@ -4,7 +4,6 @@ from pipelines import build, cut, in_pieces, streamed
 from signals import assert_same, frames, pack
 
 import featpipe as fp
-from featpipe.engine import pieces
 from featpipe.errors import DataError, OptionError
 
 
@@ -15,15 +14,14 @@ def test_each_utterance_has_its_own_threshold_and_votes(device):
 
 
 @pytest.mark.parametrize("context", [0, 1, 24, 25, 26, 70, 499, 500, 10**9])
-def test_a_long_utterance_is_voted_on_in_pieces_whatever_the_context(device, context, rng, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 25 * 4)
+def test_a_long_utterance_is_voted_on_in_pieces_whatever_the_context(device, context, rng):
     x = np.float32(rng.normal(10, 4, (500, 2)))
     share = (x[:, 0] > 5 + x[:, 0].mean() / 2).mean() - 0.001  # So that every voter may tip the vote
     pipeline = build(f"vad --vad-frames-context={context} --vad-proportion-threshold={share}", device)
-    assert_same(np.concatenate(in_pieces(pipeline, np.array_split(x, 7))), pipeline(x))
+    assert_same(np.concatenate(in_pieces(pipeline, np.array_split(x, 7), piece_bytes=25 * 4)), pipeline(x))
     x[-1, 0] = np.inf
     with pytest.raises(DataError, match="NaN"):
-        in_pieces(pipeline, np.array_split(x, 7))
+        in_pieces(pipeline, np.array_split(x, 7), piece_bytes=25 * 4)
 
 
 @pytest.mark.parametrize("context", [0, 1, 5, 300])

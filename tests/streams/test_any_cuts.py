@@ -148,13 +148,12 @@ def test_a_speaker_in_a_batch_and_in_streams(device, rng):
 @pytest.mark.parametrize(
     "stages", ["cmvn-online --cmn-window=40 deltas", "splice cmvn --norm-vars=true --per-utterance=true cmvn-online"]
 )
-def test_a_speakers_recordings_in_pieces(device, stages, rng, monkeypatch):
-    monkeypatch.setattr("featpipe.engine.pieces.PIECE_BYTES", 1000)
+def test_a_speakers_recordings_in_pieces(device, stages, rng):
     pipeline, items = build(stages, device), [frames(1100, 3), frames(70, 3, seed=1)]
     speakers = Speakers(get_backend(device))
     for item, wanted in zip(items, pipeline(items, speakers=["one", "one"]), strict=True):
         with speakers.reserve(["one"]) as turn:
-            results = in_pieces(pipeline, cut(item, rng), speaker="one", turn=turn)
+            results = in_pieces(pipeline, cut(item, rng), speaker="one", turn=turn, piece_bytes=1000)
         assert_same(np.concatenate(results), wanted, device)
 
 

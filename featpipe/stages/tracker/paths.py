@@ -12,11 +12,13 @@ BLOCK_BYTES = 4 << 20
 MAX_UNDECIDED_BYTES = 64 << 20  # Paths never meet in digital silence. Past this, the best one so far is taken.
 
 
-def final_path(search: Kernel, schedule: Schedule, samples: Samples) -> Iterator[Floats]:
+def final_path(
+    search: Kernel, schedule: Schedule, samples: Samples, block_bytes: int = BLOCK_BYTES
+) -> Iterator[Floats]:
     """The best path through the utterance, in pieces."""
     ballasts, total = Ballasts(schedule, samples), schedule.frames(len(samples))
     kept = np.zeros((1, search.spec.width), np.float32)  # The undecided frames, after the frame before them
-    block = -(-BLOCK_BYTES // kept.nbytes)
+    block = -(-block_bytes // kept.nbytes)
     for first in range(0, total, block):
         end, start = min(first + block, total), schedule.start(first)
         lattice = np.empty((len(kept) + end - first, search.spec.width), np.float32)

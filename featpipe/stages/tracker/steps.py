@@ -37,7 +37,7 @@ class Tracking(Step):
 
     def outputs(self, tape: Tape, backend: Backend, seed: int) -> Iterator[Array]:
         search = _search_on_host(self.schedule, backend)
-        return map(backend.upload, final_path(search, self.schedule, _OnHost(tape, backend)))
+        return map(backend.upload, final_path(search, self.schedule, _OnHost(tape, backend), tape.piece_bytes))
 
 
 def _search_on_host(schedule: Schedule, backend: Backend) -> Any:
