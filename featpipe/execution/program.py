@@ -230,7 +230,7 @@ def key_hashes(keys: Iterable[str], seed: int = 0) -> NDArray[np.uint64]:
 def _varied(hashes: NDArray[np.uint64], seed: int, epoch: int) -> NDArray[np.int64]:
     if not isinstance(epoch, int | np.integer) or epoch < 0:
         raise OptionError(f"epoch={epoch}: expected a whole number from 0")
-    return (hashed(hashes ^ key_hashes([f"epoch {epoch}"], seed)) if seed or epoch else hashes).view(np.int64)
+    return (hashed(hashes ^ key_hashes([f"epoch {int(epoch)}"], seed)) if seed or epoch else hashes).view(np.int64)
 
 
 class HasProgram(Protocol):

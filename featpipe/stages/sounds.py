@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import numbers
 import os
 import zlib
 from collections.abc import Iterator, Sequence
@@ -129,15 +130,24 @@ def _each_sound(given: Any, allow_commands: bool, flag: str) -> Iterator[_Sound]
             continue
         array, rate = part if _is_pair(part) else (part, 0)
         try:
-            samples, gain = as_samples(to_numpy(without_gradient(array)))
+            samples = _mixed_down(to_numpy(without_gradient(array)))
         except DataError as error:
             raise error.located(flag, f"array {number}") from None
-        yield _Sound(f"array {number}", ArrayRows((samples if gain == 1 else samples * gain)[:, None], rate))
+        yield _Sound(f"array {number}", ArrayRows(samples[:, None], rate))
+
+
+def _mixed_down(array: NDArray[Any]) -> NDArray[Any]:
+    """At Kaldi's scale. Of two axes, the shorter has the channels."""
+    if array.ndim == 2 and array.size:
+        channels = array if len(array) <= array.shape[1] else array.T
+        return np.array([_mixed_down(channel) for channel in channels], np.float32).mean(0)
+    samples, gain = as_samples(array)
+    return samples if gain == 1 else samples * gain
 
 
 def _is_pair(value: Any) -> bool:
     """Samples and their rate, as `read_audio` gives them."""
-    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], int | float) and value[1] >= 1
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], numbers.Real) and float(value[1]) >= 1
 
 
 def _each_recording(name: str, allow_commands: bool) -> Iterator[_Sound]:

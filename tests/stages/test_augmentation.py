@@ -280,6 +280,21 @@ def test_a_pipeline_file_runs_no_command_for_its_noises(noises):
     assert not Path("ran").exists()
 
 
+def test_a_list_in_a_pipeline_file_is_taken_from_the_files_folder():
+    Path("model").mkdir()
+    soundfile.write("model/hum.wav", room(500), 16000)
+    soundfile.write("hum.wav", room(500, seed=1), 16000)
+    Path("model/p.toml").write_text('[[stage]]\nname = "noise"\nnoises = ["hum.wav"]')
+    assert fp.Pipeline.load("model/p.toml").fingerprint == fp.Pipeline([fp.Noise(noises="model/hum.wav")]).fingerprint
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_array_of_several_channels_is_mixed_down(axis):
+    left, right = room(500), room(500, seed=1)
+    stereo, mono = (np.stack([left, right], axis), np.int64(8000)), ((left / 32768 + right / 32768) / 2, 8000)
+    assert_same(*(fp.Pipeline([fp.Noise(noises=[x])], device="cpu")(SPEECH, keys="a") for x in (stereo, mono)))
+
+
 def test_draws_are_the_same_beside_a_table(device):
     warps = {key: 1 + number % 2 / 10 for number, key in enumerate(KEYS)}
     pipe = build("speed --factor=0.9,1.1 fbank --vtln-map=warps spec-augment", device, warps=warps)
