@@ -53,9 +53,7 @@ class BatchInfo:
     turn: Turn | None = None  # It carries the state of `speakers` from one whole utterance to the next.
     speakers: Sequence[Hashable] = ()
     ends_turn: bool = False
-    stride: int = (
-        0  # If not 0, the rows from one chunk's start to the next. Only a graph that `takes_gaps` allows that.
-    )
+    stride: int = 0  # If not 0, the rows from one chunk's start to the next, for a graph that `takes_gaps`
 
 
 class Result(NamedTuple):

@@ -99,9 +99,8 @@ class Executor:
             return
         seed, rows = np.asarray(self.program.seeds([key], self.epoch)).item(), 0
         values = params.values() if params else {}
-        for piece in LongUtterance(graph, seed, values, None if speaker is None else turn, speaker, piece_bytes).run(
-            pieces
-        ):
+        utterance = LongUtterance(graph, seed, values, None if speaker is None else turn, speaker, piece_bytes)
+        for piece in utterance.run(pieces):
             rows += len(piece)
             yield piece
         if graph.steps[-1].drops_rows and not rows:

@@ -188,11 +188,10 @@ class Program:
 
     def _new_graph(self, backend: Backend, signal: Signal, variants: Variants, guarded: bool, audio: bool) -> Graph:
         try:
-            steps = (
-                [x for _, own in self._audio_steps(signal) for x in own]
-                if audio
-                else steps_of(self.stages, signal, variants)
-            )
+            if audio:
+                steps = [step for _, own in self._audio_steps(signal) for step in own]
+            else:
+                steps = steps_of(self.stages, signal, variants)
         except SampleRateError:
             if self.resample is not False or signal.rate == self.sample_rate or self.resamples:
                 raise

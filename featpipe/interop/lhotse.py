@@ -55,7 +55,7 @@ class FeatpipeExtractor(FeatureExtractor):  # type: ignore[misc]
         self.pipeline = Pipeline.load(config.pipeline, config.changes, device=config.device, seed=config.seed)
         if not self.pipeline.sample_rate:
             raise OptionError(f"{config.pipeline} takes frames, but lhotse gives an extractor audio")
-        if (program := program_of(self.pipeline)).draws or program.output_rate:
+        if (program := program_of(self.pipeline)).draws or program.output_rate or program.gives_vector:
             raise OptionError(
                 f"{config.pipeline} augments or gives audio, but lhotse wants the features of a cut as it is; "
                 "use Frontend or pipeline.loader"

@@ -58,11 +58,8 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
     @pipeline.setter
     def pipeline(self, pipeline: Pipeline) -> None:
         program_of(pipeline).signal_of(np.empty((0, 0)), self.sample_rate)  # It refuses a rate that is missing.
-        self._pipeline, self._takes_audio, self._draws = (
-            pipeline,
-            bool(pipeline.sample_rate),
-            program_of(pipeline).draws,
-        )
+        self._pipeline = pipeline
+        self._takes_audio, self._draws = bool(pipeline.sample_rate), program_of(pipeline).draws
         self._plain = pipeline.without_augmentation() if self._draws else pipeline
         self._handle, self._plain_handle = _handle_of(pipeline), _handle_of(self._plain)
         earlier = {name: self._buffers.pop(name) for name in list(self._buffers)}

@@ -125,7 +125,7 @@ def _each_sound(given: Any, allow_commands: bool, flag: str) -> Iterator[_Sound]
     """Each is open until the next is taken."""
     for number, part in enumerate(given if isinstance(given, list | tuple) and not _is_pair(given) else [given]):
         if isinstance(part, str | os.PathLike):
-            # A list may come from a downloaded pipeline file, which marks only single names as untrusted.
+            # A list runs no command: it may come from a pipeline file, and only single names are marked untrusted.
             yield from _each_recording(os.fspath(part), allow_commands and part is given)
             continue
         array, rate = part if _is_pair(part) else (part, 0)

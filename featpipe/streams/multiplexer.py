@@ -58,7 +58,7 @@ class Multiplexer:
         self._streams: dict[str, LiveStream] = {}
         self._arrivals = Arrivals()
         self._next_expiry = 0.0  # No stream can be idle before this time.
-        self._lock = threading.Lock()  # For the three above. Nothing slow happens under it, so `feed` never waits long.
+        self._lock = threading.Lock()  # For the three above. A step computes without it, so `feed` need not wait.
         self._stepping = threading.Lock()  # For the executor. It is taken before `_lock`.
 
     def __len__(self) -> int:

@@ -51,7 +51,7 @@ class Schedule(NamedTuple):
     sizes: NDArray[np.int64]  # Of each step, as are the next two
     seconds: NDArray[np.float64]
     repeats: NDArray[np.bool_]
-    spares: Rows  # Those that may stand in for a batch of only bad utterances
+    spares: Rows  # The rows that may stand in for a batch of only bad utterances
 
     @classmethod
     def of(cls, plan: Plan, rank: int, seconds: NDArray[np.float64], spares: Rows) -> Self:

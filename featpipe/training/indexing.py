@@ -95,7 +95,7 @@ def _measured_listings(inputs: Inputs, source: Source) -> Iterator[tuple[Listing
 def _measured(inputs: Inputs, listing: Listing) -> _Measured:
     count, is_audio = len(listing), inputs.reading.kind == "audio"
     measures = np.zeros((count, 3), np.int64)
-    if is_audio and not inputs.reading.raw:  # Which channel is taken changes no length.
+    if is_audio and not inputs.reading.raw:  # All channels have one length, so the job's choice does not matter.
         measures = AudioLoader(get_backend("cpu"), max_samples=1, options=AudioOptions(downmix=True)).measure(listing)
     absent: list[Any] = [None] * count
     spans, groups = (absent if x is None else x.tolist() for x in (listing.segments, listing.groups))

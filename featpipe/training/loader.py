@@ -111,9 +111,8 @@ class Loader:
         """A pass starts where the epoch does, or where a loaded state stopped until that epoch has been finished."""
         position = self._position
         if position.is_finished:
-            position = self._position = (
-                _Position(position.epoch) if position.earlier else dataclasses.replace(position, is_finished=False)
-            )
+            again = dataclasses.replace(position, is_finished=False)  # It keeps the plan, which is slow to make.
+            position = self._position = _Position(position.epoch) if position.earlier else again
         schedule, start = self._planned(position), self._first_step(position)
         self.skipped, self.repeated, position.steps = {}, 0, start
         index = self._setup.index

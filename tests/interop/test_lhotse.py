@@ -69,6 +69,13 @@ def test_any_pipeline_is_fitted_to_lhotses_count_of_frames(cuts, name, changes, 
         assert_close(features, plain[np.minimum(np.arange(len(features)), len(plain) - 1)], atol=0)
 
 
+@pytest.mark.parametrize("stages", [["volume", "fbank"], ["resample"], ["wav2vec2"]])
+def test_a_pipeline_that_augments_or_gives_samples_is_refused(stages, tmp_path):
+    (path := tmp_path / "p.toml").write_text("".join(f'[[stage]]\nname = "{name}"\n' for name in stages))
+    with pytest.raises(OptionError, match="augments or gives audio"):
+        FeatpipeExtractor(FeatpipeConfig(str(path)))
+
+
 def test_only_a_plain_filter_bank_claims_that_it_can_be_mixed():
     with pytest.raises(OptionError, match="use FeatpipeExtractor"):
         FeatpipeFbank(FeatpipeConfig("wespeaker"))
