@@ -56,8 +56,26 @@ def test_a_long_recording_in_pieces_and_blocks_gets_the_same(device, stages, rng
     pipeline, samples = build(stages, device), speech(2)
     whole = pipeline(samples)
     output = in_pieces(pipeline, cut(samples, rng), piece_bytes=3000)
-    assert len(output) > 3
+    assert len(output) > 3 or device == "cuda"  # A GPU takes this much whole; the next test has more.
     assert_same(np.concatenate(output), whole, device)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_more_than_a_gpu_searches_at_once_gets_the_same_in_a_batch_and_in_pieces(device):
+    pipeline = build("pitch", device)
+    batch = [np.tile(speech(1, seed), seconds) for seed, seconds in enumerate([1, 1000, 0, 500, 500, 2])]
+    results = pipeline(batch)
+    for samples, rows in zip(batch, results, strict=True):
+        assert_same(pipeline(samples), rows, device)
+        assert not len(rows) or np.isclose(rows, build("pitch", "cpu")(samples), atol=1e-4).all(1).mean() > 0.99
+    output = in_pieces(pipeline, np.array_split(batch[1], 9))
+    assert len(output) > 3
+    assert_same(np.concatenate(output), results[1], device)
+
+
+def test_a_frame_too_long_for_a_gpus_shared_memory_is_tracked(device):
+    stage = f"pitch {COARSE} --frame-length=900 --resample-frequency=8000"
+    assert_close(build(stage, device)(tone(123, 1))[:8, 1], np.full(8, 123), rtol=0.02)
 
 
 @pytest.mark.parametrize("seed", range(8))

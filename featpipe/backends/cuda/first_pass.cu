@@ -1,9 +1,6 @@
-/* A block takes an utterance through ../first_pass.h. To search a frame, each thread has a lag, and then each warp has
- * groups of 32 states. Tracing paths is a chain of small steps, which the first warp takes alone.
- *
- * Best paths never cross. So the predecessors of a group lie between that of its first state and that of the next
- * group's, and only those two need a search through all states.
- */
+/* A block takes an utterance through ../first_pass.h. Tracing paths is a chain of small steps, which the first warp
+ * takes alone. */
+#include "pitch_search.cuh"
 #include "process_pitch.cuh"
 
 #include "../first_pass.h"
@@ -11,166 +8,34 @@
 #ifndef WORK_IN_SHARED
 #define WORK_IN_SHARED 1 /* 0 if the work space is too large for shared memory */
 #endif
-constexpr int WARPS = 4, THREADS = 32 * WARPS; /* first_pass.py has the same number. */
-constexpr int LOADS = 14; /* That a lane has in flight when it scans a row, which covers the usual 417 states */
 
-/* `Pitch` of reference/pitch.py, with its `bands`. */
-struct Search {
-    const float *damping;
-    const float *pitches;
-    const int64_t *first_lags;
-    const int64_t *offsets;
-    const float *weights;
-    int states;
-    int padded;
-    int width;
-    int window;
-    int first_lag;
-    int last_lag;
-    float preemphasis;
-    float penalty;
-};
-
-struct Worker {
-    const Search &search;
+struct Worker : Correlator {
     const Processing &processing;
-    Rows<float> audio;
     int64_t seed;
     int depth;
-    /* The parts of the work space. first_pass.py adds up their sizes. */
-    float *costs, *next_costs, *centred, *samples, *nccf, *norms, *least;
+    /* The other parts of the work space. first_pass.py adds up their sizes. */
+    float *costs, *next_costs, *least;
     int *bounds;
     const float *loaded; /* The row of the lattice that `costs` is a copy of */
 };
 
-INLINE int lane_index() { return threadIdx.x % 32; }
-INLINE float infinity() { return __int_as_float(0x7F800000); }
-INLINE float over_root(float above, float square) { return square > 0 ? above / sqrtf(square) : 0; }
-
-/* The first state with the least sum of its cost and that of a move to `target`. Costs are never negative, so their
- * bits are in the same order as they are. */
-INLINE int cheapest(const Search &search, const float *costs, int target, float penalty) {
-    uint32_t best = ~0u, where = 0;
-    for (int first = lane_index(); first < search.states; first += 32 * LOADS) {
-        float loaded[LOADS], distance = target - first;
-#pragma unroll
-        for (int i = 0; i < LOADS; i++) loaded[i] = first + 32 * i < search.states ? costs[first + 32 * i] : infinity();
-#pragma unroll
-        for (int i = 0; i < LOADS; i++, distance -= 32) {
-            uint32_t cost = __float_as_uint(distance * distance * penalty + loaded[i]);
-            if (cost < best) best = cost, where = first + 32 * i;
-        }
-    }
-    where = min(where, search.states - 1u); /* Costs that are NaN lose to the infinities past the last state. */
-#if __CUDA_ARCH__ >= 800
-    return __reduce_min_sync(ALL_LANES, best == __reduce_min_sync(ALL_LANES, best) ? where : ~0u);
-#else
-    return (uint32_t)across_warp((uint64_t)best << 32 | where, [](uint64_t a, uint64_t b) { return min(a, b); });
-#endif
-}
-
-INLINE float interpolated(const Search &search, const float *nccf, int state) {
-    int group = state / 32, first = search.offsets[group], count = search.offsets[group + 1] - first;
-    const float *lags = nccf + search.first_lags[group], *weights = search.weights + first * 32 + state % 32;
-    float sum = 0;
-#pragma unroll 8
-    for (int i = 0; i < count; i++) sum = fmaf(lags[i], weights[i * 32], sum);
-    return sum;
-}
-
 /* Every warp adds up all of the samples, which is quicker than sharing so few. */
-INLINE void add_samples(Worker *w, int64_t first, int64_t end, double sums[2]) {
-    double sum = 0, squares = 0;
-    for (int64_t at = first + lane_index(); at < end; at += 32) {
-        double x = w->audio.at(at);
-        sum += x, squares = fma(x, x, squares);
-    }
-    sums[0] += warp_sum(sum), sums[1] += warp_sum(squares);
-}
-
-/* Fills `centred` with the frame at `start`, with zeros outside the audio, less the mean of its first window. */
-INLINE void cut(Worker *w, int64_t start) {
-    const Search &search = w->search;
-    const int span = search.window + search.last_lag;
-    for (int i = threadIdx.x; i < span; i += THREADS) {
-        int64_t at = start + i;
-        bool inside = at >= 0 && at < w->audio.length;
-        float x = inside ? w->audio.at(at) : 0;
-        if (inside && search.preemphasis) x -= search.preemphasis * (i && at ? w->audio.at(at - 1) : x);
-        w->samples[i] = x;
-    }
-    __syncthreads();
-    float sum = 0;
-    for (int i = lane_index(); i < search.window; i += 32) sum += w->samples[i];
-    float mean = warp_sum(sum) / search.window;
-    for (int i = threadIdx.x; i < span; i += THREADS) w->centred[i] = w->samples[i] - mean;
-    __syncthreads();
-}
-
-/* Fills `nccf` and `norms`, and `plain` with the NCCF that has no ballast. */
-INLINE void correlate(Worker *w, float ballast, float *plain) {
-    const Search &search = w->search;
-    for (int lag = threadIdx.x; lag <= search.last_lag - search.first_lag; lag += THREADS) {
-        const float *x = w->centred, *y = x + search.first_lag + lag;
-        float product = 0, energy = 0, lagged_energy = 0;
-        auto add = [&](float a, float b) {
-            product = fmaf(a, b, product), energy = fmaf(a, a, energy), lagged_energy = fmaf(b, b, lagged_energy);
-        };
-        int n = 0;
-#pragma unroll 5
-        for (; n + 4 <= search.window; n += 4) {
-            float4 four = *(const float4 *)(x + n);
-            add(four.x, y[n]), add(four.y, y[n + 1]), add(four.z, y[n + 2]), add(four.w, y[n + 3]);
-        }
-        for (; n < search.window; n++) add(x[n], y[n]);
-        float norm = w->norms[lag] = energy * lagged_energy;
-        w->nccf[lag] = over_root(product, norm + ballast), plain[lag] = over_root(product, norm);
-    }
-}
-
-/* The factor by which the second ballast would have changed the NCCF, on average. */
-INLINE float correction_of(Worker *w, const double ballasts[2]) {
-    if (ballasts[0] == ballasts[1]) return 1;
-    const int lags = w->search.last_lag + 1 - w->search.first_lag;
-    float sum = 0;
-    for (int lag = lane_index(); lag < lags; lag += 32) sum += w->norms[lag];
-    double mean = warp_sum(sum) / lags;
-    return mean + ballasts[1] > 0 ? sqrtf((mean + ballasts[0]) / (mean + ballasts[1])) : 0;
-}
-
-/* The least cost of reaching `state` from one between `low` and `high`. Trying a few more does no harm. */
-INLINE float reach(const float *costs, int state, int low, int high, float penalty) {
-    float best = infinity(), distance = state - (low & ~3);
-    for (int from = low & ~3; from <= high; from += 4) {
-        float4 four = *(const float4 *)(costs + from);
-        auto add = [&](float cost) { best = fminf(best, distance * distance * penalty + cost), distance--; };
-        add(four.x), add(four.y), add(four.z), add(four.w);
-    }
-    return best;
-}
+INLINE void add_samples(Worker *w, int64_t first, int64_t end, double sums[2]) { sum_samples(w->audio, first, end, sums); }
 
 INLINE void fill_row(Worker *w, int64_t start, const double ballasts[2], const float *before, float *row) {
     const Search &search = w->search;
-    const int warp = threadIdx.x / 32, groups = (search.states + 31) / 32;
     if (before != w->loaded)
         for (int state = threadIdx.x; state < search.padded; state += THREADS) w->costs[state] = before[state];
     cut(w, start);
     correlate(w, ballasts[0], row + search.padded);
-    for (int group = WARPS - 1 - warp; group <= groups; group += WARPS)
-        w->bounds[group] = cheapest(search, w->costs, min(32 * group, search.states - 1), search.penalty);
+    find_bounds(search, w->costs, w->bounds, WARPS);
     __syncthreads();
     float correction = correction_of(w, ballasts), least = infinity();
     for (int state = threadIdx.x; state < search.states; state += THREADS) {
-        int first = w->bounds[state / 32], next = w->bounds[state / 32 + 1];
-        float nccf = interpolated(search, w->nccf, state) * correction;
-        float cost = reach(w->costs, state, min(first, next), max(first, next), search.penalty);
-        w->next_costs[state] = cost += fmaf(search.damping[state], nccf, 1 - nccf);
-        least = fminf(least, cost);
+        float cost = way_to(search, w->costs, w->bounds, state).cost + own_cost(search, w->nccf, correction, state);
+        w->next_costs[state] = cost, least = fminf(least, cost);
     }
-    least = across_warp(least, [](float a, float b) { return fminf(a, b); });
-    w->least[warp] = least;
-    __syncthreads();
-    for (int other = 0; other < WARPS; other++) least = fminf(least, w->least[other]);
+    least = least_in_block(least, w->least, WARPS);
     for (int state = threadIdx.x; state < search.padded; state += THREADS)
         row[state] = w->costs[state] = state < search.states ? w->next_costs[state] - least : infinity();
     w->loaded = row;
@@ -223,8 +88,9 @@ first_pass(const Item *items, int count, const float *data, const float *history
     float *nccf = samples + span, *norms = nccf + lags, *least = norms + lags;
     for (int index = blockIdx.x; index < count; index += gridDim.x) {
         const Item *item = items + index;
-        Worker worker = {search, processing, Rows<float>(*item, data, history, kept, 1), item->seed, (int)schedule.depth,
-                         costs, next_costs, centred, samples, nccf, norms, least, (int *)(least + WARPS), nullptr};
+        Correlator correlator = {search, Rows<float>(*item, data, history, kept, 1), centred, samples, nccf, norms};
+        Worker worker = {correlator, processing, item->seed, (int)schedule.depth,
+                         costs, next_costs, least, (int *)(least + WARPS), nullptr};
         Fields fields = {lattice, path, queue, queued, sums, guesses};
         track(&worker, &schedule, ballast, fields, by_slot ? item->slot : blockIdx.x, item, out);
     }

@@ -11,7 +11,7 @@ from featpipe.jobs.task import Task
 
 # Roughly the seconds of one core that a GPU saves on an hour of speech. Moving the bytes costs the same on both.
 SAVED_BY_FIRST_STAGE = 0.15
-SAVED_BY_STAGE = {"plp": 0.5, "gru": 1.0, "ivector": 2.5}
+SAVED_BY_STAGE = {"plp": 0.5, "pitch": 1.0, "processed-pitch": 1.0, "gru": 1.0, "ivector": 2.5}
 SAVED_BY_OTHERS = 0.01
 SAVED_BY_DECODING_FLAC = 0.4
 SAVED_BY_DECODING_MP3 = 1.0

@@ -1,4 +1,4 @@
-"""The tracker as a step. It runs on the host, also in a pipeline on a GPU."""
+"""The tracker as a step. The host tracks an utterance that is too long for a GPU, a block of frames at a time."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -25,19 +25,28 @@ class Tracking(Step):
 
     def bind(self, backend: Backend) -> Kernel:
         search = _search_on_host(self.schedule, backend)
+        on_device = None if backend.on_host else _cuda().BestPaths(self.schedule)
 
         def track_all(chunks: Chunks, out: Array) -> None:
-            data = backend.download(chunks.data)
-            utterances = [data[item.start : item.start + item.size] for item in chunks if item.out_size]
-            pieces = [piece for samples in utterances for piece in final_path(search, self.schedule, samples)]
-            if pieces:
-                out[...] = backend.upload(np.concatenate(pieces))
+            for item in on_device(chunks, out) if on_device else chunks:
+                if item.out_size:
+                    samples = backend.download(chunks.data[item.start : item.start + item.size])
+                    path = np.concatenate(list(final_path(search, self.schedule, samples)))
+                    out[item.out_start : item.out_start + item.out_size] = backend.upload(path)
 
         return track_all
 
-    def outputs(self, tape: Tape, backend: Backend, seed: int) -> Iterator[Array]:
+    def outputs(self, tape: Tape, backend: Backend, seed: int) -> Iterator[Array] | None:
+        if not backend.on_host and self.schedule.frames(len(tape)) <= _cuda().most_frames(self.schedule):
+            return None  # Its length alone decides where an utterance is tracked, since the two round differently.
         search = _search_on_host(self.schedule, backend)
         return map(backend.upload, final_path(search, self.schedule, _OnHost(tape, backend), tape.piece_bytes))
+
+
+def _cuda() -> Any:
+    from featpipe.backends.cuda import best_path
+
+    return best_path
 
 
 def _search_on_host(schedule: Schedule, backend: Backend) -> Any:
