@@ -11,8 +11,9 @@ from featpipe.common.arrays import Array
 from featpipe.engine.graph import EMPTIED_REASON, BatchInfo, Graph, Result
 from featpipe.engine.speakers import Turn
 from featpipe.engine.step import Signal
+from featpipe.engine.timing import Counts
 from featpipe.errors import DataError
-from featpipe.execution.program import DEFAULT_KEY, Program, key_hashes
+from featpipe.execution.program import DEFAULT_KEY, Program
 from featpipe.ragged import offsets_of
 from featpipe.stages.lookup import BatchParams, Variants
 
@@ -36,6 +37,9 @@ class Executor:
         self.program, self.backend, self.guarded = program, backend, guarded
         self.epoch, self.keeps_audio = epoch, keeps_audio
 
+    def seeds(self, keys: Sequence[str] | None) -> Counts:
+        return self.program.seeds(keys, self.epoch)
+
     def run(
         self,
         data: Array,
@@ -49,7 +53,7 @@ class Executor:
         ends_turn: bool = False,
         gain: float = 1.0,
         stride: int = 0,
-        seeds: Sizes | None = None,
+        seeds: Counts | None = None,
     ) -> Result:
         """Compute utterances on the device. They are packed, or with `stride` each starts so many rows after the last.
 
@@ -59,7 +63,7 @@ class Executor:
         """
         if params is None and self.program.has_utterance_params and any(signal):
             params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
-        batch = BatchInfo(sizes, self.program.seeds(keys, self.epoch) if seeds is None else seeds, gain)
+        batch = BatchInfo(sizes, self.seeds(keys) if seeds is None else seeds, gain)
         parts = self._parts(signal, params, len(sizes))
         if len(parts) == 1 and isinstance(graph := parts[0][1], Graph) and graph.takes_gaps:
             batch.stride = stride
@@ -97,7 +101,7 @@ class Executor:
             raise DataError(graph)
         if graph is None:
             return
-        seed, rows = np.asarray(self.program.seeds([key], self.epoch)).item(), 0
+        seed, rows = np.asarray(self.seeds([key])).item(), 0
         values = params.values() if params else {}
         utterance = LongUtterance(graph, seed, values, None if speaker is None else turn, speaker, piece_bytes)
         for piece in utterance.run(pieces):
@@ -106,13 +110,12 @@ class Executor:
         if graph.steps[-1].drops_rows and not rows:
             raise NothingVoiced(EMPTIED_REASON)
 
-    def seconds(self, sizes: Sizes, signal: Signal, keys: Sequence[str]) -> NDArray[np.float64]:
+    def seconds(self, sizes: Sizes, signal: Signal, seeds: Counts) -> NDArray[np.float64]:
         """How long the utterances are after the audio stages; 0 if they are frames."""
         program = self.program
         if not signal.rate or all(stage.name == "resample" for stage in program.audio_stages):
             return sizes / (signal.rate or np.inf)
-        hashes = key_hashes(keys) if program.draws else np.zeros(len(sizes), np.uint64)
-        return program.drawn(hashes, sizes, signal.rate, self.epoch).seconds
+        return program.drawn(seeds, sizes, signal.rate).seconds
 
     def batch_bytes(self, sizes: Sizes, signal: Signal, params: BatchParams | None = None) -> float:
         """As `row_bytes`, for all of these utterances. Padding can make them far longer."""

@@ -123,16 +123,19 @@ class Program:
                 raise OptionError(
                     "this pipeline draws by each utterance's key, so give keys; or use pipeline.without_augmentation()"
                 )
-            return _varied(key_hashes(keys), self.seed, epoch)
+            return self.seeds_of_hashes(key_hashes(keys), epoch)
         if not self.uses_noise:
             return 0
         seeds = _varied(self._default_hash if keys is None else key_hashes(keys, self.seed), 0, epoch)
         return seeds.item() if keys is None else seeds
 
-    def drawn(self, hashes: NDArray[np.uint64], sizes: NDArray[np.int64], rate: float, epoch: int) -> Drawn:
-        """From utterances' `key_hashes` and their samples at `rate`, with no audio and no device."""
-        seeds, signal = _varied(hashes, self.seed, epoch), Signal(0, rate)
-        speeds, starts = np.ones(len(sizes)), None
+    def seeds_of_hashes(self, hashes: NDArray[np.uint64], epoch: int) -> NDArray[np.int64]:
+        """The `seeds` of a pipeline that draws, from `key_hashes` that were stored."""
+        return _varied(hashes, self.seed, epoch)
+
+    def drawn(self, seeds: Counts, sizes: NDArray[np.int64], rate: float) -> Drawn:
+        """From utterances' `seeds` and their samples at `rate`, with no audio and no device."""
+        signal, speeds, starts = Signal(0, rate), np.ones(len(sizes)), None
         for stage, steps in self._audio_steps(signal):
             if stage.name == "speed":
                 speeds *= np.take(stage.factors, steps[0].choices(seeds) if stage.draws else 0)

@@ -160,10 +160,9 @@ def drawn(program: Program, index: Index, rows: Rows, epoch: int, sizes: NDArray
     distinct = np.unique(rates).tolist() if program.audio_stages else []
     for rate in distinct:
         own = rates == rate if distinct[1:] else slice(None)
+        seeds = program.seeds_of_hashes(index.hashes[rows[own]], epoch)
         with contextlib.suppress(DataError):
-            for column, values in zip(
-                result, program.drawn(index.hashes[rows[own]], sizes[own], rate, epoch), strict=True
-            ):
+            for column, values in zip(result, program.drawn(seeds, sizes[own], rate), strict=True):
                 column[own] = values
     return result
 

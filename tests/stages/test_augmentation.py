@@ -43,7 +43,7 @@ def save(name, samples, rate=16000, **options):
 def test_draws_never_change(device):
     """A training run that is resumed with a later release must see the same data."""
     pipe, ones = build("speed --factor=0.9,1,1.1 volume crop --seconds=0.01", device), np.ones(8000, np.float32)
-    drawn = program_of(pipe).drawn(key_hashes(KEYS[:3]), np.full(3, 8000), 16000, 2)
+    drawn = program_of(pipe).drawn(program_of(pipe).seeds(KEYS[:3], 2), np.full(3, 8000), 16000)
     assert (drawn.speeds.tolist(), (drawn.starts * 16000).round().tolist()) == ([1.1, 1, 1.1], [1946, 3901, 2590])
     assert_close([x[80] for x in pipe([ones] * 3, keys=KEYS[:3], epoch=2)], [1.90451, 1.54791, 1.33563])
 
@@ -168,7 +168,7 @@ def test_the_epoch_varies_dither_and_a_stage_that_draws_does_not():
 def test_lengths_speeds_and_starts_are_known_without_the_audio():
     ramp, sizes = np.arange(9000, dtype=np.int16), 3000 + 500 * np.arange(12)
     pipe = fp.Pipeline(build("crop --seconds=0.25 speed --factor=0.8,1.25").stages, seed=5)
-    drawn = program_of(pipe).drawn(key_hashes(KEYS[:12]), sizes, 16000, 7)
+    drawn = program_of(pipe).drawn(program_of(pipe).seeds_of_hashes(key_hashes(KEYS[:12]), 7), sizes, 16000)
     found = pipe([ramp[:size] for size in sizes], keys=KEYS[:12], epoch=7)
     assert_close(drawn.seconds * 16000, [len(x) for x in found])
     assert_close(drawn.speeds, 0.25 / drawn.seconds)

@@ -162,6 +162,7 @@ class BatchWork:
         keys, seconds = listing.keys[span], part.sizes / (part.signal.rate or np.inf)
         if self._executor is None or not any(part.signal):
             return Features(keys, part.data, part.sizes, seconds, {}, input_seconds=seconds)
+        seeds = self._executor.seeds(keys)
         result = self._executor.run(
             part.data,
             part.sizes,
@@ -171,11 +172,12 @@ class BatchWork:
             params=self._params(span),
             turn=self._turn,
             ends_turn=is_last,
+            seeds=seeds,
         )
         if self._turn and is_last:
             self._turn.release()
         problems = {row: result.reason(row) for row in np.flatnonzero(result.failed).tolist()}
-        after = self._executor.seconds(part.sizes, part.signal, keys)
+        after = self._executor.seconds(part.sizes, part.signal, seeds)
         return Features(keys, result.data, result.sizes, after, problems, input_seconds=seconds, audio=result.audio)
 
     def _note(self, features: Features, span: slice) -> None:
@@ -215,7 +217,7 @@ class BatchWork:
         sizes, keys = np.array([part.rows.shape[0]]), [self._batch.listing.keys[part.first]]
         if self._executor is None:
             return sizes[0] / (part.signal.rate or np.inf)
-        return self._executor.seconds(sizes, part.signal, keys)[0]
+        return self._executor.seconds(sizes, part.signal, self._executor.seeds(keys))[0]
 
     def _output_pieces(self, part: Long) -> Iterator[Array]:
         """On the host. No piece is empty, and each is valid until the next is taken."""

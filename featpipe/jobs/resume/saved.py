@@ -170,7 +170,7 @@ class SavedWork:
         outcomes, program = finished.outcomes, self._task.program
         if finished.header.version < 3 and program and any(stage.name == "speed" for stage in program.audio_stages):
             sizes = np.rint(outcomes.seconds * program.sample_rate).astype(np.int64)
-            outcomes.seconds = program.drawn(np.zeros(len(sizes), np.uint64), sizes, program.sample_rate, 0).seconds
+            outcomes.seconds = program.drawn(0, sizes, program.sample_rate).seconds
         return outcomes
 
     def _written_keys(self, outcomes: Outcomes) -> list[str]:
