@@ -32,7 +32,7 @@ def with_default(field: Option) -> str:
     elif isinstance(value, float):
         value = f"{value:g}"
     elif isinstance(value, tuple):
-        value = ":".join(f"{part:g}" if isinstance(part, float) else str(part) for part in value)
+        value = ":".join(map(str, value))
     return field.flag if field.name == "help" else f"{field.flag}={'' if value is None else value}"
 
 

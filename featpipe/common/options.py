@@ -38,6 +38,7 @@ class Option(NamedTuple):
     choices: tuple[str, ...]
     read: Callable[[Any, bool], Any] | None  # (value, allow_commands) -> the checked contents
     cosmetic: bool  # It changes no result, so saved work stays valid without it.
+    lists: bool  # It takes a list of numbers, although its default is a single one.
     repeats: bool  # Its value is a tuple of texts, one for each time that the flag is given.
 
     @property
@@ -48,7 +49,7 @@ class Option(NamedTuple):
     def kind(self) -> type:
         """The default's type, but `list` for a tuple of floats, as against one of whole numbers."""
         floats = isinstance(self.default, tuple) and any(isinstance(part, float) for part in self.default)
-        return list if floats else type(self.default)
+        return list if floats or self.lists else type(self.default)
 
     def load(self, value: Any, allow_commands: bool) -> Any:
         """The checked contents of the file that `value` names."""
@@ -136,10 +137,11 @@ def option(
     choices: tuple[str, ...] = (),
     read: Callable[[Any, bool], Any] | None = None,
     cosmetic: bool = False,
+    lists: bool = False,
     repeats: bool = False,
 ) -> Any:
     """Declare a field of an `Options` class."""
-    declaration = Option("", default, help, low, high, choices, read, cosmetic, repeats)
+    declaration = Option("", default, help, low, high, choices, read, cosmetic, lists, repeats)
     return dataclasses.field(default=default, metadata={"option": declaration})
 
 

@@ -26,7 +26,9 @@ class Speed(Stage):
     gives_audio = True
 
     factor: float | Sequence[float] | str = option(
-        (1.0,), "From 0.1 to 10; above 1 is faster, shorter and higher. Of a list, such as 0.9,1,1.1, one is drawn."
+        1.0,
+        "From 0.1 to 10; above 1 is faster, shorter and higher. Of a list, such as 0.9,1,1.1, one is drawn.",
+        lists=True,
     )
 
     if not TYPE_CHECKING:  # Type checkers keep the keywords that the options give.
@@ -42,9 +44,6 @@ class Speed(Stage):
         for factor in self.factors:
             if not 0.1 <= factor <= 10:
                 raise OptionError(f"--factor={factor:g} is too {'small' if factor < 1 else 'large'}: give 0.1 to 10")
-
-    def changed(self) -> dict[str, Any]:
-        return {} if self.factors == [1] else super().changed()
 
     @property
     def factors(self) -> list[float]:
