@@ -141,7 +141,8 @@ def npy(bench: Bench) -> Sides:
     yield _host_limit(bench, f"{SHARDS} processes that only write such files", "save", bench.corpus(100))
 
 
-@row("jobs/ivectors", tolerance=Tolerance(0.01, 0.02), faster=15, guarded=True)  # Kaldi's solver magnifies rounding.
+# Kaldi's solver magnifies rounding: in float64 too, 3 % of the values are over 0.01 from its own.
+@row("jobs/ivectors", tolerance=Tolerance(0.01, 0.05), faster=15, guarded=True)
 def ivectors(bench: Bench) -> Sides:
     """The extractor is of the usual size. Kaldi trains it on twelve minutes, at any scale."""
     require("ivector-extractor-est", "ivector-extract-online2")
