@@ -168,14 +168,15 @@ class Graph:
         if refusals := self._mismatches(plans) if may_overrun else {}:
             flags[list(refusals)] = REFUSED
         in_place = out is not None and backend.holds(out)
-        items = list(plans)
-        *tables, flags = backend.upload_all([*items, *self._drawn(plans), flags])
-        item_params, edges, turn = dict(zip(self._draws.steps, tables[len(items) :], strict=True)), [data], batch.turn
+        items, drawing = list(plans), self._draws.steps
+        tables = backend.upload_all([*items, *self._drawn(plans), flags] if drawing else [*items, flags])
+        flags, edges, turn = tables[-1], [data], batch.turn
         for index, (kernel, source, params_key, row_shape) in enumerate(self._work):
             gain = batch.gain if source == 0 else 1.0
             table, kept = self.plan.table_of[index], state[index] if state else {}
             chunks = Chunks(edges[source], gain, items[table], tables[table], flags, kept, params.get(params_key))
-            chunks.item_params = item_params.get(index)
+            if index in drawing:
+                chunks.item_params = tables[len(items) + list(drawing).index(index)]
             if index == 0 and self._guard and data.itemsize == 4:  # Samples of 16 bits need no check.
                 self._guard(chunks, flags)
             if turn and index in self.carriers:
@@ -199,8 +200,6 @@ class Graph:
         return Result(data, sizes, backend.download(flags), offsets, refusals)
 
     def _drawn(self, plans: NDArray[np.int64]) -> Iterable[NDArray[np.float64]]:
-        if not self._draws.steps:
-            return ()
         sizes = [plans[self.plan.table_of[index], :, SIZE] for index in self._draws.steps]
         return self._draws(plans[0, :, SEED], sizes)
 
