@@ -54,7 +54,7 @@ def _sox_lines(corpus: Corpus) -> Corpus:
     return corpus.with_audio(lines)
 
 
-@row("one-core/recipe-sox", tolerance=OTHER_FILTER, faster=6)
+@row("one-core/recipe-sox", tolerance=OTHER_FILTER, faster=6, headline="a list of sox commands")
 def sox_on_one_core(bench: Bench) -> Sides:
     require("sox")
     work = "fbank of a `wav.scp` of sox's speed and volume"
@@ -91,7 +91,7 @@ def augmented_job(bench: Bench) -> Sides:
     yield floor(bench, corpus, stages)
 
 
-@row("gpu/augmented-batch", tolerance=AUGMENTED, faster=3)
+@row("gpu/augmented-batch", tolerance=AUGMENTED, faster=3, headline="augmentation")
 def augmented_batch(bench: Bench) -> Sides:
     """A side's time is the mean of three batches, since torchaudio gives a whole batch one speed."""
     (waves, lengths), pipeline = training_batch(bench), augmenting(bench, bench.gpu)

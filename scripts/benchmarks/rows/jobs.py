@@ -99,7 +99,7 @@ def segments(bench: Bench, beside_cpu: bool) -> Sides:
         yield floor(bench, corpus, bench.stages, flags)
 
 
-@row("jobs/mp3", "48 kHz MP3", "mp3", 100, 0.08, tolerance=COMPRESSED, faster=10)
+@row("jobs/mp3", "48 kHz MP3", "mp3", 100, 0.08, tolerance=COMPRESSED, faster=10, headline="MP3 on a GPU")
 @row("jobs/opus", "16 kHz Opus", "opus", 5, 0.4, tolerance=OTHER_FILTER, faster=2)
 @row("jobs/opus-webm", "48 kHz stereo Opus in WebM", "stereo.opus", 2, 0.4, tolerance=OTHER_FILTER, faster=2)
 def lossy(bench: Bench, name: str, kind: str, hours: float, share: float) -> Sides:

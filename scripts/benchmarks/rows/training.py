@@ -43,7 +43,7 @@ def _epoch(bench: Bench, label: str, loader: Any, corpus: Corpus) -> Side:
     return bench.call(label, lambda: _each_once((batch.keys for batch in loader), corpus), lambda: _first_batch(loader))
 
 
-@row("one-core/loader", faster=6)
+@row("one-core/loader", faster=6, headline="a training epoch")
 def on_one_core(bench: Bench) -> Sides:
     loader = _loader(bench, "cpu", corpus := bench.corpus(1, "flac"), 200, threads=1)
     yield _epoch(bench, f"an augmented epoch of {corpus.duration} of FLAC, in batches of 200 s", loader, corpus)
