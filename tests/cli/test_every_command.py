@@ -232,9 +232,11 @@ def test_a_missing_file_is_fatal_or_with_p_is_reported_and_touches_no_other(line
 
 
 @pytest.mark.parametrize("line", [line for line in LINES if not line.startswith("compute-stats")])
-def test_the_input_may_be_named_as_the_output(line):
-    expected = result(line)
-    run(line, IN="scp:in.scp", OUT="in.ark")
+def test_the_input_may_be_named_as_the_output_unless_it_could_be_lost(line):
+    """A stream writes in place, and a job with segments keeps only parts of the recordings."""
+    is_refused = line.startswith("stream") or (line.startswith("run") and "--segments" in line)
+    expected = Path("in.ark").read_bytes() if is_refused else result(line)
+    run(line, IN="scp:in.scp", OUT="in.ark", status=255 if is_refused else 0)
     assert Path("in.ark").read_bytes() == expected
 
 
