@@ -58,7 +58,7 @@ class _Vote(Step):
 
     def outputs(self, tape: Tape, backend: Backend, seed: int) -> Iterator[Array]:
         """The count of loud voters runs on from piece to piece, so the context may be longer than a piece."""
-        spec, context, length, total = self.spec, self.spec.context, len(tape), 0.0
+        spec, context, length, total = self.spec, self.spec.context, len(tape), np.float64(0)
         with np.errstate(invalid="ignore", over="ignore"):
             for piece in tape.pieces():
                 # A running sum adds in order, as the CPU's kernel does, and so gives its bits.

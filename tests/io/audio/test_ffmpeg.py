@@ -93,7 +93,8 @@ def test_a_gap_of_hours_is_damage():
 def test_a_change_of_rate_or_channels_gives_the_best_of_each(container, codec, rate, channels):
     def tone(hertz, rate, channels):
         samples = np.int16(9000 * np.sin(2 * np.pi * hertz / rate * np.arange(rate)))[:, None].repeat(channels, 1)
-        return muxed(samples, container, codec, rate=rate, write_xing="0", id3v2_version="0")
+        bare = {"write_xing": "0", "id3v2_version": "0"} if container == "mp3" else {}
+        return muxed(samples, container, codec, rate=rate, **bare)
 
     samples, found_rate = fp.read_audio(tone(500, 32000, 1) + tone(900, rate, channels))
     samples = samples.reshape(len(samples), -1)
