@@ -28,7 +28,7 @@ def layer_norm(
     Float16 gives float16, and any other type float32. Sums are float32 either way.
     """
     with OpCall(x, device) as call:
-        rows = _Rows(call, x, weight, bias, eps, out)
+        rows = _Arguments(call, x, weight, bias, eps, out)
         return rows.through("normalise", None)
 
 
@@ -37,7 +37,7 @@ def layer_norm_and_moments(
 ) -> tuple[Any, Moments]:
     """The result of `layer_norm`, and the statistics of each row of `x`."""
     with OpCall(x, device) as call:
-        rows = _Rows(call, x, weight, bias, eps, out)
+        rows = _Arguments(call, x, weight, bias, eps, out)
         moments = call.backend.empty((math.prod(rows.shape), 2), np.float64)
         result = rows.through("normalise", moments)
         mean, variance = moments.T
@@ -62,7 +62,7 @@ def layer_norm_by_moments(
     The variance is their difference, so give them as float64 if the mean is large.
     """
     with OpCall(x, device) as call:
-        rows, moments = _Rows(call, x, weight, bias, eps, out), []
+        rows, moments = _Arguments(call, x, weight, bias, eps, out), []
         for name, values in [("mean", mean), ("mean_square", mean_square)]:
             moments.append(call.numbers(values, name, rows.shape, np.float64).reshape(-1))
         module = namespace(moments[0])
@@ -70,7 +70,7 @@ def layer_norm_by_moments(
         return rows.through("normalise_by", module.stack(moments, 1))
 
 
-class _Rows:
+class _Arguments:
     """The checked arguments of a call."""
 
     def __init__(self, call: OpCall, x: Any, weight: Any, bias: Any, eps: float, out: Any) -> None:

@@ -18,7 +18,7 @@ def delta_taps(order: int, window: int) -> NDArray[np.float32]:
     return np.array([np.pad(taps, (order - i) * window) for i, taps in enumerate(filters)], np.float32)
 
 
-class _Filters(Stage):
+class _TimeFilters(Stage):
     """Filters along time, side by side. Each is a row of `taps`, centred on the frame."""
 
     truncate: int = option(0, "Use only this many leading columns; 0 for all.", low=0)
@@ -38,7 +38,7 @@ class _Filters(Stage):
         return [Step(operation.Deltas(taps, dim), output, timing=self.timing, history=taps.shape[1] - 1)]
 
 
-class Deltas(_Filters):
+class Deltas(_TimeFilters):
     """Append derivatives along time, as `add-deltas` does."""
 
     name = "deltas"
@@ -50,7 +50,7 @@ class Deltas(_Filters):
         return delta_taps(self.delta_order, self.delta_window)
 
 
-class ShiftedDeltas(_Filters):
+class ShiftedDeltas(_TimeFilters):
     """Append the first derivative at this frame and at later ones, as `add-deltas-sdc` does."""
 
     name = "shifted-deltas"

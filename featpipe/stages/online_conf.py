@@ -105,7 +105,7 @@ class Chunking(Options):
     chunk_length: float = option(0.05, "Seconds of audio that arrive at a time. Only the pitch depends on it.")
 
 
-class _Decoding(Options):
+class _DecoderOptions(Options):
     online: bool = option(True, "If false, a decoder sees each utterance whole.")
 
 
@@ -115,7 +115,7 @@ def _options(config: str, stage: str) -> dict[str, Any]:
 
 def read_online_conf(name: str, locate: Locate = str) -> dict[str, dict[str, Any]]:
     """`FrontEnd.parts` of a model's file, which may hold the settings of its decoder too."""
-    options = declared(FrontEnd) | declared(Chunking) | declared(_Decoding) | SILENCE_OPTIONS
+    options = declared(FrontEnd) | declared(Chunking) | declared(_DecoderOptions) | SILENCE_OPTIONS
     reader = FlagReader(options, "an online.conf", _stage_advice, is_for_decoders)
     reader.read_file(name)
     values = {key: field.default for key, field in options.items()} | reader.values

@@ -78,7 +78,7 @@ class SoundStage(Stage):
         return sounds.bank(signal.rate, vars(self).get("_rate_of_arrays") or signal.rate)
 
 
-class _Sound(NamedTuple):
+class _ListedSound(NamedTuple):
     key: str
     rows: Rows  # One channel. Its rate is 0 if it was given as an array alone.
 
@@ -121,7 +121,7 @@ def _name_of(given: Any) -> str:
     return given if isinstance(given, str) else "(a list)"
 
 
-def _each_sound(given: Any, allow_commands: bool, flag: str) -> Iterator[_Sound]:
+def _each_sound(given: Any, allow_commands: bool, flag: str) -> Iterator[_ListedSound]:
     """Each is open until the next is taken."""
     for number, part in enumerate(given if isinstance(given, list | tuple) and not _is_pair(given) else [given]):
         if isinstance(part, str | os.PathLike):
@@ -133,7 +133,7 @@ def _each_sound(given: Any, allow_commands: bool, flag: str) -> Iterator[_Sound]
             samples = _mixed_down(to_numpy(without_gradient(array)))
         except DataError as error:
             raise error.located(flag, f"array {number}") from None
-        yield _Sound(f"array {number}", ArrayRows(samples[:, None], rate))
+        yield _ListedSound(f"array {number}", ArrayRows(samples[:, None], rate))
 
 
 def _mixed_down(array: NDArray[Any]) -> NDArray[Any]:
@@ -150,7 +150,7 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], numbers.Real) and float(value[1]) >= 1
 
 
-def _each_recording(name: str, allow_commands: bool) -> Iterator[_Sound]:
+def _each_recording(name: str, allow_commands: bool) -> Iterator[_ListedSound]:
     from featpipe.io.audio.checks import checked_mono
     from featpipe.io.audio.settings import AudioOptions
     from featpipe.io.corpora.layouts import open_corpus
@@ -162,7 +162,7 @@ def _each_recording(name: str, allow_commands: bool) -> Iterator[_Sound]:
         while listing := source.take(256, 16 << 20):
             for entry in map(listing.entry, range(len(listing))):
                 with _located(entry.where, entry.key), entry.open() as rows:
-                    yield _Sound(entry.key, checked_mono(rows, entry.key, AudioOptions(downmix=True)))
+                    yield _ListedSound(entry.key, checked_mono(rows, entry.key, AudioOptions(downmix=True)))
 
 
 @contextlib.contextmanager
@@ -173,7 +173,7 @@ def _located(where: str, key: str) -> Iterator[None]:
         raise error.located(where, key) from None
 
 
-def _samples_of(sound: _Sound, most_seconds: float, where: str) -> tuple[NDArray[Any], float]:
+def _samples_of(sound: _ListedSound, most_seconds: float, where: str) -> tuple[NDArray[Any], float]:
     """A longer sound gives that much from a place that its key decides. Only such a part may be silent."""
     rows, whole = sound.rows, sound.rows.shape[0]
     size = whole if sound.seconds <= most_seconds else max(1, int(whole * most_seconds / sound.seconds))

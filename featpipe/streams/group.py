@@ -18,13 +18,13 @@ from featpipe.errors import DataError, OptionError, StateError
 from featpipe.execution.program import DEFAULT_KEY, Program
 from featpipe.stages.lookup import Variants
 from featpipe.streams import cmvn, saved
-from featpipe.streams.saved import Kind
+from featpipe.streams.saved import StreamKind
 
 
 class StreamGroup:
     """A method that raises ValueError has changed no stream. Slots are distinct int64 within the capacity."""
 
-    def __init__(self, program: Program, backend: Backend, capacity: int, kind: Kind) -> None:
+    def __init__(self, program: Program, backend: Backend, capacity: int, kind: StreamKind) -> None:
         check_streamable(program)
         self.program, self.backend, self.slots = program, backend, Slots(backend, capacity)
         with backend.active():
@@ -105,7 +105,7 @@ class StreamGroup:
         with self.backend.active():
             return saved.pack(self.program, self.kind, self.slots, slot)
 
-    def load(self, slot: int, kind: saved.Kind, arrays: dict[str, NDArray[Any]]) -> None:
+    def load(self, slot: int, kind: saved.StreamKind, arrays: dict[str, NDArray[Any]]) -> None:
         """From what `saved.unpack` gave."""
         (signal, variants), ours = kind, self.kind.signal
         if (any(signal) and any(ours) and signal != ours) or self.kind.variants not in (None, variants):
@@ -150,7 +150,7 @@ class StreamGroup:
     def _attach(self, signal: Signal, variants: Variants | None) -> None:
         if not self.slots.graph and any(signal) and variants is not None:
             self.slots.attach(self.program.graph(self.backend, signal, variants))
-        self.kind = Kind(signal, variants)
+        self.kind = StreamKind(signal, variants)
 
 
 def check_streamable(program: Program) -> None:

@@ -25,7 +25,7 @@ from featpipe.streams.buffers import TransferBuffers
 from featpipe.streams.group import StreamGroup
 from featpipe.streams.known_speakers import KnownSpeakers
 from featpipe.streams.results import Results
-from featpipe.streams.saved import Kind
+from featpipe.streams.saved import StreamKind
 
 # The input of one batch. On the host its arrays then stay in the cache, and on a GPU its memory is bounded.
 HOST_BATCH_BYTES = 1 << 20
@@ -53,7 +53,7 @@ class LiveExecutor:
         self.program, self.backend, self.speakers = program, backend, KnownSpeakers(backend, max_speakers)
         self.params_rows: dict[str, int] = {}  # Those of each step that adapts, by its `params_key`
         self._buffers, self._interrupted = TransferBuffers(backend), False
-        self._groups: dict[Kind, StreamGroup] = {}
+        self._groups: dict[StreamKind, StreamGroup] = {}
         self._looking_up = threading.Lock()
 
     def look_up(self, stream: LiveStream) -> None:
@@ -93,7 +93,7 @@ class LiveExecutor:
 
     def start(self, streams: list[LiveStream], arrivals: Arrivals) -> None:
         """Give each a slot, and its speaker's present state. One that cannot have them is dropped in `arrivals`."""
-        kinds = [Kind(stream.signal, _variants_of(stream)) for stream in streams]
+        kinds = [StreamKind(stream.signal, _variants_of(stream)) for stream in streams]
         with self.backend.active():
             for kind, alike in _grouped(streams, kinds).items():
                 self._start(kind, alike, arrivals)
@@ -144,7 +144,7 @@ class LiveExecutor:
         steps = graph.speaker_steps.values()
         saved.unpack_speakers(self.program, [state], {x.params_key: np.zeros((1, *x.params_shape)) for x in steps})
 
-    def _start(self, kind: Kind, streams: list[LiveStream], arrivals: Arrivals) -> None:
+    def _start(self, kind: StreamKind, streams: list[LiveStream], arrivals: Arrivals) -> None:
         try:
             group, slots = self._free_slots(kind, len(streams))
             params = BatchParams([stream.params for stream in streams], np.arange(len(streams))).values()
@@ -166,7 +166,7 @@ class LiveExecutor:
             for stream in streams:
                 self._start(kind, [stream], arrivals)
 
-    def _free_slots(self, kind: Kind, count: int) -> tuple[StreamGroup, NDArray[np.int64]]:
+    def _free_slots(self, kind: StreamKind, count: int) -> tuple[StreamGroup, NDArray[np.int64]]:
         if kind not in self._groups:
             if len(self._groups) >= KEPT_GROUPS:
                 self._groups = {other: group for other, group in self._groups.items() if group.slots.is_open.any()}

@@ -15,7 +15,7 @@ from featpipe.execution.program import HasProgram, Program, check_one_each, keys
 from featpipe.ragged import Ragged
 from featpipe.streams import cmvn
 from featpipe.streams.group import StreamGroup
-from featpipe.streams.saved import Kind, unpack
+from featpipe.streams.saved import StreamKind, unpack
 
 GPU_CAPACITY = 1024  # With device="auto", a pool this large takes the GPU if there is one.
 MAX_CAPACITY = 1 << 24
@@ -30,7 +30,7 @@ class Pool:
     def __init__(self, pipeline: HasProgram, capacity: int, *, sample_rate: float | None = None) -> None:
         _check_capacity(capacity, 1)
         self._program = program = program_of(pipeline)
-        kind = Kind(program.signal_of(np.empty((0, 0)), sample_rate), None)
+        kind = StreamKind(program.signal_of(np.empty((0, 0)), sample_rate), None)
         self._backend = backend_for_streams(program, capacity)
         self._group = StreamGroup(program, self._backend, capacity, kind)
         self._slots = self._group.slots

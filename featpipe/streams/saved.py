@@ -20,7 +20,7 @@ PARAMS = "own/"  # Before the key of utterance parameters
 MAX_POSITION = 1 << 48
 
 
-class Kind(NamedTuple):
+class StreamKind(NamedTuple):
     """What the streams of one pool share."""
 
     signal: Signal  # Of the input. For features it is empty until some have come.
@@ -36,7 +36,7 @@ class _Field(NamedTuple):
     order: Any  # The index of what is saved. A history is saved from its oldest row to its newest.
 
 
-def pack(program: Program, kind: Kind, slots: Slots, slot: int) -> bytes:
+def pack(program: Program, kind: StreamKind, slots: Slots, slot: int) -> bytes:
     from featpipe.common.envelope import seal
 
     download, seen = slots.backend.download, int(slots.seen[slot])
@@ -47,7 +47,7 @@ def pack(program: Program, kind: Kind, slots: Slots, slot: int) -> bytes:
     return seal(STATE_KIND, {"pipeline": program.fingerprint, **kind._asdict()}, arrays)
 
 
-def unpack(program: Program, state: bytes) -> tuple[Kind, dict[str, NDArray[Any]]]:
+def unpack(program: Program, state: bytes) -> tuple[StreamKind, dict[str, NDArray[Any]]]:
     from featpipe.common.envelope import unseal
 
     facts, arrays = unseal(STATE_KIND, state)
@@ -55,7 +55,7 @@ def unpack(program: Program, state: bytes) -> tuple[Kind, dict[str, NDArray[Any]
     try:
         dim, rate = facts["signal"]
         variants = tuple(tuple(x) if isinstance(x, list) else x for x in facts["variants"])
-        kind = Kind(Signal(int(dim), float(rate)), variants)
+        kind = StreamKind(Signal(int(dim), float(rate)), variants)
         hash(kind)
         fits = (rate >= 1 and not dim) if program.sample_rate else (dim >= 0 and not rate)
         if not fits or len(variants) != program.has_utterance_params * len(program.leaves):

@@ -42,7 +42,7 @@ class Stream:
         stored = None if state is None else saved.unpack(program, state)
         if stored and sample_rate is None:
             sample_rate = stored[0].signal.rate or None
-        kind = saved.Kind(program.signal_of(np.empty((0, 0)), sample_rate), None)
+        kind = saved.StreamKind(program.signal_of(np.empty((0, 0)), sample_rate), None)
         self._group = StreamGroup(program, program.backend_for(NUMPY), 1, kind)
         self._origin, self._finished = NUMPY, False
         if stored:

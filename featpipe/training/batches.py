@@ -44,7 +44,7 @@ class Batch:
         return len(self.keys)
 
 
-class Schedule(NamedTuple):
+class RankSchedule(NamedTuple):
     """One rank's part of a plan."""
 
     rows: Rows  # One step's after another
@@ -76,7 +76,7 @@ class Delivery(NamedTuple):
 
 
 def batches(
-    setup: Setup, schedule: Schedule, fields: Mapping[str, str], origin: Origin
+    setup: Setup, schedule: RankSchedule, fields: Mapping[str, str], origin: Origin
 ) -> Generator[Delivery, None, None]:
     """`fields` has the index's name for each. Closing the generator ends its threads and frees their memory."""
     if not schedule.steps:
@@ -84,7 +84,7 @@ def batches(
     backend, sizing = setup.executor.backend, _sizing(setup, schedule)
     with contextlib.ExitStack() as stack:
         stack.callback(backend.release_memory)
-        handover = stack.enter_context(contextlib.closing(_Handover(setup.executor.program, origin, fields)))
+        handover = stack.enter_context(contextlib.closing(_BatchMaker(setup.executor.program, origin, fields)))
         blocks = stack.enter_context(contextlib.closing(ReadAhead(setup.fetcher, setup.index, schedule.rows)))
         workers = stack.enter_context(contextlib.closing(Workers(setup, sizing)))
         waiting: deque[Future[list[Computed]]] = deque()
@@ -102,7 +102,7 @@ def batches(
             yield handover.delivery(ready.popleft(), is_repeat)
 
 
-def _sizing(setup: Setup, schedule: Schedule) -> Sizing:
+def _sizing(setup: Setup, schedule: RankSchedule) -> Sizing:
     """With room for the steps of a call as floats, so that they are computed in one part."""
     sizing = Sizing(setup.threads, on_gpu=not setup.executor.backend.on_host, is_heavy=True)
     seconds = max(sizing.target / SECOND_BYTES, schedule.seconds.max())
@@ -113,7 +113,7 @@ def _sizing(setup: Setup, schedule: Schedule) -> Sizing:
     return sizing
 
 
-def _calls(schedule: Schedule, most_seconds: float) -> Iterator[tuple[slice, list[int]]]:
+def _calls(schedule: RankSchedule, most_seconds: float) -> Iterator[tuple[slice, list[int]]]:
     """The positions and the sizes of the steps that a worker computes together. The first comes alone, and soon."""
     start, sizes, total = 0, list[int](), 0.0
     for step in range(schedule.steps):
@@ -145,7 +145,7 @@ def _filled(empty: Computed, row: int, spares: Rows, worker: Worker) -> Computed
     raise DataError(f"none of {tries} utterances from all over the corpus can be used, such as {empty.problems[0]}")
 
 
-class _Handover:
+class _BatchMaker:
     """Makes batches in the caller's thread, and so on the caller's stream and from the caller's allocator.
 
     No later work can then overwrite a batch. But the workers' arrays must stay until that stream has copied them.

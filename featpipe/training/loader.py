@@ -19,7 +19,7 @@ from featpipe.io.tables.speakers import speaker_map
 from featpipe.jobs.run_settings import Corpus
 from featpipe.jobs.runner import reading_of
 from featpipe.training import sampler
-from featpipe.training.batches import Batch, Schedule, batches
+from featpipe.training.batches import Batch, RankSchedule, batches
 from featpipe.training.cache import cached_index, named_index
 from featpipe.training.fetching import Fetcher
 from featpipe.training.index import UNUSABLE, checksum_of
@@ -42,7 +42,7 @@ class _Position:
     steps: int = 0
     is_loaded: bool = False  # It came from `load_state_dict`.
     is_finished: bool = False
-    schedule: Schedule | None = None  # It is planned when it is first needed.
+    schedule: RankSchedule | None = None  # It is planned when it is first needed.
     digest: int = 0  # Of what the plan depends on
 
 
@@ -173,7 +173,7 @@ class Loader:
         """The steps that this loader's plan leaves out."""
         return position.earlier[:-1] if self._first_step(position) else position.earlier
 
-    def _planned(self, position: _Position) -> Schedule:
+    def _planned(self, position: _Position) -> RankSchedule:
         if position.schedule is None:
             index, options, seconds = self._setup.index, self._options, self._seconds(position.epoch)
             seed = options.seed % 2**64 if options.shuffle else None
@@ -183,7 +183,7 @@ class Loader:
                 corpus, self._rows, self._dealing, seed=seed, epoch=position.epoch, earlier=earlier
             )
             position.digest = checksum_of(*corpus, self._rows, np.array([] if seed is None else [seed], np.uint64))
-            position.schedule = Schedule.of(plan, self._rank, seconds, spares=self._rows)
+            position.schedule = RankSchedule.of(plan, self._rank, seconds, spares=self._rows)
         return position.schedule
 
     def _seconds(self, epoch: int) -> NDArray[np.float64]:

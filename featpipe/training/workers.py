@@ -23,7 +23,7 @@ from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.formats.segments import SPAN_SAMPLES
 from featpipe.io.listing import Listing
 from featpipe.jobs.batch.batching import Sizing
-from featpipe.jobs.batch.rounds import Batch, BatchResult
+from featpipe.jobs.batch.rounds import BatchResult, JobBatch
 from featpipe.jobs.batch.scheduler import SHUTDOWN_SECONDS, Stop
 from featpipe.jobs.batch.worker import Shared, worker
 from featpipe.jobs.sink import Features, Sink
@@ -258,10 +258,10 @@ class Workers:
                     future.set_exception(error)
                 del item, task, future  # A result must not outlive its use while this thread waits.
 
-    def _run(self, work: Callable[[Batch], BatchResult], listing: Listing) -> BatchResult:
+    def _run(self, work: Callable[[JobBatch], BatchResult], listing: Listing) -> BatchResult:
         with self._looking_up:
             params = self._setup.executor.program.look_up(listing.keys, listing.speakers)
-        batch = Batch(
+        batch = JobBatch(
             number=next(self._numbers),
             rows=np.arange(len(listing)),
             listing=listing,

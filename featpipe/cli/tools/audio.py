@@ -32,7 +32,7 @@ from featpipe.jobs.job import Job
 from featpipe.jobs.settings import JobOptions
 
 
-class Measuring(Options):
+class DurationOptions(Options):
     read_entire_file: bool = option(False, "Read all the audio, rather than trust a length that its header states.")
 
 
@@ -80,13 +80,15 @@ def wav_copy(call: Call) -> int:
     return job.status
 
 
-@command("WAV-RSPECIFIER DURATION-WSPECIFIER", Measuring, DamageOptions, TABLE_JOB, example="scp:wav.scp ark,t:utt2dur")
+@command(
+    "WAV-RSPECIFIER DURATION-WSPECIFIER", DurationOptions, DamageOptions, TABLE_JOB, example="scp:wav.scp ark,t:utt2dur"
+)
 def wav_to_duration(call: Call) -> int:
     """Write the duration of each recording, in seconds."""
     (source, sink), whole = call.args, _whole(call)
     with Job(call[JobOptions]) as job:
         reader, writer = job.reader(source, "audio"), job.writer(sink, "float")
-        entire, durations = call[Measuring].read_entire_file or job.options.is_strict, []
+        entire, durations = call[DurationOptions].read_entire_file or job.options.is_strict, []
         for entry in reader:
             with _counted(job, entry, permissive=reader.spec.permissive):
                 durations.append(_duration(entry, whole, entire=entire, allow_commands=job.options.allow_commands))

@@ -14,12 +14,12 @@ from featpipe.jobs.settings import JobOptions
 from featpipe.stages.normalisation import CmvnStage
 
 
-class Conversion(Options):
+class StatsOptions(Options):
     convert_to_mean_and_var: bool = option(False, "Write a row of means and a row of variances instead.")
 
 
 @command(
-    "[COLUMNS] STATS-RSPECIFIER STATS-WSPECIFIER", Conversion, TABLE_JOB, example="0:1:2 scp:cmvn.scp ark:faked.ark"
+    "[COLUMNS] STATS-RSPECIFIER STATS-WSPECIFIER", StatsOptions, TABLE_JOB, example="0:1:2 scp:cmvn.scp ark:faked.ark"
 )
 def modify_cmvn_stats(call: Call) -> int:
     """Change statistics so that some columns are not normalised.
@@ -31,7 +31,7 @@ def modify_cmvn_stats(call: Call) -> int:
         skipped = functools.cache(CmvnStage(skip_dims="".join(columns)).skipped)
     except OptionError:
         raise OptionError(f"{columns[0]}: expected columns joined by colons, such as 13:14:15") from None
-    convert = call[Conversion].convert_to_mean_and_var
+    convert = call[StatsOptions].convert_to_mean_and_var
     with Job(call[JobOptions]) as job, np.errstate(all="ignore"):
         writer = job.writer(sink, "matrix")
         for key, matrix in read_entries(job, source):

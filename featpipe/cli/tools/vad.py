@@ -28,13 +28,13 @@ def compute_vad(call: Call) -> int:
     """Mark each frame as voiced (1) or not (0), by the energy in its first column."""
     from featpipe.cli.tools.staged import run_stages
 
-    marks = _Marks(call[Unvoiced].omit_unvoiced_utts)
+    marks = _VadSink(call[Unvoiced].omit_unvoiced_utts)
     status = run_stages(call, [call.stage("vad")], make_sink=marks.opened, skip_empty=True)
     messages.log(f"{marks.voiced} of {marks.frames} frames are voiced")
     return status or (0 if marks.voiced else INCOMPLETE)
 
 
-class _Marks(Sink):
+class _VadSink(Sink):
     """Writes the stage's one column as vectors, and counts the voiced frames."""
 
     def __init__(self, omit_unvoiced: bool) -> None:

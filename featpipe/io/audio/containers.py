@@ -60,7 +60,7 @@ def _holds(file: File, pattern: bytes, start: int, end: int) -> bool:
     return any(re.search(pattern, file.read(offset, limits.PIECE_BYTES + 16), re.DOTALL) for offset in offsets)
 
 
-class _Chunks(NamedTuple):
+class _ChunkLayout(NamedTuple):
     start: int  # The offset of the first chunk
     header: struct.Struct  # A name and a size
     samples: bytes  # The name of the chunk that holds the samples
@@ -69,9 +69,9 @@ class _Chunks(NamedTuple):
 
 
 _CHUNKS = {
-    "aiff": _Chunks(12, struct.Struct(">4sI"), b"SSND", 2),
-    "caf": _Chunks(8, struct.Struct(">4sQ"), b"data", 1),
-    "w64": _Chunks(40, struct.Struct("<4s12xQ"), b"data", 8, 24),
+    "aiff": _ChunkLayout(12, struct.Struct(">4sI"), b"SSND", 2),
+    "caf": _ChunkLayout(8, struct.Struct(">4sQ"), b"data", 1),
+    "w64": _ChunkLayout(40, struct.Struct("<4s12xQ"), b"data", 8, 24),
 }
 
 

@@ -12,7 +12,7 @@ from featpipe.io.audio.recording import Recording
 from featpipe.io.audio.samples import Coding, check_format
 from featpipe.io.audio.timeline import Stretch, laid_out
 from featpipe.io.audio.wav import is_placeholder
-from featpipe.io.files.buffers import File, Span
+from featpipe.io.files.buffers import ByteRange, File
 from featpipe.io.files.spool import Spool
 from featpipe.io.rows import FLOAT, Rows, StoredRows
 
@@ -195,7 +195,7 @@ class _Track:
         delay = self._bridged((self.start or 0) - origin)
         ends = [first for _, first, _ in self._marks[1:]] + [len(self._spool)]
         return [
-            Stretch(delay + start, coding.rows(Span(self._spool, first, end - first)))
+            Stretch(delay + start, coding.rows(ByteRange(self._spool, first, end - first)))
             for (start, first, coding), end in zip(self._marks, ends, strict=True)
         ]
 

@@ -88,7 +88,7 @@ class File:
 CLOSED = File(-1, "a file that has been closed")
 
 
-class Span:
+class ByteRange:
     """A `Store` of `size` bytes of a file or another store, from `start` on. Closing it leaves the whole open."""
 
     __slots__ = ("_size", "_start", "_whole")

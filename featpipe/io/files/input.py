@@ -11,7 +11,7 @@ import numpy as np
 
 from featpipe.errors import DataError, input_error
 from featpipe.io import limits
-from featpipe.io.files.buffers import CLOSED, Buffer, File, Held, Span, Store, bytes_of
+from featpipe.io.files.buffers import CLOSED, Buffer, ByteRange, File, Held, Store, bytes_of
 from featpipe.io.files.commands import PIPE_BYTES, ShellCommand, standard_readers, widen_pipe
 from featpipe.io.files.spool import Spool
 
@@ -185,7 +185,7 @@ class StoreInput(Input):
         start, size = self.tell(), len(self._store) - self.tell()
         size = size if count is None else min(size, count)
         self._buffer, self._at, self._next = b"", 0, start + size
-        return Span(self._store, start, size)
+        return ByteRange(self._store, start, size)
 
     def _fetch_into(self, view: memoryview) -> int:
         view = view[: len(self._store) - self._next]
@@ -217,7 +217,7 @@ class FileInput(Input):
         return count
 
     def take(self, count: int | None = None) -> Store:
-        return Span(self.file, self.tell(), self.skip(1 << 62 if count is None else count))
+        return ByteRange(self.file, self.tell(), self.skip(1 << 62 if count is None else count))
 
     def abort(self) -> None:
         self.file, self.fd = CLOSED, None

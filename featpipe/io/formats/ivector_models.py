@@ -42,7 +42,7 @@ def read_extractor(rxfilename: str, *, allow_commands: bool = True) -> Model:
     return _read(rxfilename, allow_commands, "an i-vector extractor, such as final.ie", _extractor)
 
 
-class _Parts:
+class _ObjectReader:
     """The parts of one Kaldi object, in the order in which they are asked for."""
 
     def __init__(self, source: Input) -> None:
@@ -91,11 +91,11 @@ class _Parts:
         raise DataError(f"a covariance matrix does not have the features' dimension, {dim}")
 
 
-def _read(rxfilename: str, allow_commands: bool, what: str, parse: Callable[[_Parts], Model]) -> Model:
+def _read(rxfilename: str, allow_commands: bool, what: str, parse: Callable[[_ObjectReader], Model]) -> Model:
     refuse_table(rxfilename, "model")
     with open_input(rxfilename, allow_commands=allow_commands) as source:
         try:
-            model = parse(_Parts(source))
+            model = parse(_ObjectReader(source))
             if not all(np.isfinite(values).all() for values in model.values()):
                 raise DataError("it holds a NaN or an infinity")
         except DataError as error:
@@ -108,7 +108,7 @@ def _check_count(count: int, limit: int, what: str) -> None:
         raise DataError(f"it has {count} {what}; from 1 to {limit} can be used")
 
 
-def _diag_ubm(parts: _Parts) -> Model:
+def _diag_ubm(parts: _ObjectReader) -> Model:
     parts.token(b"<DiagGMM>", b"<DiagGMMBegin>")
     if parts.token(b"<WEIGHTS>", b"<GCONSTS>") == b"<GCONSTS>":
         parts.array(vector=True)  # They follow from the rest, and Kaldi computes them afresh too.
@@ -128,7 +128,7 @@ def _diag_ubm(parts: _Parts) -> Model:
     return {"weights": weights, "means_invvars": means_invvars, "inv_vars": inv_vars}
 
 
-def _extractor(parts: _Parts) -> Model:
+def _extractor(parts: _ObjectReader) -> Model:
     parts.token(b"<IvectorExtractor>")
     parts.token(b"<w>")
     if parts.array().size:

@@ -15,7 +15,7 @@ from featpipe.io.audio.samples import INT16
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.files.stamps import file_stamps, files_at
 from featpipe.io.recipes.clips import Clips, check_finite, host_backend
-from featpipe.io.recipes.commands import AudioCommand, Channel, Noise, Reverberate, Sox
+from featpipe.io.recipes.commands import AudioCommand, Channel, NoiseSource, Reverberate, Sox
 from featpipe.io.recipes.reverberation import AddedNoise, Response, Reverberation, reverberate, samples_in
 from featpipe.io.recipes.sox import SoxRows
 from featpipe.io.rows import PartRows, Rows, convert_into
@@ -29,7 +29,7 @@ OpenFile = Callable[[str], Rows]
 
 def open_audio(command: AudioCommand, open_file: OpenFile) -> Recording:
     """The samples are computed when they are read. A flaw in any of the command's files is a flaw of the result."""
-    source, sounds = Recording.of(open_file(command.file)), Sounds(open_file)
+    source, sounds = Recording.of(open_file(command.file)), SoundReader(open_file)
     rows: Rows = Recording(source.samples)
     try:
         for effect in command.effects:
@@ -76,7 +76,7 @@ def _sox(rows: Rows, effect: Sox) -> Rows:
     return rows if is_copy else SoxRows(rows, effect, rounding)
 
 
-def _reverberated(rows: Rows, effect: Reverberate, sounds: "Sounds", name: str) -> Rows:
+def _reverberated(rows: Rows, effect: Reverberate, sounds: "SoundReader", name: str) -> Rows:
     options = effect.options
     if rows.shape[1] > 1 and "input_wave_channel" not in vars(options) and not channels.are_equal(rows):
         problem = f"{name} has {rows.shape[1]} channels that differ, and wav-reverberate takes only the first"
@@ -149,7 +149,7 @@ class _Kept:
 _kept = _Kept()
 
 
-class Sounds:
+class SoundReader:
     """Reads noises and responses, for an utterance or a batch."""
 
     def __init__(self, open_file: OpenFile) -> None:
@@ -169,7 +169,7 @@ class Sounds:
         channel = options.noise_channel if channel is None else channel
         return Reverberation(options, rate, response, [self._noise(noise, rate, channel) for noise in effect.noises])
 
-    def _noise(self, noise: Noise, rate: int, channel: int) -> AddedNoise:
+    def _noise(self, noise: NoiseSource, rate: int, channel: int) -> AddedNoise:
         """A noise's own last wav-reverberate differs from line to line, so only what comes before that is kept."""
         (file, effects), treatment = noise.sound, None
         last = effects[-1] if effects else None

@@ -73,7 +73,7 @@ def _numbers(flag: str, text: str, count: int, *, low: float, high: float) -> li
     return numbers
 
 
-class Noise(NamedTuple):
+class NoiseSource(NamedTuple):
     sound: AudioCommand
     snr: float  # In dB
     start: float  # In seconds
@@ -84,7 +84,7 @@ class Reverberate(NamedTuple):
 
     options: ReverberateOptions
     response: AudioCommand | None
-    noises: tuple[Noise, ...]
+    noises: tuple[NoiseSource, ...]
 
     def sounds(self) -> list[AudioCommand]:
         return ([self.response] if self.response else []) + [noise.sound for noise in self.noises]

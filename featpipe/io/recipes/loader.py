@@ -15,7 +15,7 @@ from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.formats.segments import KALDI_SEGMENT
 from featpipe.io.formats.values import Opener
 from featpipe.io.listing import Listing
-from featpipe.io.recipes.audio import Sounds
+from featpipe.io.recipes.audio import SoundReader
 from featpipe.io.recipes.clips import Clips
 from featpipe.io.recipes.commands import Channel, Effect, Reverberate, Sox
 from featpipe.io.recipes.parsing import parse_audio
@@ -26,7 +26,7 @@ SoxStep = tuple[float, float]  # A volume, and a ratio of input to output sample
 END_MARGIN = 0.01  # In seconds. A segment that comes closer to the end may have to be trimmed, which is left to Python.
 
 
-class _Plan(NamedTuple):
+class _Prepared(NamedTuple):
     """The effects of a command, made ready for the rate of its file."""
 
     steps: list[SoxStep | Reverberation]
@@ -95,7 +95,7 @@ class CommandLoader:
         if not (loaded.rate and any(chains)):
             return loaded
         is_wide = loaded.data.dtype != np.int16  # Then each command decides whether it rounds, so they are declined.
-        plans, rate, sounds = list[_Plan | None](), 0, Sounds(self._open_file)
+        plans, rate, sounds = list[_Prepared | None](), 0, SoundReader(self._open_file)
         for row, size in enumerate(loaded.sizes.tolist()):
             is_usable = size and not (chains[row] and is_wide) and (row not in cuts or cuts[row].read == size)
             plan = self._plan(chains[row], size, loaded.rate, sounds) if is_usable else None
@@ -113,7 +113,7 @@ class CommandLoader:
             clips = clips.excerpts("none" if is_wide else "truncate", sizes, offsets=starts)
         return Loaded(len(sizes), clips.data, sizes, rate if len(clips.data) else 0)
 
-    def _plan(self, effects: tuple[Effect, ...], size: float, rate: int, sounds: Sounds) -> _Plan | None:
+    def _plan(self, effects: tuple[Effect, ...], size: float, rate: int, sounds: SoundReader) -> _Prepared | None:
         """None if something is wrong, or if the audio grows too long for a batch."""
         steps: list[SoxStep | Reverberation] = []
         sounds.flaws.clear()
@@ -130,7 +130,7 @@ class CommandLoader:
                     return None
         except DataError:
             return None
-        return None if sounds.flaws else _Plan(steps, rate)
+        return None if sounds.flaws else _Prepared(steps, rate)
 
 
 def _sox_conversion(effects: tuple[Effect, ...], rate: int) -> tuple[Conversion, int] | None:
@@ -147,7 +147,7 @@ def _sox_conversion(effects: tuple[Effect, ...], rate: int) -> tuple[Conversion,
         return None
 
 
-def _carried_out(clips: Clips, plans: list[_Plan | None]) -> Clips:
+def _carried_out(clips: Clips, plans: list[_Prepared | None]) -> Clips:
     """The nth steps of all the plans go together. Each operation copies the clips that it has nothing to do for."""
     for steps in itertools.zip_longest(*(plan.steps if plan else () for plan in plans)):
         calls = [step if isinstance(step, Reverberation) else UNCHANGED for step in steps]

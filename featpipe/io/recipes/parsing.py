@@ -19,7 +19,7 @@ from featpipe.io.recipes.commands import (
     Channel,
     Effect,
     MatrixCommand,
-    Noise,
+    NoiseSource,
     Reverberate,
     ReverberateOptions,
     Sox,
@@ -63,7 +63,7 @@ _PATH = re.compile(r"(?!-)(?:[^*?\[|:]++|:(?!//|[0-9]+$))++")
 _SHIFT = re.compile(r"--shift=(-?[0-9]{1,9})")
 _QUIET = ("--print-args=false", "--print-args=true")
 
-Program = tuple[str, tuple[Effect, ...]]  # The file that it reads, or "" for its standard input, and what it does
+Invocation = tuple[str, tuple[Effect, ...]]  # The file that it reads, or "" for its standard input, and what it does
 
 
 class _Unknown(Exception):
@@ -104,7 +104,7 @@ def parse_matrix(rxfilename: str) -> MatrixCommand | None:
 
 def reverberate_effect(options: ReverberateOptions, sound: Callable[[str], AudioCommand]) -> Reverberate:
     """`sound` gives the command for the rxfilename of a response or a noise."""
-    noises = tuple(Noise(sound(name), snr, start) for name, snr, start in options.noises())
+    noises = tuple(NoiseSource(sound(name), snr, start) for name, snr, start in options.noises())
     return Reverberate(options, sound(options.impulse_response) if options.impulse_response else None, noises)
 
 
@@ -115,18 +115,18 @@ def _programs(line: str) -> list[tuple[str, str]]:
     return programs
 
 
-def _cat(arguments: str) -> Program:
+def _cat(arguments: str) -> Invocation:
     return _path(_matched(_CAT, arguments)[1]), ()
 
 
-def _flac(arguments: str) -> Program:
+def _flac(arguments: str) -> Invocation:
     flags, file = _matched(_FLAC, arguments).groups()
     if "c" not in flags or "d" not in flags:
         raise _Unknown
     return _path(file), ()
 
 
-def _sph2pipe(arguments: str) -> Program:
+def _sph2pipe(arguments: str) -> Invocation:
     channel, word = _matched(_SPH2PIPE, arguments).groups()
     if _is_only_for_sph2pipe(path := _path(word)):
         raise _Unknown
@@ -141,7 +141,7 @@ def _is_only_for_sph2pipe(path: str) -> bool:
     return False
 
 
-def _sox(arguments: str) -> Program:
+def _sox(arguments: str) -> Invocation:
     volume, is_wav, word, output = _matched(_SOX, arguments).groups()
     file, effect = "" if word == "-" else _path(word), _sox_output(output)
     if not (is_wav or file.lower().endswith(_SOX_FORMATS)):
@@ -158,13 +158,13 @@ def _sox_output(arguments: str) -> Sox:
     return Sox(speed=float(speed or 1), rate=hertz, downmix=bool(downmix), to_16_bits=bool(bits))
 
 
-def _wav_copy(arguments: str) -> Program:
+def _wav_copy(arguments: str) -> Invocation:
     if len(words := _kaldi_words(arguments)) != 1:
         raise _Unknown
     return _applied(Sox(to_16_bits=True), words[0])
 
 
-def _wav_reverberate(arguments: str) -> Program:
+def _wav_reverberate(arguments: str) -> Invocation:
     words = deque(_kaldi_words(arguments))
     try:
         (flags := FlagReader(declared(ReverberateOptions), "wav-reverberate")).take(words)
@@ -176,13 +176,13 @@ def _wav_reverberate(arguments: str) -> Program:
     return _applied(effect, words[0])
 
 
-def _applied(effect: Effect, rxfilename: str) -> Program:
+def _applied(effect: Effect, rxfilename: str) -> Invocation:
     """For a Kaldi program, whose input may be a command too."""
     file, effects = ("", ()) if rxfilename == "-" else _sound(rxfilename)
     return file, (*effects, effect)
 
 
-_AUDIO_PROGRAMS: dict[str, Callable[[str], Program]] = {
+_AUDIO_PROGRAMS: dict[str, Callable[[str], Invocation]] = {
     "cat": _cat,
     "flac": _flac,
     "sph2pipe": _sph2pipe,

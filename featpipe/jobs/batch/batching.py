@@ -19,7 +19,7 @@ from featpipe.errors import DataError, DeviceError, OptionError, shown
 from featpipe.io import limits
 from featpipe.io.corpora.source import Source
 from featpipe.io.listing import Listing, picked
-from featpipe.jobs.batch.rounds import Batch, Inputs, Round
+from featpipe.jobs.batch.rounds import JobBatch, Round, RoundInputs
 from featpipe.jobs.outcomes import Outcomes, RepeatedKey
 from featpipe.jobs.task import Task
 
@@ -95,7 +95,7 @@ class Batcher:
         self._written: dict[int, threading.Event] = {}
         self.taken, self._numbers = 0, itertools.count()
 
-    def rounds(self, sizing: Sizing, speakers: "Speakers | None") -> Iterator[tuple[Round, list[Batch]]]:
+    def rounds(self, sizing: Sizing, speakers: "Speakers | None") -> Iterator[tuple[Round, list[JobBatch]]]:
         width = min(self._shards, MAX_BATCHES_IN_ROUND)
         while taken := self.take(sizing.count * width, sizing.target * min(width, sizing.most_held)):
             if len(taken[1]):
@@ -129,7 +129,7 @@ class Batcher:
             cause = f"it has no field {name}" + (f"; the corpus has {others}" if others else "")
             for row in (row for row, value in enumerate(values) if value is None):
                 planned.problems.setdefault(row, _lack(listing, row, cause))
-        return Round(planned, Inputs.of(listing, planned) if task.resume else None), listing
+        return Round(planned, RoundInputs.of(listing, planned) if task.resume else None), listing
 
     def _repeats(self, keys: list[str]) -> set[int]:
         """The indexes of those of the next keys that are skipped, because they have come before."""
@@ -154,7 +154,7 @@ class Batcher:
             homes[name] = self._homes.setdefault(name, len(self._homes) % self._shards)
         return np.fromiter(map(homes.get, speakers, itertools.repeat(0)), np.int64, len(speakers))
 
-    def _cut(self, round_: Round, listing: Listing, count: int, speakers: "Speakers | None") -> list[Batch]:
+    def _cut(self, round_: Round, listing: Listing, count: int, speakers: "Speakers | None") -> list[JobBatch]:
         program, outcomes, batches = self._task.program, round_.planned, []
         rows, params = outcomes.done, None
         if program and program.has_utterance_params and len(rows):  # Tables must be asked in input order.
@@ -167,7 +167,7 @@ class Batcher:
                 own = listing if len(part) == len(listing) else listing.select(rows[part])
                 turn = speakers.reserve(own.speakers) if speakers is not None and own.speakers else None
                 before, self._written[shard] = self._written.get(shard), threading.Event()
-                batch = Batch(
+                batch = JobBatch(
                     number=next(self._numbers),
                     rows=rows[part],
                     listing=own,

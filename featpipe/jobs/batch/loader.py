@@ -72,7 +72,7 @@ class Unread(NamedTuple):
 Part: TypeAlias = Staged | Packed | Long | Unread
 
 
-class Loader:
+class PartLoader:
     """Each thread has its own. No part has more than `capacity` bytes, and each is valid until the next is taken."""
 
     def __init__(self, task: Task, backend: Backend, capacity: int) -> None:

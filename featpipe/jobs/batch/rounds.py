@@ -1,6 +1,6 @@
 """What the parts of a job hand to each other.
 
-The batcher cuts a `Round` into `Batch`es, a worker turns each into a `BatchResult`, and those make a `FinishedRound`.
+The batcher cuts a `Round` into `JobBatch`es. Workers turn those into `BatchResult`s, which make a `FinishedRound`.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from featpipe.stages.lookup import BatchParams
 
 
-class Batch(NamedTuple):
+class JobBatch(NamedTuple):
     """Some utterances of a round, for one shard and one thread."""
 
     number: int
@@ -48,7 +48,7 @@ class BatchResult(NamedTuple):
     speaker_states: bytes = b""  # With --resume: the states of its speakers once it is computed
 
 
-class Inputs(NamedTuple):
+class RoundInputs(NamedTuple):
     """What a round is made from. A resume journal keeps a digest of it."""
 
     # Of each: its key, index, speaker, location, details, span with labels, and stamp
@@ -56,7 +56,7 @@ class Inputs(NamedTuple):
     command_files: dict[int, dict[str, list[int]]]  # By row: the stamps of the files that its command names
 
     @classmethod
-    def of(cls, listing: Listing, planned: Outcomes) -> "Inputs":
+    def of(cls, listing: Listing, planned: Outcomes) -> "RoundInputs":
         """Files are stamped before they are read, so a change while the job runs is noticed too."""
         absent = [None] * len(listing)
         speakers, details = listing.speakers or absent, listing.details or absent
@@ -80,7 +80,7 @@ class Inputs(NamedTuple):
 
 class FinishedRound(NamedTuple):
     outcomes: Outcomes
-    inputs: Inputs | None
+    inputs: RoundInputs | None
     archive_sizes: dict[int, int]  # By shard
     speaker_states: list[bytes]
 
@@ -89,7 +89,7 @@ class Round(NamedTuple):
     """A run of consecutive utterances, which is recorded when all of it is written."""
 
     planned: Outcomes  # Its problems are those that show before anything is read.
-    inputs: Inputs | None  # With --resume
+    inputs: RoundInputs | None  # With --resume
 
     def finished(self, results: list[BatchResult]) -> FinishedRound:
         planned, results = self.planned, sorted(results, key=lambda result: result.number)

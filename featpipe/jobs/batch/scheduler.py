@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from featpipe.io.files.commands import kill_all
-from featpipe.jobs.batch.rounds import Batch, BatchResult, FinishedRound, Round
+from featpipe.jobs.batch.rounds import BatchResult, FinishedRound, JobBatch, Round
 
 MAX_WAITING_ROUNDS = 64
 SHUTDOWN_SECONDS = 2.0  # How long a failed job waits for its threads, which may be stuck on a pipe
@@ -44,14 +44,14 @@ class Scheduler:
 
     def __init__(
         self,
-        rounds: Iterator[tuple[Round, list[Batch]]],
-        worker: Callable[[], contextlib.AbstractContextManager[Callable[[Batch], BatchResult]]],
+        rounds: Iterator[tuple[Round, list[JobBatch]]],
+        worker: Callable[[], contextlib.AbstractContextManager[Callable[[JobBatch], BatchResult]]],
         record: Callable[[FinishedRound], None],
         stop: Stop,
     ) -> None:
         self._rounds, self._worker, self._record, self._stop = rounds, worker, record, stop
         self._unrecorded: deque[_OpenRound] = deque()
-        self._unstarted: deque[tuple[Batch, _OpenRound]] = deque()
+        self._unstarted: deque[tuple[JobBatch, _OpenRound]] = deque()
         self._cutting, self._recording = threading.Lock(), threading.Lock()
         self._endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()  # One from each thread
         self._busy: set[int] = set()  # The threads that have a batch in hand
@@ -111,7 +111,7 @@ class Scheduler:
                 self._record_finished()
                 self._busy.discard(threading.get_ident())
 
-    def _next_batch(self) -> tuple[Batch, _OpenRound] | None:
+    def _next_batch(self) -> tuple[JobBatch, _OpenRound] | None:
         while not self._stop.is_set:
             with contextlib.suppress(IndexError):  # Without the lock: once threads queue for one, they keep queueing.
                 return self._unstarted.popleft()

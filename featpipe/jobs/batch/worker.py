@@ -17,8 +17,8 @@ from featpipe.io.corpora.source import Unlisted
 from featpipe.io.rows import FLOAT, spooled
 from featpipe.io.tables.specifiers import parse_rspecifier
 from featpipe.jobs.batch.batching import Sizing
-from featpipe.jobs.batch.loader import Loader, Long, Packed, Part, Staged, Unread
-from featpipe.jobs.batch.rounds import Batch, BatchResult
+from featpipe.jobs.batch.loader import Long, Packed, Part, PartLoader, Staged, Unread
+from featpipe.jobs.batch.rounds import BatchResult, JobBatch
 from featpipe.jobs.batch.scheduler import Stop
 from featpipe.jobs.outcomes import LeftOut
 from featpipe.jobs.sink import Features, Sink
@@ -43,14 +43,14 @@ class Shared(NamedTuple):
 
 
 @contextlib.contextmanager
-def worker(shared: Shared) -> Iterator[Callable[[Batch], BatchResult]]:
+def worker(shared: Shared) -> Iterator[Callable[[JobBatch], BatchResult]]:
     """Prepares this thread, and gives the function that does a batch in it."""
-    loader = Loader(shared.task, shared.backend, shared.sizing.capacity)
+    loader = PartLoader(shared.task, shared.backend, shared.sizing.capacity)
 
-    def work(batch: Batch) -> BatchResult:
+    def work(batch: JobBatch) -> BatchResult:
         nonlocal loader
         if loader.capacity != shared.sizing.capacity:
-            loader = Loader(shared.task, shared.backend, shared.sizing.capacity)
+            loader = PartLoader(shared.task, shared.backend, shared.sizing.capacity)
         try:
             with shared.lanes.batch(batch.number):
                 return BatchWork(shared, batch, loader).run()
@@ -69,7 +69,7 @@ def worker(shared: Shared) -> Iterator[Callable[[Batch], BatchResult]]:
 class BatchWork:
     """A batch usually loads as one part. Up to a buffer's worth of results waits until it may write."""
 
-    def __init__(self, shared: Shared, batch: Batch, loader: Loader) -> None:
+    def __init__(self, shared: Shared, batch: JobBatch, loader: PartLoader) -> None:
         self._task, self._backend, self._executor, self._sink, self._sizing, self._lanes, self._stop = shared
         self._batch, self._loader, self._turn, self._count = batch, loader, batch.speaker_turn, len(batch.rows)
         self._result = BatchResult(

@@ -111,7 +111,7 @@ def _options(task: Task) -> dict[str, Any]:
 
 
 def inputs_digest(inputs: Sequence[tuple[Any, ...]], skipped: Container[int], version: int, segmented: bool) -> str:
-    """Of a round's `Inputs.utterances`. The file of an utterance that was skipped may have changed."""
+    """Of a round's `RoundInputs.utterances`. The file of an utterance that was skipped may have changed."""
     if version == 2:
         inputs = [(*own[:5], own[-1]) for own in inputs]
     if version > 1:

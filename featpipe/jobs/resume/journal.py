@@ -28,7 +28,7 @@ _MARK = "featpipe-journal"
 _PROBLEMS: dict[str, type[DataError]] = {"left out": LeftOut, "repeated": RepeatedKey, "skipped": DataError}
 
 
-class Header(NamedTuple):
+class JournalHeader(NamedTuple):
     version: int
     job: str  # A digest of the options
     device: str
@@ -36,7 +36,7 @@ class Header(NamedTuple):
 
 
 class SavedRound(NamedTuple):
-    header: Header
+    header: JournalHeader
     outcomes: Outcomes
     inputs: str  # A digest of what it was made from
     command_files: dict[str, list[int]]  # The stamps of the files that its commands name. Versions 1 and 2 have none.
@@ -84,7 +84,7 @@ def _trusted_length(path: str) -> int:
     return trusted
 
 
-def _lines(path: str) -> Iterator[tuple[Header, bytes, int]]:
+def _lines(path: str) -> Iterator[tuple[JournalHeader, bytes, int]]:
     """For each line: its header, its JSON unless it is that header, and where it ends."""
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         header, length = None, 0
@@ -96,11 +96,14 @@ def _lines(path: str) -> Iterator[tuple[Header, bytes, int]]:
                 record = json.loads(text)
                 if record.get(_MARK) not in range(1, VERSION + 1):
                     raise StateError(f"{path} is from a later version of featpipe; delete it to start over")
-                header, text = Header(record[_MARK], record["job"], record["device"], record.get("boot", "")), b""
+                header, text = (
+                    JournalHeader(record[_MARK], record["job"], record["device"], record.get("boot", "")),
+                    b"",
+                )
             yield header, text, length
 
 
-def _saved_round(header: Header, record: dict[str, Any], length: int) -> SavedRound:
+def _saved_round(header: JournalHeader, record: dict[str, Any], length: int) -> SavedRound:
     outcomes = Outcomes.from_rows(record["utterances"])
     outcomes.stats = {row: _matrix(text) for row, text in outcomes.stats.items()}
     outcomes.problems = {row: _problem(saved, outcomes.keys[row]) for row, saved in outcomes.problems.items()}
