@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featpipe.common import messages
 from featpipe.common.arrays import to_numpy, without_gradient
 from featpipe.common.samples import FULL_SCALE
 from featpipe.engine.step import Signal
@@ -25,6 +24,7 @@ from featpipe.streams.pool import backend_for_streams
 from featpipe.streams.results import Results, Update
 
 _BYTES = (bytes, bytearray, memoryview)
+_MID_SAMPLE = "it ends in the middle of a sample, so it is cut off, or its encoding is wrong"
 
 
 class Multiplexer:
@@ -134,12 +134,10 @@ class Multiplexer:
                 packets[stream] = packet
 
     def end(self, key: str) -> None:
-        """No more will come. The next step gives the stream's last frames."""
+        """No more will come. The next step gives the stream's last frames, with an error if it ends in mid-sample."""
         with self._lock:
-            self._arrivals.end(stream := self._unended(key))
-        if stream.partial:
-            text = f"the stream {key} ends in the middle of a sample, which is dropped"
-            messages.warn(text, topic="a part of a sample")
+            stream = self._unended(key)
+            self._arrivals.end(stream, _MID_SAMPLE if stream.partial else None)
 
     def drop(self, key: str, error: str = "it was dropped") -> None:
         """End a stream with an error. It gives no more frames, and adds nothing to its speaker."""

@@ -17,7 +17,7 @@ class Update(NamedTuple):
     key: str
     frames: NDArray[np.float32]
     ended: bool = False
-    error: str | None = None  # Why it ended, unless that was by `end`
+    error: str | None = None  # What went wrong, if it has ended
 
 
 class Results(NamedTuple):

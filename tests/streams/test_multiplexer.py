@@ -7,7 +7,7 @@ from pipelines import build, cut
 from signals import assert_close, assert_same, frames, speech, stats_of
 
 import featpipe as fp
-from featpipe.errors import FeatpipeWarning, StateError
+from featpipe.errors import StateError
 from featpipe.io.audio.samples import g711_table
 from featpipe.streams import buffers, live_executor
 
@@ -278,9 +278,19 @@ def test_a_speaker_whose_name_would_not_come_back_is_not_saved():
         live.save()
 
 
-def test_half_a_sample_at_the_end_is_reported():
-    with pytest.warns(FeatpipeWarning, match="middle of a sample"):
-        whole(build("fbank").multiplexer(), "a", b"\0")
+@pytest.mark.parametrize(("encoding", "missing"), [("s16le", 1), ("f32le", 1), ("f32le", 3)])
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_stream_that_ends_in_mid_sample_gives_its_frames_and_an_error(encoding, missing, is_saved):
+    pipeline, (data, samples) = build(AUDIO), ENCODED[encoding]
+    live = pipeline.multiplexer()
+    whole(live, "cut", data[:-missing].data, encoding=encoding)
+    whole(live, "good", data.data, encoding=encoding)
+    if is_saved:
+        state, live = live.save(), pipeline.multiplexer()
+        live.load(state)
+    results = outcomes(live.step())
+    assert "middle of a sample" in results["cut"][1] and results["good"][1] is None
+    assert_same(results["cut"][0], pipeline(samples[:-1], keys="cut"), "reference")
 
 
 def test_a_table_that_does_not_fit_one_stream_ends_that_one():
