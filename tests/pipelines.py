@@ -8,6 +8,7 @@ from featpipe.backends import get_backend
 from featpipe.common.options import declared
 from featpipe.execution.executor import Executor
 from featpipe.execution.program import program_of
+from featpipe.extend import Stage, Step, output_of, output_rows, rows_at
 from featpipe.pipeline import Pipeline
 from featpipe.stages import stage_class
 
@@ -22,6 +23,23 @@ def build(text, device="reference", **contents):
             options[field.name] = contents[value] if value in contents else field.parse(value)
         stages.append(kind(**options))
     return Pipeline(stages, device=device)
+
+
+def watching(watch):
+    """A stage that gives its frames unchanged, having called `watch` with each batch's chunks, which may raise."""
+
+    def copy(chunks, out):
+        watch(chunks)
+        for item in chunks:
+            output_of(item, out)[:] = rows_at(chunks, item, output_rows(item))
+
+    class Watching(Stage):
+        name = "watching"
+
+        def steps(self, signal, variant):
+            return [Step(copy, signal)]
+
+    return Watching()
 
 
 def cut(array, rng, pieces=5):

@@ -20,10 +20,14 @@ V1 = "cpu,cpuacct/{}/cpu.cfs_quota_us", "cpu,cpuacct/{}/cpu.cfs_period_us"
     ],
 )
 def test_the_least_quota_of_any_enclosing_group_counts(monkeypatch, membership, files, allowed):
-    for name, text in {"membership": membership, **files}.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text + "\n")
-    monkeypatch.setattr(cores, "GROUPS", ".")
-    monkeypatch.setattr(cores, "MEMBERSHIP", "membership")
+    system = {"/proc/self/cgroup": membership} | {f"/sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in system.items():
+        Path(f".{name}").parent.mkdir(parents=True, exist_ok=True)
+        Path(f".{name}").write_text(text + "\n")
+
+    def rerooted(name, *rest, real=open, **options):
+        return real(f".{name}" if str(name).startswith(("/proc/", "/sys/")) else name, *rest, **options)
+
+    monkeypatch.setattr("builtins.open", rerooted)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert cores.allowed_cores() == allowed

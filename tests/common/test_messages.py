@@ -20,10 +20,9 @@ def test_a_command_counts_a_repeated_warning(capfd):
     assert "100 times in all" in lines[-1]
 
 
-def test_only_so_many_topics_are_counted_and_the_others_are_all_shown(capfd, monkeypatch):
-    monkeypatch.setattr(messages, "MAX_TOPICS", 1)
+def test_only_so_many_topics_are_counted_and_the_others_are_all_shown(capfd):
     with messages.speaking_as("tool"):
-        for topic in "ab" * 20:
+        for topic in ["a", *map(str, range(20_000)), *"ab" * 20]:
             messages.warn(topic, topic=topic)
     lines = capfd.readouterr().err.splitlines()
     assert [lines.count(f"WARNING (tool): {topic}") for topic in "ab"] == [messages.MAX_REPEATS, 20]

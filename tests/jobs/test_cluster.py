@@ -1,3 +1,4 @@
+import itertools
 import os
 import queue
 import signal
@@ -10,8 +11,6 @@ import pytest
 from commands import PROGRAM, featpipe
 
 import featpipe as fp
-from featpipe.jobs import cluster as jobs_cluster
-from featpipe.jobs.resume import journal
 
 distributed = pytest.importorskip("distributed")
 
@@ -45,11 +44,18 @@ def test_a_workers_error_ends_the_job_and_leaves_nothing(corpus):
     assert "wav.scp line 15" in done.stderr and os.listdir("out") == []
 
 
-def test_a_shard_that_the_client_cannot_see_is_an_error(corpus, monkeypatch):
+def test_a_shard_that_the_client_cannot_see_is_an_error(corpus):
+    class Unshared(distributed.SchedulerPlugin):
+        """Takes the worker's files away before the client hears that they are done."""
+
+        def transition(self, key, start, finish, *_, **__):
+            for path in Path("out").glob(".*journal*") if finish == "memory" else ():
+                path.unlink()
+
     os.mkdir("out")
-    monkeypatch.setattr(journal, "read_rounds", lambda path, **_: iter(()))
     with in_process() as cluster:
-        done = featpipe(f"{JOB} --scheduler={cluster.scheduler_address}", status=255)
+        cluster.scheduler.add_plugin(Unshared())
+        done = featpipe(f"{JOB} --shards=1 --scheduler={cluster.scheduler_address}", status=255)
     assert "cannot be seen here" in done.stderr and not Path("out/feats.scp").exists()
 
 
@@ -106,11 +112,16 @@ def test_a_worker_that_retires_in_mid_shard_hands_its_work_on(corpus, how):
 
 
 def test_a_cluster_without_workers_says_so_and_goes_on_when_one_joins(corpus, monkeypatch):
+    waits, wait = itertools.count(), distributed.wait
+
+    def briefly(futures, timeout, return_when):
+        if next(waits) == 1:  # A worker joins after the first wait.
+            cluster.scale(1)
+        return wait(futures, 0.05, return_when)
+
     os.mkdir("out")
-    monkeypatch.setattr(jobs_cluster, "LOOKING_SECONDS", 0.05)
-    warn = jobs_cluster.messages.warn
+    monkeypatch.setattr(distributed, "wait", briefly)
     with in_process(workers=0) as cluster:
-        monkeypatch.setattr(jobs_cluster.messages, "warn", lambda text, **_: (warn(text), cluster.scale(1)))
         assert "has no workers" in featpipe(f"{JOB} --scheduler={cluster.scheduler_address}").stderr
     assert len(Path("out/feats.scp").read_text().splitlines()) == len(corpus.keys)
 

@@ -1,17 +1,16 @@
+import itertools
 import os
 import re
 
 import pytest
 from commands import featpipe
 
-from featpipe.jobs import progress
-
 
 @pytest.fixture(autouse=True)
-def at_once(monkeypatch, small_batches):
+def slowly(monkeypatch, small_batches):
+    """A second passes whenever the bar looks at its clock."""
     small_batches()
-    monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
-    monkeypatch.setattr(progress, "REFRESH_SECONDS", 0)
+    monkeypatch.setattr("tqdm.std.time", itertools.count(1).__next__)
 
 
 def test_a_terminal_sees_hours_speed_and_time_left(corpus, monkeypatch):

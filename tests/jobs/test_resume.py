@@ -16,7 +16,6 @@ from servers import http_server
 from signals import assert_close
 
 import featpipe as fp
-from featpipe.jobs.resume import journal
 
 FLAGS = (
     "run --device=cpu --shards=2 --utt2spk=ark:utt2spk --strict=false --failed-keys=out/failed --write-stats=out/stats"
@@ -256,8 +255,9 @@ def test_another_file_behind_a_command_is_refused(corpus, whole, monkeypatch, co
 
 
 def after_a_restart(monkeypatch):
-    Path("boot_id").write_text("another\n")
-    monkeypatch.setattr(journal, "BOOT_ID", Path("boot_id"))
+    """Linux has another boot id each time that it starts."""
+    read = Path.read_text
+    monkeypatch.setattr(Path, "read_text", lambda path: "another" if path.name == "boot_id" else read(path))
 
 
 def test_after_a_power_cut_only_work_that_was_forced_to_the_disk_counts(corpus, monkeypatch):

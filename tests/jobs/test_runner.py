@@ -7,15 +7,13 @@ import numpy as np
 import pytest
 import soundfile
 from commands import PROGRAM, featpipe
+from pipelines import watching
 from signals import assert_close, assert_same, frames, speech, stats_of
 
 import featpipe as fp
 from featpipe.common.cupy_loader import load_cupy
-from featpipe.engine.graph import Graph
 from featpipe.errors import DataError
 from featpipe.io.formats.objects import read_matrix
-from featpipe.jobs.batch import batching
-from featpipe.jobs.sink import TableSink
 
 SIDE = "--write-num-frames=ark,t:{0}/frames --write-utt2dur=ark,t:{0}/durations --write-stats={0}/stats"
 
@@ -42,6 +40,12 @@ def with_speakers(flags, status=0):
     return featpipe(line, status=status)
 
 
+def run_watched(watch, device="cpu", **flags):
+    """As `with_speakers`, with a last stage that calls `watch`. The speakers have been carried by then."""
+    pipe = fp.Pipeline([fp.Fbank(), fp.OnlineCmvn(), watching(watch)], device=device)
+    return fp.run("scp:wav.scp", "ark,scp:out.ark,out.scp", pipe, utt2spk="ark:utt2spk", **flags)
+
+
 @pytest.mark.parametrize(("threads", "shards"), [(1, 1), (1, 3), (4, 1), (5, 2)])
 def test_threads_shards_batches_and_pieces_change_no_bit(corpus, device, small_batches, threads, shards):
     with_speakers(f"--device={device} --num-threads=1 --write-stats=whole.stats")
@@ -54,13 +58,15 @@ def test_threads_shards_batches_and_pieces_change_no_bit(corpus, device, small_b
 @pytest.mark.gpu
 @pytest.mark.parametrize("commands", [[], ["u01", "u07"]])
 def test_a_thread_holds_none_of_its_batch_on_the_card_while_it_writes(corpus, small_batches, monkeypatch, commands):
-    """Otherwise the card's memory would grow with the threads. Here batches are too large, and come in parts."""
-    small_batches()
-    monkeypatch.setattr(batching.Sizing, "observe", lambda self, *_: setattr(self, "count", 100))
-    corpus.list(**{key: f"cat audio/{key}.wav |" for key in commands})
-    pool, write, used = load_cupy().get_default_memory_pool(), TableSink.write, []
-    monkeypatch.setattr(TableSink, "write", lambda *arguments: used.append(pool.used_bytes()) or write(*arguments))
-    featpipe("run --device=cuda --num-threads=1 scp:wav.scp ark:out.ark")
+    """Otherwise the card's memory would grow with the threads."""
+    small_batches(16000)
+    soundfile.write("audio/tiny.wav", speech(0.03), 16000)  # The next batch is then too large, and comes in parts.
+    keys = ["tiny", *(key for key in corpus.keys if 1000 < len(corpus.waves[key]) < 16000)]
+    lines = [f"{key} cat audio/{key}.wav |\n" if key in commands else f"{key} audio/{key}.wav\n" for key in keys]
+    Path("wav.scp").write_text("".join(lines))
+    pool, writev, used = load_cupy().get_default_memory_pool(), os.writev, []
+    monkeypatch.setattr(os, "writev", lambda *arguments: used.append(pool.used_bytes()) or writev(*arguments))
+    featpipe("run --device=cuda --num-threads=1 scp:wav.scp ark,f:out.ark")
     assert len(used) > 4 and max(used) - min(used) < 4000
 
 
@@ -137,45 +143,38 @@ def test_a_tool_stops_at_the_first_unreadable_utterance_with_all_before_it_writt
     assert "line 9, u08" in done.stderr and list(table("ark:piped")) == corpus.keys[:8]
 
 
-def test_an_error_of_one_utterance_in_a_batch_skips_only_that_one(corpus, monkeypatch):
-    run = Graph.run
-
-    def picky(chain, data, batch, *state, **out):
-        if len(corpus.waves["u04"]) in batch.sizes:
+def test_an_error_of_one_utterance_in_a_batch_skips_only_that_one(corpus):
+    def picky(chunks):
+        if any(item.size == 43 for item in chunks):  # The frames of u04
             raise DataError("too odd")
-        return run(chain, data, batch, *state, **out)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Graph, "run", picky)
-        assert "u04: wav.scp line 5: too odd" in with_speakers("--device=cpu", status=1).stderr
+    with pytest.warns(fp.FeatpipeWarning, match="skipped u04"):
+        assert run_watched(picky, strict=False).skipped == {"u04": "wav.scp line 5: too odd"}
     assert_tables(table("scp:out.scp"), by_python(corpus, "cpu", [key for key in corpus.keys if key != "u04"]))
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_device_short_of_memory_gets_smaller_batches(corpus, device, small_batches, monkeypatch, threads):
-    run, refused = Graph.run, []
+def test_a_device_short_of_memory_gets_smaller_batches(corpus, device, small_batches, threads):
+    refused = []
 
-    def cramped(chain, data, *rest, **out):
-        result = run(chain, data, *rest, **out)  # The speakers have been carried by now.
-        if len(data) > 6000:
-            refused.append(len(data))
+    def cramped(chunks):
+        if len(chunks.data) > 36:
+            refused.append(len(chunks.data))
             raise MemoryError
-        return result
 
     small_batches()
-    with monkeypatch.context() as patch:
-        patch.setattr(Graph, "run", cramped)
-        with_speakers(f"--device={device} --num-threads={threads}")
+    run_watched(cramped, device, num_threads=threads)
     assert refused
     assert_tables(table("scp:out.scp"), by_python(corpus, device), device)
 
 
-def test_a_device_with_no_memory_at_all_is_an_error(corpus, monkeypatch):
-    def full(*_, **__):
+def test_a_device_with_no_memory_at_all_is_an_error(corpus):
+    def full(chunks):
         raise MemoryError
 
-    monkeypatch.setattr(Graph, "run", full)
-    assert "no memory" in with_speakers("", status=255).stderr and not Path("out.scp").exists()
+    with pytest.raises(fp.DeviceError, match="no memory"):
+        run_watched(full)
+    assert not Path("out.scp").exists()
 
 
 def test_features_of_changing_dimension_and_empty_ones_pass_through(small_batches):

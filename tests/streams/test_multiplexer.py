@@ -3,13 +3,12 @@ import time
 
 import numpy as np
 import pytest
-from pipelines import build, cut
+from pipelines import build, cut, watching
 from signals import assert_close, assert_same, frames, speech, stats_of
 
 import featpipe as fp
 from featpipe.errors import StateError
 from featpipe.io.audio.samples import g711_table
-from featpipe.streams import buffers, live_executor
 
 AUDIO = "fbank --allow-upsample=true --allow-downsample=true cmvn-online --cmn-window=20 deltas"
 SAMPLES, X = speech(0.3), frames(30, 3)
@@ -48,10 +47,7 @@ def clock(monkeypatch):
     return now
 
 
-@pytest.mark.parametrize("batch_bytes", [3000, 1 << 20])
-def test_any_cuts_encodings_and_rates_give_the_offline_frames(device, rng, batch_bytes, monkeypatch):
-    monkeypatch.setattr(live_executor, "HOST_BATCH_BYTES", batch_bytes)
-    monkeypatch.setattr(live_executor, "DEVICE_BATCH_BYTES", batch_bytes)
+def test_any_cuts_encodings_and_rates_give_the_offline_frames(device, rng):
     pipeline, updates = build(AUDIO, device), []
     live, calls = pipeline.multiplexer(), {f"{e} {rate}": (e, rate) for e in ENCODED for rate in (8000, 16000)}
     packets = {key: cut(ENCODED[encoding][0], rng, 9) for key, (encoding, _) in calls.items()}
@@ -66,6 +62,18 @@ def test_any_cuts_encodings_and_rates_give_the_offline_frames(device, rng, batch
     for key, (encoding, rate) in calls.items():
         assert_same(results[key][0], pipeline(ENCODED[encoding][1], keys=key, sample_rate=rate), device)
     assert len(live) == 0 and live.step() == []
+
+
+def test_a_step_with_too_much_input_for_one_batch_takes_several(device):
+    batches, x = [], frames(12_000 if device == "cuda" else 400, 80)  # In all, 85 MB for a GPU and else 3 MB
+    live = fp.Pipeline([watching(lambda chunks: batches.append(len(chunks)))], device=device).multiplexer()
+    inputs = {str(number): x[number:] for number in range(22)}
+    for key, rows in inputs.items():
+        whole(live, key, rows)
+    results = outcomes(live.step())
+    assert 1 < len(batches) < len(inputs) == sum(batches)
+    for key, rows in inputs.items():
+        assert_same(results[key][0], rows)
 
 
 @pytest.mark.parametrize("encoding", ENCODED)
@@ -95,12 +103,12 @@ def test_views_of_bytes_may_be_released_and_of_any_shape():
 
 
 @pytest.mark.gpu
-def test_pinned_memory_is_used_again_only_when_the_caller_has_let_go_of_its_frames(monkeypatch):
-    monkeypatch.setattr(buffers, "SIZES", range(1, 1 << 20))
+def test_pinned_memory_is_used_again_only_when_the_caller_has_let_go_of_its_frames():
+    x = frames(2000, 40)  # Small transfers are not pinned.
     pipeline, kept, addresses = build("deltas", "cuda"), [], set()
     live = pipeline.multiplexer()
     for number in range(30):
-        whole(live, "a", X + number)
+        whole(live, "a", x + number)
         rows = live.step()[0].frames[1:].T
         if number < 10:
             addresses.add(rows.ctypes.data)
@@ -108,7 +116,7 @@ def test_pinned_memory_is_used_again_only_when_the_caller_has_let_go_of_its_fram
             kept.append(rows)
     assert len(addresses) <= 3
     for number, rows in enumerate(kept, 10):
-        assert_same(rows, pipeline(X + number)[1:].T, "cuda")
+        assert_same(rows, pipeline(x + number)[1:].T, "cuda")
 
 
 def test_threads_feed_while_steps_run(device, rng):
@@ -184,15 +192,16 @@ def test_a_nan_or_a_drop_ends_one_stream_and_teaches_its_speaker_nothing(device)
     assert_same(results["good"][0], pipeline(X + 4), device)
 
 
-def test_a_stream_that_fails_while_it_is_being_fed_ends_once(monkeypatch):
-    live, compute = build("cmvn-online").multiplexer(), live_executor.LiveExecutor.compute
+def test_a_stream_that_fails_while_it_is_being_fed_ends_once():
+    def feed_and_fail(chunks):
+        live.feed("a", X)
+        live.end("a")
+        raise fp.DataError("too odd")
+
+    live = fp.Pipeline([watching(feed_and_fail)], device="reference").multiplexer()
     live.open("a")
-    live.feed("a", X * np.nan)
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            live_executor.LiveExecutor, "compute", lambda *a: (live.feed("a", X), live.end("a"), compute(*a))[2]
-        )
-        assert [update.ended for update in live.step()] == [True]
+    live.feed("a", X)
+    assert [(update.ended, update.error) for update in live.step()] == [(True, "too odd")]
     assert live.step() == [] and len(live) == 0
 
 
@@ -309,15 +318,17 @@ def test_a_table_that_does_not_fit_one_stream_ends_that_one():
 
 
 def test_running_out_of_memory_ends_only_the_streams_that_it_hits(monkeypatch):
-    def refuse(*_):
-        raise MemoryError
+    def scarce(shape, *rest, zeros=np.zeros, **options):
+        if np.prod(shape) > 50_000:
+            raise MemoryError
+        return zeros(shape, *rest, **options)
 
-    pipeline = build("deltas")
+    pipeline = build("cmvn-online --cmn-window=10000")  # Each stream keeps 30,000 values.
     live = pipeline.multiplexer()
     live.open("a")
     live.feed("a", X[:9])
     updates = live.step()
-    monkeypatch.setattr("featpipe.engine.slots.Slots.grow", refuse)
+    monkeypatch.setattr(np, "zeros", scarce)
     whole(live, "b", X)
     live.feed("a", X[9:])
     live.end("a")
@@ -326,14 +337,13 @@ def test_running_out_of_memory_ends_only_the_streams_that_it_hits(monkeypatch):
     assert_same(results["a"][0], pipeline(X), "reference")
 
 
-def test_after_an_interrupted_step_no_stream_goes_on_with_a_hole(monkeypatch):
-    def interrupt(*_):
+def test_after_an_interrupted_step_no_stream_goes_on_with_a_hole():
+    def interrupt(chunks):
         raise KeyboardInterrupt
 
-    live = build("deltas").multiplexer()
+    live = fp.Pipeline([watching(interrupt)], device="reference").multiplexer()
     whole(live, "a", X)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("featpipe.engine.slots.Slots.advance", interrupt)
+    with pytest.raises(KeyboardInterrupt):
         live.step()
     for call in (live.step, live.save):
         with pytest.raises(StateError, match="interrupted"):

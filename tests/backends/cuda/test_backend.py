@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -8,18 +9,19 @@ from neural import gru_weights
 
 from featpipe import ops
 from featpipe.backends import backend_for, get_backend
-from featpipe.backends.cuda.backend import _check_compiler
+from featpipe.backends.cuda.backend import CudaBackend
 from featpipe.common.arrays import Origin
 from featpipe.common.cupy_loader import load_cupy
 from featpipe.errors import DeviceError
 
 # No NVRTC that CuPy supports compiles for this architecture, just as CUDA 13 does not for a V100.
 WITH_AN_OLD_CARD = """
-import cupy, featpipe as fp
+import cupy, numpy, featpipe as fp
 from featpipe.cli.app import run_command
 cupy.cuda.compiler._get_arch = lambda: "35"
 run_command(["info"])
-print("a large pool is on", fp.Pipeline([fp.Fbank()], device="auto").pool(1024)._backend.name)
+pool = fp.Pipeline([fp.Fbank()], device="auto").pool(1024)
+print("a large pool gave", len(pool.push([0], fp.Ragged(numpy.ones(400, "i2"), [0, 400])).data), "frame")
 """
 
 
@@ -42,26 +44,31 @@ def test_cuda_means_cupys_current_gpu():
 
 
 def test_cuda_means_pytorchs_current_gpu(monkeypatch):
-    rank = SimpleNamespace(cuda=SimpleNamespace(is_initialized=lambda: True, current_device=lambda: 3))
+    rank = SimpleNamespace(cuda=SimpleNamespace(is_initialized=lambda: True, current_device=lambda: 73))
+    monkeypatch.setattr(pytest.importorskip("cupy").cuda.runtime, "getDeviceCount", lambda: 0)
     monkeypatch.setitem(sys.modules, "torch", rank)
-    monkeypatch.setattr("featpipe.backends._backend", str)
-    assert [get_backend(name) for name in ("cuda", "cuda:1")] == ["cuda:3", "cuda:1"]
-    assert [backend_for("cuda", Origin(gpu=gpu)) for gpu in (None, 0)] == ["cuda:3", "cuda:0"]
+    for device, data_on, chosen in ("cuda", None, 73), ("cuda:71", None, 71), ("cuda", 70, 70):
+        with pytest.raises(DeviceError, match=f"no GPU cuda:{chosen}"):
+            backend_for(device, Origin(gpu=data_on))
 
 
 @pytest.mark.gpu
 def test_a_gpu_that_nvrtc_cannot_compile_for_is_neither_said_to_work_nor_chosen():
     output = subprocess.check_output([sys.executable, "-c", WITH_AN_OLD_CARD], text=True)
     assert "cuda       missing: CUDA cannot compile for this GPU" in output
-    assert "a large pool is on cpu" in output
+    assert "a large pool gave 1 frame" in output
 
 
-def test_the_owner_of_a_v100_is_told_to_install_cuda_12():
+def test_the_owner_of_a_v100_is_told_to_install_cuda_12(monkeypatch):
+    class V100(contextlib.nullcontext):
+        compute_capability = "70"
+
     def refuse(*_):
         raise RuntimeError("nvrtc: error: invalid value for --gpu-architecture (-arch)\n")
 
-    cupy = SimpleNamespace(
-        RawKernel=refuse, cuda=SimpleNamespace(Device=lambda: SimpleNamespace(compute_capability="70"))
-    )
+    cupy = pytest.importorskip("cupy")
+    monkeypatch.setattr(cupy.cuda, "Device", V100)
+    monkeypatch.setattr(cupy.cuda, "runtime", SimpleNamespace(getDeviceCount=lambda: 1, free=lambda pointer: None))
+    monkeypatch.setattr(cupy, "RawKernel", refuse)
     with pytest.raises(DeviceError, match=r"capability 7\.0 .*gpu-architecture.*cuda12 in place of cuda13"):
-        _check_compiler(cupy)
+        CudaBackend(0)

@@ -7,7 +7,6 @@ import pytest
 from neural import GOLDEN
 
 from featpipe.errors import DataError
-from featpipe.io import limits
 from featpipe.io.formats.weights import read_weights
 
 MATRIX = np.arange(6).reshape(2, 3) / 4 - 1
@@ -40,10 +39,11 @@ def test_pickles_are_refused_with_a_hint():
             read_weights(name)
 
 
-def test_a_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_WEIGHTS_BYTES", 10000)
-    np.savez_compressed("model.npz", weight=np.zeros(10000))
-    with pytest.raises(DataError, match="more than 10000 bytes"):
+def test_a_file_that_unpacks_past_the_limit_is_refused():
+    with zipfile.ZipFile("model.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("weight.npy", bytes(100))
+        archive.getinfo("weight.npy").file_size = (1 << 30) + 1  # The directory at its end then states this size.
+    with pytest.raises(DataError, match=f"more than {1 << 30} bytes"):
         read_weights("model.npz")
 
 
