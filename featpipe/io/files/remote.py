@@ -10,13 +10,15 @@ import time
 import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 from featpipe.errors import DataError, OptionError
 
 BLOCK_BYTES = 8 << 20
 RECEIVED_BYTES = 4 << 20  # The most that one system call takes from a socket
-CONNECTIONS = 4  # Each reads one block ahead.
+CONNECTIONS = 4
+BLOCKS_AHEAD = 10  # A job on 16 threads takes about this many at once, and they should arrive while it computes.
 PAUSES = (0.1, 0.5, 2.0, 8.0)  # The seconds before each further try
 _VERSIONS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime")  # What the various stores call a file's version
 
@@ -27,12 +29,13 @@ class RemoteFile(io.BufferedIOBase):
     """It asks for ranges of bytes, so a read that breaks costs only its own range."""
 
     def __init__(self, url: str, shown: str, size: int, check: Callable[[], None], *, read_ahead: bool) -> None:
-        """`check` raises if the file has changed. It is called after each block that is read ahead."""
+        """`check` raises if the file has changed. Blocks that are read ahead are checked with it."""
         self._pool = ThreadPoolExecutor(CONNECTIONS, "featpipe") if read_ahead else None
         self._blocks: dict[int, Future[bytes]] = {}  # By their first byte
         self._shown, self._size, self._check, self._position = shown, size, check, 0
         self._store, self._path = _store_of(url, shown)
-        self._request = {"raise_for_status": _receive_more_at_once} if url.startswith("http://") else {}
+        self._is_http = url.startswith(("http://", "https://"))
+        self._checked_etag = ""  # A block that comes with this one needs no request to check it.
 
     def readable(self) -> bool:
         return True
@@ -48,7 +51,7 @@ class RemoteFile(io.BufferedIOBase):
         end = self._size if count is None or count < 0 else min(self._position + count, self._size)
         parts: list[bytes | memoryview] = []
         while self._position < end:
-            parts.append(self.peek()[: end - self._position] if self._pool else self._fetch(self._position, end))
+            parts.append(self.peek()[: end - self._position] if self._pool else self._fetch(self._position, end)[0])
             self._position += len(parts[-1])
         return b"".join(parts)
 
@@ -62,7 +65,7 @@ class RemoteFile(io.BufferedIOBase):
         if first not in self._blocks or first - BLOCK_BYTES in self._blocks:
             self._blocks = {
                 start: self._blocks.get(start) or self._pool.submit(self._fetch_block, start)
-                for start in range(first, self._size, BLOCK_BYTES)[: CONNECTIONS + 1]
+                for start in range(first, self._size, BLOCK_BYTES)[: 1 + (BLOCKS_AHEAD if first else CONNECTIONS)]
             }
         return memoryview(self._blocks[first].result())[self._position - first :]
 
@@ -73,32 +76,48 @@ class RemoteFile(io.BufferedIOBase):
         super().close()
 
     def _fetch_block(self, start: int) -> bytes:
-        block = self._fetch(start, start + BLOCK_BYTES)
-        self._check()
+        block, etag = self._fetch(start, start + BLOCK_BYTES)
+        if not etag or etag != self._checked_etag:
+            self._check()
+            self._checked_etag = etag
         return block
 
-    def _fetch(self, start: int, end: int) -> bytes:
+    def _fetch(self, start: int, end: int) -> tuple[bytes, str]:
+        """The bytes, and their ETag if it is known."""
         count = min(end, self._size) - start
 
-        def attempt() -> bytes:
-            with self._store.open(self._path, "rb", cache_type="none", size=self._size, **self._request) as file:
+        def attempt() -> tuple[bytes, str]:
+            body = _Body()
+            request = {"raise_for_status": body.receive, "read_bufsize": BLOCK_BYTES} if self._is_http else {}
+            with self._store.open(self._path, "rb", cache_type="none", size=self._size, **request) as file:
                 file.seek(start)
-                data = file.read(count)
+                rest = file.read(count)
+            data, body.chunks = b"".join([*body.chunks, rest]), []  # fsspec may keep `body` for a while.
             if len(data) != count:
                 raise OSError(f"the server gave {len(data)} of {count} bytes")
-            return data
+            return data, body.etag
 
         return _patiently(attempt, f"cannot read {self._shown} at byte {start}")
 
 
-async def _receive_more_at_once(response: Any) -> None:
-    """aiohttp calls this before it reads a body, and fsspec then checks the status.
+class _Body:
+    """Takes a range over HTTP as it arrives, so that the thread that asked for it can join the chunks.
 
-    asyncio takes 256 kB at a time, and has to win the GIL back from all of a job's threads for each. That bounds a job
-    on a fast network. With TLS the size cannot be changed, and a short response has no connection left.
+    One thread of fsspec's receives for all connections, and bounds a job on a fast network. It would spend half of its
+    time on joining them in fresh memory, and have to win the GIL back for each 256 kB that asyncio takes.
     """
-    with contextlib.suppress(AttributeError):
-        response.connection.transport.max_size = RECEIVED_BYTES
+
+    def __init__(self) -> None:
+        self.chunks: list[bytes] = []
+        self.etag = ""
+
+    async def receive(self, response: Any) -> None:
+        """aiohttp calls this before fsspec sees the response. Any but a range is left to fsspec."""
+        if response.status == HTTPStatus.PARTIAL_CONTENT:
+            with contextlib.suppress(AttributeError):  # TLS has no such size, and a short response no connection left.
+                response.connection.transport.max_size = RECEIVED_BYTES
+            self.chunks = [chunk async for chunk, _ in response.content.iter_chunks()]
+            self.etag = response.headers.get("ETag", "")
 
 
 def remote_stamp(url: str, shown: str) -> list[int]:

@@ -61,6 +61,12 @@ def test_a_broken_read_costs_only_its_block(server):
     assert sum(command == "GET" for command, _, _ in server.asked) == 3 + 2
 
 
+def test_a_server_is_not_asked_after_each_block_whether_the_shard_has_changed(server):
+    assert len(entries_of(f"{server.url}/{save('a.tar', tar_of(LONG) * 5)}")) == 100
+    commands = [command for command, _, _ in server.asked]
+    assert commands.count("GET") == 12 and commands.count("HEAD") <= 1 + 4  # For its size, and on each connection
+
+
 @pytest.mark.parametrize("fault", ["break", "short", "busy", "no ranges"])
 def test_a_server_that_keeps_failing_ends_the_job(server, fault):
     server.faults = [fault] * 99
