@@ -8,6 +8,7 @@
 enum { SUBBANDS = 32, SLOTS = 18, LINES = SUBBANDS * SLOTS, MAX_BANDS = 39, MAX_VALUE = 15 + 8191, READ_AHEAD = 32 };
 enum { LINE_PITCH = SUBBANDS + 1 }; /* So that a GPU stores neighbouring lines in different banks */
 enum { IMDCT_PITCH = SLOTS + 2 };   /* So that a GPU loads four weights at once */
+enum { UNIT_GAIN = 400 };           /* Side information can ask for gains from 390 steps below this one to 45 above. */
 enum { LONG, SHORT, MIXED };        /* The shape of a block. The lowest two subbands of a mixed one are long. */
 enum { NORMAL_BLOCK = 0, SHORT_BLOCK = 2, FIRST_QUAD_TABLE = 32, FIRST_BITS = 8, FURTHER_BITS = 4 };
 
@@ -19,7 +20,7 @@ typedef struct __attribute__((aligned(16))) {
     float alias[3][SLOTS][2 * SUBBANDS];  /* The weights of a line, and of its mirror image in the next subband */
     float lowest_two[SUBBANDS];           /* 1 for the subbands that are long in a mixed block */
     float shares[3][32][2];               /* Left and right, by intensity position: MPEG-1's, and MPEG-2's two scales */
-    float gains[512];                     /* 2^((i - 256) / 4) */
+    float gains[512];                     /* 2^((i - UNIT_GAIN) / 4) */
     float powers[2 * MAX_VALUE + 1];      /* (i - MAX_VALUE)^(4/3), with its sign */
     int16_t huffman[8816], roots[34];     /* A code's length and values, or minus where the next step's entries are */
     int16_t edges[9][23];                 /* Of the long bands */
@@ -181,9 +182,9 @@ INLINE void set_gains(const Mp3Tables *tables, Mp3Header header, Block block, co
     for (int band = 0, longs = long_bands(header, block.shape); band < all_bands(header, block.shape); band++) {
         int factor = (factors[band] & FACTOR) + (band < longs && block.has_preemphasis ? tables->preemphasis[band] : 0);
         int window_gain = band < longs ? 0 : block.window_gains >> (6 - (band - longs) % 3 * 3) & 7;
+        int steps = block.gain - 210 - 8 * window_gain - (factor << (1 + block.scale));
         float *weights = spectrum->weights[channel][band];
-        weights[channel] = tables->gains[256 + block.gain - 210 - 8 * window_gain - (factor << (1 + block.scale))];
-        weights[!channel] = 0;
+        weights[channel] = tables->gains[UNIT_GAIN + steps], weights[!channel] = 0;
     }
 }
 
@@ -201,7 +202,7 @@ INLINE void join_channels(const Mp3Tables *tables, Mp3Header header, Block right
     for (int band = bands - 1; band >= 0; band--) {
         if (band < longs ? coded >> band != 0 : coded >> (band + 3) & 1) coded |= 1ull << band;
         float *to_left = spectrum->weights[0][band], *to_right = spectrum->weights[1][band];
-        float first = to_left[0], second = to_right[1], root_of_half = tables->gains[256 - 2];
+        float first = to_left[0], second = to_right[1], root_of_half = tables->gains[UNIT_GAIN - 2];
         int below = band - windows, position = positions[band];
         if (band + windows >= bands) position = coded >> below & 1 ? middle : positions[below]; /* The last has none. */
         if (!(coded >> band & 1) && position < NO_POSITION) {

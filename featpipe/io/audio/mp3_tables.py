@@ -109,7 +109,7 @@ _WINDOW_CURVATURE = """
 """
 
 LINES, SUBBANDS, SLOTS = 576, 32, 18
-_LINE_PITCH, _MAX_VALUE = 33, 15 + 8191  # As in mp3_frame.h
+_LINE_PITCH, _MAX_VALUE, _UNIT_GAIN = 33, 15 + 8191, 400  # As in mp3_frame.h
 
 
 def _joined() -> NDArray[np.uint8]:
@@ -117,7 +117,7 @@ def _joined() -> NDArray[np.uint8]:
     shapes = [_shapes(*widths) for widths in map(band_widths, _BANDS)]
     edges = [np.cumsum([0, *band_widths(rate)[0]]) for rate in _BANDS]
     filters = _imdct(), _cosines(), _window(), _alias_weights(), np.arange(SUBBANDS) < 2
-    levels = _intensity_shares(), 2 ** (np.arange(-256, 256) / 4), np.cbrt(values) * np.abs(values)
+    levels = _intensity_shares(), 2 ** ((np.arange(512) - _UNIT_GAIN) / 4), np.cbrt(values) * np.abs(values)
     fields: list[tuple[Any, Any]] = [
         *((table, np.float32) for table in (*filters, *levels)),
         *((table, np.int16) for table in (lookup, roots, edges, [places for _, places in shapes])),

@@ -94,6 +94,21 @@ def test_in_mpeg2_the_highest_position_turns_intensity_stereo_off(device, positi
     np.testing.assert_allclose(right, left * share, atol=0.01)
 
 
+@pytest.mark.parametrize("gain", [0, 25, 60, 69])
+def test_the_smallest_step_sizes_are_as_small_as_the_standard_says(device, gain):
+    """The first short window has the largest scale factor and the most attenuation, and four values of 1."""
+
+    def samples(gain):
+        start, size = header(22050, "mono", 5)
+        block = bits(44, 12, 0, 9, gain, 8, 320, 9, 1, 1, 2, 2, 0, 11, 0o777, 9, 1, 1, 1, 1)
+        frame = start + packed(bits(0, 9) + block) + packed("1" * 36 + bits(0, 8))
+        return loaded(device, in_memory([frame.ljust(size, b"\0") * 3]))[0].astype(float)
+
+    loud = samples(gain + 184)
+    assert np.abs(loud).max() > 1e-7
+    np.testing.assert_allclose(samples(gain) * 2**46, loud, rtol=0, atol=1e-5 * np.abs(loud).max())
+
+
 @pytest.mark.parametrize(("rate", "mode"), [(44100, "both"), (24000, "mono")])
 def test_a_segment_has_the_very_samples_of_the_whole(device, rng, rate, mode):
     Path("a").write_bytes(content := mp3(rng, rate, mode, 120))
