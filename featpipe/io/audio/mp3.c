@@ -23,6 +23,7 @@ INLINE uint64_t bits_at(const uint8_t *bytes, uint32_t position) {
 enum { MAX_FRAME_BYTES = 1441, MAX_MAIN_START = 38, MAX_REACH = 511, ID3V1_BYTES = 128, APE_HEADER_BYTES = 32 };
 enum { DECODER_DELAY = 529, DECLINED = -1, SILENT = 0 }; /* The last two stand in place of a frame's bytes. */
 enum { MAX_MARKS = 512, LEAST_MARK_BYTES = 8192 };       /* So many bytes of any frames hold MAX_REACH of main data. */
+enum { MAX_LEADING_ZEROS = 1 << 16 };
 enum { LEAST_SHARED_BYTES = 1 << 19 };                   /* A smaller file is quick to go through again. */
 
 /* What the first pass finds. mp3.py keeps it as an array. */
@@ -183,15 +184,25 @@ static Mp3 *new_mp3(Stored stored, const void *tables) {
     return mp3;
 }
 
+/* Where the first frame should be. Some programs pad an ID3v2 tag with zeros that its size does not count. */
+static int64_t first_frame(const Recording *recording) {
+    uint8_t bytes[64];
+    int64_t at = after_id3(recording), end = at + MAX_LEADING_ZEROS;
+    for (; at < end && read_bytes(recording, at, sizeof bytes, bytes); at += sizeof bytes)
+        for (size_t i = 0; i < sizeof bytes; i++)
+            if (bytes[i]) return at + i;
+    return at;
+}
+
 bool looks_like_mp3(const Recording *recording) {
     uint8_t sync[2];
-    return read_bytes(recording, after_id3(recording), 2, sync) && is_layer3_sync(sync);
+    return read_bytes(recording, first_frame(recording), 2, sync) && is_layer3_sync(sync);
 }
 
 bool open_mp3(Recording *recording, const void *tables, bool is_for_segments) {
     Mp3 *mp3 = recording->mp3 = new_mp3(recording->stored, tables);
     bool is_shared = is_for_segments && recording->stored.length > LEAST_SHARED_BYTES;
-    if (!mp3 || !(is_shared ? find_index : make_index)(mp3, after_id3(recording))) return false;
+    if (!mp3 || !(is_shared ? find_index : make_index)(mp3, first_frame(recording))) return false;
     recording->length = mp3->index.length, recording->channels = mp3->index.channels;
     recording->rate = mp3->index.rate, recording->depth = 32;
     return true;

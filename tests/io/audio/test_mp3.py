@@ -73,6 +73,13 @@ def test_tags_change_nothing_and_a_file_with_no_xing_header_is_all_its_frames(de
     assert_near(got[0][529:], by_mpg123(xing_frame(44100, "mono", 9) + frames)[:, 0])
 
 
+def test_zeros_before_the_first_frame_do_not_hide_its_xing_header(device, rng):
+    content = mp3(rng, 44100, "mono", 9)
+    padded = [bytes(417) + content, ID3V2 + bytes(1) + content, ID3V2 + bytes(5000) + content]
+    assert_same(loaded(device, saved(padded)), [slowly(content)[:, 0]] * 3)
+    assert_same(list(map(slowly, padded)), [slowly(content)] * 3)
+
+
 def test_a_clip_whose_first_frames_lack_their_reservoir_keeps_its_times(device, rng):
     frames = mp3_frames(rng, 16000, "mono", 40)
     whole, *clips = loaded(device, in_memory([b"".join(frames[first:]) for first in range(12)]))
