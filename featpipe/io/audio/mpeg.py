@@ -20,6 +20,8 @@ _KILOBITS = {  # By whether it is MPEG-1, and by layer
 _SURE_FRAMES = 8  # So many in a row prove that a file is MPEG.
 _LIKELY_FRAMES = 4  # Enough in a file that is known to be MPEG
 _MOST_PADDING_BYTES = 1 << 14  # More zeros after the last frame are room that a download has left unfilled.
+_OTHER_FORMATS = (b"RIFF", b"fLaC", b"OggS")
+_FREE_BIT_RATE = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\0-\x0b]")  # Layer III, in frames that state no size
 _STATED_FRAMES = re.compile(rb"(?:Xing|Info)\0\0\0[\1\3\5\7\x09\x0b\x0d\x0f](.{4})|VBRI.{10}(.{4})", re.DOTALL)
 
 
@@ -71,6 +73,12 @@ def is_mpeg(file: File) -> bool:
     return is_short_file or _find_run(head, _SURE_FRAMES) is not None
 
 
+def has_free_bit_rate(file: File) -> bool:
+    """Bare samples can start with such a header too, so it counts only with an ID3 tag or a Xing header."""
+    head = file.read(past_tags(file, 0), 64)
+    return bool(_FREE_BIT_RATE.match(head) and (past_id3(file) or _STATED_FRAMES.search(head)))
+
+
 def scan(file: File) -> Frames:
     """Follow the frames to the end of the file. They may lie inside a WAV file."""
     head = file.read(0, 256)
@@ -87,6 +95,8 @@ def scan(file: File) -> Frames:
                 flaw = flaw or "is cut off"
         elif (after := past_tags(file, offset)) > offset and not (count and data[0] == 0):
             offset = after
+        elif count and file.read(after, 4) in _OTHER_FORMATS:
+            flaw, offset = flaw or "goes on past its end with another file, as after cat", size
         elif not stated and len(data) > _MOST_PADDING_BYTES and not data.strip(b"\0"):
             flaw, offset = flaw or f"is cut off or damaged: from byte {offset} on it has zeros", offset + len(data)
         elif (found := _find_run(data, _LIKELY_FRAMES)) is not None:

@@ -33,6 +33,8 @@ class _Decoder(soundfile.SoundFile):  # type: ignore[misc]
 
 def decode(file: File, name: str) -> Recording | None:
     """None if libsndfile does not know the format, or would not read all of this file."""
+    if mpeg.has_free_bit_rate(file):  # libsndfile decodes it, but nothing would tell whether it is whole.
+        raise DataError("this is MP3 with a free bit rate, which is not read; convert it with mpg123 -w")
     # libsndfile takes any bare samples that start so for MP3, and prints complaints as it opens one that is not plain.
     frames, has_sync = None, file.read(mpeg.past_tags(file, 0), 1) == b"\xff"
     if has_sync and not (mpeg.is_mpeg(file) and (frames := mpeg.scan(file)).is_plain):

@@ -155,6 +155,23 @@ def test_a_damaged_or_joined_file_is_declined_and_its_neighbours_are_not(device,
     assert_same(got, [None, slowly(good)[:, 0]] * len(odd))
 
 
+@pytest.mark.parametrize("container", ["WAV", "FLAC", "OGG"])
+@pytest.mark.parametrize("tag", [b"", ID3V1], ids=["bare", "tagged"])
+def test_a_file_of_another_format_after_an_mp3_is_not_taken_for_a_tag(tag, container):
+    with pytest.raises(DataError, match="another file"):
+        fp.read_audio(encoded(speech(1), "MP3") + tag + encoded(speech(1), container))
+
+
+@pytest.mark.parametrize("tag", [b"", ID3V2], ids=["bare", "tagged"])
+def test_a_free_bit_rate_is_refused_since_a_cut_in_such_a_file_would_not_show(tag):
+    start, size = header(48000, "mono", 13)
+    frames = xing_frame(48000, "mono", 20), *[start.ljust(size, b"\0")] * 20
+    content = tag + b"".join(frame[:2] + bytes([frame[2] & 15]) + frame[3:] for frame in frames)
+    assert len(by_mpg123(content)) > 19 * 1152
+    with pytest.raises(DataError, match="free bit rate"):
+        fp.read_audio(content[: len(content) // 2])
+
+
 def test_mp3_and_other_formats_at_its_rate_keep_their_order(device, rng):
     floats = encoded(ramp(700), "WAV", "FLOAT")
     contents = [mp3(rng, 16000, "mono", 5), floats, encoded(ramp(99), "FLAC", "PCM_24"), mp3(rng, 16000, "mono", 7)]
