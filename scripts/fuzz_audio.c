@@ -1,5 +1,5 @@
 /* The target of scripts/fuzz_audio. Besides memory errors, it looks for any difference between what the CPU decodes and
- * what a GPU's threads would make of the frames that are staged for them. */
+ * what a GPU's threads would make of the frames that are staged for them, and between a segment of MP3 and the whole. */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,10 +48,10 @@ static bool decode_mp3(const uint8_t *bytes, const Frame *frames, int count, flo
     return is_sound;
 }
 
-static void check(const uint8_t *data, int64_t size, const double *segment, int channel) {
+/* Returns where the samples that it has put into `on_host` lie in an MP3 file. The size is 0 for any other file. */
+static Cut check(const uint8_t *data, int64_t size, const double *segment, int channel, float *on_host) {
     static _Alignas(8) uint8_t bytes[STAGING_BYTES];
-    static float on_host[MAX_SAMPLES];
-    int64_t address = (int64_t)data, samples;
+    int64_t address = (int64_t)data, samples, measures[3];
     Totals host, gpu;
     load_audio_args a = {.offsets = &address, .lengths = &size, .segments = segment, .count = 1, .channel = channel,
                          .downmix = true, .max_overshoot = 9, .max_samples = MAX_SAMPLES, .staging = bytes,
@@ -60,7 +60,7 @@ static void check(const uint8_t *data, int64_t size, const double *segment, int 
     load_audio_kernel(&a);
     a.out = NULL, a.totals = (int64_t *)&gpu;
     load_audio_kernel(&a);
-    if (!gpu.has_flac && !gpu.has_mp3) return;
+    if (!gpu.has_flac && !gpu.has_mp3) return (Cut){0};
 
     /* These two have no room to spare, so that the sanitizer sees any access past them. */
     int64_t out_bytes = gpu.samples * (gpu.is_float ? 4 : 2);
@@ -71,10 +71,19 @@ static void check(const uint8_t *data, int64_t size, const double *segment, int 
         is_sound &= decode_frame(uploaded, frames[i], out, gpu.is_float);
     assert(is_sound ? host.samples == gpu.samples && !memcmp(out, on_host, out_bytes) : !host.samples);
     free(uploaded), free(out);
+    if (!gpu.has_mp3) return (Cut){0};
+    a.measures = measures;
+    load_audio_kernel(&a);
+    return (Cut){measures[2], host.samples};
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    check(data, size, NULL, MEAN);
-    check(data, size, (double[]){size % 32 * 0.11, size % 32 * 0.11 + 0.3, -1, size % 3}, size % 2);
+    static float whole[MAX_SAMPLES], part[MAX_SAMPLES];
+    /* The last bytes choose the segment and the channel, since they can change without making a file unreadable. */
+    const int choice = size < 2 ? 0 : big_number(data + size - 2, 2), channel = choice % 3 - 1;
+    const double start = choice / 9 % 32 * 0.11;
+    Cut all = check(data, size, NULL, channel, whole);
+    Cut some = check(data, size, (double[]){start, start + 0.3, -1, choice / 3 % 3}, channel, part);
+    for (int i = 0; all.size && i < some.size; i++) assert(part[i] == whole[some.first + i]);
     return 0;
 }
