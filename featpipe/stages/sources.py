@@ -106,12 +106,9 @@ def _is_table(value: Any) -> bool:
 
 
 def _checked_stats(value: Any, name: str) -> NDArray[np.float64]:
-    from featpipe.io.formats.stats import check_stats, check_stats_shape
+    from featpipe.io.formats.stats import check_stats
 
-    if isinstance(value, Rows):
-        check_stats_shape(value.shape, name)
-        return check_stats(value.read(), name)
-    return check_stats(np.array(to_numpy(value)), name)
+    return check_stats(value if isinstance(value, Rows) else np.array(to_numpy(value)), name)
 
 
 def _checked_matrix(value: Any, name: str) -> NDArray[np.float32]:

@@ -29,7 +29,8 @@ _SUM_HINT = "for global statistics, add up the entries with matrix-sum"
 
 def check_stats(stats: NDArray[Any] | Rows, name: str) -> NDArray[np.float64]:
     """The statistics as doubles, or DataError if they cannot be used. Features are refused before they are read."""
-    check_stats_shape(stats.shape, name)
+    if len(shape := stats.shape) != 2 or shape[0] != 2 or shape[1] < 2:
+        raise DataError(f"{name}: statistics have the shape 2 x (dim + 1), not {' x '.join(map(str, shape)) or '()'}")
     stats = stats.read() if isinstance(stats, Rows) else stats
     if stats.dtype.kind not in "fiu":
         raise DataError(f"{name}: statistics are real numbers, not {stats.dtype}")
@@ -78,11 +79,6 @@ def encode_stats(name: str, stats: NDArray[Any], *, format: str | None = None, b
     from featpipe.io.formats.other_stats import WRITERS
 
     return [WRITERS[format](check_stats(stats, name))]
-
-
-def check_stats_shape(shape: tuple[int, ...], name: str) -> None:
-    if len(shape) != 2 or shape[0] != 2 or shape[1] < 2:
-        raise DataError(f"{name}: statistics have the shape 2 x (dim + 1), not {' x '.join(map(str, shape)) or '()'}")
 
 
 def _read(source: Input) -> NDArray[Any] | Rows:
