@@ -178,6 +178,10 @@ def reading_of(task: Task, options: JobOptions) -> Reading:
 
 def open_source(task: Task, options: JobOptions, speaker_of: Iterable[str] | None = None) -> Source:
     reading = reading_of(task, options)
+    if task.any_corpus and task.resume and not task.segments:
+        from featpipe.io.corpora.finished import FinishedShards
+
+        reading = reading._replace(finished=FinishedShards())
     if task.any_corpus:
         return open_corpus(task.sources, reading, task.segments)
     if task.speaker_order and speaker_of is not None:

@@ -50,6 +50,7 @@ class ArrowRows:
             self.count += 1
             row = {name: _text(value) for name, value in row.items()}
             utterances.append(utterance := self._utterance(row, path or str(row.get(self._path) or ""), recording))
+            utterance.origin = (self._shard,)
             if recording and not utterance.problem:
                 utterance.location, utterance.container = self._shard.name, self._shard
                 utterance.contents, utterance.length, utterance.group = recording, len(recording), (group, number)

@@ -6,7 +6,7 @@ import importlib
 import itertools
 import os
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from featpipe.common import messages
@@ -254,7 +254,13 @@ def _open_by_layout(name: str, reading: Reading, files: list[str]) -> Source:
 def _utterances(files: list[str], reading: Reading) -> "Generator[Utterance, None, None]":
     from featpipe.io.corpora.utterances import one_ahead
 
-    for path, run in itertools.groupby(files, _layout_name):
+    def way_to_list(name: str) -> "Iterator[Utterance] | str":
+        return (reading.finished and reading.finished.of_shard(name)) or _layout_name(name)
+
+    for path, run in itertools.groupby(files, way_to_list):
+        if not isinstance(path, str):  # They are the utterances of a finished shard.
+            yield from path
+            continue
         layout, names = _imported(path or "utterances.one_recording"), list(run)
         if path in _READ_TOGETHER:
             yield from layout(names, reading)

@@ -39,7 +39,8 @@ def _with_shards(utterances: Iterator[Utterance], reading: Reading) -> Iterator[
         if not utterance.container and shown(utterance.location).lower().endswith(_TARS):
             from featpipe.io.corpora.tars import tar_utterances
 
-            yield from tar_utterances(utterance.location, reading)
+            finished = reading.finished and reading.finished.of_shard(utterance.location)
+            yield from finished or tar_utterances(utterance.location, reading)
         else:
             yield utterance
 
@@ -163,7 +164,7 @@ class _JsonReader:
     def _in_tar(self, utterance: Utterance, tar: str) -> Utterance:
         from featpipe.io.corpora.tarred import TarsBeside
 
-        self._tarred = self._tarred or TarsBeside(self._manifest)
+        self._tarred = self._tarred or TarsBeside(self._manifest, self._reading)
         return self._tarred.located(utterance, tar)
 
 

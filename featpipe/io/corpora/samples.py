@@ -38,7 +38,7 @@ class Samples:
 
     def __init__(self, shard: InputFile, reading: Reading, read: Callable[[Member, int], bytes]) -> None:
         self._shard, self._read, self._wants_all = shard, read, reading.wants_all_fields
-        self._options = reading.options
+        self._options, self._origin = reading.options, (shard,)
         self._fields = list(dict.fromkeys(filter(None, [*reading.named_fields, reading.options.key_field])))
         self.needs_siblings = bool(self._fields) or self._wants_all
         self._is_audio = functools.cache(named_as_raw if reading.raw else named_as_audio)
@@ -90,14 +90,14 @@ class Samples:
                 if length < 0:
                     raise DataError("it is a link or a sparse file, which cannot be read in place")
                 utterance = Utterance(key, where, shard.name, offset, length, member.contents, shard)
-                utterance.details = None, offset
+                utterance.details, utterance.origin = (None, offset), self._origin
                 if shard.is_gzipped:  # Its offsets count unpacked bytes.
                     utterance.offset = -1
                 if self.needs_siblings:
                     self._label(utterance, _by_field(stem, siblings.get(stem, [])))
                 yield utterance
             except DataError as error:
-                yield Utterance(key, where, problem=error.cause)
+                yield Utterance(key, where, problem=error.cause, origin=self._origin)
 
     def _shared_stem(self, name: str, neighbours: list[str]) -> str:
         """Beside a.json, the key of a.audio.wav is a. It never gets so short that another recording shares it."""
@@ -158,7 +158,8 @@ class Samples:
             if stem not in shared and self._keys.isdisjoint([stem, *_stems(name)]):
                 self._keys.add(stem)
                 problem = "its sample has no member with a suffix of audio, such as .wav or .flac"
-                yield Utterance(as_key(stem.removeprefix("./")), f"{self._shard.shown} member {name}", problem=problem)
+                key, where = as_key(stem.removeprefix("./")), f"{self._shard.shown} member {name}"
+                yield Utterance(key, where, problem=problem, origin=self._origin)
 
 
 def _by_field(stem: str, siblings: list[Member]) -> dict[str, Member]:

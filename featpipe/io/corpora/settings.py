@@ -6,6 +6,7 @@ from featpipe.common.options import Options, option
 
 if TYPE_CHECKING:
     from featpipe.io.audio.samples import Coding
+    from featpipe.io.corpora.finished import FinishedShards
 
 ALL_FIELDS = "*"  # Among `Reading.fields`: every one that an utterance has, but for audio and pictures
 
@@ -31,6 +32,7 @@ class Reading(NamedTuple):
     trusts_commands: bool = False  # The user gave --allow-commands=true, which a folder's wav.scp needs.
     any_channels: bool = False  # The job chooses a channel, so a line of a segments file need not.
     threads: int = 1
+    finished: "FinishedShards | None" = None  # Of a job that keeps a journal
 
     @property
     def named_fields(self) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from featpipe.io.corpora.keys import suffix_of
 from featpipe.io.corpora.paths import beside
 from featpipe.io.corpora.samples import Member
+from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.tars import is_read_in_place, member_blocks
 from featpipe.io.corpora.utterances import Utterance
 from featpipe.io.files.opener import InputFile
@@ -20,8 +21,9 @@ _FURTHER_SPAN = re.compile(r"-sub\d+$")  # NeMo stores a file once, and numbers 
 class TarsBeside:
     """A tar on a disk is indexed once. One on a server is streamed, in step with its manifest's lines."""
 
-    def __init__(self, manifest: InputFile) -> None:
+    def __init__(self, manifest: InputFile, reading: Reading) -> None:
         self._manifest = manifest
+        self._finished = reading.finished and functools.lru_cache(1)(reading.finished.of_lines)
         self._shard = functools.cache(self._find_shard)
         self._index = functools.lru_cache(1024)(self._whole_index)
         self._streamed: InputFile | None = None
@@ -32,13 +34,19 @@ class TarsBeside:
         """The utterance whose location is the name of a member of `tar`, now with that member's bytes."""
         if not (shard := self._shard(tar)):
             return utterance  # Its shard_id means something else, or its tars have been unpacked.
+        origin = shard, self._manifest
+        if self._finished and (finished := self._finished(*origin).get(utterance.where)):
+            if not finished.problem:
+                finished.span, finished.details = utterance.span, (utterance.span, finished.details[1])
+            return finished
         stem = utterance.location.rpartition(".")[0]
         stems = stem, _FURTHER_SPAN.sub("", stem)
         member = _first(self._index(shard), stems) if is_read_in_place(shard) else self._from_stream(shard, stems)
         if not member or member.length < 0:
-            return Utterance(utterance.key, utterance.where, problem=f"{shard.shown} has no recording {stem}")
+            problem = f"{shard.shown} has no recording {stem}"
+            return Utterance(utterance.key, utterance.where, problem=problem, origin=origin)
         utterance.offset, utterance.length, utterance.contents = member.offset, member.length, member.contents
-        utterance.location, utterance.container = shard.name, shard
+        utterance.location, utterance.container, utterance.origin = shard.name, shard, origin
         utterance.details = utterance.span, member.offset
         return utterance
 

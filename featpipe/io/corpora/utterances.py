@@ -53,7 +53,8 @@ class Utterance:
     seconds: float = math.nan  # As its list states them
     fields: Mapping[str, Any] | None = None  # At least those of `Reading.named_fields` that it has
     problem: str = ""  # Why it cannot be read
-    details: object = (None, -1)  # For resume journals: what it depends on besides its key and its location
+    details: tuple[object, object] = (None, -1)  # For resume journals: what else it depends on, as span and offset
+    origin: tuple[InputFile, ...] = ()  # The shard that was read to list it, and the manifest that led there, if any
 
 
 Layout = Callable[[str, Reading], Iterator[Utterance]]  # Damage after which nothing can be trusted raises DataError.
@@ -94,6 +95,8 @@ class UtteranceSource(Source):
             if not taken:
                 raise
             self._next = error
+        if self.reading.finished:
+            self.reading.finished.note(taken)
         return self._lister.listing(taken) if taken else None
 
     def estimate(self) -> Estimate:

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.errors import DataError, StateError
+from featpipe.io.corpora.finished import Listed
 from featpipe.jobs.batch.rounds import FinishedRound
 from featpipe.jobs.outcomes import LeftOut, Outcomes, RepeatedKey
 
@@ -44,6 +45,7 @@ class SavedRound(NamedTuple):
     tails: dict[int, int]  # A checksum of what stands before each end. Version 1 has none.
     states: list[bytes]
     cmvn: dict[str, NDArray[np.float64]]  # Version 1 has each speaker's statistics instead of `states`.
+    listed: list[Listed]  # Of the shards on a server that are finished by the end of this round. It may lack any.
     length: int  # Of the journal, up to the end of this line
 
 
@@ -51,7 +53,9 @@ def header_line(job: str, device: str) -> bytes:
     return _line({_MARK: VERSION, "job": job, "device": device, "boot": _boot()})
 
 
-def round_line(round_: FinishedRound, inputs: str, command_files: dict[str, list[int]], tails: dict[int, int]) -> bytes:
+def round_line(
+    round_: FinishedRound, inputs: str, command_files: dict[str, list[int]], tails: dict[int, int], listed: list[Listed]
+) -> bytes:
     outcomes = round_.outcomes
     problems: Any = {row: _problem_fields(problem) for row, problem in outcomes.problems.items()}
     stats: Any = {row: _text(matrix.astype("<f8").tobytes()) for row, matrix in outcomes.stats.items()}
@@ -61,6 +65,7 @@ def round_line(round_: FinishedRound, inputs: str, command_files: dict[str, list
         "ends": list(round_.archive_sizes.items()),
         "tails": list(tails.items()),
         "states": list(map(_text, round_.speaker_states)),
+        "listed": listed,
         "utterances": list(dataclasses.replace(outcomes, problems=problems, stats=stats).rows()),
     }
     return _line(record)
@@ -116,6 +121,7 @@ def _saved_round(header: JournalHeader, record: dict[str, Any], length: int) -> 
         tails=dict(record.get("tails", ())),
         states=list(map(base64.b64decode, record.get("states", ()))),
         cmvn={name: _matrix(text) for name, text in record.get("speakers", {}).items()},
+        listed=list(map(Listed._make, record.get("listed", ()))),
         length=length,
     )
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from featpipe.common import messages
 from featpipe.errors import OptionError, StateError
+from featpipe.io.corpora.finished import FinishedShards, Listed
 from featpipe.io.corpora.source import Source
 from featpipe.io.files.atomic import force_to_disk, partial_name
 from featpipe.io.files.locks import open_locked
@@ -75,7 +76,8 @@ class SavedWork:
         self._digest = functools.cache(functools.partial(job_digest, self._task, source))
         self._digest(journal.VERSION)  # Refuses an input that cannot be read again.
         files = None if self._archives else FilePerKey(self._spec, self._job.outputs)
-        self._rounds = 0
+        self._rounds, self._listed = 0, list[Listed]()
+        self._remote = source.reading.finished or FinishedShards()
         for finished in journal.read_rounds(self.path, unsynced=just_finished):
             if finished.header.job != self._digest(finished.header.version):
                 raise _refusal("other options or inputs", self.path)
@@ -85,6 +87,7 @@ class SavedWork:
             if files and not files.holds(self._written_keys(outcomes), outcomes.offsets[done].tolist()):
                 break
             self.ends.update(finished.ends)
+            self._listed += finished.listed
             self.device, self._rounds, self._length = finished.header.device, self._rounds + 1, finished.length
 
     def check_device(self, device: str) -> None:
@@ -97,6 +100,7 @@ class SavedWork:
 
     def replay(self, batcher: Batcher, speakers: "Speakers | None", record: Callable[[Outcomes], None]) -> None:
         """Take the finished utterances from `batcher`, check and `record` them, and restore their speakers."""
+        self._remote.begin(self._listed, lambda: batcher.taken)
         count = 0
         for finished in self._finished_rounds():
             outcomes, inputs = finished.outcomes, list[tuple[Any, ...]]()
@@ -143,7 +147,8 @@ class SavedWork:
         digest = self._inputs_digest(inputs.utterances, outcomes)
         used = (stamps for row, stamps in inputs.command_files.items() if row not in outcomes.problems)
         files = {name: stamp for stamps in used for name, stamp in stamps.items()}
-        self._journal.write(journal.round_line(round_, digest, files, self._tails(round_.archive_sizes)))
+        listed = self._remote.done_before(int(outcomes.indexes[-1]) + 1)
+        self._journal.write(journal.round_line(round_, digest, files, self._tails(round_.archive_sizes), listed))
         self._journal.flush()
         self._has_unsynced = True
         if time.monotonic() > self._checkpointed + CHECKPOINT_SECONDS:

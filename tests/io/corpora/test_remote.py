@@ -1,6 +1,8 @@
 """Corpora on servers that the tests start on the loopback address."""
 
+import datetime
 import os
+import re
 import subprocess
 import sys
 import time
@@ -21,6 +23,7 @@ from featpipe.errors import DataError
 pytest.importorskip("fsspec"), pytest.importorskip("aiohttp")
 
 WAVES = {f"u{number}": speech(0.3, number) for number in range(8)}
+TWENTY = {f"u{number}": speech(0.1, number) for number in range(20)}  # Four shards
 LONG = {f"u{number}.wav": wav(ramp(500_000 + number)) for number in range(20)}  # Three blocks
 
 
@@ -117,6 +120,109 @@ def test_a_job_resumes_notices_another_shard_and_shows_no_secret(server):
     assert "going on after the 9" in (resumed := featpipe(run).stderr)
     missing = featpipe("run", url.replace("a.tar", "absent.tar"), "ark:-", status=255).stderr
     assert "404" in missing and "member bad.wav" in said and "secret" not in said + refused + resumed + missing
+
+
+def spoiled_shards(waves, suffix="tar"):
+    """The first has a damaged recording, a sample with none and one with no label. The second repeats a key."""
+    first, second, *others = map(corpora.members_of, corpora.fives(waves))
+    odd = {"bad.wav": b"RIFF", "bad.text": b"a", "other.bin": b"\0", "bare.wav": wav(ramp(999))}
+    for number, members in enumerate([odd | first, second | corpora.members_of({"u0": waves["u9"]}), *others]):
+        save(f"data/{number:02}.{suffix}", (corpora.zip_of if suffix == "zip" else tar_of)(members))
+    return f"data/{{00..03}}.{suffix}"
+
+
+def spoiled_zips(waves):
+    return spoiled_shards(waves, "zip")
+
+
+def parquet_shards(waves, **columns):
+    files = pytest.importorskip("pyarrow.parquet")
+    for number, part in enumerate(corpora.fives(waves)):
+        rows = [*corpora.arrow_table(part).to_pylist(), {"audio": None, "text": "no audio"}]
+        table = pytest.importorskip("pyarrow").Table.from_pylist([row | columns for row in rows])
+        files.write_table(table, save(f"data/{number:02}.parquet", b""))
+    return "data/{00..03}.parquet"
+
+
+def tarred_with_a_lost_line(waves):
+    name, lost = corpora.nemo_tarred(waves), {"audio_filepath": "lost.flac", "shard_id": 0, "text": "a"}
+    return save(name, json_lines([lost]) + Path(name).read_text())
+
+
+def four_shars(waves):
+    return corpora.shar(waves).replace("*", "{000000..000003}")
+
+
+def fetched_shards(server):
+    """Their numbers, since this was last asked."""
+    asked, server.asked = server.asked, []
+    found = (re.search(r"(\d)\.(tar|zip|parquet)", path) for _, path, span in asked if span)
+    return {int(shard[1]) for shard in found if shard}
+
+
+def resumable(url, folder, flags=""):
+    """The command fails after its last utterance, until there is a file named go."""
+    os.makedirs(folder, exist_ok=True)
+    flags += f" --write-field=text=ark,t:{folder}/text --write-num-frames='ark:| cat > /dev/null; test -e go'"
+    return f"run --device=cpu --resume=true --strict=false --shards=3 {flags} '{url}' ark:{folder}/JOB.ark"
+
+
+def files_of(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+@pytest.mark.parametrize(
+    "layout", [spoiled_shards, spoiled_zips, parquet_shards, corpora.listed_shards, tarred_with_a_lost_line, four_shars]
+)
+def test_a_resumed_job_fetches_no_shard_that_it_had_finished(server, layout):
+    url, flags = f"{server.url}/{layout(TWENTY)}", "--speaker-field=text --num-threads=1"
+    [third] = Path("data").glob("*2.[tzp]*")
+    third.rename("away")
+    featpipe(resumable(url, "out", flags), status=255)
+    assert fetched_shards(server) == {0, 1}
+    os.rename("away", third)
+    featpipe(resumable(url, "out", flags), status=255)
+    assert fetched_shards(server) == {1, 2, 3}  # The job knows that a shard has ended when the next begins.
+    save("go", "")
+    said = featpipe(resumable(url, "out", flags)).stderr
+    assert fetched_shards(server) == {3}
+    assert said.endswith(featpipe(resumable(url, "whole", flags)).stderr.splitlines(True)[-1])
+    assert files_of("out") == files_of("whole")
+
+
+@pytest.mark.parametrize("layout", [corpora.numbered_shards, corpora.nemo_tarred])
+def test_a_finished_shard_that_has_changed_is_refused(server, layout):
+    featpipe(line := resumable(f"{server.url}/{layout(TWENTY)}", "out"), status=255)
+    [first] = Path("data").glob("*0.tar")
+    os.replace(save("new", first.read_bytes()), first), save("go", "")
+    assert "other inputs" in featpipe(line, status=255).stderr
+
+
+def test_a_finished_line_that_names_another_member_is_refused(server):
+    save("audio_0.tar", tar_of(corpora.members_of(WAVES))), save("audio_1.tar", Path("audio_0.tar").read_bytes())
+    lines = json_lines({"id": n, "wav": f"u{n}.flac", "shard_id": n, "text": "a"} for n in (0, 1))
+    featpipe(line := resumable(f"{server.url}/{save('m.json', lines)}", "out"), status=255)
+    os.replace(save("new", lines.replace("u0", "u2")), "m.json"), save("go", "")
+    assert "other inputs" in featpipe(line, status=255).stderr
+
+
+def test_a_job_resumes_with_a_field_that_json_cannot_hold(server):
+    url = f"{server.url}/{parquet_shards(TWENTY, text=datetime.date(2000, 1, 1))}"
+    featpipe(resumable(url, "out"), status=255), save("go", "")
+    featpipe(resumable(url, "out")), featpipe(resumable(url, "whole"))
+    assert files_of("out") == files_of("whole")
+
+
+def test_the_workers_of_a_cluster_resume_without_the_finished_shards(server):
+    places = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    url, start = f"{server.url}/{spoiled_shards(TWENTY)}", pytest.importorskip("distributed").LocalCluster
+    with start(n_workers=1, threads_per_worker=1, processes=False, **places) as cluster:
+        line = resumable(url, "out", f"--speaker-field=text --scheduler={cluster.scheduler_address}")
+        featpipe(line, status=255), save("go", ""), fetched_shards(server)
+        featpipe(line)
+    assert fetched_shards(server) == {3}
+    featpipe(resumable(url, "whole", "--speaker-field=text"))
+    assert files_of("out") == files_of("whole")
 
 
 def test_a_missing_extra_is_named(server, monkeypatch):
