@@ -23,7 +23,7 @@ def shown(name: str) -> str:
     return plain if name.lower().startswith("http") or "=" in query else name  # Otherwise ? is part of a pattern.
 
 
-def _without_secrets(text: str) -> str:
+def without_secrets(text: str) -> str:
     """A URL may also stand where none is read, such as in an scp or inside a command."""
     return re.sub(r"\b\w+://[^\s'\"]*[^\s'\":;]", lambda url: shown(url[0]), text) if "://" in text else text
 
@@ -32,7 +32,7 @@ class FeatpipeError(Exception):
     """The base of them all. A command prints it as one ERROR line, with no traceback."""
 
     def __str__(self) -> str:
-        return _without_secrets(super().__str__())
+        return without_secrets(super().__str__())
 
 
 class OptionError(FeatpipeError, ValueError):
@@ -46,16 +46,20 @@ class DataError(FeatpipeError, ValueError):
     """
 
     def __init__(self, cause: object, *, where: str = "", key: str = "") -> None:
-        self.cause, self.where, self.key = _without_secrets(str(cause)), _without_secrets(where), key
+        self.cause, self.where, self.key = without_secrets(str(cause)), without_secrets(where), key
         super().__init__(self.cause)
 
     def __str__(self) -> str:
         location = ", ".join(filter(None, (self.where, self.key)))
-        return f"{location}: {self.cause}" if location else self.cause
+        return f"{without_secrets(location)}: {self.cause}" if location else self.cause
 
     def located(self, where: str = "", key: str = "") -> Self:
         """The same error, with `where` and `key` if it has none yet."""
         return type(self)(self.cause, where=self.where or where, key=self.key or key)
+
+
+class Unreachable(DataError):
+    """Input whose bytes could not be had. Unlike damage, that may pass, or hold on only one machine."""
 
 
 class SampleRateError(DataError):
@@ -86,4 +90,4 @@ def input_error(action: str, error: Exception) -> DataError | ResourceError:
     """What to raise when a system call fails on input. `action` is like "cannot open a.wav"."""
     text = f"{action}: {getattr(error, 'strerror', None) or error}"
     advice = _SHORTAGES.get(getattr(error, "errno", None) or 0)
-    return ResourceError(f"{text}; {advice}") if advice else DataError(text)
+    return ResourceError(f"{text}; {advice}") if advice else Unreachable(text)

@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 
-from featpipe.errors import FeatpipeWarning
+from featpipe.errors import FeatpipeWarning, without_secrets
 
 MAX_REPEATS = 5
 MAX_TOPICS = 10_000  # Each of millions of missing files may make one.
@@ -41,7 +41,7 @@ def log(text: str) -> None:
 def warn(text: str, *, topic: str | None = None) -> None:
     """Report trouble. Past the first few, warnings that share a `topic` are only counted."""
     if not _programs:
-        warnings.warn(text, FeatpipeWarning, stacklevel=3)
+        warnings.warn(without_secrets(text), FeatpipeWarning, stacklevel=3)
         return
     if topic and (topic in _repeats or len(_repeats) < MAX_TOPICS):
         _repeats[topic] += 1
@@ -66,7 +66,7 @@ def suggestion(word: str, known: list[str]) -> str:
 
 
 def _print(level: str, text: str) -> None:
-    if len(text) > MAX_LINE:
+    if len(text := without_secrets(text)) > MAX_LINE:
         text = f"{text[: MAX_LINE // 2]} ... {text[-MAX_LINE // 2 :]}"
     erase = "\r\x1b[K" if erase_line_first else ""
     [program] = _programs[-1:] or ["featpipe"]

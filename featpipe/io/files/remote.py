@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-from featpipe.errors import DataError, OptionError
+from featpipe.errors import DataError, OptionError, Unreachable
 
 BLOCK_BYTES = 8 << 20
 RECEIVED_BYTES = 4 << 20  # The most that one system call takes from a socket
@@ -160,7 +160,7 @@ def _store_of(url: str, shown: str) -> tuple[Any, str]:
     except ImportError as error:
         raise OptionError(f'reading {shown} needs the extra: pip install ".[remote]" ({error})') from None
     except Exception as error:  # Each store's library has errors of its own.
-        raise DataError(f"cannot read {shown}: {_reason(error)}") from None
+        raise Unreachable(f"cannot read {shown}: {_reason(error)}") from None
 
 
 def _patiently(attempt: Callable[[], T], failure: str) -> T:
@@ -173,7 +173,7 @@ def _patiently(attempt: Callable[[], T], failure: str) -> T:
             status = getattr(error, "status", None)
             is_final = status in (400, 401, 403, 404) or isinstance(error, FileNotFoundError | PermissionError)
             if is_final or isinstance(error, ValueError) or not pauses:
-                raise DataError(f"{failure}: {_reason(error)}") from None
+                raise Unreachable(f"{failure}: {_reason(error)}") from None
         time.sleep(pauses.pop(0))
 
 

@@ -18,6 +18,7 @@ from recordings import ramp, wav
 from servers import http_server
 from signals import speech
 
+import featpipe as fp
 from featpipe.errors import DataError
 
 pytest.importorskip("fsspec"), pytest.importorskip("aiohttp")
@@ -298,6 +299,14 @@ def test_a_url_where_none_is_read_shows_no_secret(server, words):
     save("a.wav", wav(ramp(500))), save("wav.scp", f"a {url}\nb false '{url}' |\n")
     said = featpipe("run", *words.replace("URL", url).split(), "ark:-", status=None).stderr
     assert f"{server.url}/a" in said and "secret" not in said
+
+
+def test_a_key_that_is_a_url_shows_no_secret():
+    save("m.json", json_lines([{"id": "https://ann:secret@host.invalid/a?signature=secret", "wav": "absent.wav"}]))
+    said = featpipe("run m.json ark:-", status=None).stderr
+    with pytest.warns(fp.FeatpipeWarning) as warned, pytest.raises(DataError) as raised:
+        list(fp.Pipeline([], device="cpu").read("m.json"))
+    assert "host.invalid/a" in said and "secret" not in f"{said} {warned[0].message} {raised.value}"
 
 
 @pytest.mark.parametrize("given", ['"URL"', '["URL"]', "config"])
