@@ -22,6 +22,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def reply(self, fault):
         self.server.asked.append((self.command, self.path, self.headers["Range"]))
+        self.server.logins.append(self.headers["Authorization"])
         if not (path := Path(self.path[1:].partition("?")[0])).is_file() or fault == "busy":
             self.send_error(503 if fault == "busy" else 404)
             return b""
@@ -44,7 +45,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def http_server():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.asked, server.faults = f"http://127.0.0.1:{server.server_port}", [], []
-        server.lock = threading.Lock()
+        server.lock, server.logins = threading.Lock(), []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

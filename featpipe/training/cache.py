@@ -5,14 +5,15 @@ import fcntl
 import glob
 import os
 import tempfile
+import weakref
+
+import numpy as np
 
 from featpipe.errors import DataError, OptionError, OutputError, input_error
 from featpipe.training.fetching import Fetcher
 from featpipe.training.index import VERSION, Index
 from featpipe.training.indexing import write_index
 from featpipe.training.inputs import Inputs
-
-MOST_RETRIED = 100  # Of the utterances that a cached index found unreadable
 
 
 def named_index(name: str, inputs: Inputs) -> Index:
@@ -24,11 +25,23 @@ def named_index(name: str, inputs: Inputs) -> Index:
     return index
 
 
-def cached_index(inputs: Inputs, *, progress: bool) -> Index:
+def cached_index(inputs: Inputs, ranks: int, *, progress: bool) -> Index:
+    """Ranks plan alike only if their indexes are alike, and one that another machine has made cannot be seen."""
+    index = _cached(inputs, ranks, progress)
+    is_on_one_machine = os.environ.get("LOCAL_WORLD_SIZE") == os.environ.get("WORLD_SIZE") == str(ranks)
+    if (rows := index.facts.get("unreached")) and ranks > 1 and not is_on_one_machine:
+        raise DataError(
+            f"{index.problems(np.array(rows))[0]}; a rank on another machine may read it, and would plan another "
+            "epoch; mend that, or run `featpipe index` once and give its file to every rank as index="
+        )
+    return index
+
+
+def _cached(inputs: Inputs, ranks: int, progress: bool) -> Index:
     """Of the ranks that start together, one makes it while the others wait."""
     folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "featpipe")
     name = os.path.join(folder, f"{inputs.cache_key}.{VERSION}.index")
-    if index := _if_current(name, inputs):
+    if (index := _if_current(name, inputs)) and not len(index.unusable):
         return index
     try:
         os.makedirs(folder, exist_ok=True)
@@ -37,12 +50,30 @@ def cached_index(inputs: Inputs, *, progress: bool) -> Index:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 for leftover in glob.glob(f"{glob.escape(name)}.*.partial"):  # Of a process that was killed
                     os.unlink(leftover)
-            return _if_current(name, inputs) or _made(name, inputs, progress)
+            index = _if_current(name, inputs)
+            # A recording may come back while the ranks start. All of them must then do without it.
+            if not index or ((ranks == 1 or not _is_in_use(name)) and _has_repairs(index, inputs)):
+                index = _made(name, inputs, progress)
+            if ranks > 1:
+                weakref.finalize(index, os.close, users := os.open(f"{name}.users", os.O_RDWR | os.O_CREAT, 0o666))
+                with contextlib.suppress(OSError):
+                    fcntl.flock(users, fcntl.LOCK_SH)
+            return index
     except OSError as error:
         if not error.errno:  # It is one of ours, about the input.
             raise
         advice = "set XDG_CACHE_HOME, or give index= a file from `featpipe index`"
         raise OutputError(f"cannot keep an index in {folder}: {error.strerror}; {advice}") from None
+
+
+def _is_in_use(name: str) -> bool:
+    """Whether a rank has this index now. Each holds a shared lock, which ends with its loader or its process."""
+    with open(f"{name}.users", "ab") as users:
+        try:
+            fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False
 
 
 def _made(name: str, inputs: Inputs, progress: bool) -> Index:
@@ -69,7 +100,7 @@ def _if_current(name: str, inputs: Inputs) -> Index | None:
     except DataError:
         return None
     is_here = index.facts["folder"] in (None, os.getcwd())  # Relative paths would now name other files.
-    return index if is_here and not _change(index, inputs) and not _has_repairs(index, inputs) else None
+    return index if is_here and not _change(index, inputs) else None
 
 
 def _opened(name: str) -> Index:
@@ -83,17 +114,27 @@ def _opened(name: str) -> Index:
 def _change(index: Index, inputs: Inputs) -> str | None:
     if index.facts["files"] != inputs.files_digest:
         return f"it was made from other files than {inputs.shown} stands for"
-    stamps = index.facts["stamps"]
-    return next(
-        (f"{name} has changed" for name, now in inputs.stamps(stamps, index.name).items() if now != stamps[name]), None
-    )
+    stamps, named = index.facts["stamps"], set(inputs.stored_files)
+
+    def first_change(names: list[str]) -> str | None:
+        now = inputs.stamps(names, index.name)
+        return next((f"{name} has changed" for name in names if now[name] != stamps[name]), None)
+
+    # The lists come first, since a shard that they no longer name may be gone from its server.
+    if change := first_change([name for name in stamps if name in named]):
+        return change
+    if index.facts.get("has_listed_secrets"):
+        inputs.read_listed_secrets()
+    return first_change([name for name in stamps if name not in named])
 
 
 def _has_repairs(index: Index, inputs: Inputs) -> bool:
     """Whether a recording that could not be read now can, as when its disk was not mounted."""
+    if any(map(os.path.exists, index.facts.get("missed", ()))):
+        return True
     fetcher = Fetcher(inputs)
-    for record in index.records(index.unusable[:MOST_RETRIED]):
-        if record.problem and record.location and record.length < 0 and not record.group:
+    for record in index.records(index.unusable):
+        if record.problem and record.location and not record.group:
             with contextlib.suppress(DataError), fetcher.listing([fetcher.utterance(record)]).entry(0).open():
                 return True
     return False

@@ -89,6 +89,8 @@ class Index:
         known: list[str] = self.facts["fields"]
         if stored := [x for x in known if x == name] or [x for x in known if x.lower() == name.lower()]:
             return stored[0]
+        if name.lower() in map(str.lower, self.facts.get("withheld", ())):
+            raise OptionError(f"{source} leaves out {name}, whose URLs may hold credentials; name it in --fields")
         others = f"there are {', '.join(known)}" if known else "a manifest, shards or a data directory can have labels"
         raise OptionError(f"no utterance of {source} has the field {name}; {others}")
 

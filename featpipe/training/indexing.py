@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featpipe.backends import get_backend
-from featpipe.errors import DataError, OptionError, shown
+from featpipe.errors import DataError, OptionError, Unreachable, shown, without_secrets
 from featpipe.execution.program import key_hashes
 from featpipe.io import limits
 from featpipe.io.audio.loader import AudioLoader
 from featpipe.io.audio.segments import is_seekable
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.corpora.source import Source
+from featpipe.io.files.opener import is_url
 from featpipe.io.formats.segments import BadSegment
 from featpipe.io.listing import Listing
 from featpipe.io.recipes.parsing import parse
@@ -36,22 +37,25 @@ class _Measured(NamedTuple):
     records: list[Record]
     blocks: list[Hashable]  # Equal for neighbours that are read together, and None for one that is read alone
     columns: dict[str, NDArray[Any]]
+    withheld: set[str]  # The fields that are left out, for they may hold credentials
 
 
 def write_index(inputs: Inputs, write: Callable[[bytes], object], name: str, *, progress: bool) -> None:
     """`name` is the file that it will be."""
     stamps, writer = inputs.stamps(inputs.watched(), name), IndexWriter(write)
     parts: list[dict[str, NDArray[Any]]] = []
-    fields, previous, count = set[str](), None, 0
+    fields, withheld, missed = set[str](), set[str](), set[str]()
+    previous, count = None, 0
     is_relative = has_contents = False
-    with inputs.open() as source, progress_bar(progress, source.estimate) as advance:
-        for listing, (records, blocks, columns) in _measured_listings(inputs, source):
+    with inputs.open(missed=missed) as source, progress_bar(progress, source.estimate) as advance:
+        for listing, (records, blocks, columns, secret_fields) in _measured_listings(inputs, source):
             limits.check_key_count(count := count + len(records), inputs.shown)
             writer.add(records)
             pairs = zip([previous, *blocks], blocks, strict=False)
             parts.append({**columns, "blocks": np.array([own is None or own != before for before, own in pairs])})
             previous = blocks[-1]
             fields.update(*(record.fields for record in records))
+            withheld |= secret_fields
             is_relative = is_relative or any(file[:1] not in ("/", "") and "://" not in file for file in listing.files)
             has_contents = has_contents or listing.contents is not None
             stamps |= {inputs.stored(container.name): container.stamp[:2] for container in listing.containers}
@@ -66,11 +70,16 @@ def write_index(inputs: Inputs, write: Callable[[bytes], object], name: str, *, 
     is_cut = whole.pop("is_cut")
     whole["nbytes"][is_cut & (np.bincount(whole["blocks"]) == 1)[whole["blocks"]]] = 0
     whole["sizes"][_repeats(whole["hashes"])] = UNUSABLE
+    unreached = np.flatnonzero(whole.pop("is_unreached"))
     facts = {
         "settings": inputs.settings,
         "files": inputs.files_digest,
         "stamps": stamps,
-        "fields": sorted(fields),
+        "fields": sorted(fields - withheld),
+        "withheld": sorted(withheld),
+        "has_listed_secrets": inputs.has_listed_secrets,
+        "unreached": unreached[:1].tolist(),  # The first row whose bytes could not be had, if there is one
+        "missed": sorted(map(inputs.stored, missed)) if len(unreached) else [],
         "folder": os.getcwd() if is_relative else None,
         "holds_blocks": has_contents or bool(whole["nbytes"][is_cut].any()),  # A tar on a disk is read in place.
     }
@@ -100,9 +109,12 @@ def _measured(inputs: Inputs, listing: Listing) -> _Measured:
     absent: list[Any] = [None] * count
     spans, groups = (absent if x is None else x.tolist() for x in (listing.segments, listing.groups))
     offsets, lengths, speakers = listing.offsets.tolist(), listing.lengths.tolist(), listing.speakers or absent
+    unnamed = listing.fields.keys() - inputs.reading.named_fields
+    withheld = {name for name in unnamed if any(map(_may_be_secret, listing.fields[name]))}
+    fields = {name: column for name, column in listing.fields.items() if name not in withheld}
     records, blocks, numbers = [], [], []
     for row, (size, rate, first) in enumerate(measures.tolist()):
-        entry, problem, decoded_bytes = listing.entry(row), "", 0
+        entry, problem, decoded_bytes, is_unreached = listing.entry(row), "", 0, False
         location = _location(listing, row, entry.offset)
         if not size:
             try:
@@ -113,6 +125,7 @@ def _measured(inputs: Inputs, listing: Listing) -> _Measured:
                 size, rate, first, problem = UNUSABLE, 1, -1, error.cause
                 if entry.damage or isinstance(error, BadSegment):  # The list is at fault, and not the recording.
                     location = ""
+                is_unreached = isinstance(error, Unreachable) or location.endswith("|")
         group = groups[row] if groups[row] and groups[row][0] >= 0 else None
         is_member = bool(listing.locations) and offsets[row] >= 0 and lengths[row] >= 0
         if not problem and not (location and (group or is_member or listing.contents is None)):
@@ -134,21 +147,29 @@ def _measured(inputs: Inputs, listing: Listing) -> _Measured:
             effects=listing.effects[row] if listing.effects else (),
             first=first,
             speaker=speakers[row],
-            fields={name: column[row] for name, column in listing.fields.items() if column[row] is not None},
+            fields={name: column[row] for name, column in fields.items() if column[row] is not None},
             problem=problem,
         )
         records.append(record)
         blocks.append(block)
-        numbers.append((size, rate, nbytes, is_cut))
-    sizes, rates, held, are_cut = np.array(numbers, np.int64).T
+        numbers.append((size, rate, nbytes, is_cut, is_unreached))
+    sizes, rates, held, are_cut, are_unreached = np.array(numbers, np.int64).T
     columns = {
         "sizes": sizes.copy(),
         "hashes": key_hashes(listing.keys),
         "rates": rates.astype(np.uint32),
         "nbytes": held.clip(0, 2**32 - 1).astype(np.uint32),
         "is_cut": are_cut.astype(bool),
+        "is_unreached": are_unreached.astype(bool),
     }
-    return _Measured(records, blocks, columns)
+    return _Measured(records, blocks, columns, withheld)
+
+
+def _may_be_secret(value: object) -> bool:
+    """Whether a field is a URL with a user or a query, or has one among its parts."""
+    if isinstance(value, dict | list):
+        return any(map(_may_be_secret, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and is_url(value) and without_secrets(value) != value
 
 
 def _is_read_from_its_start(location: str) -> bool:

@@ -5,15 +5,17 @@ import hashlib
 import json
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from featpipe.errors import DataError, OptionError, shown
+from featpipe.errors import DataError, OptionError, shown, without_secrets
+from featpipe.io.corpora.finished import FinishedShards
 from featpipe.io.corpora.layouts import input_files, is_data_directory, open_corpus
 from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.source import Source
-from featpipe.io.corpora.utterances import listed_opener
+from featpipe.io.corpora.utterances import Utterance, listed_opener
 from featpipe.io.files.opener import InputFile, is_url
 from featpipe.io.files.stamps import is_file
 from featpipe.io.formats.values import Opener
@@ -22,6 +24,7 @@ from featpipe.io.rows import Rows
 from featpipe.io.tables.specifiers import is_rspecifier, named_as_audio, parse_rspecifier
 
 STAMPING_THREADS = 16  # A server takes a while to answer for each shard.
+_LISTED_AT_ONCE = 4096
 _SERVER = re.compile(r"^[^/]*//[^/]*/")
 
 
@@ -53,11 +56,33 @@ class Inputs:
         self._hidden = {url: f"{shown(url)}#{number}" for number, url in enumerate(urls) if "?" in url}
         self._hidden |= {server[0]: shown(server[0]) for server in filter(None, map(_SERVER.match, urls))}
         self._revealed = {hidden: url for url, hidden in self._hidden.items()}
+        self.has_listed_secrets, self._listing = False, threading.Lock()
         self._folder = os.path.join(os.getcwd(), "")
         self._containers: dict[str, InputFile] = {}
 
-    def open(self) -> Source:
-        return open_corpus(self.names[0] if len(self.names) == 1 else self.names, self.reading, self._segments)
+    def open(self, **changes: Any) -> Source:
+        """`changes` are to its `Reading`."""
+        names = self.names[0] if len(self.names) == 1 else self.names
+        return open_corpus(names, self.reading._replace(**changes), self._segments)
+
+    def read_listed_secrets(self) -> None:
+        """Lines of a list may hold credentials too. An index knows them by number, so each loader reads them again."""
+        with self._listing:
+            if self.has_listed_secrets:
+                return
+            first = len(self._hidden)
+            with self.open(fields=(), finished=_UnopenedShards()) as source:
+                while listing := source.take(_LISTED_AT_ONCE, 1):
+                    for location in filter(self._has_unknown_secret, filter(None, listing.locations or ())):
+                        self._hidden[location] = hidden = f"{_plain(location)}#line{len(self._hidden) - first}"
+                        self._revealed[hidden] = location
+            self.has_listed_secrets = True
+
+    def _has_unknown_secret(self, location: str) -> bool:
+        if "://" not in location or location in self._hidden:
+            return False
+        renamed = _renamed(location, self._hidden)
+        return _plain(renamed) != renamed
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -74,18 +99,27 @@ class Inputs:
         return _digest([list(map(os.path.normpath, names)), self.settings, sorted(self.reading.fields)])
 
     @functools.cached_property
+    def stored_files(self) -> list[str]:
+        return list(map(self.stored, self._files))
+
+    @functools.cached_property
     def files_digest(self) -> str:
-        return _digest([os.path.normpath(self.stored(name)) for name in self._files])
+        return _digest(list(map(os.path.normpath, self.stored_files)))
 
     def stored(self, location: str) -> str:
         """A location as an index holds it: without secrets, and valid in any current folder."""
+        if self._has_unknown_secret(location):
+            self.read_listed_secrets()
+            return self._hidden.get(location) or _plain(location)
+        if location in self._hidden:
+            return self._hidden[location]
         if location[:1] in ("/", "") or location.endswith("|"):
             return location
         return _renamed(location, self._hidden) if is_url(location) else self._folder + location
 
     def real(self, stored: str) -> str:
         if not is_url(stored):
-            return stored
+            return self._revealed.get(stored, stored)
         if not self._allows_urls:
             raise DataError(f"the index names {shown(stored)}, which is fetched only with allow_urls=True")
         return _renamed(stored, self._revealed)
@@ -140,6 +174,18 @@ class Inputs:
             return dict(zip(names, map(stamp, names), strict=True))
         with ThreadPoolExecutor(STAMPING_THREADS) as pool:
             return dict(zip(names, pool.map(stamp, names), strict=True))
+
+
+class _UnopenedShards(FinishedShards):
+    """With this, a source lists a tar or a zip as one utterance, and fetches none of it."""
+
+    def of_shard(self, name: str) -> Iterator[Utterance] | None:
+        return iter([Utterance("", "", name)]) if shown(name).lower().endswith((".tar", ".zip")) else None
+
+
+def _plain(location: str) -> str:
+    """A command may have URLs among its words."""
+    return shown(location) if is_url(location) else without_secrets(location)
 
 
 def _renamed(url: str, names: dict[str, str]) -> str:

@@ -72,7 +72,11 @@ class Loader:
         task = flags.task(program, source)._replace(min_duration=0.0, skip_empty=True)
         reading = reading_of(task, flags)._replace(fields=fields, threads=flags.num_threads or allowed_cores())
         inputs = Inputs(task.sources, reading, flags.segments)
-        index = named_index(options.index, inputs) if options.index else cached_index(inputs, progress=flags.progress)
+        index = (
+            named_index(options.index, inputs)
+            if options.index
+            else cached_index(inputs, ranks, progress=flags.progress)
+        )
         self._fields = {name: index.field(name, options.index or inputs.shown) for name in fields}
         self._setup = Setup(
             task=task,

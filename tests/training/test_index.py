@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -81,15 +82,104 @@ def test_relative_paths_of_an_scp_follow_the_current_folder(monkeypatch):
             assert_gives(plain(table), {"a": WAVES[key]})
 
 
-def test_a_recording_that_comes_back_is_used_again():
+@pytest.mark.parametrize(
+    ("layout", "file"),
+    [
+        (nemo, "data/clips/u03.flac"),
+        (corpora.common_voice, "data/clips/u03.flac"),
+        (corpora.data_directory, "data/clips/u03.flac"),
+        (corpora.nemo_tarred, "data/audio_0.tar"),
+    ],
+)
+def test_a_recording_that_comes_back_is_used_again(layout, file, cache):
+    source = layout(WAVES)
+    os.rename(file, "away")
+    assert "u03" in featpipe("index", source, "train.index", status=1).stderr
+    with pytest.warns(fp.FeatpipeWarning, match="skipped u0"):
+        assert keys_of(plain(source)) == keys_of(plain(source, index="train.index"))
+    [path] = cache.glob("*.index")
+    before = path.stat().st_ino
+    plain(source)
+    assert path.stat().st_ino == before
+    os.rename("away", file)
+    assert_gives(plain(source), WAVES)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_recording_that_comes_back_is_noticed_behind_many_that_do_not():
+    save("a.flac", flac(WAVES["u00"])), save("wav.scp", "".join(f"{x} {x}.flac\n" for x in ["a", *range(150), "b"]))
+    plain("scp:wav.scp")
+    save("b.flac", flac(WAVES["u01"]))
+    assert_gives(plain("scp:wav.scp", max_skipped=150), {"a": WAVES["u00"], "b": WAVES["u01"]})
+
+
+def launched(monkeypatch, source, rank, on_this_machine, **options):
+    """One of the two ranks that torchrun starts."""
+    for name, value in {"RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": on_this_machine}.items():
+        monkeypatch.setenv(name, str(value))
+    return plain(source, batch_seconds=1.5, **options)
+
+
+def assert_one_epoch(loaders, keys):
+    steps = list(map(keys_of, loaders))
+    assert len(steps[0]) == len(steps[1]) and sorted(flat(flat(steps))) == sorted(keys)
+
+
+def segmented(waves):
+    save("data/segments", "".join(f"{key} {key} 0 0.2\n" for key in waves))
+    return corpora.data_directory(waves)
+
+
+def piped(waves):
+    lines = (f"{key} cat data/{path} |\n" for key, path in corpora.clips(waves).items())
+    return f"scp:{save('wav.scp', ''.join(lines))}"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", [nemo, corpora.data_directory, segmented, piped])
+def test_a_rank_that_may_be_alone_in_missing_a_file_says_so_and_a_named_index_mends_it(layout, monkeypatch):
+    source = layout(WAVES)
+    os.remove("data/clips/u03.flac")
+    with pytest.raises(fp.DataError, match=r"u03.*another machine.*featpipe index"):
+        plain(source, shard=(1, 2))
+    with pytest.raises(fp.DataError, match="another machine"):
+        launched(monkeypatch, source, 1, on_this_machine=1)
+    featpipe("index", source, "x.index", status=1)
+    assert_one_epoch([launched(monkeypatch, source, rank, 1, index="x.index") for rank in (0, 1)], {*WAVES} - {"u03"})
+
+
+def test_a_servers_passing_failure_stops_a_rank_and_is_not_kept():
+    pytest.importorskip("fsspec")
+    with http_server() as server:
+        url = f"{server.url}/{nemo(WAVES)}"
+        os.rename("data/clips/u03.flac", "away")
+        with pytest.raises(fp.DataError, match=r"u03.*another machine"):
+            plain(url, shard=(0, 2))
+        os.rename("away", "data/clips/u03.flac")
+        assert_one_epoch([plain(url, shard=(rank, 2)) for rank in (0, 1)], WAVES)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damage_is_the_same_on_every_machine_and_stops_no_rank(monkeypatch):
+    source, loaders = nemo(WAVES), []
+    save("data/clips/u03.flac", "no audio")
+    for rank in 0, 1:
+        monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath(f"machine{rank}"))
+        loaders.append(launched(monkeypatch, source, rank, on_this_machine=1))
+    assert_one_epoch(loaders, {*WAVES} - {"u03"})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_ranks_of_one_machine_agree_on_a_file_that_comes_back_while_they_start(monkeypatch):
     source = nemo(WAVES)
     os.rename("data/clips/u03.flac", "away")
-    save(source, Path(source).read_text().replace("clips/", f"{os.getcwd()}/data/clips/"))
-    assert "u03" in featpipe("index", source, "train.index", status=1).stderr
-    with pytest.warns(fp.FeatpipeWarning, match="u03"):
-        assert len(flat(keys_of(plain(source)))) == len(flat(keys_of(plain(source, index="train.index")))) == 11
+    loaders = [launched(monkeypatch, source, 0, on_this_machine=2)]
     os.rename("away", "data/clips/u03.flac")
-    assert_gives(plain(source), WAVES)
+    loaders.append(launched(monkeypatch, source, 1, on_this_machine=2))
+    assert_one_epoch(loaders, {*WAVES} - {"u03"})
+    del loaders
+    gc.collect()
+    assert_one_epoch([launched(monkeypatch, source, rank, on_this_machine=2) for rank in (0, 1)], WAVES)
 
 
 def test_a_bad_line_does_not_make_the_index_anew_at_each_start(cache):
@@ -137,6 +227,86 @@ def test_an_index_holds_no_credentials_and_takes_new_ones(form):
         server.asked.clear()
         assert_gives(plain(url.replace("SECRET", "NEW"), index="train.index"), waves)
     assert all(path.endswith("=NEW") == ("?" in form) for _, path, _ in server.asked)
+
+
+def signed_json(urls):
+    lines = ({"wav": url, "copy": url, "parts": [{"url": url}], "text": key} for key, url in urls("flac").items())
+    return save("m.json", corpora.json_lines(lines))
+
+
+def signed_csv(urls):
+    return save("m.csv", "\n".join(["wav", *urls("flac").values()]))
+
+
+def signed_shards(urls):
+    return save("m.list", "\n".join(urls("tar").values()))
+
+
+def signed_cuts(urls):
+    sources = {key: [{"type": "url", "channels": [0], "source": url}] for key, url in urls("flac").items()}
+    return save("m.jsonl", corpora.json_lines({"id": key, "sources": x} for key, x in sources.items()))
+
+
+def signed_rows(urls):
+    table = pytest.importorskip("pyarrow").table({"path": list(urls("flac").values())})
+    pytest.importorskip("pyarrow.parquet").write_table(table, "m.parquet")
+    return "m.parquet"
+
+
+def signed_commands(urls):
+    lines = (f"{key} : '{url}'; cat {key}.flac |\n" for key, url in urls("flac").items())
+    return f"scp:{save('wav.scp', ''.join(lines))}"
+
+
+@pytest.mark.parametrize("form", ["http://ann:SECRET@{}/{}.{}", "http://{}/{}.{}?signature=SECRET"])
+@pytest.mark.parametrize("layout", [signed_json, signed_csv, signed_shards, signed_cuts, signed_rows, signed_commands])
+def test_an_index_holds_no_credentials_of_a_lists_lines(layout, form, cache):
+    pytest.importorskip("fsspec")
+    for key, wave in (waves := waves_of(3)).items():
+        save(f"{key}.flac", flac(wave)), save(f"{key}.tar", tar_of({f"{key}.flac": flac(wave)}))
+    with http_server() as server:
+
+        def signed(secret):
+            host, own = server.url.removeprefix("http://"), form.replace("SECRET", secret)
+            return layout(lambda suffix: {key: own.format(host, key, suffix) for key in waves})
+
+        featpipe("index --allow-urls=true", source := signed("SECRET"), "train.index")
+        for index in "train.index", None, None:
+            assert_gives(plain(source, allow_urls=True, index=index), waves)
+        assert all(b"SECRET" not in path.read_bytes() for path in [Path("train.index"), *cache.iterdir()])
+        assert all(path.endswith("=SECRET") == ("?" in form) for _, path, _ in server.asked)
+        assert any(server.logins) == ("@" in form and layout is not signed_commands) == all(server.logins or [0])
+        server.asked.clear()
+        plain(source, allow_urls=True)
+        assert all(command == "HEAD" for command, _, _ in server.asked)
+        assert_gives(plain(signed("NEW"), allow_urls=True), waves)
+
+
+def test_lines_that_differ_only_in_their_query_stay_apart():
+    pytest.importorskip("fsspec")
+    save("a.flac", flac(WAVES["u00"]))
+    with http_server() as server:
+        save("m.json", corpora.json_lines({"id": n, "wav": f"{server.url}/a.flac?id={n}"} for n in range(3)))
+        plain("m.json", allow_urls=True), server.asked.clear()
+        list(plain("m.json", allow_urls=True))
+    assert {path for _, path, _ in server.asked} == {f"/a.flac?id={n}" for n in range(3)}
+
+
+def test_a_field_that_may_hold_credentials_is_kept_only_if_it_is_named():
+    save("a.flac", flac(WAVES["u00"]))
+    save("m.json", corpora.json_lines([{"wav": "a.flac", "url": (url := "https://videos.invalid/watch?v=1")}]))
+    featpipe("index m.json all.index"), featpipe("index --fields=url m.json named.index")
+    with pytest.raises(fp.OptionError, match="name it in --fields"):
+        plain("m.json", index="all.index", fields=["url"])
+    assert [x.fields for x in plain("m.json", index="named.index", fields=["url"])] == [{"url": [url]}]
+
+
+def test_a_list_may_drop_a_shard_that_is_gone_from_its_server():
+    pytest.importorskip("fsspec")
+    with http_server() as server:
+        plain(url := f"{server.url}/{corpora.listed_shards(WAVES)}")
+        os.remove("data/02.tar"), save("data/shards.list", "00.tar\n01.tar")
+        assert_gives(plain(url), dict(list(WAVES.items())[:10]))
 
 
 @pytest.mark.parametrize(

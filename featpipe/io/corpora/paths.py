@@ -1,5 +1,6 @@
 """Where the files are that a manifest's lines name."""
 
+import itertools
 import os
 from collections.abc import Sequence
 
@@ -37,6 +38,10 @@ def find_files(
             else:
                 utterance.location = path
         relative = missing
+    if relative and reading.missed is not None:
+        paths = [utterance.location for utterance in relative]
+        lost = list(itertools.compress(paths, file_stamps(paths)[:, 0] < 0))
+        reading.missed.update(beside(manifest, subfolder + path) for subfolder in subfolders for path in lost)
     return utterances
 
 

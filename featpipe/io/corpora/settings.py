@@ -33,6 +33,7 @@ class Reading(NamedTuple):
     any_channels: bool = False  # The job chooses a channel, so a line of a segments file need not.
     threads: int = 1
     finished: "FinishedShards | None" = None  # Of a job that keeps a journal
+    missed: set[str] | None = None  # For an index: it gathers where files that were found nowhere were looked for.
 
     @property
     def named_fields(self) -> list[str]:

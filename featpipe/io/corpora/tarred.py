@@ -22,7 +22,7 @@ class TarsBeside:
     """A tar on a disk is indexed once. One on a server is streamed, in step with its manifest's lines."""
 
     def __init__(self, manifest: InputFile, reading: Reading) -> None:
-        self._manifest = manifest
+        self._manifest, self._missed = manifest, reading.missed
         self._finished = reading.finished and functools.lru_cache(1)(reading.finished.of_lines)
         self._shard = functools.cache(self._find_shard)
         self._index = functools.lru_cache(1024)(self._whole_index)
@@ -56,8 +56,11 @@ class TarsBeside:
         folder = os.path.dirname(path if self._manifest.is_remote else os.path.abspath(path))
         if os.path.basename(folder) == "sharded_manifests":
             path = os.path.join(os.path.dirname(folder), tar)
-        is_needed = self._manifest.is_remote or tar.startswith("recording")
-        return InputFile(path) if is_needed or os.path.exists(path) else None
+        if self._manifest.is_remote or tar.startswith("recording") or os.path.exists(path):
+            return InputFile(path)
+        if self._missed is not None:
+            self._missed.add(path)
+        return None
 
     def _whole_index(self, shard: InputFile) -> dict[str, Member]:
         return {stem: member for block in self._recordings(shard) for stem, member in block.items()}
