@@ -2,9 +2,13 @@
 
 import contextlib
 import http.server
+import json
 import re
 import threading
 from pathlib import Path
+from urllib.parse import unquote
+
+COMMIT = "c0" * 20
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -41,11 +45,31 @@ class Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
+class HubHandler(Handler):
+    """Hugging Face's, with the current folder as the data set ann/speech."""
+
+    def do_GET(self):
+        path, _, query = unquote(self.path).partition("?")
+        if file := re.fullmatch(r"/datasets/ann/speech/resolve/(\w+)(/.+)", path):
+            self.server.revisions.add(file[1])
+            self.path = file[2]
+            return super().do_GET()
+        self.server.asked.append(("API", path, None))
+        answer = {"id": "ann/speech", "sha": COMMIT}
+        if folder := re.fullmatch(r"/api/datasets/ann/speech/tree/\w+/?(.*)", path):
+            found = Path(folder[1]).glob("**/*" if "recursive=true" in query.lower() else "*")
+            facts = ((str(x), "file" if x.is_file() else "directory", x.stat()) for x in found)
+            answer = [{"path": name, "type": kind, "size": x.st_size, "oid": str(x.st_ino)} for name, kind, x in facts]
+        self.send_response(200)
+        self.end_headers()
+        return self.wfile.write(json.dumps(answer).encode())
+
+
 @contextlib.contextmanager
-def http_server():
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+def http_server(handler=Handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.url, server.asked, server.faults = f"http://127.0.0.1:{server.server_port}", [], []
-        server.lock, server.logins = threading.Lock(), []
+        server.lock, server.logins, server.revisions = threading.Lock(), [], set()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

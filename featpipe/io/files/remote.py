@@ -4,6 +4,7 @@ Each function takes a URL and the name to show for it, since the URL itself may 
 """
 
 import contextlib
+import functools
 import io
 import re
 import time
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from http import HTTPStatus
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from featpipe.errors import DataError, OptionError, Unreachable
 
@@ -21,6 +23,8 @@ CONNECTIONS = 4
 BLOCKS_AHEAD = 10  # A job on 16 threads takes about this many at once, and they should arrive while it computes.
 PAUSES = (0.1, 0.5, 2.0, 8.0)  # The seconds before each further try
 _VERSIONS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime")  # What the various stores call a file's version
+# A data set of Hugging Face, and its revision
+_ON_THE_HUB = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?")
 
 T = TypeVar("T")
 
@@ -132,7 +136,7 @@ def remote_files(url: str, shown: str, *, recursive: bool) -> list[str] | None:
     """The URLs that a pattern matches or that a folder holds, or None if `url` is a file. HTTP has only files."""
     if url.startswith(("http://", "https://")):
         return None
-    store, path = _store_of(url, shown)
+    store, path = _store_of(url, shown, pinned=False)
     if re.search(r"[*?\[]", path):
         found = _patiently(lambda: store.glob(path), f"cannot list {shown}")
     elif _info(url, shown)["type"] == "directory":
@@ -144,16 +148,20 @@ def remote_files(url: str, shown: str, *, recursive: bool) -> list[str] | None:
 
 def _info(url: str, shown: str) -> dict[str, Any]:
     store, path = _store_of(url, shown)
-    store.invalidate_cache()
+    if not _ON_THE_HUB.match(url):
+        store.invalidate_cache()
     return _patiently(lambda: store.info(path), f"cannot read {shown}")
 
 
-def _store_of(url: str, shown: str) -> tuple[Any, str]:
+def _store_of(url: str, shown: str, *, pinned: bool = True) -> tuple[Any, str]:
     if "::" in url:  # fsspec would take what follows for another URL.
         raise DataError(f"cannot read {shown}: a URL may not hold ::")
     try:
         import fsspec
 
+        if pinned and (data_set := _ON_THE_HUB.match(url)):
+            store, root = _at_one_commit(data_set[1], unquote(data_set[2] or "main"))
+            return store, root + url[data_set.end() :].rstrip("/")
         # A signature holds only for the exact spelling of its URL, and fsspec would undo some of the escapes.
         is_escaped = url.startswith("http") and "%" in url.partition("?")[2]
         return fsspec.url_to_fs(url, encoded=True) if is_escaped else fsspec.url_to_fs(url)
@@ -161,6 +169,16 @@ def _store_of(url: str, shown: str) -> tuple[Any, str]:
         raise OptionError(f'reading {shown} needs the extra: pip install ".[remote]" ({error})') from None
     except Exception as error:  # Each store's library has errors of its own.
         raise Unreachable(f"cannot read {shown}: {_reason(error)}") from None
+
+
+@functools.cache
+def _at_one_commit(name: str, revision: str) -> tuple[Any, str]:
+    """A store, and a path below which nothing changes. Else each check would list a folder, which the Hub rations."""
+    import fsspec
+    from huggingface_hub import HfApi
+
+    store = fsspec.filesystem("hf")
+    return store, f"datasets/{name}@{HfApi(store.endpoint, store.token).dataset_info(name, revision=revision).sha}"
 
 
 def _patiently(attempt: Callable[[], T], failure: str) -> T:

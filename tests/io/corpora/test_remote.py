@@ -15,7 +15,7 @@ import pytest
 from commands import PROGRAM, featpipe
 from corpora import entries_of, json_lines, labels, lengths, opened, save, tar_of, text_of
 from recordings import ramp, wav
-from servers import http_server
+from servers import COMMIT, HubHandler, http_server
 from signals import speech
 
 import featpipe as fp
@@ -256,6 +256,20 @@ def test_shards_in_an_s3_bucket():
         assert b"cannot read s3://speech/absent.tar" in run("s3://speech/absent.tar").stderr
     finally:
         server.stop()
+
+
+@pytest.mark.parametrize("path", ["/repo", "@main/repo/**/*.parquet", "/data/{00..03}.tar", "/data/train.json"])
+def test_a_data_set_on_the_hub_is_read_at_one_commit_with_few_questions(path):
+    pytest.importorskip("huggingface_hub")
+    corpora.hub_repository(TWENTY), corpora.nemo(TWENTY)
+    want = featpipe("run --device=cpu", corpora.shards(TWENTY), "ark:-").stdout
+    with http_server(HubHandler) as server:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "FSSPEC"))}
+        environment |= {"HF_ENDPOINT": server.url, "HF_HOME": os.getcwd(), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        words = [*PROGRAM, "run", "--device=cpu", "--num-threads=1", f"hf://datasets/ann/speech{path}", "ark:-"]
+        done = subprocess.run(words, env=environment, capture_output=True, check=False)
+    assert done.stdout == want, done.stderr
+    assert server.revisions == {COMMIT} and sum(command == "API" for command, _, _ in server.asked) < 10
 
 
 @pytest.mark.parametrize("password", ["dummy/secret", "dummy?secret", "dummy@secret"])
