@@ -34,6 +34,9 @@ class FeatpipeError(Exception):
     def __str__(self) -> str:
         return without_secrets(super().__str__())
 
+    def __repr__(self) -> str:
+        return without_secrets(super().__repr__())
+
 
 class OptionError(FeatpipeError, ValueError):
     """An option, argument, specifier or slot that cannot be used."""

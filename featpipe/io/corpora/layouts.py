@@ -90,6 +90,9 @@ def _names(inputs: str | Sequence[str]) -> list[str]:
     names = [name for given in ([inputs] if isinstance(inputs, str) else inputs) for name in _expanded(given)]
     if not names:
         raise OptionError("the list of inputs is empty")
+    for url in (shown(name) for name in names if name.startswith(("http://", "https://"))):
+        if "*" in url or url.endswith("/"):
+            raise OptionError(f"{url}: a web server lists no files; name them as in s-{{000..127}}.tar, or in a .list")
     return names
 
 

@@ -226,6 +226,17 @@ def test_the_workers_of_a_cluster_resume_without_the_finished_shards(server):
     assert files_of("out") == files_of("whole")
 
 
+@pytest.mark.parametrize("path", ["data/*.tar", "data/"])
+def test_a_pattern_or_a_folder_on_a_web_server_is_refused_with_advice(server, path):
+    assert "{000..127}" in featpipe("run", f"{server.url}/{path}", "ark:-", status=255).stderr
+
+
+def test_the_repr_of_an_error_shows_no_secret():
+    with pytest.raises(fp.OptionError) as raised:
+        fp.Pipeline.load("https://ann:secret@host.invalid/p.toml")
+    assert "host.invalid" in repr(raised.value) and "secret" not in repr(raised.value)
+
+
 def test_a_missing_extra_is_named(server, monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
     assert '".[remote]"' in featpipe("run", f"{server.url}/a.tar", "ark:-", status=255).stderr
