@@ -16,7 +16,7 @@ from featpipe.io.formats.segments import KALDI_SEGMENT
 from featpipe.io.formats.values import Opener
 from featpipe.io.listing import Listing
 from featpipe.io.recipes.audio import SoundReader
-from featpipe.io.recipes.clips import Clips
+from featpipe.io.recipes.clips import Clips, host_backend
 from featpipe.io.recipes.commands import Channel, Effect, Reverberate, Sox
 from featpipe.io.recipes.parsing import parse_audio
 from featpipe.io.recipes.reverberation import UNCHANGED, Reverberation, reverberate
@@ -24,6 +24,9 @@ from featpipe.io.recipes.sox import Conversion, conversion, ratio_of, sox
 
 SoxStep = tuple[float, float]  # A volume, and a ratio of input to output samples
 END_MARGIN = 0.01  # In seconds. A segment that comes closer to the end may have to be trimmed, which is left to Python.
+# A job's device takes a command of up to so many samples, and `host_backend` a longer one. Their results differ by
+# rounding, so this must not follow the size of batches.
+DEVICE_SAMPLES = 9 << 20
 
 
 class _Prepared(NamedTuple):
@@ -47,6 +50,8 @@ class CommandLoader:
     def __init__(self, files: AudioLoader, backend: Backend, options: AudioOptions, min_seconds: float) -> None:
         self._files, self._backend, self._options, self._min_seconds = files, backend, options, min_seconds
         self._open_file = Opener("audio", allow_commands=False)
+        self._most_samples = files.max_samples if backend is host_backend() else DEVICE_SAMPLES
+        files.max_samples = max(files.max_samples, self._most_samples)
 
     def read(self, listing: Listing) -> Callable[[], Loaded]:
         """This does the host's work, and the function that it returns does the device's."""
@@ -117,6 +122,8 @@ class CommandLoader:
         """None if something is wrong, or if the audio grows too long for a batch."""
         steps: list[SoxStep | Reverberation] = []
         sounds.flaws.clear()
+        if effects and size > self._most_samples:
+            return None
         try:
             for effect in effects:
                 if isinstance(effect, Sox):
@@ -126,7 +133,7 @@ class CommandLoader:
                 elif isinstance(effect, Reverberate):
                     steps.append(call := sounds.reverberation(effect, rate))
                     size = call.length(int(size))
-                if not 1 <= size <= self._files.max_samples:
+                if not 1 <= size <= self._most_samples:
                     return None
         except DataError:
             return None

@@ -98,6 +98,14 @@ def test_a_job_gives_the_features_of_what_the_programs_give_and_the_same_bits_in
             assert_same(mixed[f"u{place}"], alone, device)
 
 
+def test_the_size_of_batches_changes_no_sample(device, monkeypatch):
+    source = scp(line for line in AUDIO if decoded(OUTPUTS[line])[0].shape[1] == 1)
+    command = f"run --device={device} {source} ark:- resample --sample-frequency=8000"
+    usual = featpipe(command).stdout
+    monkeypatch.setenv("FEATPIPE_BATCH_BYTES", "1000")
+    assert featpipe(command).stdout == usual
+
+
 @pytest.mark.parametrize("effect", ["speed 0.9", "speed 1.0371", "rate 1000", "speed 1.1 rate 44100"])
 @pytest.mark.parametrize("start", [0, 1.2345, 2.5])
 def test_a_segment_has_the_samples_that_the_whole_recording_has_there(effect, start):
