@@ -4,6 +4,7 @@ Nothing else takes a GPU's lanes, or undoes and closes the turns of speakers.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -45,15 +46,12 @@ class Shared(NamedTuple):
 @contextlib.contextmanager
 def worker(shared: Shared) -> Iterator[Callable[[JobBatch], BatchResult]]:
     """Prepares this thread, and gives the function that does a batch in it."""
-    loader = PartLoader(shared.task, shared.backend, shared.sizing.capacity)
+    loader_for = functools.lru_cache(1)(functools.partial(PartLoader, shared.task, shared.backend))
 
     def work(batch: JobBatch) -> BatchResult:
-        nonlocal loader
-        if loader.capacity != shared.sizing.capacity:
-            loader = PartLoader(shared.task, shared.backend, shared.sizing.capacity)
         try:
             with shared.lanes.batch(batch.number):
-                return BatchWork(shared, batch, loader).run()
+                return BatchWork(shared, batch, loader_for).run()
         except BaseException:
             shared.stop.set()  # Before any thread that waits for this batch goes on
             raise
@@ -69,9 +67,10 @@ def worker(shared: Shared) -> Iterator[Callable[[JobBatch], BatchResult]]:
 class BatchWork:
     """A batch usually loads as one part. Up to a buffer's worth of results waits until it may write."""
 
-    def __init__(self, shared: Shared, batch: JobBatch, loader: PartLoader) -> None:
+    def __init__(self, shared: Shared, batch: JobBatch, loader_for: Callable[[int], PartLoader]) -> None:
+        """`loader_for` gives this thread's loader for a capacity, which falls when the device is short of memory."""
         self._task, self._backend, self._executor, self._sink, self._sizing, self._lanes, self._stop = shared
-        self._batch, self._loader, self._turn, self._count = batch, loader, batch.speaker_turn, len(batch.rows)
+        self._batch, self._loader_for, self._turn, self._count = batch, loader_for, batch.speaker_turn, len(batch.rows)
         self._result = BatchResult(
             number=batch.number,
             rows=batch.rows,
@@ -90,6 +89,7 @@ class BatchWork:
 
     def run(self) -> BatchResult:
         while self._next_row < self._count:
+            self._loader = self._loader_for(self._sizing.capacity)
             for part in self._loader.next_parts(self._batch.listing, self._next_row):
                 self._do(part)
         if self._turn:
@@ -124,7 +124,12 @@ class BatchWork:
 
         No array on the device outlives this call, so the next batch in the lane can use the same memory.
         """
-        found = part.upload() if isinstance(part, Staged) else part._replace(data=self._backend.upload(part.data))
+        found = None
+        with contextlib.suppress(MemoryError):
+            found = part.upload() if isinstance(part, Staged) else part._replace(data=self._backend.upload(part.data))
+        if found is None:  # What was staged is read again, by a loader of the smaller capacity.
+            self._shrink(self._loader.capacity)
+            return () if isinstance(part, Staged) else part.divided(self._backend)
         if not isinstance(found, Packed):
             return found
         if not self._try_packed(found):
@@ -279,8 +284,11 @@ class BatchWork:
             if self._turn and not _is_unvoiced(error):
                 self._turn.undo()
         if failures and isinstance(failures[0], MemoryError):
-            self._backend.release_memory()
-            self._sizing.shrink(nbytes)
+            self._shrink(nbytes)
+
+    def _shrink(self, failed_bytes: float) -> None:
+        self._backend.release_memory()
+        self._sizing.shrink(failed_bytes)
 
     def _unread(self, row: int, error: DataError) -> None:
         self._stop.check()  # A command that failed may have been ended by this job.
