@@ -28,13 +28,19 @@ def named_index(name: str, inputs: Inputs) -> Index:
 def cached_index(inputs: Inputs, ranks: int, *, progress: bool) -> Index:
     """Ranks plan alike only if their indexes are alike, and one that another machine has made cannot be seen."""
     index = _cached(inputs, ranks, progress)
-    is_on_one_machine = os.environ.get("LOCAL_WORLD_SIZE") == os.environ.get("WORLD_SIZE") == str(ranks)
-    if (rows := index.facts.get("unreached")) and ranks > 1 and not is_on_one_machine:
+    if (rows := index.facts.get("unreached")) and ranks > 1 and _spans_machines():
         raise DataError(
             f"{index.problems(np.array(rows))[0]}; a rank on another machine may read it, and would plan another "
             "epoch; mend that, or run `featpipe index` once and give its file to every rank as index="
         )
     return index
+
+
+def _spans_machines() -> bool:
+    """As torchrun, Slurm or Lightning tell their processes."""
+    get = os.environ.get
+    has_ranks_elsewhere = get("LOCAL_WORLD_SIZE", get("WORLD_SIZE")) != get("WORLD_SIZE")
+    return has_ranks_elsewhere or get("SLURM_NNODES", "1") != "1" or get("NODE_RANK", "0") != "0"
 
 
 def _cached(inputs: Inputs, ranks: int, progress: bool) -> Index:

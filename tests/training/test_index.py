@@ -140,16 +140,17 @@ def piped(waves):
 def test_a_rank_that_may_be_alone_in_missing_a_file_says_so_and_a_named_index_mends_it(layout, monkeypatch):
     source = layout(WAVES)
     os.remove("data/clips/u03.flac")
+    assert_one_epoch([plain(source, shard=(rank, 2)) for rank in (0, 1)], {*WAVES} - {"u03"})
     with pytest.raises(fp.DataError, match=r"u03.*another machine.*featpipe index"):
-        plain(source, shard=(1, 2))
-    with pytest.raises(fp.DataError, match="another machine"):
         launched(monkeypatch, source, 1, on_this_machine=1)
     featpipe("index", source, "x.index", status=1)
     assert_one_epoch([launched(monkeypatch, source, rank, 1, index="x.index") for rank in (0, 1)], {*WAVES} - {"u03"})
 
 
-def test_a_servers_passing_failure_stops_a_rank_and_is_not_kept():
+@pytest.mark.parametrize("variable", ["SLURM_NNODES", "NODE_RANK"])
+def test_a_servers_passing_failure_stops_a_rank_and_is_not_kept(monkeypatch, variable):
     pytest.importorskip("fsspec")
+    monkeypatch.setenv(variable, "2")
     with http_server() as server:
         url = f"{server.url}/{nemo(WAVES)}"
         os.rename("data/clips/u03.flac", "away")
