@@ -1,7 +1,7 @@
 /* `uniform` of draws.py, which holds the definition. One call spares a small batch a dozen of NumPy's. */
 #include "kernel.h"
 
-KERNEL(draw_uniform, const uint64_t *seeds; int64_t count; const uint64_t *counters; int64_t draws; double *out;) {
+KERNEL(plan_draws, const uint64_t *seeds; int64_t count; const uint64_t *counters; int64_t draws; double *out;) {
     for (int64_t i = 0; i < a->count; i++) {
         for (int64_t j = 0; j < a->draws; j++) {
             uint64_t word = a->seeds[i] + a->counters[j];

@@ -36,7 +36,7 @@ def uniform(seeds: Counts, counters: NDArray[np.uint64]) -> Floats:
     """A number from 0 to below 1 for each seed, down the rows, and each of `DrawingStep.counters`."""
     words = np.ascontiguousarray(seeds, np.int64).view(np.uint64)
     if kernels := native.load():
-        kernels.draw_uniform(words, len(words), counters, len(counters), out := np.empty((len(words), len(counters))))
+        kernels.plan_draws(words, len(words), counters, len(counters), out := np.empty((len(words), len(counters))))
         return out
     return (hashed(words[:, None] + counters) >> 11) * 2.0**-53
 

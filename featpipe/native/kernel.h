@@ -8,6 +8,7 @@
  * is called as `native.load().scale(x, y, x.size, 2.0)`, runs without the GIL and returns an int. Each declaration
  * names one argument. A pointer takes a C-contiguous buffer of that element type (any type for `void` and `char`),
  * writable unless it is const, or None for NULL. The scalars are int64_t and double. Sizes are the caller's duty.
+ * One whose name starts with `plan_` keeps the GIL, since winning that back would take longer than its work.
  * Followed by a semicolon, it only declares the type `scale_args` and `scale_kernel(const scale_args *a)`.
  */
 #pragma once

@@ -28,6 +28,7 @@ typedef struct {
     int64_t (*call)(const void *words);
     Argument arguments[MAX_ARGUMENTS];
     int count;
+    bool keeps_gil;
 } Kernel;
 
 typedef union { int64_t integer; double real; void *pointer; } Word;
@@ -74,10 +75,9 @@ static PyObject *call_kernel(PyObject *index, PyObject *const *values, Py_ssize_
     }
     PyObject *result = NULL;
     if (!PyErr_Occurred()) {
-        int64_t status;
-        Py_BEGIN_ALLOW_THREADS
-        status = kernel->call(words);
-        Py_END_ALLOW_THREADS
+        PyThreadState *thread = kernel->keeps_gil ? NULL : PyEval_SaveThread();
+        int64_t status = kernel->call(words);
+        if (thread) PyEval_RestoreThread(thread);
         result = status == KERNEL_NO_MEMORY ? PyErr_NoMemory() : PyLong_FromLongLong(status);
     }
     while (held) PyBuffer_Release(&views[--held]);
@@ -88,7 +88,7 @@ void register_kernel(const char *name, const char *arguments, int64_t (*call)(co
     if (num_kernels == MAX_KERNELS) Py_FatalError("raise MAX_KERNELS");
     Kernel *kernel = &kernels[num_kernels++];
     kernel->method = (PyMethodDef){name, (PyCFunction)(void (*)(void))call_kernel, METH_FASTCALL, arguments};
-    kernel->call = call;
+    kernel->call = call, kernel->keeps_gil = starts_with(name, "plan_");
     for (const char *end; (end = strchr(arguments, ';')); arguments = end + 1) {
         if (kernel->count == MAX_ARGUMENTS) Py_FatalError("raise MAX_ARGUMENTS");
         kernel->arguments[kernel->count++] = parse_argument(arguments, end);

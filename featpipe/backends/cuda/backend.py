@@ -64,6 +64,8 @@ class CudaBackend(Backend):
         copy = self.empty(array.shape, array.dtype)
         if 0 < array.nbytes <= driver.MAX_COPY_BYTES:
             driver.copy_to(copy.data.ptr, array.tobytes())
+        elif array.size and driver.is_pinned(address := array.ctypes.data):
+            driver.copy_from_pinned(copy.data.ptr, address, array.nbytes)
         elif array.size:  # `asarray` would stage it in pinned memory, which is slow to get and never given back.
             copy.data.copy_from_host_async(array.ctypes.data, array.nbytes, self._cupy.cuda.get_current_stream())
         return copy
@@ -82,7 +84,7 @@ class CudaBackend(Backend):
         return download(array, out)
 
     def wait(self) -> None:
-        self._cupy.cuda.get_current_stream().synchronize()
+        driver.wait(self._cupy.cuda.get_current_stream())
 
     def fence(self) -> Callable[[], None]:
         cuda = self._cupy.cuda

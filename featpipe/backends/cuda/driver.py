@@ -10,12 +10,16 @@ from typing import Any
 
 from featpipe.common.cupy_loader import load_cupy
 
-MAX_COPY_BYTES = 64 << 10  # The driver queues so much pageable memory without waiting for the GPU.
+PIECE_BYTES = 64 << 10  # The driver queues so much pageable memory at a time without waiting for the GPU.
+MAX_COPY_BYTES = 4 * PIECE_BYTES  # Of a small array, such as a batch's plans or its flags
 _NO_CONTEXT = 201  # CUDA_ERROR_INVALID_CONTEXT
+_MEMORY_TYPE, _HOST = 2, 1  # CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_MEMORYTYPE_HOST
 _ADDRESS, _NUMBER = ctypes.c_void_p, ctypes.c_uint
 _SIGNATURES: dict[str, list[Any]] = {
     "cuLaunchKernel": [_ADDRESS, *[_NUMBER] * 7, _ADDRESS, _ADDRESS, _ADDRESS],
-    "cuMemcpyHtoDAsync_v2": [_ADDRESS, ctypes.c_char_p, ctypes.c_size_t, _ADDRESS],
+    "cuMemcpyHtoDAsync_v2": [_ADDRESS, _ADDRESS, ctypes.c_size_t, _ADDRESS],
+    "cuMemcpyDtoHAsync_v2": [_ADDRESS, _ADDRESS, ctypes.c_size_t, _ADDRESS],
+    "cuPointerGetAttribute": [_ADDRESS, _NUMBER, _ADDRESS],
     "cuMemsetD8Async": [_ADDRESS, ctypes.c_ubyte, ctypes.c_size_t, _ADDRESS],
 }
 
@@ -26,7 +30,29 @@ def launch(function: int, blocks: int, threads: int, shared_bytes: int, argument
 
 
 def copy_to(address: int, contents: bytes) -> None:
-    _call("cuMemcpyHtoDAsync_v2", address, contents, len(contents), _stream())
+    for start in range(0, len(contents), PIECE_BYTES):
+        piece = contents[start : start + PIECE_BYTES]
+        _call("cuMemcpyHtoDAsync_v2", address + start, piece, len(piece), _stream())
+
+
+def is_pinned(host_address: int) -> bool:
+    kind = ctypes.c_uint()
+    status = _function("cuPointerGetAttribute")(ctypes.byref(kind), _MEMORY_TYPE, host_address)
+    return status == 0 and kind.value == _HOST
+
+
+def copy_from_pinned(address: int, host_address: int, size: int) -> None:
+    _call("cuMemcpyHtoDAsync_v2", address, host_address, size, _stream())
+
+
+def copy_to_pinned(host_address: int, address: int, size: int) -> None:
+    _call("cuMemcpyDtoHAsync_v2", host_address, address, size, _stream())
+
+
+def wait(stream: Any) -> None:
+    """Only a stream that is still busy costs the GIL."""
+    if not stream.done:
+        stream.synchronize()
 
 
 def zeros(shape: Any, dtype: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from featpipe.backends.base import Lanes
+from featpipe.backends.cuda import driver
 
 
 class CudaLanes(Lanes):
@@ -57,7 +58,7 @@ class CudaLanes(Lanes):
             return
         try:
             stream.__exit__(None, None, None)
-            stream.synchronize()  # The batch may go on in another lane.
+            driver.wait(stream)  # The batch may go on in another lane.
         finally:
             with self._lock:
                 del self._given[self._thread.number]

@@ -137,10 +137,24 @@ def _fields(file: str, name: str) -> list[tuple[str, str]]:
 
 
 def download(array: Any, out: Any = None) -> Any:
-    """Waits for the stream first. A copy to pageable memory that waits in the driver holds up other threads' copies,
-    and so keeps their streams from running beside this one."""
+    """A copy to pageable memory that waits in the driver holds up other threads' copies, and so their streams.
+
+    So a small array goes by way of pinned memory, and a large one waits for the stream first, unless `out` is pinned.
+    """
+    cuda = load_cupy().cuda
     with array.device:
-        load_cupy().cuda.get_current_stream().synchronize()
+        stream, size = cuda.get_current_stream(), array.nbytes * array.flags.c_contiguous
+        if out is None and 0 < size <= driver.MAX_COPY_BYTES:
+            pinned = cuda.alloc_pinned_memory(size)  # From a pool
+            driver.copy_to_pinned(pinned.ptr, array.data.ptr, size)
+            stream.synchronize()
+            return np.ndarray(array.shape, array.dtype, pinned).copy()
+        fits = out is not None and (out.shape, out.dtype) == (array.shape, array.dtype) and out.flags.carray
+        if size and fits and driver.is_pinned(address := out.ctypes.data):
+            driver.copy_to_pinned(address, array.data.ptr, size)
+            stream.synchronize()
+            return out
+        driver.wait(stream)
         return array.get(out=out)
 
 

@@ -94,11 +94,12 @@ class ArchiveEncoder:
         self, table: NDArray[Any], rows: Array, sizes: NDArray[np.int64], size: int
     ) -> tuple[NDArray[Any], NDArray[np.uint8]]:
         """The table travels in front of the entries, so that one copy also brings back each matrix's extremes."""
+        from featpipe.backends.cuda import driver
+
         count, columns, front = len(table), rows.shape[1], table.nbytes
         host = self._room(front + size + _SPARE_BYTES)
-        host[:front] = table.view(np.uint8)
         both = self._backend.empty(len(host), np.uint8)
-        both.data.copy_from_host_async(host.ctypes.data, front)
+        driver.copy_to(both.data.ptr, table.tobytes())
         data, (short, long) = both[front:], self._forms
         if self._method is None:
             launch_tiles("copy_plain", both, count, rows, data)
