@@ -54,6 +54,7 @@ class Sink:
     """The base of all sinks. By itself it discards the features, for a job that wants only their statistics."""
 
     writes_in_order = True  # Otherwise threads write side by side, and do not wait for the batches before theirs.
+    needs_seconds = True  # Otherwise `Features.seconds` may be those of the input, which spares working them out.
 
     def encode(self, backend: Backend, features: Features, *, must_copy: bool) -> Any:
         """Do what threads can do side by side. Unless `must_copy`, the result is written before this thread's next

@@ -105,7 +105,7 @@ def batches(
 def _sizing(setup: Setup, schedule: RankSchedule) -> Sizing:
     """With room for the steps of a call as floats, so that they are computed in one part."""
     sizing = Sizing(setup.threads, on_gpu=not setup.executor.backend.on_host, is_heavy=True)
-    seconds = max(sizing.target / SECOND_BYTES, schedule.seconds.max())
+    seconds = max(sizing.target / SECOND_BYTES + schedule.seconds.max() / 2, schedule.seconds.max())
     second_bytes = max(SECOND_BYTES, 2.5 * setup.task.sample_rate)  # The engine allows an array of twice the capacity.
     sizing.capacity = max(sizing.capacity, min(int(seconds * second_bytes), MOST_CAPACITY))
     if setup.executor.keeps_audio:  # It cannot be kept of an utterance that is taken in pieces.
@@ -113,12 +113,15 @@ def _sizing(setup: Setup, schedule: RankSchedule) -> Sizing:
     return sizing
 
 
-def _calls(schedule: RankSchedule, most_seconds: float) -> Iterator[tuple[slice, list[int]]]:
-    """The positions and the sizes of the steps that a worker computes together. The first comes alone, and soon."""
+def _calls(schedule: RankSchedule, aim: float) -> Iterator[tuple[slice, list[int]]]:
+    """The positions and the sizes of the steps that a worker computes together.
+
+    Their seconds come as near to `aim` as they can. The first step comes alone, and so soon.
+    """
     start, sizes, total = 0, list[int](), 0.0
     for step in range(schedule.steps):
         size, seconds = int(schedule.sizes[step]), float(schedule.seconds[step])
-        if sizes and (step == 1 or total + seconds > most_seconds or sum(sizes) + size > MAX_UTTERANCES):
+        if sizes and (step == 1 or total + seconds / 2 > aim or sum(sizes) + size > MAX_UTTERANCES):
             yield slice(start, start := start + sum(sizes)), sizes
             sizes, total = [], 0.0
         sizes.append(size)

@@ -199,6 +199,8 @@ def _between(rows: Array, sizes: NDArray[np.int64], first: int, end: int) -> Siz
 class _Keeping(Sink):
     """Keeps features where they were computed."""
 
+    needs_seconds = False
+
     def __init__(self, executor: Executor) -> None:
         self.parts: list[Features] = []
         self._needs_audio = executor.keeps_audio

@@ -28,10 +28,12 @@ _BATCH_SECONDS = 0.12  # Of decoding. With longer batches, most threads would wa
 _SPARE = 1.15  # Staging memory grows by this much more than is needed, so that it seldom grows twice.
 _WARP = 32  # The threads of a block, in flac.cu and mp3.cu
 _RUN_GRANULES, _LEAD_GRANULES, _SPECTRUM_BYTES = 16, 2, 2940  # As in mp3.cu
-_MOST_GRANULES = 1 << 15  # So many are unpacked at a time, which bounds the GPU's memory.
+_MOST_GRANULES = 28 << 10  # So many are decoded at a time. They bound the memory, and their runs fill an H100 once.
 _LEAST_MPEG1_RATE = 32000  # From there on, a frame has two granules.
 _LOSSY_MARGIN = 128  # As in channels.py
-_MP3_WEIGHT = 0.5  # Few bytes reach a GPU, so the host's time for each batch bounds the job. Its floats count as int16.
+# Few bytes of MP3 reach a GPU, so the host's time for each batch bounds the job. Batches are therefore as large as a
+# lane's memory allows: they hold so many times the usual samples, though those are floats.
+_MP3_GROWTH = 1.5
 
 
 class Loaded(NamedTuple):
@@ -83,13 +85,22 @@ class AudioLoader:
         self._settings = options.channel, options.downmix, min_seconds, rules.min_segment_length, rules.max_overshoot
         self._kernels: Any = native.load() if sys.byteorder == "little" else None
         self.most_utterances = sys.maxsize  # As many as take _BATCH_SECONDS, at the pace of the latest batch
-        self.weight = 1.0  # What a byte of the latest batch counts for, in sizing the next ones
+        self._follows_mp3 = False  # Whether the latest batch was MP3 for a GPU
         self._libsndfile: NDArray[np.int64] | None = None  # Each is loaded when a file first needs it.
         self._libopus: NDArray[np.int64] | None = None
         self._mp3_tables: NDArray[np.uint8] | None = None
         self._uploaded_mp3_tables: Array = None
         self._staging: NDArray[np.uint8] = np.empty(0, np.uint8)  # Undecoded bytes; for a GPU, the whole batch
         self._samples: NDArray[np.float32] = np.empty(0, np.float32)  # The batch, for the host
+
+    @property
+    def weight(self) -> float:
+        """What a byte of the latest batch counts for, in sizing the next ones."""
+        return 0.5 / _MP3_GROWTH if self._follows_mp3 else 1.0
+
+    @property
+    def _batch_samples(self) -> int:
+        return int(self.max_samples * (_MP3_GROWTH if self._follows_mp3 else 1))
 
     def measure(self, listing: Listing) -> NDArray[np.int64]:
         """For each utterance, without decoding: its samples (0 if it is declined), its rate, and its first sample.
@@ -111,7 +122,7 @@ class AudioLoader:
         if self._kernels is None:
             return lambda: Loaded(len(listing), self._backend.empty(0, np.int16), sizes, 0)
         totals = self._read(listing, sizes)
-        self.weight = _MP3_WEIGHT if totals.has_mp3 and not self._backend.on_host else 1.0
+        self._follows_mp3 = bool(totals.has_mp3) and not self._backend.on_host
         sizes = sizes[: max(totals.utterances, 1)]  # A first one that no staging memory can hold is declined.
         return functools.partial(self._to_device, totals, sizes)
 
@@ -130,7 +141,7 @@ class AudioLoader:
             self._samples = np.empty(self.max_samples, np.float32)
         out = self._samples if self._backend.on_host else None
         segments = None if listing.segments is None else np.ascontiguousarray(listing.segments)
-        arguments = *stored_columns(listing), segments, len(listing), *self._settings, self.max_samples
+        arguments = *stored_columns(listing), segments, len(listing), *self._settings, self._batch_samples
         fields = np.empty(len(_Totals._fields), np.int64)
         while True:
             start = time.thread_time()
@@ -159,7 +170,7 @@ class AudioLoader:
         """Make the staging memory as large as this batch seems to need, unless it is at its limit."""
         size = float(totals.needed_bytes)
         if not self._backend.on_host and totals.needed_for_samples:
-            size *= max(1, min(self.max_samples / totals.needed_for_samples, count / (totals.utterances + 1)))
+            size *= max(1, min(self._batch_samples / totals.needed_for_samples, count / (totals.utterances + 1)))
         limit = 4 * self.max_samples + 8 * _LEAST_STAGING_BYTES
         if totals.needed_bytes > limit or len(self._staging) + 8 > limit:
             return False

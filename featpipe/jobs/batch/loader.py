@@ -73,7 +73,7 @@ Part: TypeAlias = Staged | Packed | Long | Unread
 
 
 class PartLoader:
-    """Each thread has its own. No part has more than `capacity` bytes, and each is valid until the next is taken."""
+    """Each thread has its own. A part has about `capacity` bytes at most, and is valid until the next is taken."""
 
     def __init__(self, task: Task, backend: Backend, capacity: int) -> None:
         self._task, self._backend, self.capacity = task, backend, capacity

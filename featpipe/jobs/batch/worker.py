@@ -182,7 +182,7 @@ class BatchWork:
         if self._turn and is_last:
             self._turn.release()
         problems = {row: result.reason(row) for row in np.flatnonzero(result.failed).tolist()}
-        after = self._executor.seconds(part.sizes, part.signal, seeds)
+        after = self._executor.seconds(part.sizes, part.signal, seeds) if self._sink.needs_seconds else seconds
         return Features(keys, result.data, result.sizes, after, problems, input_seconds=seconds, audio=result.audio)
 
     def _note(self, features: Features, span: slice) -> None:
