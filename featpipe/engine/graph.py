@@ -54,6 +54,7 @@ class BatchInfo:
     speakers: Sequence[Hashable] = ()
     ends_turn: bool = False
     stride: int = 0  # If not 0, the rows from one chunk's start to the next, for a graph that `takes_gaps`
+    waits: bool = True  # If not, the device may still be working on the result, whose `flags` are there too.
 
 
 class Result(NamedTuple):
@@ -197,7 +198,7 @@ class Graph:
             data = data[: sizes.sum()]
         if out is not None and not in_place:
             backend.copy_into(out[: len(data)], data)
-        return Result(data, sizes, backend.download(flags), offsets, refusals)
+        return Result(data, sizes, backend.download(flags) if batch.waits else flags, offsets, refusals)
 
     def _drawn(self, plans: NDArray[np.int64]) -> Iterable[NDArray[np.float64]]:
         sizes = [plans[self.plan.table_of[index], :, SIZE] for index in self._draws.steps]

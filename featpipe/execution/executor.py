@@ -54,19 +54,20 @@ class Executor:
         gain: float = 1.0,
         stride: int = 0,
         seeds: Counts | None = None,
+        waits: bool = True,
     ) -> Result:
         """Compute utterances on the device. They are packed, or with `stride` each starts so many rows after the last.
 
         `params` is what `Program.look_up` gave for them. `turn` carries the state of their `speakers`, and with
         `ends_turn` hands it on as early as it can. An utterance that cannot be used is marked in the result.
-        `seeds` stand in for those that the keys and the epoch would give.
+        `seeds` stand in for those that the keys and the epoch would give. See `BatchInfo` for `waits`.
         """
         if params is None and self.program.has_utterance_params and any(signal):
             params = self.program.look_up([DEFAULT_KEY] * len(sizes) if keys is None else keys, speakers)
         batch = BatchInfo(sizes, self.seeds(keys) if seeds is None else seeds, gain)
         parts = self._parts(signal, params, len(sizes))
         if len(parts) == 1 and isinstance(graph := parts[0][1], Graph) and graph.takes_gaps:
-            batch.stride = stride
+            batch.stride, batch.waits = stride, waits or graph.steps[-1].drops_rows
         elif stride:
             data = unpadded(data.reshape(len(sizes), stride, *data.shape[1:]), offsets_of(sizes))
         if turn and speakers is not None:
@@ -118,9 +119,9 @@ class Executor:
         return program.drawn(seeds, sizes, signal.rate).seconds
 
     def batch_bytes(self, sizes: Sizes, signal: Signal, params: BatchParams | None = None) -> float:
-        """As `row_bytes`, for all of these utterances. Padding can make them far longer."""
+        """Of the largest output of a step, for all of these utterances. Padding can make them far longer."""
         graphs = [graph for _, graph in self._parts(signal, params, len(sizes)) if isinstance(graph, Graph)]
-        return max([(4.0 * signal.dim or 2.0) * int(sizes.sum()), *(graph.batch_bytes(sizes) for graph in set(graphs))])
+        return max((graph.batch_bytes(sizes) for graph in set(graphs)), default=0)
 
     def row_bytes(self, signal: Signal, params: BatchParams | None = None) -> float:
         """The bytes of the input or of the largest array between two steps, for each input row.

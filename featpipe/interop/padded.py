@@ -63,12 +63,17 @@ def run_padded(
         data, gain = program.prepare(array.reshape(count * stride, *array.shape[2:]))
         keys, signal = keys_and_speakers(count, keys, None)[0], program.signal_of(data, sample_rate)
         with backend.active():
-            run = Executor(program, backend).run
-            result = run(backend.upload(data), sizes, signal, keys=keys, gain=gain, stride=stride, seeds=seeds)
-            result.check(keys)
-            longest = int(result.sizes.max(initial=0)) if length is None else length
-            output, frames = padded(result.data, result.ragged(None).offsets, longest, value)
-        return origin.wrap(program.shaped(output)), origin.wrap(frames)
+            result = Executor(program, backend).run(
+                backend.upload(data), sizes, signal, keys=keys, gain=gain, stride=stride, seeds=seeds, waits=False
+            )
+            rows, longest = result.data, int(result.sizes.max(initial=0)) if length is None else length
+            if len(rows) == count * longest:
+                output, frames = rows.reshape(count, longest, *rows.shape[1:]), backend.upload(result.sizes)
+            else:
+                output, frames = padded(rows, offsets_of(result.sizes), longest, value)
+        output, frames = origin.wrap(program.shaped(output)), origin.wrap(frames)
+        result._replace(flags=backend.download(result.flags)).check(keys)  # Last, so that the GPU works meanwhile
+        return output, frames
 
 
 def _sizes(shape: tuple[int, ...], lengths: Any) -> NDArray[np.int64]:
