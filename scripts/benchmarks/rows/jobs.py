@@ -14,6 +14,7 @@ from benchmarks.extractor import Sizes, train
 from benchmarks.rows import COMPRESSED, LOG_MEL, OTHER_FILTER, Sides, Tolerance, row
 
 SHARDS = 16
+PITCH = Tolerance(0.1, 0.005)  # Rounding decides between paths of like cost.
 LIBSNDFILE = f"libsndfile's decoding alone, in {SHARDS} processes"
 # Kaldi's jobs each get every 16th line of a list on their standard input.
 KALDI_JOBS = "for n in $(seq 16); do split -n r/$n/16 $DATA/{} | {} ark,scp:$OUT.$n.ark,$OUT.$n.scp & done; wait"
@@ -120,7 +121,7 @@ def _in_webm(path: str) -> str:
     return f"{path}.webm"
 
 
-@row("jobs/pitch", tolerance=Tolerance(0.1, 0.005), faster=6)  # Rounding decides between paths of like cost.
+@row("jobs/pitch", tolerance=PITCH, faster=6)
 def pitch(bench: Bench) -> Sides:
     on_gpu, on_cpu = (job(device, f"fbank {FBANK_FLAGS} append-pitch") for device in (bench.gpu, "cpu"))
     corpus = bench.corpus(30)

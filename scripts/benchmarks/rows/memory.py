@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from benchmarks.bench import Bench, Missing, Side, first_entries, module
+from benchmarks.bench import FBANK_FLAGS, Bench, Missing, Side, first_entries, module
 from benchmarks.corpus import RATE, Corpus
 from benchmarks.rows import COMPRESSED, Sides, row
-from benchmarks.rows.jobs import expected, job
+from benchmarks.rows.jobs import PITCH, expected, job
 from benchmarks.rows.shards import write_tar
 from benchmarks.rows.training import large_index
 
@@ -57,16 +57,19 @@ def rank(bench: Bench) -> Sides:
     yield Side("the bound", lambda: 1000, lambda: [0, 0])
 
 
-@row("jobs/device-memory", tolerance=COMPRESSED, at_most=1, unit="MB")
-def device(bench: Bench) -> Sides:
+@row("jobs/device-memory", "WAV", "wav", "", tolerance=COMPRESSED, at_most=1, unit="MB")
+@row("jobs/device-memory-mp3", "48 kHz MP3", "mp3", "", tolerance=COMPRESSED, at_most=1, unit="MB")
+@row("jobs/device-memory-pitch", "WAV with pitch", "wav", "append-pitch", tolerance=PITCH, at_most=1, unit="MB")
+def device(bench: Bench, name: str, kind: str, after_fbank: str) -> Sides:
     if bench.gpu != "cuda":
         raise Missing("it measures a GPU's memory")
-    memory, corpus, out = module("cupy").cuda.runtime.memGetInfo, bench.corpus(10), bench.new_output()
-    command, free = job("cuda", bench.stages), [memory()[0]]
+    memory, corpus, out = module("cupy").cuda.runtime.memGetInfo, bench.corpus(10, kind), bench.new_output()
+    stages = f"fbank {FBANK_FLAGS} {after_fbank}" if after_fbank else bench.stages
+    command, free = job("cuda", stages, "--compress=true --resample=true"), [memory()[0]]
     bench.shell(command, corpus, out, lambda _: free.append(memory()[0]))
-    label = f"device memory, for {corpus.duration} of WAV"
+    label = f"device memory, for {corpus.duration} of {name}"
     yield Side(label, lambda: (free[0] - min(free)) / 1e6, lambda: first_entries(out, corpus))
-    yield Side("the bound", lambda: 2000, lambda: expected(bench, corpus, bench.stages))
+    yield Side("the bound", lambda: 2000, lambda: expected(bench, corpus, stages, "--resample=true"))
 
 
 @row("limits/ten-times", at_most=12)
