@@ -158,8 +158,9 @@ class Graph:
         `out` may be on any device, and is checked before anything changes.
         """
         backend, params = self.backend, batch.utterance_params
-        facts = batch.sizes, batch.slots, batch.last, batch.seeds, batch.seen
-        plans, may_overrun = self.plan(*facts, batch.scratch, batch.stride)
+        plans, may_overrun = self.plan(
+            batch.sizes, batch.slots, batch.last, batch.seeds, batch.seen, batch.scratch, batch.stride
+        )
         totals = totals_of(plans)
         if out is not None:
             self.check_out(out, totals[-1])
@@ -169,7 +170,7 @@ class Graph:
         if refusals := self._mismatches(plans) if may_overrun else {}:
             flags[list(refusals)] = REFUSED
         in_place = out is not None and backend.holds(out)
-        items, drawing = list(plans), self._draws.steps
+        items, drawing = [*map(plans.__getitem__, range(len(plans)))], self._draws.steps  # `list` takes longer.
         tables = backend.upload_all([*items, *self._drawn(plans), flags] if drawing else [*items, flags])
         flags, edges, turn = tables[-1], [data], batch.turn
         for index, (kernel, source, params_key, row_shape) in enumerate(self._work):

@@ -113,8 +113,8 @@ class Planner:
             columns[1], columns[2], columns[3], columns[4] = last, seeds, sizes, seen
         items = np.ndarray((len(self._rules), count, FIELDS), np.int64, scratch)
         if self._native:
-            timings = [step.own_timings(columns[2]) for step in self._with_own_timings]
-            own = np.array(timings) if timings else None
+            steps = self._with_own_timings
+            own = np.array([step.own_timings(columns[2]) for step in steps]) if steps else None
             return items, self._native.plan_items(self._rules, len(items), own, columns, count, stride, items)
         slots, last, seeds, sizes, seen = columns.reshape(5, count)
         before = np.array(self.edge_rows(seen, False, seeds))
