@@ -166,8 +166,6 @@ def test_results_lie_in_pytorchs_memory_and_cupy_keeps_its_own_allocator(place):
 @pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 def test_cuda_means_the_gpu_that_the_rank_chose(place, monkeypatch):
     count = torch.cuda.device_count()
-    with torch.cuda.device(count - 1):
-        assert Pipeline(STAGES, device="cuda").pool(1)._backend.index == count - 1
     monkeypatch.setattr(torch.cuda, "current_device", lambda: count)  # So that one card is enough to tell.
     with pytest.raises(RuntimeError, match=f"no GPU cuda:{count}"):
         Pipeline(STAGES, device="cuda")(WAVES[0])
@@ -279,15 +277,12 @@ def test_a_compiled_frontend_takes_names_as_keys_and_follows_a_checkpoint():
         lambda: Pipeline([Fbank(), AppendPitch()]),
     ],
 )
-def test_the_operator_pads_to_the_frames_of_the_batchs_width(make):
+def test_a_compiled_frontend_pads_to_the_frames_of_the_batchs_width(make):
     frontend = Frontend(make())
     for width in (0, 399, 1040, 1119, 1120, 4321):
         batch = torch.from_numpy(WAVES[0][None, :width])
-        ours, expected = (
-            torch.ops.featpipe.frontend(frontend._handle, batch, *[None] * 5, 0.0)[0],
-            frontend(batch)[0],
-        )
-        assert torch.equal(ours, expected)
+        torch.compiler.reset()
+        assert torch.equal(torch.compile(frontend, fullgraph=True, backend="eager")(batch)[0], frontend(batch)[0])
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -34,7 +34,7 @@ def test_auto_takes_the_gpu_only_for_a_job_that_repays_its_start(monkeypatch, ho
 
 def test_auto_counts_decoding_and_compressing(monkeypatch):
     monkeypatch.setattr(placement, "gpu_problem", lambda *_: None)
-    hours = 0.9 * placement.LEAST_SAVING_SECONDS / placement.SAVED_BY_FIRST_STAGE
+    hours = 30
     assert chosen(Estimate(1, hours)) == "cpu"
     assert chosen(Estimate(1, hours, flac_share=1)) == chosen(Estimate(1, hours), compression=1) == "cuda"
 
