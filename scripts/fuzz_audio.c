@@ -1,5 +1,5 @@
 /* The target of scripts/fuzz_audio. Besides memory errors, it looks for any difference between what the CPU decodes and
- * what a GPU's threads would make of the frames that are staged for them, and between a segment of MP3 and the whole. */
+ * what a GPU's threads would make of the frames that are staged for them, and between part of an MP3 and the whole. */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,13 +54,13 @@ static Cut check(const uint8_t *data, int64_t size, const double *segment, int c
     int64_t address = (int64_t)data, samples, measures[3];
     Totals host, gpu;
     load_audio_args a = {.offsets = &address, .lengths = &size, .segments = segment, .count = 1, .channel = channel,
-                         .downmix = true, .max_overshoot = 9, .max_samples = MAX_SAMPLES, .staging = bytes,
+                         .downmix = channel == MEAN, .max_overshoot = 9, .max_samples = MAX_SAMPLES, .staging = bytes,
                          .staging_bytes = STAGING_BYTES, .out = on_host, .sizes = &samples, .totals = (int64_t *)&host,
                          .libopus = &LIBOPUS, .mp3_tables = &mp3_tables};
     load_audio_kernel(&a);
     a.out = NULL, a.totals = (int64_t *)&gpu;
     load_audio_kernel(&a);
-    if (!gpu.has_flac && !gpu.has_mp3) return (Cut){0};
+    if ((!gpu.has_flac && !gpu.has_mp3) || channel == COMPARED) return (Cut){0}; /* `decode_mp3` does not compare. */
 
     /* These two have no room to spare, so that the sanitizer sees any access past them. */
     int64_t out_bytes = gpu.samples * (gpu.is_float ? 4 : 2);
@@ -80,10 +80,10 @@ static Cut check(const uint8_t *data, int64_t size, const double *segment, int c
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static float whole[MAX_SAMPLES], part[MAX_SAMPLES];
     /* The last bytes choose the segment and the channel, since they can change without making a file unreadable. */
-    const int choice = size < 2 ? 0 : big_number(data + size - 2, 2), channel = choice % 3 - 1;
-    const double start = choice / 9 % 32 * 0.11;
+    const int choice = size < 2 ? 0 : big_number(data + size - 2, 2), channel = choice % 4 + COMPARED;
+    const double start = choice / 12 % 32 * 0.11;
     Cut all = check(data, size, NULL, channel, whole);
-    Cut some = check(data, size, (double[]){start, start + 0.3, -1, choice / 3 % 3}, channel, part);
+    Cut some = check(data, size, (double[]){start, start + 0.3, -1, choice / 4 % 3}, channel, part);
     for (int i = 0; all.size && i < some.size; i++) assert(part[i] == whole[some.first + i]);
     return 0;
 }
