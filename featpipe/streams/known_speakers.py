@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
@@ -12,10 +13,7 @@ from featpipe.engine.speakers import Key, Speakers
 
 
 class KnownSpeakers:
-    """The states lie on the host, each speaker's apart, so that forgetting one frees its memory.
-
-    Past `limit` speakers, the one who was heard least recently is forgotten.
-    """
+    """The states lie on the host, each speaker's apart, so that forgetting one frees its memory."""
 
     def __init__(self, backend: Backend, limit: float) -> None:
         self._backend, self._limit = backend, limit
@@ -45,5 +43,13 @@ class KnownSpeakers:
         """Keep a copy of `states` as all that is known of this speaker, who counts as heard now."""
         self.states[name] = {key: state.copy() for key, state in states.items()}
         self.states.move_to_end(name)
-        if len(self.states) > self._limit:
-            self.states.popitem(last=False)
+
+    def trim(self, speaking: Iterable[Hashable]) -> None:
+        """Past the limit, forget those who were heard least recently, but none who is `speaking`.
+
+        A stream adds to its speaker's state when it ends, so it would lose all that came before it.
+        """
+        if (excess := len(self.states) - self._limit) > 0:
+            silent = itertools.filterfalse(set(speaking).__contains__, self.states)
+            for name in list(itertools.islice(silent, int(excess))):
+                del self.states[name]

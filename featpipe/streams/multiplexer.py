@@ -32,7 +32,7 @@ class Multiplexer:
 
     At most `max_streams` are open, each with at most `max_backlog` bytes that wait for a step. A stream that has not
     been fed for `idle_seconds` is ended; None lets it wait for ever. Past `max_speakers`, the speaker who was heard
-    least recently is forgotten.
+    least recently is forgotten, of those who have no stream.
     """
 
     def __init__(
@@ -139,10 +139,10 @@ class Multiplexer:
             stream = self._unended(key)
             self._arrivals.end(stream, _MID_SAMPLE if stream.partial else None)
 
-    def drop(self, key: str, error: str = "it was dropped") -> None:
+    def drop(self, key: str, error: str | Exception = "") -> None:
         """End a stream with an error. It gives no more frames, and adds nothing to its speaker."""
         with self._lock:
-            self._arrivals.drop(self._unended(key), error)
+            self._arrivals.drop(self._unended(key), str(error) or "it was dropped")
 
     def backlog(self, key: str) -> float:
         """The seconds of a stream's input that wait for a step."""
@@ -207,6 +207,7 @@ class Multiplexer:
             self._executor, self._streams = executor, {stream.key: stream for stream in streams}
             for stream in streams:
                 stream.fed_at = time.monotonic()
+            executor.speakers.trim(stream.speaker for stream in streams)
         return notes
 
     def _import(self, key: str, state: bytes, speaker_state: bytes | None) -> None:
@@ -232,6 +233,8 @@ class Multiplexer:
                 arrivals, self._arrivals = waiting.split(max_seconds) if max_seconds else (waiting, Arrivals())
             results = self._executor.compute(arrivals)
             with self._lock:
+                # The streams that have just ended still count, so that the caller can read their speakers' states.
+                self._executor.speakers.trim(stream.speaker for stream in self._streams.values())
                 for stream in arrivals.ended:
                     del self._streams[stream.key]
                     self._arrivals.forget(stream)  # One that has failed may have been fed in the meantime.

@@ -137,6 +137,46 @@ def test_the_speaker_who_was_heard_least_recently_is_forgotten_first():
     assert live.speakers == ["cat"]
 
 
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_a_speaker_is_not_forgotten_during_a_call(reloaded):
+    pipeline, states = build("cmvn-online"), []
+    for limit in None, 2:
+        live = pipeline.multiplexer(max_speakers=limit)
+        call(live, "earlier", frames(50, 3), speaker="ann")
+        live.step()
+        live.open("long", speaker="ann")
+        live.feed("long", frames(5, 3, 1))
+        for name in "bob", "cat", "dan":
+            call(live, "short", frames(5, 3), speaker=name)
+            live.step()
+        if reloaded:
+            state, live = live.save(), pipeline.multiplexer(max_speakers=limit and 1)
+            live.load(state)
+        live.end("long")
+        live.step()
+        states.append(live.speaker_state("ann"))
+    assert states[0] == states[1] and len(live.speakers) == (1 if reloaded else 2)
+
+
+def test_the_speakers_of_all_calls_that_a_step_ends_can_be_read_until_the_next():
+    live = build("cmvn-online").multiplexer(max_speakers=1)
+    for name in "ann", "bob", "cat":
+        call(live, name, frames(5, 3), speaker=name)
+    assert [bool(live.speaker_state(update.key)) for update in live.step()] == [True] * 3
+    live.step()
+    assert live.speakers == ["cat"]
+
+
+@pytest.mark.parametrize(("error", "text"), [(OSError("no line"), "no line"), ("", "it was dropped")])
+def test_a_dropped_stream_always_has_text_for_its_error_and_can_be_saved(error, text):
+    live, other = (build("cmvn-online").multiplexer() for _ in range(2))
+    live.open("a")
+    live.feed("a", frames(5, 3))
+    live.drop("a", error)
+    other.load(live.save())
+    assert [update.error for update in other.step()] == [text]
+
+
 def test_a_speakers_state_can_live_outside_and_serves_a_stream_too(device):
     pipeline, inputs, store = build(AUDIO, device), [speech(0.3, n) for n in range(3)], {}
     expected = pipeline(inputs, keys=["k"] * 3, speakers=["ann"] * 3)
