@@ -88,6 +88,15 @@ def test_callers_join_stall_and_drop_without_disturbing_each_other(caplog):
     assert not caplog.records
 
 
+def test_an_upload_of_more_than_the_backlog_is_slowed_down_and_not_dropped():
+    async def main():
+        server, address, _ = start(PIPELINE.multiplexer(max_backlog=150_000), {})
+        assert await talk(await dial(address, "upload"), np.resize(CALLS, 400_000)) == ""
+        assert not server.done()
+
+    asyncio.run(asyncio.wait_for(main(), 60))
+
+
 async def leg(address, key, speaker, packets, may_finish):
     """Send packets until there are none, or until the server asks the caller to leave."""
     (reader, writer), asked = await dial(address, key, speaker), asyncio.Event()
