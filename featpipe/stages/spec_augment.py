@@ -50,7 +50,9 @@ class _MaskStep(MeasuringStep):
             target = source + np.floor(pairs[:, 1, 1] * (2 * warp + 1)) - warp
             params[:, 1] = (np.array([source, target]) * (room > 0)).T
         lengths, widest = np.empty((2, len(pairs), bands + stage.time_masks))
-        lengths[:, :bands], widest[:, :bands] = self.output.dim, min(stage.frequency_width, self.output.dim)
+        lengths[:, :bands] = dim = self.output.dim
+        # Bands that could cover every column would erase some utterances, as the defaults would with 23 bins.
+        widest[:, :bands] = min(stage.frequency_width, (dim - 1) // max(1, bands))
         lengths[:, bands:] = frames = sizes[:, None]
         widest[:, bands:] = np.minimum(frames * stage.time_share // max(1, stage.time_masks), stage.time_width)
         widths = np.floor(pairs[:, 2:, 0] * (widest + 1)) * is_changed

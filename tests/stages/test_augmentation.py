@@ -124,9 +124,16 @@ def test_masks_are_whole_rows_and_columns_within_their_bounds(device, dim):
         masked = rows[:, None] | columns
         assert_close(zeroed, np.where(masked, 0, x), atol=0)
         assert_close(filled, np.where(masked, x.mean(), x), atol=1e-5)
-        counts.append((0 if columns.all() else rows.sum(), columns.sum()))
+        counts.append((rows.sum(), columns.sum()))
     assert 12 < max(rows for rows, _ in counts) <= 24
-    assert min(dim, 12) <= max(columns for _, columns in counts) <= 18
+    assert min(dim - 1, 12) <= max(columns for _, columns in counts) <= min(dim - 1, 18)
+
+
+@pytest.mark.parametrize("dim", [13, 23, 40])
+def test_the_default_bands_never_erase_an_utterance_of_few_columns(dim):
+    keys = [str(number) for number in range(500)]
+    masked = build("spec-augment --fill=zero")([np.ones((2, dim), np.float32)] * len(keys), keys=keys)
+    assert 0.7 * dim < max((x[0] == 0).sum() for x in masked) < dim
 
 
 def test_a_warp_moves_one_frame_and_stretches_both_sides(device):
