@@ -5,8 +5,9 @@ from pathlib import Path
 
 from featpipe.cli.command import Call, command, show
 from featpipe.common.messages import suggestion
+from featpipe.common.options import declared
 from featpipe.errors import OptionError
-from featpipe.models.pipeline_file import config_folder, stages_from
+from featpipe.models.pipeline_file import beside, config_folder, stages_from
 from featpipe.models.pipeline_file import presets as pipelines
 from featpipe.stages.base import Stage
 from featpipe.stages.paste import Paste
@@ -38,7 +39,11 @@ def presets(call: Call) -> None:
 
 def _settings(stage: Stage) -> list[str]:
     """The lines of a stage's table in a pipeline file."""
-    values = {"name": stage.name} | stage.changed() | ({"branches": stage.branches} if isinstance(stage, Paste) else {})
+    values: dict[str, object] = {"name": stage.name}
+    fields = declared(type(stage))
+    for key, value in stage.changed().items():  # A file's name must hold wherever these lines are saved.
+        values[key] = beside(Path.cwd(), value) if fields[key].read else value
+    values |= {"branches": stage.branches} if isinstance(stage, Paste) else {}
     return [f"{key.replace('_', '-')} = {_as_toml(value)}" for key, value in values.items()]
 
 

@@ -152,7 +152,7 @@ def _stage(table: dict[str, Any], folder: Path) -> Written:
         options["branches"] = [[_stage(inner, folder) for inner in branch] for branch in branches]
     for key, value in table.items():
         field = _field(name, key)
-        options[field.name] = _beside(folder, value) if field.read else field.accept(value)
+        options[field.name] = beside(folder, value) if field.read else field.accept(value)
     return name, options
 
 
@@ -167,12 +167,12 @@ def _field(stage: str, key: str) -> Option:
     return field
 
 
-def _beside(folder: Path, source: Any) -> Any:
+def beside(folder: Path, source: Any) -> Any:
     """A file's name, alone or in an rspecifier, taken from `folder`. Commands, URLs and - stay as they are."""
     from featpipe.io.tables.specifiers import is_rspecifier
 
     if not isinstance(source, str):  # It may be a list of names, or the contents themselves.
-        return [_beside(folder, part) for part in source] if isinstance(source, list) else source
+        return [beside(folder, part) for part in source] if isinstance(source, list) else source
     prefix = source[: source.index(":") + 1] if is_rspecifier(source) else ""
     name = source.removeprefix(prefix)
     is_file = name not in ("", "-") and not name.rstrip().endswith("|") and "://" not in name

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from commands import featpipe
 from ivectors import CONF, unpack
 
 import featpipe as fp
@@ -54,6 +55,11 @@ def test_a_folder_for_online_decoding_loads_after_it_has_been_moved():
     write("moved/conf/online.conf", Path("model/online.conf").read_text().replace("model/", "/elsewhere/conf/"))
     shutil.rmtree("model")
     assert fingerprint("moved") == expected
+
+
+def test_a_models_printed_pipeline_can_be_saved_in_any_folder():
+    write("conf/mine.toml", featpipe("presets", "model/online.conf").stdout.decode())
+    assert fingerprint("conf/mine.toml") == fingerprint("model/online.conf")
 
 
 def test_a_vosk_model_that_lacks_a_file_is_refused_by_its_name():
