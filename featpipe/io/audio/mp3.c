@@ -13,6 +13,8 @@
 #define THREADS 1
 #define SYNC() (void)0
 
+INLINE vfloat splat_at(const float *table, int k) { return splat(table[k]); }
+
 INLINE uint64_t bits_at(const uint8_t *bytes, uint32_t position) {
     return big_number(bytes + position / 8, 8) << position % 8;
 }

@@ -16,6 +16,10 @@ constexpr float TOO_LOUD_PEAK = 16 * 32768, ENDLESS = 1e30f; /* The first is as 
 INLINE float load(const float *from) { return *from; }
 INLINE void store(float *to, float value) { *to = value; }
 INLINE float splat(float value) { return value; }
+INLINE float splat_at(const float *table, int k) { /* Four neighbours share one load. */
+    const float4 four = __ldg((const float4 *)table + k / 4);
+    return k % 4 == 0 ? four.x : k % 4 == 1 ? four.y : k % 4 == 2 ? four.z : four.w;
+}
 INLINE float fmadd(float a, float b, float c) { return fmaf(a, b, c); }
 
 INLINE uint64_t bits_at(const uint8_t *bytes, uint32_t position) {

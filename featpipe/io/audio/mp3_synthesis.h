@@ -2,7 +2,7 @@
  *
  * The work is 32 wide: subbands at first, and then the samples of a time slot. On a GPU that is a warp, and a `vfloat`
  * is one thread's float. On the CPU one thread goes through it in vectors. The includer defines `load`, `store`,
- * `splat` and `fmadd`, how many floats all its threads take at once (LANES), THREADS, THREAD and SYNC(). */
+ * `splat`, `splat_at` and `fmadd`, how many floats all its threads take at once (LANES), THREADS, THREAD and SYNC(). */
 
 enum { HISTORY = 15, ROWS = SLOTS / 2 }; /* The window spans 16 slots. The sums of ROWS slots fit in registers. */
 enum { LEAD_GRANULES = 2 };              /* A granule's samples depend on so many before it, and on nothing older. */
@@ -54,11 +54,11 @@ INLINE void reduce_aliasing(const Mp3Tables *tables, int shape, Synthesis *state
     }
 }
 
-/* Adds the product of ROWS rows of `left`, `pitch` apart, and some columns of `right`, each scaled by its `mask`. */
-INLINE void add_product(vfloat *sums, const float *left, int pitch, const float *right, int depth, vfloat mask) {
-    for (int k = 0; k < depth; k++) {
-        vfloat row = load(right + k * SUBBANDS) * mask;
-        UNROLLED for (int i = 0; i < ROWS; i++) sums[i] = fmadd(splat(left[i * pitch + k]), row, sums[i]);
+/* Adds the product of ROWS rows of an IMDCT's matrix and some subbands' lines, each scaled by its `mask`. */
+INLINE void add_imdct(vfloat *sums, const float *matrix, const float *lines, vfloat mask) {
+    UNROLLED for (int k = 0; k < SLOTS; k++) {
+        vfloat row = load(lines + k * SUBBANDS) * mask;
+        UNROLLED for (int i = 0; i < ROWS; i++) sums[i] = fmadd(splat_at(matrix + i * IMDCT_PITCH, k), row, sums[i]);
     }
 }
 
@@ -71,8 +71,8 @@ INLINE void apply_imdct(const Mp3Tables *tables, int block_type, bool is_mixed, 
         for (int first = 0; first < 2 * SLOTS; first += ROWS) {
             vfloat sums[ROWS] = {};
             if (first < SLOTS) UNROLLED for (int i = 0; i < ROWS; i++) sums[i] = load(state->overlap[first + i] + lane);
-            add_product(sums, matrix + first * IMDCT_PITCH, IMDCT_PITCH, lines, SLOTS, 1 - is_normal);
-            if (is_mixed) add_product(sums, normal + first * IMDCT_PITCH, IMDCT_PITCH, lines, SLOTS, is_normal);
+            add_imdct(sums, matrix + first * IMDCT_PITCH, lines, 1 - is_normal);
+            if (is_mixed) add_imdct(sums, normal + first * IMDCT_PITCH, lines, is_normal);
             float(*out)[SUBBANDS] = first < SLOTS ? state->subbands + first : state->overlap + (first - SLOTS);
             UNROLLED for (int i = 0; i < ROWS; i++) store(out[i] + lane, sums[i]);
         }
@@ -83,8 +83,11 @@ INLINE void apply_dct(const Mp3Tables *tables, Synthesis *state) {
     FOR_LANES(lane) {
         for (int odd = 0; odd < 2; odd++) {
             vfloat sums[ROWS] = {};
-            const float *slots = (const float *)state->subbands + odd * SUBBANDS;
-            add_product(sums, slots, 2 * SUBBANDS, tables->cosines[odd] + lane, SUBBANDS, splat(1));
+            for (int k = 0; k < SUBBANDS; k++) {
+                vfloat row = load(tables->cosines[odd] + k * SUBBANDS + lane);
+                UNROLLED for (int i = 0; i < ROWS; i++)
+                    sums[i] = fmadd(splat(state->subbands[2 * i + odd][k]), row, sums[i]);
+            }
             UNROLLED for (int i = 0; i < ROWS; i++) store(state->work[2 * i + odd] + lane, sums[i]);
         }
     }
