@@ -40,6 +40,7 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
         check_new = repeat_check(job, call_list)
         for name, keys in _calls(call_list, job.options.allow_commands):
             sides = [None if (feats := table.get(key)) is None else as_floats(feats) for key in keys]
+            has_warned = False
             for index, (key, feats) in enumerate(zip(keys, sides, strict=True)):
                 with counting(job, key):
                     check_new(key)
@@ -50,9 +51,9 @@ def compute_cmvn_stats_two_channel(call: Call) -> int:
                     except Skip as reason:
                         if len(keys) == 1:  # With no other side to be louder, that is the right result.
                             messages.warn(f"the call {name} has only one side, so {key} counts in full")
-                        else:
-                            warn_or_skip(job, f"the call {name} {reason}", f"{key} counts in full")
-                        weights = None
+                        elif not has_warned:  # Once a call, as Kaldi does
+                            warn_or_skip(job, f"the call {name} {reason}", "each side counts in full")
+                        weights, has_warned = None, True
                     writer.write(key, statistics_of(job, ArrayRows(feats), weights))
     return job.status
 

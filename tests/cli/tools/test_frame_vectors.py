@@ -81,6 +81,13 @@ def test_the_sides_of_a_call_are_weighed_frame_by_frame():
     assert_close(got["b"], stats_of(b[~louder]) + 0.25 * stats_of(b[louder]), rtol=1e-6)
 
 
+def test_sides_of_different_lengths_count_in_full_with_one_warning():
+    save("in", a=frames(10, 3), b=frames(12, 3))
+    Path("sides").write_text("a call A\nb call B\n")
+    assert featpipe("compute-cmvn-stats-two-channel sides ark:in ark:out").stderr.count("WARNING") == 1
+    assert [stats[0, -1] for _, stats in read_table("ark:out")] == [10, 12]
+
+
 @pytest.mark.parametrize(
     ("line", "refusal"),
     [
