@@ -96,7 +96,8 @@ class Option(NamedTuple):
                 return tuple(_convert(text, str) for text in ([texts] if isinstance(texts, str) else texts))
             value = _convert(value, kind)
         except (TypeError, ValueError, OverflowError):
-            raise OptionError(f"{self.flag}={value}: expected {_EXPECTED[kind]}") from None
+            hint = ", not text in quotes" if isinstance(value, str) and kind in (int, float, bool) else ""
+            raise OptionError(f"{self.flag}={value}: expected {_EXPECTED[kind]}{hint}") from None
         if self.choices and value not in self.choices:
             hint = suggestion(value, list(self.choices))
             raise OptionError(f"{self.flag}={value}: expected one of {', '.join(self.choices)}{hint}")

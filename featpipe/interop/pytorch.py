@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -48,6 +49,8 @@ class Frontend(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         if not getattr(dtype, "is_floating_point", False):
             raise OptionError(f"dtype={dtype}: expected a floating-point type of PyTorch, such as torch.bfloat16")
+        if not isinstance(pipeline, Pipeline | str | os.PathLike):
+            raise OptionError("Frontend takes a Pipeline, or the name of one; put stages into Pipeline([...]) first")
         self.padding_value, self.dtype, self.sample_rate = padding_value, dtype, sample_rate
         self.pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline.load(pipeline)
 

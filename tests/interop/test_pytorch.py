@@ -171,6 +171,11 @@ def test_cuda_means_the_gpu_that_the_rank_chose(place, monkeypatch):
         Pipeline(STAGES, device="cuda")(WAVES[0])
 
 
+def test_stages_in_place_of_a_pipeline_get_advice():
+    with pytest.raises(ValueError, match="put stages into Pipeline"):
+        Frontend([Fbank()])
+
+
 def stats(mean):
     """Of a corpus so large that float32 would round them, and float16 overflow."""
     return np.array([[mean] * 23 + [1.0], [mean**2 + 4] * 23 + [0.0]]) * (10**9 + 1)

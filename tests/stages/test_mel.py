@@ -78,6 +78,7 @@ def test_no_audio_gives_no_frames(device, pad_mode):
         ({"log_floor": 1e-5}, "--log-floor needs a logarithm"),
         ({"sr": 16000}, "sample_frequency"),
         ({"n_mels": None}, "--n-mels=None: expected a whole number"),
+        ({"n_mels": "80"}, "--n-mels=80: expected a whole number, not text in quotes"),
     ],
 )
 def test_a_bad_option_is_refused_by_name(options, message):
