@@ -25,21 +25,31 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.wfile.write(body[: len(body) // 2] if fault == "break" else body)
 
     def reply(self, fault):
-        self.server.asked.append((self.command, self.path, self.headers["Range"]))
-        self.server.logins.append(self.headers["Authorization"])
-        if not (path := Path(self.path[1:].partition("?")[0])).is_file() or fault == "busy":
+        with self.server.lock:
+            self.server.asked.append((self.command, self.path, self.headers["Range"]))
+            self.server.logins.append(self.headers["Authorization"])
+        if not (path := self.file()).is_file() or fault == "busy":
             self.send_error(503 if fault == "busy" else 404)
             return b""
         size, span = path.stat().st_size, re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
         start, end = (int(span[1]), min(int(span[2]) + 1, size)) if span and fault != "no ranges" else (0, size)
         end = (start + end) // 2 if fault == "short" else end
-        self.send_response(206 if span and fault != "no ranges" else 200)
+        start, end = (start - 2, end - 2) if fault == "shifted" and start else (start, end)
+        self.send_response(206 if (is_range := span and fault != "no ranges") else 200)
+        if is_range:
+            self.send_header("Content-Range", f"bytes {start}-{end - 1}/{size}")
         self.send_header("Content-Length", str(end - start))
-        self.send_header("ETag", str(path.stat().st_ino))
+        self.send_header("ETag", "earlier" if fault == "stale" else self.etag(path))
         self.end_headers()
         with path.open("rb") as file:
             file.seek(start)
-            return file.read(end - start)
+            return bytes(end - start) if fault == "stale" else file.read(end - start)
+
+    def file(self):
+        return Path(self.path[1:].partition("?")[0])
+
+    def etag(self, path):
+        return str(path.stat().st_ino)
 
     def log_message(self, *_):
         pass

@@ -1,6 +1,7 @@
 """Zip files of recordings, which are read as tar shards are. Each member is a group, known by its header's offset."""
 
 import contextlib
+import functools
 import lzma
 import zipfile
 import zlib
@@ -13,13 +14,21 @@ from featpipe.io.corpora.settings import Reading
 from featpipe.io.corpora.utterances import GroupReader, Utterance, check_held_size
 from featpipe.io.files.opener import InputFile
 
+_NEAR_BYTES = 4 << 20  # Less than a block of a `RemoteFile`
+
 
 def zip_utterances(name: str, reading: Reading) -> Iterator[Utterance]:
     shard = InputFile(name)
     with shard.open() as file:
         archive = _Zip(shard, file)
-        samples = Samples(shard, reading, lambda member, count: archive.read(member.offset, count))
-        for utterance in samples.utterances([archive.members]):
+        without_read_ahead = functools.cache(lambda: _Zip(shard, shard.open_packed()))
+
+        def read_label(member: Member, count: int) -> bytes:
+            """On a server, a jump to a distant label would drop the blocks that have been read ahead."""
+            is_distant = shard.is_remote and abs(member.offset - file.tell()) > _NEAR_BYTES
+            return (without_read_ahead() if is_distant else archive).read(member.offset, count)
+
+        for utterance in Samples(shard, reading, read_label).utterances([archive.members]):
             if not utterance.problem:
                 utterance.contents = archive.read(utterance.offset)
                 utterance.group, utterance.offset = (utterance.offset, 0), -1

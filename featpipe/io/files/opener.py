@@ -70,7 +70,7 @@ class InputFile:
             return open(self.name, "rb")
         from featpipe.io.files.remote import RemoteFile
 
-        return RemoteFile(self.name, self.shown, self.size, self.check_unchanged, read_ahead=read_ahead)  # type: ignore[return-value]
+        return RemoteFile(self.name, self.shown, self.stamp, self.check_unchanged, read_ahead=read_ahead)  # type: ignore[return-value]
 
     def _stamp(self, fd: int | None = None) -> list[int]:
         if self.is_remote:

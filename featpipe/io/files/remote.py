@@ -15,13 +15,14 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from featpipe.errors import DataError, OptionError, Unreachable
+from featpipe.errors import DataError, FeatpipeError, OptionError, Unreachable
 
 BLOCK_BYTES = 8 << 20
 RECEIVED_BYTES = 4 << 20  # The most that one system call takes from a socket
 CONNECTIONS = 4
 BLOCKS_AHEAD = 10  # A job on 16 threads takes about this many at once, and they should arrive while it computes.
 PAUSES = (0.1, 0.5, 2.0, 8.0)  # The seconds before each further try
+_HTTP = ("http://", "https://")
 _VERSIONS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime")  # What the various stores call a file's version
 # A data set of Hugging Face, and its revision
 _ON_THE_HUB = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?")
@@ -32,14 +33,14 @@ T = TypeVar("T")
 class RemoteFile(io.BufferedIOBase):
     """It asks for ranges of bytes, so a read that breaks costs only its own range."""
 
-    def __init__(self, url: str, shown: str, size: int, check: Callable[[], None], *, read_ahead: bool) -> None:
-        """`check` raises if the file has changed. Blocks that are read ahead are checked with it."""
+    def __init__(self, url: str, shown: str, stamp: list[int], check: Callable[[], None], *, read_ahead: bool) -> None:
+        """`stamp` is the file's `remote_stamp`, and `check` raises if it now has another."""
         self._pool = ThreadPoolExecutor(CONNECTIONS, "featpipe") if read_ahead else None
         self._blocks: dict[int, Future[bytes]] = {}  # By their first byte
-        self._shown, self._size, self._check, self._position = shown, size, check, 0
+        self._url, self._shown, self._check = url, shown, check
+        self._size, self._version = stamp
+        self._position = self._furthest_block = 0
         self._store, self._path = _store_of(url, shown)
-        self._is_http = url.startswith(("http://", "https://"))
-        self._checked_etag = ""  # A block that comes with this one needs no request to check it.
 
     def readable(self) -> bool:
         return True
@@ -55,7 +56,7 @@ class RemoteFile(io.BufferedIOBase):
         end = self._size if count is None or count < 0 else min(self._position + count, self._size)
         parts: list[bytes | memoryview] = []
         while self._position < end:
-            parts.append(self.peek()[: end - self._position] if self._pool else self._fetch(self._position, end)[0])
+            parts.append(self.peek()[: end - self._position] if self._pool else self._fetch(self._position, end))
             self._position += len(parts[-1])
         return b"".join(parts)
 
@@ -66,11 +67,8 @@ class RemoteFile(io.BufferedIOBase):
         if self._position >= self._size or not self._pool:
             return memoryview(b"")
         first = self._position - self._position % BLOCK_BYTES
-        if first not in self._blocks or first - BLOCK_BYTES in self._blocks:
-            self._blocks = {
-                start: self._blocks.get(start) or self._pool.submit(self._fetch_block, start)
-                for start in range(first, self._size, BLOCK_BYTES)[: 1 + (BLOCKS_AHEAD if first else CONNECTIONS)]
-            }
+        if first not in self._blocks or first > self._furthest_block:
+            self._read_ahead(self._pool, first)
         return memoryview(self._blocks[first].result())[self._position - first :]
 
     def close(self) -> None:
@@ -79,32 +77,44 @@ class RemoteFile(io.BufferedIOBase):
         self._blocks = {}
         super().close()
 
-    def _fetch_block(self, start: int) -> bytes:
-        block, etag = self._fetch(start, start + BLOCK_BYTES)
-        if not etag or etag != self._checked_etag:
-            self._check()
-            self._checked_etag = etag
-        return block
+    def _read_ahead(self, pool: ThreadPoolExecutor, first: int) -> None:
+        """The block before `first` is kept too, since a zip's label is read before the audio that precedes it."""
+        earlier, self._furthest_block = self._blocks, first
+        self._blocks = {start: block for start, block in earlier.items() if start == first - BLOCK_BYTES}
+        for start in range(first, self._size, BLOCK_BYTES)[: 1 + (BLOCKS_AHEAD if first else CONNECTIONS)]:
+            self._blocks[start] = earlier.get(start) or pool.submit(self._fetch, start, start + BLOCK_BYTES)
 
-    def _fetch(self, start: int, end: int) -> tuple[bytes, str]:
-        """The bytes, and their ETag if it is known."""
+    def _fetch(self, start: int, end: int) -> bytes:
         count = min(end, self._size) - start
 
-        def attempt() -> tuple[bytes, str]:
-            body = _Body()
-            request = {"raise_for_status": body.receive, "read_bufsize": BLOCK_BYTES} if self._is_http else {}
+        def attempt() -> bytes:
+            reply = _Reply()
+            request = reply.request(self._store) if self._url.startswith(_HTTP) else {}
             with self._store.open(self._path, "rb", cache_type="none", size=self._size, **request) as file:
                 file.seek(start)
                 rest = file.read(count)
-            data, body.chunks = b"".join([*body.chunks, rest]), []  # fsspec may keep `body` for a while.
+            data, reply.chunks = b"".join([*reply.chunks, rest]), []  # fsspec may keep `reply` for a while.
+            if reply.etag or self._pool:  # Without an ETag, single reads are checked once, when the file is closed.
+                self._check_version(reply.etag)
             if len(data) != count:
                 raise OSError(f"the server gave {len(data)} of {count} bytes")
-            return data, body.etag
+            if reply.range and not reply.range.startswith(f"bytes {start}-"):
+                raise OSError(f"the server gave another range, {reply.range}")
+            return data
 
         return _patiently(attempt, f"cannot read {self._shown} at byte {start}")
 
+    def _check_version(self, etag: str) -> None:
+        """Bytes that came with the expected ETag need no further request."""
+        if etag and _as_number(etag) == self._version:
+            return
+        self._check()
+        # The file is as it was, but a cache on the way may still hold an earlier one.
+        if etag and etag.removeprefix("W/") != _info(self._url, self._shown).get("ETag", etag).removeprefix("W/"):
+            raise OSError("the server gave a part of another version of it")
 
-class _Body:
+
+class _Reply:
     """Takes a range over HTTP as it arrives, so that the thread that asked for it can join the chunks.
 
     One thread of fsspec's receives for all connections, and bounds a job on a fast network. It would spend half of its
@@ -113,15 +123,20 @@ class _Body:
 
     def __init__(self) -> None:
         self.chunks: list[bytes] = []
-        self.etag = ""
+        self.etag = self.range = ""
 
-    async def receive(self, response: Any) -> None:
+    def request(self, store: Any) -> dict[str, Any]:
+        """The keywords for fsspec's `open`. A server that compresses a file gives no ranges of it."""
+        headers = {**store.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+        return {"headers": headers, "raise_for_status": self._receive, "read_bufsize": BLOCK_BYTES}
+
+    async def _receive(self, response: Any) -> None:
         """aiohttp calls this before fsspec sees the response. Any but a range is left to fsspec."""
         if response.status == HTTPStatus.PARTIAL_CONTENT:
             with contextlib.suppress(AttributeError):  # TLS has no such size, and a short response no connection left.
                 response.connection.transport.max_size = RECEIVED_BYTES
             self.chunks = [chunk async for chunk, _ in response.content.iter_chunks()]
-            self.etag = response.headers.get("ETag", "")
+            self.etag, self.range = response.headers.get("ETag", ""), response.headers.get("Content-Range", "")
 
 
 def remote_stamp(url: str, shown: str) -> list[int]:
@@ -129,12 +144,16 @@ def remote_stamp(url: str, shown: str) -> list[int]:
     info = _info(url, shown)
     if info.get("size") is None:
         raise DataError(f"the server of {shown} does not state its size, so a cut could not be noticed; download it")
-    return [info["size"], zlib.crc32(str(next(filter(None, map(info.get, _VERSIONS)), "")).encode())]
+    return [info["size"], _as_number(next(filter(None, map(info.get, _VERSIONS)), ""))]
+
+
+def _as_number(version: object) -> int:
+    return zlib.crc32(str(version).encode())
 
 
 def remote_files(url: str, shown: str, *, recursive: bool) -> list[str] | None:
     """The URLs that a pattern matches or that a folder holds, or None if `url` is a file. HTTP has only files."""
-    if url.startswith(("http://", "https://")):
+    if url.startswith(_HTTP):
         return None
     store, path = _store_of(url, shown, pinned=False)
     if re.search(r"[*?\[]", path):
@@ -186,6 +205,8 @@ def _patiently(attempt: Callable[[], T], failure: str) -> T:
     while True:
         try:
             return attempt()
+        except FeatpipeError:
+            raise
         except Exception as raised:  # Each store's library has errors of its own.
             error = raised.__cause__ if type(raised.__cause__).__module__.startswith("aiohttp") else raised
             status = getattr(error, "status", None)
