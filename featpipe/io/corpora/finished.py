@@ -29,49 +29,52 @@ class FinishedShards:
     """The source calls `note` in one thread, while the journal calls `done_before` in another."""
 
     def __init__(self) -> None:
-        self._earlier: dict[tuple[str, ...], list[Listed]] = {}  # By their names
-        self._taken: Callable[[], int] = int
+        self.count_taken: Callable[[], int] = lambda: 0  # How many utterances the job has had from its source
+        self._earlier: dict[tuple[str, ...], dict[str, Listed]] = {}  # By their names, and then by their rows
         self._origin: tuple[InputFile, ...] = ()  # Of the latest utterance
         self._rows: list[tuple[Any, ...]] = []
         self._waiting: deque[tuple[int, Listed]] = deque()  # With the job's count of utterances at the end of each
 
-    def begin(self, earlier: list[Listed], taken: Callable[[], int]) -> None:
-        """`taken` counts the utterances that the job has had from its source."""
-        self._taken = taken
+    def remember(self, earlier: list[Listed]) -> None:
+        """What a journal has. Every journal of a cluster has the same, which is kept only once."""
         for listed in earlier:
-            self._earlier.setdefault(tuple(listed.names), []).append(listed)
+            self._earlier.setdefault(tuple(listed.names), {})[listed.rows] = listed
 
-    def note(self, utterances: list[Utterance]) -> None:
-        """Those that the job is about to get."""
-        count = self._taken()
+    def note(self, utterances: list[Utterance], fields: list[str]) -> None:
+        """The utterances that the job is about to get, and the fields that it uses. Others may hold credentials."""
+        count = self.count_taken()
         for origin, run in itertools.groupby(utterances, operator.attrgetter("origin")):
             if origin != self._origin:
                 self._end_run(count)
                 self._origin = origin
             count += len(own := list(run))
             if origin and origin[0].is_remote:
-                self._rows += map(_row, own)
+                self._rows += map(_row, own, itertools.repeat(fields))
 
     def done_before(self, count: int) -> list[Listed]:
-        """Those that lie within the job's first `count` utterances. Each is given once."""
+        """The shards that lie within the job's first `count` utterances. Each is given once."""
         done = []
         while self._waiting and self._waiting[0][0] <= count:
             done.append(self._waiting.popleft()[1])
         return done
 
     def of_shard(self, name: str) -> Iterator[Utterance] | None:
-        """None unless it was finished, and is still the same."""
-        if (shown(name),) in self._earlier and (runs := self._unchanged(shard := InputFile(name))):
-            return _utterances(runs[0], shard)
-        return None
+        """None unless it was finished, and is still the same.
+
+        URLs that differ only in their query have one name here, so each listing is given once, in the job's order.
+        """
+        if not (runs := self._earlier.get((shown(name),))):
+            return None
+        first = next(self._unchanged(shard := InputFile(name)), None)
+        return _utterances(runs.pop(first.rows), shard) if first else None
 
     def of_lines(self, tar: InputFile, manifest: InputFile) -> dict[str, Utterance]:
         """The finished lines of a manifest whose audio is in `tar`, by their `where`."""
         return {x.where: x for listed in self._unchanged(tar, manifest) for x in _utterances(listed, tar)}
 
-    def _unchanged(self, *origin: InputFile) -> list[Listed]:
-        runs = self._earlier.get(tuple(file.shown for file in origin), [])
-        return [listed for listed in runs if listed.stamps == [file.stamp[:2] for file in origin]]
+    def _unchanged(self, *origin: InputFile) -> Iterator[Listed]:
+        runs = self._earlier.get(tuple(file.shown for file in origin), {}).values()
+        return (listed for listed in runs if listed.stamps == [file.stamp[:2] for file in origin])
 
     def _end_run(self, count: int) -> None:
         rows, self._rows = self._rows, []
@@ -86,11 +89,12 @@ class FinishedShards:
         )
 
 
-def _row(utterance: Utterance) -> tuple[Any, ...]:
+def _row(utterance: Utterance, names: list[str]) -> tuple[Any, ...]:
     """It is empty for a row of Parquet that only names a file, perhaps by a signed URL."""
     if utterance.location and not utterance.container:
         return ()
-    return utterance.key, utterance.where, utterance.length, utterance.details[1], utterance.fields, utterance.problem
+    fields = utterance.fields and {name: utterance.fields.get(name) for name in names}
+    return utterance.key, utterance.where, utterance.length, utterance.details[1], fields, utterance.problem
 
 
 def _utterances(listed: Listed, shard: InputFile) -> Iterator[Utterance]:

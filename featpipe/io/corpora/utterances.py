@@ -96,7 +96,7 @@ class UtteranceSource(Source):
                 raise
             self._next = error
         if self.reading.finished:
-            self.reading.finished.note(taken)
+            self.reading.finished.note(taken, self.reading.named_fields)
         return self._lister.listing(taken) if taken else None
 
     def estimate(self) -> Estimate:

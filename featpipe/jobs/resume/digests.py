@@ -6,7 +6,7 @@ Each takes the version of a journal, since a released journal has to be checked 
 import hashlib
 import os
 import pickle
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from featpipe.errors import shown
@@ -16,6 +16,7 @@ from featpipe.io.tables.digest import table_digest
 from featpipe.io.tables.specifiers import is_rspecifier, parse_rspecifier
 from featpipe.jobs.task import Task
 
+_WHOLE_FILE = [0.0, -1.0, -1.0]  # Its start, end and channel
 _UNDER_VERSION_1 = (
     "stages source sink source_kind sink_kind segments utt2spk spk2utt speaker_order channel min_duration lenient "
     "skip_empty guarded compression shards num_frames utt2dur stats resume progress"
@@ -122,6 +123,16 @@ def inputs_digest(inputs: Sequence[tuple[Any, ...]], skipped: Container[int], ve
         if location and row not in skipped:
             stamps[files_at([location])[0]] = None if size < 0 else (size, int(time / 1e9))
     return _digest([parts, stamps])
+
+
+def spellings_of(inputs: list[tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]]:
+    """The forms in which a round's `RoundInputs.utterances` may have been digested.
+
+    A whole file's span is None unless another utterance of its listing has one, and a resumed job cuts other listings.
+    """
+    yield inputs
+    for old, new in (None, _WHOLE_FILE), (_WHOLE_FILE, None):
+        yield [(*own, (new if span == old else span, *labels), stamp) for *own, (span, *labels), stamp in inputs]
 
 
 def _table(table: Any) -> object:

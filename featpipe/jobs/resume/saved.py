@@ -15,7 +15,7 @@ import numpy as np
 
 from featpipe.common import messages
 from featpipe.errors import OptionError, StateError
-from featpipe.io.corpora.finished import FinishedShards, Listed
+from featpipe.io.corpora.finished import FinishedShards
 from featpipe.io.corpora.source import Source
 from featpipe.io.files.atomic import force_to_disk, partial_name
 from featpipe.io.files.locks import open_locked
@@ -28,7 +28,7 @@ from featpipe.jobs.batch.rounds import FinishedRound
 from featpipe.jobs.job import Job
 from featpipe.jobs.outcomes import Outcomes
 from featpipe.jobs.resume import journal
-from featpipe.jobs.resume.digests import inputs_digest, job_digest
+from featpipe.jobs.resume.digests import inputs_digest, job_digest, spellings_of
 from featpipe.jobs.sink import TableSink, shard_specs
 from featpipe.jobs.task import Task
 
@@ -76,8 +76,7 @@ class SavedWork:
         self._digest = functools.cache(functools.partial(job_digest, self._task, source))
         self._digest(journal.VERSION)  # Refuses an input that cannot be read again.
         files = None if self._archives else FilePerKey(self._spec, self._job.outputs)
-        self._rounds, self._listed = 0, list[Listed]()
-        self._remote = source.reading.finished or FinishedShards()
+        self._rounds, self._remote_shards = 0, source.reading.finished or FinishedShards()
         for finished in journal.read_rounds(self.path, unsynced=just_finished):
             if finished.header.job != self._digest(finished.header.version):
                 raise _refusal("other options or inputs", self.path)
@@ -87,7 +86,7 @@ class SavedWork:
             if files and not files.holds(self._written_keys(outcomes), outcomes.offsets[done].tolist()):
                 break
             self.ends.update(finished.ends)
-            self._listed += finished.listed
+            self._remote_shards.remember(finished.listed)
             self.device, self._rounds, self._length = finished.header.device, self._rounds + 1, finished.length
 
     def check_device(self, device: str) -> None:
@@ -100,14 +99,15 @@ class SavedWork:
 
     def replay(self, batcher: Batcher, speakers: "Speakers | None", record: Callable[[Outcomes], None]) -> None:
         """Take the finished utterances from `batcher`, check and `record` them, and restore their speakers."""
-        self._remote.begin(self._listed, lambda: batcher.taken)
+        self._remote_shards.count_taken = lambda: batcher.taken
         count = 0
         for finished in self._finished_rounds():
             outcomes, inputs = finished.outcomes, list[tuple[Any, ...]]()
             end = int(outcomes.indexes[-1]) + 1
             while batcher.taken < end and (taken := batcher.take(end - batcher.taken, THREADED_BYTES)):
                 inputs += taken[0].inputs.utterances if taken[0].inputs else ()
-            if finished.inputs != self._inputs_digest(inputs, outcomes, finished.header.version):
+            digests = (self._inputs_digest(x, outcomes, finished.header.version) for x in spellings_of(inputs))
+            if finished.inputs not in digests:
                 raise _refusal(f"other inputs, from {outcomes.keys[0]} on", self.path)
             if finished.header.version < 3 and (key := _first_uncut(inputs, outcomes)):
                 raise StateError(
@@ -147,7 +147,7 @@ class SavedWork:
         digest = self._inputs_digest(inputs.utterances, outcomes)
         used = (stamps for row, stamps in inputs.command_files.items() if row not in outcomes.problems)
         files = {name: stamp for stamps in used for name, stamp in stamps.items()}
-        listed = self._remote.done_before(int(outcomes.indexes[-1]) + 1)
+        listed = self._remote_shards.done_before(int(outcomes.indexes[-1]) + 1)
         self._journal.write(journal.round_line(round_, digest, files, self._tails(round_.archive_sizes), listed))
         self._journal.flush()
         self._has_unsynced = True

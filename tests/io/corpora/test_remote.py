@@ -1,12 +1,16 @@
 """Corpora on servers that the tests start on the loopback address."""
 
+import base64
 import datetime
+import gzip
+import json
 import os
 import re
 import subprocess
 import sys
 import time
 import types
+import zlib
 from pathlib import Path
 
 import corpora
@@ -15,7 +19,7 @@ import pytest
 from commands import PROGRAM, featpipe
 from corpora import entries_of, json_lines, labels, lengths, opened, save, tar_of, text_of
 from recordings import ramp, wav
-from servers import COMMIT, HubHandler, http_server
+from servers import COMMIT, Handler, HubHandler, http_server
 from signals import speech
 
 import featpipe as fp
@@ -58,8 +62,9 @@ def test_a_server_gives_what_the_disk_does(server, layout):
     assert labels(f"{server.url}/{name}", "text") == {key: text_of(key) for key in WAVES}
 
 
-def test_a_broken_read_costs_only_its_block(server):
-    server.faults = [None, "break", "short"]
+@pytest.mark.parametrize("faults", [["break", "short"], ["stale", "stale"]])
+def test_a_broken_read_costs_only_its_block(server, faults):
+    server.faults = [None, *faults]
     entries = entries_of(f"{server.url}/{save('a.tar', tar_of(LONG))}")
     assert all(np.array_equal(x.value(), y.value()) for x, y in zip(entries, entries_of("a.tar"), strict=True))
     assert sum(command == "GET" for command, _, _ in server.asked) == 3 + 2
@@ -68,10 +73,35 @@ def test_a_broken_read_costs_only_its_block(server):
 def test_a_server_is_not_asked_after_each_block_whether_the_shard_has_changed(server):
     assert len(entries_of(f"{server.url}/{save('a.tar', tar_of(LONG) * 5)}")) == 100
     commands = [command for command, _, _ in server.asked]
-    assert commands.count("GET") == 12 and commands.count("HEAD") <= 1 + 4  # For its size, and on each connection
+    assert commands.count("GET") == 12 and commands.count("HEAD") == 1
 
 
-@pytest.mark.parametrize("fault", ["break", "short", "busy", "no ranges"])
+class Compressing(Handler):
+    """As nginx with gzip on: what it compresses, it sends whole."""
+
+    def reply(self, fault):
+        if "gzip" not in self.headers["Accept-Encoding"]:
+            return super().reply(fault)
+        self.send_response(200), self.send_header("Content-Encoding", "gzip"), self.end_headers()
+        return gzip.compress(self.file().read_bytes(), 1)
+
+
+def test_a_server_that_likes_to_compress_gives_ranges_all_the_same():
+    with http_server(Compressing) as server:
+        assert lengths(f"{server.url}/{save('a.tar', tar_of(LONG))}") == lengths("a.tar")
+
+
+@pytest.mark.parametrize("order", ["label after its audio", "labels last"])
+def test_the_labels_of_a_zip_do_not_make_its_blocks_come_again(server, order):
+    members = LONG | {name.replace("wav", "txt"): name.encode() for name in LONG}
+    names = list(members) if order == "labels last" else sorted(members, key=lambda x: x.replace("txt", "z"))
+    save("a.zip", corpora.zip_of({name: members[name] for name in names}, compression=0))
+    assert labels(f"{server.url}/a.zip", "txt") == labels("a.zip", "txt")
+    ranges = [span.removeprefix("bytes=").split("-") for _, _, span in server.asked if span]
+    assert sum(int(last) - int(first) for first, last in ranges) < 1.25 * os.path.getsize("a.zip")
+
+
+@pytest.mark.parametrize("fault", ["break", "short", "busy", "no ranges", "shifted", "stale"])
 def test_a_server_that_keeps_failing_ends_the_job(server, fault):
     server.faults = [fault] * 99
     said = featpipe("run", f"{server.url}/{save('a.tar', tar_of(LONG))}", "ark:out.ark", status=255).stderr
@@ -205,6 +235,46 @@ def test_a_finished_line_that_names_another_member_is_refused(server):
     featpipe(line := resumable(f"{server.url}/{save('m.json', lines)}", "out"), status=255)
     os.replace(save("new", lines.replace("u0", "u2")), "m.json"), save("go", "")
     assert "other inputs" in featpipe(line, status=255).stderr
+
+
+def test_a_journal_keeps_only_the_fields_that_were_asked_for(server):
+    entries = json.dumps({"text": "a", "source": "https://host.invalid/a?signature=secret"}).encode()
+    for key in "a", "b":
+        save(f"{key}.tar", tar_of({f"{key}.wav": wav(ramp(999)), f"{key}.json": entries}))
+    featpipe(resumable(f"{server.url}/{{a,b}}.tar", "out"), status=255)
+    records = [json.loads(line[9:]) for line in Path("out/.1.ark.journal").read_text().splitlines()]
+    [rows] = [zlib.decompress(base64.b64decode(x[-1])) for record in records for x in record.get("listed", ())]
+    assert b"text" in rows and b"secret" not in rows
+
+
+def test_a_job_resumes_when_only_some_lines_have_spans(server):
+    save("audio_0.tar", tar_of(LONG))
+    lines = [{"audio_filepath": name, "shard_id": 0, "text": "a"} for name in LONG]
+    lines[5]["duration"] = 1.0
+    url = f"{server.url}/{save('m.json', json_lines(lines))}"
+    featpipe(line := resumable(url, "out", "--num-threads=2"), status=255), save("go", "")
+    featpipe(line), featpipe(resumable(url, "whole"))
+    assert files_of("out") == files_of("whole")
+
+
+class ByQuery(Handler):
+    """Its URLs differ only in their query, and its files have no versions."""
+
+    def file(self):
+        return Path(self.path.partition("=")[2])
+
+    def etag(self, path):
+        return ""
+
+
+def test_a_finished_shard_is_not_taken_for_another_of_its_name_and_size():
+    for key in "abc":
+        save(key, tar_of({f"{key}.wav": wav(ramp(999)), f"{key}.text": b"a"}))
+    with http_server(ByQuery) as server:
+        url = f"{server.url}/get.tar?name={{a,b,c}}"
+        featpipe(resumable(url, "out"), status=255), save("go", "")
+        featpipe(resumable(url, "out")), featpipe(resumable(url, "whole"))
+    assert files_of("out") == files_of("whole")
 
 
 def test_a_job_resumes_with_a_field_that_json_cannot_hold(server):
