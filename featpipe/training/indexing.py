@@ -18,7 +18,6 @@ from featpipe.io.audio.loader import AudioLoader
 from featpipe.io.audio.segments import is_seekable
 from featpipe.io.audio.settings import AudioOptions
 from featpipe.io.corpora.source import Source
-from featpipe.io.files.opener import is_url
 from featpipe.io.formats.segments import BadSegment
 from featpipe.io.listing import Listing
 from featpipe.io.recipes.parsing import parse
@@ -166,10 +165,8 @@ def _measured(inputs: Inputs, listing: Listing) -> _Measured:
 
 
 def _may_be_secret(value: object) -> bool:
-    """Whether a field is a URL with a user or a query, or has one among its parts."""
-    if isinstance(value, dict | list):
-        return any(map(_may_be_secret, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and is_url(value) and without_secrets(value) != value
+    """Whether a URL with a user or a query stands anywhere in a field."""
+    return without_secrets(text := str(value)) != text
 
 
 def _is_read_from_its_start(location: str) -> bool:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -52,9 +53,12 @@ class Inputs:
         has_table, has_folder = any(map(is_rspecifier, names)), any(map(is_data_directory, names))
         self.allows_recipes = reading.allow_commands and not reading.raw and (has_table or has_folder)
         self._allows_shell = reading.allow_commands and (has_table or (has_folder and reading.trusts_commands))
-        # An index holds no credentials. A signed URL is known by its number, and a server by its plain name.
-        self._hidden = {url: f"{shown(url)}#{number}" for number, url in enumerate(urls) if "?" in url}
-        self._hidden |= {server[0]: shown(server[0]) for server in filter(None, map(_SERVER.match, urls))}
+        # An index holds no credentials. A server that always has the same login is known by its plain name,
+        # and any other URL with a secret by its number.
+        servers = {server[0] for server in filter(None, map(_SERVER.match, urls))}
+        logins = Counter(map(shown, servers))
+        self._hidden = {server: shown(server) for server in servers if logins[shown(server)] == 1}
+        self._hidden |= {x: f"{shown(x)}#{n}" for n, x in enumerate(urls) if "?" in x or self._has_unknown_secret(x)}
         self._revealed = {hidden: url for url, hidden in self._hidden.items()}
         self.has_listed_secrets, self._listing = False, threading.Lock()
         self._folder = os.path.join(os.getcwd(), "")

@@ -293,9 +293,21 @@ def test_lines_that_differ_only_in_their_query_stay_apart():
     assert {path for _, path, _ in server.asked} == {f"/a.flac?id={n}" for n in range(3)}
 
 
-def test_a_field_that_may_hold_credentials_is_kept_only_if_it_is_named():
+def test_inputs_on_one_server_keep_their_own_logins():
+    pytest.importorskip("fsspec")
+    shards(WAVES), corpora.nemo(others := {"v": WAVES["u00"]})
+    with http_server() as server:
+        ann, bob = (server.url.replace("//", f"//{user}:SECRET@") for user in ("ann", "bob"))
+        urls = [f"{ann}/data/00.tar", f"{ann}/data/train.json", f"{bob}/data/01.tar", f"{server.url}/data/02.tar"]
+        for _ in range(2):
+            assert_gives(plain(urls), WAVES | others)
+    assert len({(path, login) for (_, path, _), login in zip(server.asked, server.logins, strict=True)}) == 5
+
+
+@pytest.mark.parametrize("url", ["https://videos.invalid/watch?v=1", "wget https://ann:secret@videos.invalid/a"])
+def test_a_field_that_may_hold_credentials_is_kept_only_if_it_is_named(url):
     save("a.flac", flac(WAVES["u00"]))
-    save("m.json", corpora.json_lines([{"wav": "a.flac", "url": (url := "https://videos.invalid/watch?v=1")}]))
+    save("m.json", corpora.json_lines([{"wav": "a.flac", "url": url}]))
     featpipe("index m.json all.index"), featpipe("index --fields=url m.json named.index")
     with pytest.raises(fp.OptionError, match="name it in --fields"):
         plain("m.json", index="all.index", fields=["url"])
