@@ -19,14 +19,15 @@ _FURTHER_SPAN = re.compile(r"-sub\d+$")  # NeMo stores a file once, and numbers 
 
 
 class TarsBeside:
-    """A tar on a disk is indexed once. One on a server is streamed, in step with its manifest's lines."""
+    """A tar on a disk is indexed whole. One on a server is streamed, in step with its manifest's lines."""
 
     def __init__(self, manifest: InputFile, reading: Reading) -> None:
         self._manifest, self._missed = manifest, reading.missed
         self._finished = reading.finished and functools.lru_cache(1)(reading.finished.of_lines)
         self._shard = functools.cache(self._find_shard)
-        self._index = functools.lru_cache(1024)(self._whole_index)
-        self._streamed: InputFile | None = None
+        self._kept_index = functools.lru_cache(1024)(self._whole_index)
+        self._visited: set[InputFile] = set()
+        self._current: InputFile | None = None  # The tar that the next two belong to
         self._blocks: Iterator[dict[str, Member]] = iter(())
         self._block: dict[str, Member] = {}
 
@@ -41,7 +42,7 @@ class TarsBeside:
             return finished
         stem = utterance.location.rpartition(".")[0]
         stems = stem, _FURTHER_SPAN.sub("", stem)
-        member = _first(self._index(shard), stems) if is_read_in_place(shard) else self._from_stream(shard, stems)
+        member = self._from_disk(shard, stems) if is_read_in_place(shard) else self._from_stream(shard, stems)
         if not member or member.length < 0:
             problem = f"{shard.shown} has no recording {stem}"
             return Utterance(utterance.key, utterance.where, problem=problem, origin=origin)
@@ -65,11 +66,19 @@ class TarsBeside:
     def _whole_index(self, shard: InputFile) -> dict[str, Member]:
         return {stem: member for block in self._recordings(shard) for stem, member in block.items()}
 
+    def _from_disk(self, shard: InputFile, stems: tuple[str, str]) -> Member | None:
+        """Most manifests are sorted by tar, so an index is kept for later only once the lines return to its tar."""
+        if shard is not self._current:
+            index_of = self._kept_index if shard in self._visited else self._whole_index
+            self._current, self._block = shard, index_of(shard)
+            self._visited.add(shard)
+        return _first(self._block, stems)
+
     def _from_stream(self, shard: InputFile, stems: tuple[str, str]) -> Member | None:
         """It reads on, and starts again from the top if the lines are in another order than the members."""
-        member = self._read_on(stems) if shard is self._streamed else None
+        member = self._read_on(stems) if shard is self._current else None
         if not member:
-            self._streamed, self._blocks, self._block = shard, self._recordings(shard), {}
+            self._current, self._blocks, self._block = shard, self._recordings(shard), {}
         return member or self._read_on(stems)
 
     def _read_on(self, stems: tuple[str, str]) -> Member | None:

@@ -1,5 +1,6 @@
 import json
 import os
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -238,6 +239,27 @@ def test_a_label_is_taken_whole_or_its_row_is_named():
     }
     [entry] = entries_of(save("data/m.csv", "path,text\na.wav,one, two\n"), fields=("text",))
     assert "3 cells and the header 2" in str(entry.damage)
+
+
+def test_lines_may_go_back_and_forth_between_tars():
+    for shard in 0, 1:
+        save(f"audio_{shard}.tar", tar_of({f"u{n}.wav": wav(ramp(300 + n)) for n in range(shard, 6, 2)}))
+    save("m.json", json_lines({"audio_filepath": f"u{n}.wav", "shard_id": n % 2} for n in range(6)))
+    assert lengths("m.json") == [(f"u{n}", 300 + n) for n in range(6)]
+
+
+def test_the_members_of_the_tars_that_a_manifest_has_left_take_no_memory():
+    tar = tar_of({f"u{n}.wav": b"RIFF" for n in range(500)})
+    for shard in range(20):
+        save(f"audio_{shard}.tar", tar)
+    save("m.json", json_lines({"audio_filepath": "u0.wav", "shard_id": n // 256} for n in range(20 * 256)))
+    with opened("m.json") as source:
+        source.take(1, 1), tracemalloc.start()
+        try:
+            assert sum(len(source.take(256, 1)) for _ in range(19)) == 19 * 256
+            assert tracemalloc.get_traced_memory()[0] < 1 << 20
+        finally:
+            tracemalloc.stop()
 
 
 def test_nemos_tarred_manifest_names_spans_of_members():
