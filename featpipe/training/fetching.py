@@ -119,7 +119,7 @@ def _kept(value: bytes | memoryview) -> bytes | memoryview:
 
 def _from_stretch(shard: InputFile, records: Sequence[Record]) -> list[memoryview]:
     start, end = min(x.offset for x in records), max(x.offset + x.length for x in records)
-    with shard.open(read_ahead=False) as file:
+    with shard.open_packed() as file:  # `Fetcher.block` checks afterwards that it has not changed.
         file.seek(start)
         stretch = memoryview(file.read(end - start))
     return [stretch[record.offset - start :][: record.length] for record in records]
