@@ -26,7 +26,7 @@ def named_index(name: str, inputs: Inputs) -> Index:
 
 
 def cached_index(inputs: Inputs, ranks: int, *, progress: bool) -> Index:
-    """Ranks plan alike only if their indexes are alike, and one that another machine has made cannot be seen."""
+    """All ranks need equal indexes. Another machine's cannot be compared, so refuse one that may differ from it."""
     index = _cached(inputs, ranks, progress)
     if (rows := index.facts.get("unreached")) and ranks > 1 and _spans_machines():
         raise DataError(
@@ -37,7 +37,7 @@ def cached_index(inputs: Inputs, ranks: int, *, progress: bool) -> Index:
 
 
 def _spans_machines() -> bool:
-    """As torchrun, Slurm or Lightning tell their processes."""
+    """Whether the variables of torchrun, Slurm or Lightning say that some ranks are on other machines."""
     get = os.environ.get
     has_ranks_elsewhere = get("LOCAL_WORLD_SIZE", get("WORLD_SIZE")) != get("WORLD_SIZE")
     return has_ranks_elsewhere or get("SLURM_NNODES", "1") != "1" or get("NODE_RANK", "0") != "0"
@@ -118,6 +118,7 @@ def _opened(name: str) -> Index:
 
 
 def _change(index: Index, inputs: Inputs) -> str | None:
+    """Why the index is out of date, or None if it is not."""
     if index.facts["files"] != inputs.files_digest:
         return f"it was made from other files than {inputs.shown} stands for"
     stamps, named = index.facts["stamps"], set(inputs.stored_files)

@@ -45,7 +45,7 @@ class Fetcher:
         self._opening = threading.Lock()
 
     def utterance(self, record: Record) -> Utterance:
-        """Without its contents."""
+        """The utterance that a record describes. Its bytes are not read yet."""
         inputs, span = self._inputs, record.span
         return Utterance(
             key=record.key,
@@ -164,7 +164,7 @@ class ReadAhead:
 
 
 def claim(fetched: Fetched) -> Utterance:
-    """Waits for it. Its block lets go of its bytes, so that memory is freed as a window is used up."""
+    """Waits for the utterance and takes its bytes out of its block, so that memory is freed as a window is used up."""
     future, number = fetched
     utterance = future.result()[number]
     future.result()[number] = dataclasses.replace(utterance, contents=None)

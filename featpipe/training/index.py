@@ -50,8 +50,8 @@ class Index:
     sizes: NDArray[np.int64]  # Its samples or frames, or UNUSABLE
     hashes: NDArray[np.uint64]  # Of its key. Stages draw from these.
     rates: NDArray[np.uint32]  # Samples or frames a second
-    blocks: NDArray[np.uint32]  # These two are as in the sampler's `Columns`.
-    nbytes: NDArray[np.uint32]
+    blocks: NDArray[np.uint32]  # Utterances that are read together have the same number.
+    nbytes: NDArray[np.uint32]  # What it takes in its block, or 0 if it is read alone
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self.name = name
@@ -95,7 +95,7 @@ class Index:
         raise OptionError(f"no utterance of {source} has the field {name}; {others}")
 
     def problems(self, rows: NDArray[Any]) -> list[DataError]:
-        """Of unusable rows."""
+        """Why each of these rows is unusable."""
         return [DataError(x.problem or REPEATED, where=x.where, key=x.key) for x in self.records(rows)]
 
     def records(self, rows: NDArray[Any]) -> list[Record]:

@@ -49,7 +49,7 @@ class Inputs:
         self._files = [*input_files(names, reading), *filter(None, [segments])]
         urls = list(filter(is_url, self._files))
         self._allows_urls = bool(urls) or reading.options.allow_urls
-        # The commands of recipes are done in the process. Only they need no leave in a folder's wav.scp.
+        # A folder's wav.scp may have the commands that are done in the process. Others need allow_commands=True.
         has_table, has_folder = any(map(is_rspecifier, names)), any(map(is_data_directory, names))
         self.allows_recipes = reading.allow_commands and not reading.raw and (has_table or has_folder)
         self._allows_shell = reading.allow_commands and (has_table or (has_folder and reading.trusts_commands))
@@ -83,6 +83,7 @@ class Inputs:
             self.has_listed_secrets = True
 
     def _has_unknown_secret(self, location: str) -> bool:
+        """Whether it has credentials for which no stand-in has been chosen yet."""
         if "://" not in location or location in self._hidden:
             return False
         renamed = _renamed(location, self._hidden)
@@ -122,6 +123,7 @@ class Inputs:
         return _renamed(location, self._hidden) if is_url(location) else self._folder + location
 
     def real(self, stored: str) -> str:
+        """The reverse of `stored`: the location with its credentials again."""
         if not is_url(stored):
             return self._revealed.get(stored, stored)
         if not self._allows_urls:
@@ -188,7 +190,7 @@ class _UnopenedShards(FinishedShards):
 
 
 def _plain(location: str) -> str:
-    """A command may have URLs among its words."""
+    """A URL, or a command with URLs among its words, without their credentials."""
     return shown(location) if is_url(location) else without_secrets(location)
 
 

@@ -133,9 +133,8 @@ class Loader:
                 count = self._skip(problems, count)
                 self.repeated += is_repeat
                 position.steps += 1
-                position.is_finished = (
-                    position.steps == schedule.steps
-                )  # A caller may count steps, and never ask for more.
+                # A caller that counts the steps may never come back after the last one.
+                position.is_finished = position.steps == schedule.steps
                 yield batch
         position.is_finished = True
 
@@ -174,7 +173,7 @@ class Loader:
         return position.earlier[-1][1] if position.earlier and position.earlier[-1][0] == self._dealing else 0
 
     def _before(self, position: _Position) -> list[tuple[Dealing, int]]:
-        """The steps that this loader's plan leaves out."""
+        """The steps that were done under other plans, whose utterances this loader's plan leaves out."""
         return position.earlier[:-1] if self._first_step(position) else position.earlier
 
     def _planned(self, position: _Position) -> RankSchedule:

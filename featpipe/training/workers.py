@@ -70,7 +70,7 @@ class Computed(NamedTuple):
 
 
 class Worker:
-    """One thread's. It computes several steps in one call, since each call costs the same Python however small."""
+    """Each thread has one. It computes several steps in one call, since a call has a fixed cost in Python."""
 
     def __init__(self, setup: Setup, run: Callable[[Listing], BatchResult], sink: "_Keeping") -> None:
         self._setup, self._run, self._sink = setup, run, sink
@@ -113,7 +113,7 @@ class Worker:
         return drawn(self._program, self._setup.index, rows, self._setup.executor.epoch, sizes)
 
     def _sizes_read(self, rows: Rows, records: list[Record], parts: list[Features]) -> NDArray[np.int64]:
-        """A crop's start depends on them, and the index's size of a lossy recording may be an estimate."""
+        """The sizes that were really decoded. A crop's start follows them, and the index may have only an estimate."""
         index, seconds = self._setup.index, dict[str, float]()
         for part in parts:
             seconds.update(() if part.input_seconds is None else zip(part.keys, part.input_seconds, strict=True))

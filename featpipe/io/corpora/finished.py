@@ -77,6 +77,7 @@ class FinishedShards:
         return (listed for listed in runs if listed.stamps == [file.stamp[:2] for file in origin])
 
     def _end_run(self, count: int) -> None:
+        """The latest shard ends with the job's utterance number `count`, so get its listing ready for the journal."""
         rows, self._rows = self._rows, []
         if not rows or not all(rows):
             return
@@ -90,7 +91,7 @@ class FinishedShards:
 
 
 def _row(utterance: Utterance, names: list[str]) -> tuple[Any, ...]:
-    """It is empty for a row of Parquet that only names a file, perhaps by a signed URL."""
+    """Empty if the utterance cannot be kept: a row of Parquet that only names a file may name a signed URL."""
     if utterance.location and not utterance.container:
         return ()
     fields = utterance.fields and {name: utterance.fields.get(name) for name in names}

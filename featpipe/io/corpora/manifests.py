@@ -130,7 +130,7 @@ class _JsonReader:
             utterance, tar = self._utterance(row, where)
             for text in utterance.key, utterance.location, *(utterance.fields.values() if utterance.fields else ()):
                 if isinstance(text, str) and not text.isascii():
-                    text.encode(errors="surrogateescape")  # It must be writable.
+                    text.encode(errors="surrogateescape")  # This raises now, rather than when an output is written.
         except UnicodeEncodeError:
             row, problem = None, "its key, its file or a field has a \\u escape that is only half of a character"
         except DataError as error:

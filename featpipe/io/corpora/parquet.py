@@ -36,7 +36,7 @@ class _RowGroup(NamedTuple):
         return self.footer.row_group(self.number).total_byte_size
 
     def read(self, columns: list[str]) -> list[Any]:
-        """As batches of a few rows."""
+        """These columns of the row group, as pyarrow's batches of a few rows each."""
         from pyarrow import OSFile
         from pyarrow.parquet import ParquetFile
 

@@ -61,7 +61,7 @@ class Samples:
             held += block
             suffixes = [member.name[member.name.rfind(".") :] for member in held]
             audio = list(itertools.compress(itertools.count(), map(self._is_audio, suffixes)))
-            yield from self._samples(held, audio, range(given, len(audio) - 1))  # The last may have more siblings.
+            yield from self._samples(held, audio, range(given, len(audio) - 1))  # The last one waits for siblings.
             if not all(map(self._is_known, set(suffixes))):
                 self._note_unknown(block)
         yield from self._samples(held, audio, range(len(audio))[-1:])
@@ -128,7 +128,7 @@ class Samples:
         try:
             entries = json.loads(self._text(member))
             for name in self._fields:
-                str(entries.get(name)).encode(errors="surrogateescape")  # It must be writable.
+                str(entries.get(name)).encode(errors="surrogateescape")  # This raises now, and not in an output.
             return {**entries}
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             if self._fields:

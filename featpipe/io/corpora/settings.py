@@ -32,12 +32,12 @@ class Reading(NamedTuple):
     trusts_commands: bool = False  # The user gave --allow-commands=true, which a folder's wav.scp needs.
     any_channels: bool = False  # The job chooses a channel, so a line of a segments file need not.
     threads: int = 1
-    finished: "FinishedShards | None" = None  # Of a job that keeps a journal
-    missed: set[str] | None = None  # For an index: it gathers where files that were found nowhere were looked for.
+    finished: "FinishedShards | None" = None  # With --resume: the shards on a server that need not be fetched again
+    missed: set[str] | None = None  # While an index is made, this gathers the paths that were tried for missing files.
 
     @property
     def named_fields(self) -> list[str]:
-        """With the speakers' field."""
+        """The fields that were asked for by name, including the one that gives the speakers."""
         return [
             name for name in dict.fromkeys([*self.fields, self.options.speaker_field]) if name not in ("", ALL_FIELDS)
         ]

@@ -100,7 +100,7 @@ class EntrySource(Source):
 
 
 def refuse_fields(name: str, reading: Reading) -> None:
-    """For an input that has none."""
+    """Raises if any field is asked of `name`, which is an input without fields."""
     if reading.named_fields:
         advice = "use --utt2spk" if reading.options.speaker_field else "give a manifest, shards or a data directory"
         raise OptionError(f"{name} has no field {reading.named_fields[0]}, nor any other; {advice}")
@@ -119,7 +119,7 @@ def add_fields(
 
 
 def require_file(name: str) -> None:
-    """For `fingerprint`."""
+    """A `fingerprint` can be taken only of what can be read again."""
     if not is_file(name):
         raise OptionError(f"--resume cannot tell whether '{name}' has changed; save it as a file first")
 

@@ -16,7 +16,8 @@ from featpipe.io.corpora.utterances import Utterance, check_held_size
 from featpipe.io.files.opener import InputFile
 
 _MAX_ZEROS = 1 << 15  # Programs pad the end with about 10 kB.
-_AT_ONCE, _NAME_BYTES = 2048, 512  # The second is as in tars.c.
+_AT_ONCE = 2048  # Members in one native call
+_NAME_BYTES = 512  # As in tars.c
 _UNPACKED_BYTES = 4 << 20  # Of a gzipped tar, at a time
 
 

@@ -53,7 +53,7 @@ class Utterance:
     seconds: float = math.nan  # As its list states them
     fields: Mapping[str, Any] | None = None  # At least those of `Reading.named_fields` that it has
     problem: str = ""  # Why it cannot be read
-    details: tuple[object, object] = (None, -1)  # For resume journals: what else it depends on, as span and offset
+    details: tuple[object, object] = (None, -1)  # Its span and offset, which a resume journal checks
     origin: tuple[InputFile, ...] = ()  # The shard that was read to list it, and the manifest that led there, if any
 
 
@@ -75,7 +75,7 @@ class UtteranceSource(Source):
         self._files, self._find, self._lister = files, find, Lister(reading)
         self._utterances = find(files, reading)
         self.resources.callback(self._close)
-        self._next: Utterance | FeatpipeError | None = None  # What ended the last listing
+        self._next: Utterance | FeatpipeError | None = None  # What ended the last listing, and so comes first next time
 
     def take(self, count: int, nbytes: int) -> Listing | None:
         first, self._next = self._next, None
@@ -252,7 +252,7 @@ def _open_listed(opener: Opener, reading: Reading, location: str) -> Rows:
 
 
 def check_held_size(nbytes: int, name: str) -> None:
-    """Of a recording that has to be in memory whole, because it is packed or on a server."""
+    """Refuses a recording that is too large to hold in memory whole, as one that is packed or on a server must be."""
     if nbytes > (limit := limits.MAX_ROW_GROUP_BYTES):
         raise DataError(f"{name} has {nbytes} bytes, past the limit of {limit}; make it a file of its own on a disk")
 

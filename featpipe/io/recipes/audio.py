@@ -22,7 +22,7 @@ from featpipe.io.rows import PartRows, Rows, convert_into
 
 MAX_REVERBERATED_SAMPLES = 1 << 29  # Over all channels: 9 hours at 16 kHz. As in Kaldi, they are all held at once.
 KEPT_BYTES = 256 << 20  # Of noises and responses, in the whole process
-LEAST_SECONDS = 32  # Of a long noise whose start alone is wanted, so that most later lines find enough of it
+LEAST_SECONDS = 32  # Read at least this much of a long noise, so that most later lines can use the same read.
 
 OpenFile = Callable[[str], Rows]
 

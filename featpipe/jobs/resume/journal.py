@@ -45,7 +45,7 @@ class SavedRound(NamedTuple):
     tails: dict[int, int]  # A checksum of what stands before each end. Version 1 has none.
     states: list[bytes]
     cmvn: dict[str, NDArray[np.float64]]  # Version 1 has each speaker's statistics instead of `states`.
-    listed: list[Listed]  # Of the shards on a server that are finished by the end of this round. It may lack any.
+    listed: list[Listed]  # Of the shards on a server that ended with this round. Any other is fetched again.
     length: int  # Of the journal, up to the end of this line
 
 
@@ -101,10 +101,8 @@ def _lines(path: str) -> Iterator[tuple[JournalHeader, bytes, int]]:
                 record = json.loads(text)
                 if record.get(_MARK) not in range(1, VERSION + 1):
                     raise StateError(f"{path} is from a later version of featpipe; delete it to start over")
-                header, text = (
-                    JournalHeader(record[_MARK], record["job"], record["device"], record.get("boot", "")),
-                    b"",
-                )
+                header = JournalHeader(record[_MARK], record["job"], record["device"], record.get("boot", ""))
+                text = b""
             yield header, text, length
 
 

@@ -161,7 +161,7 @@ class SavedWork:
             self._job.afterwards(self.remove)
 
     def remove(self) -> None:
-        """Of a whole job, with the journals of its shards. Its own is emptied, and goes when the lock does."""
+        """Delete a whole job's hidden archives and its shards' journals. Its own goes when it is unlocked."""
         self._journal.truncate(0)
         for name in (*map(_hidden, self._archives.values()), *self._rivals):
             with contextlib.suppress(OSError):
@@ -185,7 +185,7 @@ class SavedWork:
         return inputs_digest(inputs, outcomes.problems, version, bool(self._task.segments))
 
     def _tails(self, ends: dict[int, int]) -> dict[int, int]:
-        """They show whether an archive was cut short, or written anew by another job."""
+        """A checksum of the bytes before each end. It shows whether an archive was cut or written anew."""
         return {n: tail_checksum(_hidden(self._archives[n]), end) for n, end in ends.items() if n in self._archives}
 
     def _checkpoint(self) -> None:
