@@ -2,7 +2,7 @@
 
 import re
 
-from featpipe.io.files.lines import shown
+from featpipe.io.files.lines import quoted
 from featpipe.io.tables.specifiers import named_as_raw
 
 HEAD_BYTES = 1024
@@ -57,7 +57,7 @@ def what_else(head: bytes) -> str | None:
     """What a file that starts with `head` is, if it is plainly not audio."""
     if _first(_MEDIA, head) or (_first(_AUDIO, head) and not head.startswith(b"RIFF")) or head[8:12] == b"WAVE":
         return None
-    text = f"it is text that starts with {shown(head)}" if re.match(_TEXT, head) else None
+    text = f"it is text that starts with {quoted(head)}" if re.match(_TEXT, head) else None
     return holds_files(head) or _first(_NOT_AUDIO, head) or text
 
 

@@ -8,7 +8,7 @@ from featpipe.errors import DataError
 from featpipe.io.audio.header import Header, read_header_bytes
 from featpipe.io.audio.samples import Coding, check_format
 from featpipe.io.files.input import Input
-from featpipe.io.files.lines import shown
+from featpipe.io.files.lines import quoted
 
 MARKS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
 SECOND_FILE = b"WAVEfmt "  # These bytes come 8 after the start of a file that was joined on.
@@ -84,7 +84,7 @@ def _find_data(source: Input, order: str, parsed: dict[bytes, bytes]) -> int:
         elif _CHUNK_NAME.match(name):
             source.skip(size)
         else:
-            raise DataError(f"the WAV header is damaged: {shown(name)} is not the name of a chunk")
+            raise DataError(f"the WAV header is damaged: {quoted(name)} is not the name of a chunk")
         if size % 2 and not _CHUNK_NAME.match(source.peek(4)):  # Some programs leave out the byte of padding.
             source.skip(1)
 

@@ -23,7 +23,7 @@ def words(line: str, most_splits: int = 0) -> list[str]:
     return _SPACE.split(line, most_splits) if line else []
 
 
-def shown(data: bytes) -> str:
+def quoted(data: bytes) -> str:
     """The start of some unexpected bytes, fit for a message."""
     return repr(data[:24])[1:] + ("..." if len(data) > 24 else "")
 

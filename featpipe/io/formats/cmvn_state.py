@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from featpipe.errors import DataError
 from featpipe.io.files.input import Input, open_input
-from featpipe.io.files.lines import shown, skip_bom
+from featpipe.io.files.lines import quoted, skip_bom
 from featpipe.io.formats.forms import BINARY, encode
 from featpipe.io.formats.objects import write_file
 from featpipe.io.formats.values import named
@@ -43,7 +43,7 @@ def write_cmvn_state(name: str, speaker: Stats, overall: Stats, frozen: Stats, *
 def _expect(source: Input, token: bytes) -> None:
     source.skip_space()
     if (found := source.read(len(token) + 1).strip()) != token:
-        raise DataError(f"expected {token.decode()} of Kaldi's online CMVN state, not {shown(found)}")
+        raise DataError(f"expected {token.decode()} of Kaldi's online CMVN state, not {quoted(found)}")
 
 
 def _read_part(source: Input, token: bytes, binary: bool) -> Stats:

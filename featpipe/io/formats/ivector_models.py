@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.input import Input, open_input
-from featpipe.io.files.lines import shown, skip_bom
+from featpipe.io.files.lines import quoted, skip_bom
 from featpipe.io.formats.objects import refuse_table
 from featpipe.io.formats.scalars import parse_integer, read_binary_float, read_binary_int
 from featpipe.io.matrices.matrix import is_binary, read_exactly, read_unmarked
@@ -59,7 +59,7 @@ class _ObjectReader:
 
     def token(self, *allowed: bytes) -> bytes:
         if (found := self.word()) not in allowed:
-            raise DataError(f"expected {allowed[0].decode()}, not {shown(found)}")
+            raise DataError(f"expected {allowed[0].decode()}, not {quoted(found)}")
         return found
 
     def integer(self) -> int:
@@ -79,7 +79,7 @@ class _ObjectReader:
         count = dim * (dim + 1) // 2
         if self.binary:
             if (token := read_exactly(self.source, 3)) not in _TRIANGLE_TYPES:
-                raise DataError(f"expected a symmetric matrix, but its header starts with {shown(token)}")
+                raise DataError(f"expected a symmetric matrix, but its header starts with {quoted(token)}")
             if self.integer() == dim:
                 stored = np.dtype(_TRIANGLE_TYPES[token])
                 return np.frombuffer(read_exactly(self.source, count * stored.itemsize), stored).astype(np.float64)

@@ -7,7 +7,7 @@ from typing import Any
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.input import Input
-from featpipe.io.files.lines import STRAY_RETURN, decode, shown
+from featpipe.io.files.lines import STRAY_RETURN, decode, quoted
 from featpipe.io.matrices.matrix import is_binary, read_exactly
 from featpipe.io.matrices.text import parse_number
 
@@ -29,7 +29,7 @@ def read_words(source: Input) -> list[bytes]:
 
 def parse_integer(word: bytes) -> int:
     if not _INTEGER.fullmatch(word) or not -(2**31) <= int(word) < 2**31:
-        raise DataError(f"{shown(word)} is not a 32-bit integer")
+        raise DataError(f"{quoted(word)} is not a 32-bit integer")
     return int(word)
 
 
@@ -51,7 +51,7 @@ def read_tokens(source: Input) -> list[str]:
 def _read_binary_number(source: Input, formats: dict[bytes, str], what: str) -> Any:
     size = read_exactly(source, 1)
     if size not in formats:
-        raise DataError(f"expected {what}, but the binary data starts with {shown(size)}")
+        raise DataError(f"expected {what}, but the binary data starts with {quoted(size)}")
     return struct.unpack(formats[size], read_exactly(source, size[0]))[0]
 
 

@@ -11,7 +11,7 @@ from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.buffers import Store
 from featpipe.io.files.input import Input
-from featpipe.io.files.lines import shown, skip_bom
+from featpipe.io.files.lines import quoted, skip_bom
 from featpipe.io.rows import DOUBLE, FLOAT, ArrayRows, Rows, StoredRows
 
 AUDIO_MARKS = (b"RIFF", b"RIFX", b"RF64", b"fLaC", b"NIST", b"OggS", b"ID3", b"FORM")
@@ -38,7 +38,7 @@ def is_binary(source: Input) -> bool:
     if source.peek(1) != b"\0":
         return False
     if (mark := read_exactly(source, 2)) != b"\0B":
-        raise DataError(f"expected Kaldi's binary mark, not {shown(mark)}")
+        raise DataError(f"expected Kaldi's binary mark, not {quoted(mark)}")
     return True
 
 
@@ -71,7 +71,7 @@ def read_unmarked(source: Input, binary: bool, *, vector: bool = False) -> Rows:
         return _read_compressed(source, token.strip())
     elif token in (b"FM ", b"DM ", b"FV ", b"DV "):
         raise DataError("expected a vector, but this is a matrix" if vector else "expected a matrix, not a vector")
-    found = _OTHER_OBJECTS.get(token[:1]) or f"its header starts with {shown(token)}"
+    found = _OTHER_OBJECTS.get(token[:1]) or f"its header starts with {quoted(token)}"
     raise DataError(f"expected a {'vector' if vector else 'matrix'}, but {found}")
 
 
@@ -96,7 +96,7 @@ def read_sphinx_rows(source: Input) -> Rows:
 def _plain_matrix(source: Input, sizes: bytes, stored: np.dtype[Any]) -> Rows:
     four, rows, also_four, columns = _SIZES.unpack(sizes)
     if not four == also_four == 4:
-        raise DataError(f"expected the size of a matrix, not {shown(sizes)}")
+        raise DataError(f"expected the size of a matrix, not {quoted(sizes)}")
     limits.check_shape(rows, columns)
     return stored_rows(source, (rows if columns else 0, columns), stored)
 
@@ -145,9 +145,9 @@ def _read_text(source: Input, vector: bool) -> Rows:
     key, *rest = found.split(None, 1)
     if rest and rest[0].startswith((b"\0B", b"[", b"RIFF")):
         raise NotOneMatrix(
-            f"expected a single {wanted[2:]}, but this is an archive (the key {shown(key)} comes first); "
+            f"expected a single {wanted[2:]}, but this is an archive (the key {quoted(key)} comes first); "
             "read it with ark:, or name one entry by its offset, as in feats.ark:5"
         )
     if re.fullmatch(rb"[\d \t\r]+", found.partition(b"\n")[0]):
         raise DataError(f"expected {wanted} in [ ], but {_INTEGERS}")
-    raise DataError(f"expected {wanted}, not {shown(found)}")
+    raise DataError(f"expected {wanted}, not {quoted(found)}")

@@ -11,7 +11,7 @@ from featpipe import native
 from featpipe.errors import DataError
 from featpipe.io import limits
 from featpipe.io.files.input import Input
-from featpipe.io.files.lines import STRAY_RETURN, shown
+from featpipe.io.files.lines import STRAY_RETURN, quoted
 from featpipe.io.rows import DOUBLE, ArrayRows, Rows, spooled
 
 MAX_NUMBER_BYTES = 16  # The longest that a float32 prints, "-1.234567e+38 ", and some to spare.
@@ -41,7 +41,7 @@ def parse_number(word: bytes) -> float:
             return float(word)
     except ValueError:
         pass
-    raise DataError(f"{shown(word)} is not a number")
+    raise DataError(f"{quoted(word)} is not a number")
 
 
 def read_text_rows(source: Input, *, vector: bool) -> Rows:

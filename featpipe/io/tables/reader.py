@@ -11,7 +11,7 @@ from featpipe.common import messages
 from featpipe.errors import DataError, input_error
 from featpipe.io import limits
 from featpipe.io.files.input import BytesInput, Closing, FileInput, Input, PipeInput, StoreInput, open_input
-from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, shown, skip_bom
+from featpipe.io.files.lines import BOM, NOT_IN_KEY, Lines, decode, quoted, skip_bom
 from featpipe.io.files.spool import Spool
 from featpipe.io.formats.values import Opener, list_hint, reader_of
 from featpipe.io.matrices.matrix import AUDIO_MARKS
@@ -239,7 +239,7 @@ class TableReader(Closing):
             raise DataError("this is a single matrix or recording, not an archive; name it without ark:, or in an scp")
         if problem := _key_problem(key):
             raise DataError(f"this is not an archive: {problem}")
-        raise DataError(f"expected a key and a space, not {shown(found)}" if end else "the data is cut off in a key")
+        raise DataError(f"expected a key and a space, not {quoted(found)}" if end else "the data is cut off in a key")
 
     def _line_or_byte(self, start: int) -> str:
         """People look at text by the line. Where entries span lines, they are counted only now that it is needed."""
@@ -277,5 +277,5 @@ def _npy_files(folder: str) -> list[tuple[str, str]]:
 
 def _key_problem(key: bytes) -> str | None:
     if len(key) > limits.MAX_KEY_BYTES:
-        return f"the key {shown(key)} is longer than the limit of {limits.MAX_KEY_BYTES} bytes"
-    return f"the key {shown(key)} holds a control character" if NOT_IN_KEY.search(key) else None
+        return f"the key {quoted(key)} is longer than the limit of {limits.MAX_KEY_BYTES} bytes"
+    return f"the key {quoted(key)} holds a control character" if NOT_IN_KEY.search(key) else None
