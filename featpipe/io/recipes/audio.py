@@ -33,7 +33,9 @@ def open_audio(command: AudioCommand, open_file: OpenFile) -> Recording:
     rows: Rows = Recording(source.samples)
     try:
         for effect in command.effects:
-            if isinstance(effect, Channel):
+            if isinstance(effect, Channel) and effect.number and rows.shape[1] == 1:  # sph2pipe gives the only one.
+                sounds.flaws[f"the command asks for the second channel, and {command.file} has only one"] = True
+            elif isinstance(effect, Channel):
                 rows = _channel(rows, effect.number, command.file)
             elif isinstance(effect, Sox):
                 rows = _sox(rows, effect)

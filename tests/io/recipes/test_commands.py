@@ -140,6 +140,7 @@ def test_one_side_of_a_call():
     soundfile.write("call.sph", both, 8000, "PCM_16", format="NIST")
     assert_same(samples_of("tools/sph2pipe -f wav -p -c 2 call.sph |"), both[:, 1:])
     assert_same(samples_of("sph2pipe -f wav call.sph |"), both)
+    assert_same(samples_of("sph2pipe -f wav -c 2 a.wav |"), samples_of("a.wav"))
     got, _ = features([f"sph2pipe -f wav -p -c 1 call.sph | {SPEED}"])
     assert_same(got["u0"], features([f"cat call.sph | {SPEED}"], "--channel=0")[0]["u0"])
 
@@ -165,7 +166,7 @@ def test_durations_are_those_of_the_output():
         (f"cat pair.wav | {SPEED}", "--downmix"),
         ("sox nan.wav -b 16 -t wav - |", "NaN"),
         ("sox a.wav -t wav - rate 999k |", "cannot resample"),
-        ("sph2pipe -f wav -c 2 a.wav |", "channel 1"),
+        ("sph2pipe -f wav -c 2 a.wav |", "the second channel"),
         ("wav-reverberate --duration=1 pair.wav - |", "--input-wave-channel"),
         ("wav-reverberate --impulse-response=absent.wav a.wav - |", "absent.wav"),
         ("wav-reverberate --impulse-response=cut.wav a.wav - |", "cut.wav is cut off"),
