@@ -25,6 +25,10 @@ class Stream:
     def __exit__(self, *_):
         self.users -= 1
 
+    @property
+    def done(self):
+        return not self.is_busy
+
     def synchronize(self):
         self.is_busy = False
 
