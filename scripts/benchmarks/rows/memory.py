@@ -63,7 +63,7 @@ def rank(bench: Bench) -> Sides:
 def device(bench: Bench, name: str, kind: str, after_fbank: str) -> Sides:
     if bench.gpu != "cuda":
         raise Missing("it measures a GPU's memory")
-    memory, corpus, out = module("cupy").cuda.runtime.memGetInfo, bench.corpus(10, kind), bench.new_output()
+    memory, corpus, out = module("cupy").cuda.runtime.memGetInfo, bench.corpus(100, kind), bench.new_output()
     stages = f"fbank {FBANK_FLAGS} {after_fbank}" if after_fbank else bench.stages
     command, free = job("cuda", stages, "--compress=true --resample=true"), [memory()[0]]
     bench.shell(command, corpus, out, lambda _: free.append(memory()[0]))
