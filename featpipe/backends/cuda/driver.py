@@ -11,7 +11,7 @@ from typing import Any
 from featpipe.common.cupy_loader import load_cupy
 
 PIECE_BYTES = 64 << 10  # The driver queues so much pageable memory at a time without waiting for the GPU.
-MAX_COPY_BYTES = 4 * PIECE_BYTES  # Of a small array, such as a batch's plans or its flags
+MAX_COPY_BYTES = 2 * PIECE_BYTES  # Of a small array, such as a batch's plans or its flags
 _NO_CONTEXT = 201  # CUDA_ERROR_INVALID_CONTEXT
 _MEMORY_TYPE, _HOST = 2, 1  # CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_MEMORYTYPE_HOST
 _ADDRESS, _NUMBER = ctypes.c_void_p, ctypes.c_uint
@@ -19,7 +19,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "cuLaunchKernel": [_ADDRESS, *[_NUMBER] * 7, _ADDRESS, _ADDRESS, _ADDRESS],
     "cuMemcpyHtoDAsync_v2": [_ADDRESS, _ADDRESS, ctypes.c_size_t, _ADDRESS],
     "cuMemcpyDtoHAsync_v2": [_ADDRESS, _ADDRESS, ctypes.c_size_t, _ADDRESS],
-    "cuPointerGetAttribute": [_ADDRESS, _NUMBER, _ADDRESS],
+    "cuPointerGetAttributes": [_NUMBER, _ADDRESS, _ADDRESS, _ADDRESS],
     "cuMemsetD8Async": [_ADDRESS, ctypes.c_ubyte, ctypes.c_size_t, _ADDRESS],
 }
 
@@ -36,9 +36,10 @@ def copy_to(address: int, contents: bytes) -> None:
 
 
 def is_pinned(host_address: int) -> bool:
-    kind = ctypes.c_uint()
-    status = _function("cuPointerGetAttribute")(ctypes.byref(kind), _MEMORY_TYPE, host_address)
-    return status == 0 and kind.value == _HOST
+    """Asking for a list of attributes, unlike for one, is no error for memory that the driver does not know."""
+    kind, wanted = _NUMBER(), _NUMBER(_MEMORY_TYPE)
+    _call("cuPointerGetAttributes", 1, ctypes.byref(wanted), ctypes.byref(ctypes.pointer(kind)), host_address)
+    return kind.value == _HOST
 
 
 def copy_from_pinned(address: int, host_address: int, size: int) -> None:

@@ -9,6 +9,7 @@ from neural import gru_weights
 
 from featpipe import ops
 from featpipe.backends import backend_for, get_backend
+from featpipe.backends.cuda import driver
 from featpipe.backends.cuda.backend import CudaBackend
 from featpipe.common.arrays import Origin
 from featpipe.common.cupy_loader import load_cupy
@@ -32,6 +33,24 @@ def test_static_shared_memory_counts_toward_the_limit_of_a_launch(rng, size):
     x, weights = rng.standard_normal((1000, 2, 3)), gru_weights(rng, 3, size)
     ours, expected = ops.gru(x, weights, device="cuda")[0], ops.gru(x[::333], weights, device="reference")[0]
     np.testing.assert_allclose(ours[::333], expected, rtol=0, atol=3e-6)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [1, 65536, 65537, 131072, 131073, 3 << 20])
+def test_bytes_come_back_from_the_card_whatever_their_size_and_memory(rng, size):
+    backend, values = get_backend("cuda"), rng.integers(256, size=size, dtype=np.uint8)
+    rooms = (
+        np.empty(size, np.uint8),
+        backend.transfer_buffer(size, np.uint8),
+        backend.staging_buffer(size + 8)[8:][:size],
+    )
+    assert [driver.is_pinned(room.ctypes.data) for room in rooms] == [False, True, True]
+    for room in rooms:
+        room[:] = values
+        on_card = backend.upload(room)
+        assert np.array_equal(backend.download(on_card), values)
+        room[:] = 0
+        assert np.array_equal(backend.download(on_card, room), values)
 
 
 @pytest.mark.gpu
