@@ -33,7 +33,7 @@ _LEAST_MPEG1_RATE = 32000  # From there on, a frame has two granules.
 _LOSSY_MARGIN = 128  # As in channels.py
 # Few bytes of MP3 reach a GPU, so the host's time for each batch bounds the job. Batches are therefore as large as a
 # lane's memory allows: they hold so many times the usual samples, though those are floats.
-_MP3_GROWTH = 1.5
+_MP3_GROWTH = 1.3
 
 
 class Loaded(NamedTuple):
