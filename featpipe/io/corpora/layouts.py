@@ -206,9 +206,8 @@ def _open_pattern(pattern: str, reading: Reading) -> Source:
     parts = [] if audio else sorted(folders + (shards or list(filter(_layout_name, files))), key=os.fsencode)
     if passed := len(files) - (len(parts) - len(folders) if parts else len(audio or files)):
         messages.log(f"{pattern}: passed over {passed} of {len(files)} files, which are of other kinds")
-    parts = [
-        os.path.join(os.curdir, part) if is_rspecifier(part) else part for part in parts
-    ]  # So that ark:x is a file
+    # A match that is named like ark:x is a file, not a table.
+    parts = [os.path.join(os.curdir, part) if is_rspecifier(part) else part for part in parts]
     return _open_all(pattern, reading, parts) if parts else _audio_files(pattern, reading, audio or files)
 
 
